@@ -1,0 +1,1 @@
+"""Hover tensor shapes, watch layers live and jump to the first NaN."""
