@@ -1,0 +1,1 @@
+"""The trace: its records, its writer and its readers. Nothing here imports torch."""

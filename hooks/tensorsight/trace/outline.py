@@ -1,0 +1,106 @@
+"""How one rank stands, read from its snapshot and the end of its log.
+
+This costs the same for a run of a minute and a run of a month, so listing runs and finding the guilty one of
+many ranks never reads a history. The log alone gives the same answers, more slowly.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from tensorsight.trace import layout
+from tensorsight.trace.codec import DamagedLineError, decode
+from tensorsight.trace.lines import TraceError, open_file, require_known_version, whole_lines
+from tensorsight.trace.records import Covers, Crash, End, Finding, Header, NanSource, Point, Record
+
+Status = Literal["live", "finished", "died"]
+Stamp = tuple[int, int, int]
+
+SILENCE_SECONDS = 15.0  # a live writer replaces its snapshot every second
+
+
+@dataclass
+class Outline:
+    header: Header | None = None
+    nan: NanSource | None = None
+    crash: Crash | None = None
+    findings: list[Finding] = field(default_factory=list)
+    end: End | None = None
+    point: Point | None = None
+    modified: float = 0.0
+
+    @property
+    def status(self) -> Status:
+        if self.end is not None:
+            return "died" if self.end.error else "finished"
+        return "live" if time.time() - self.modified < SILENCE_SECONDS else "died"
+
+    @property
+    def steps(self) -> int:
+        if self.end is not None:
+            return self.end.steps
+        return self.point.step + 1 if self.point else 0
+
+    def add(self, record: Record | None) -> None:
+        match record:
+            case Header():
+                self.header = record
+            case NanSource():
+                self.nan = record
+            case Crash():
+                self.crash = record
+            case Finding() if record not in self.findings:
+                self.findings.append(record)
+            case End():
+                self.end = record
+            case Point() if self.point is None or record.step >= self.point.step:
+                self.point = record
+
+
+def stamp(log: Path) -> Stamp:
+    """Changes whenever the rank has written: the log's size, and the times of the log and the snapshot."""
+    size = logged = snapped = 0
+    with contextlib.suppress(OSError):
+        status = log.stat()
+        size, logged = status.st_size, status.st_mtime_ns
+        snapped = layout.snapshot_path(log).stat().st_mtime_ns
+    return size, logged, snapped
+
+
+def read_outline(log: Path) -> Outline:
+    size, *times = stamp(log)
+    outline, covered = Outline(), 0
+    with contextlib.suppress(OSError):
+        covered = _read_into(outline, layout.snapshot_path(log), 0)
+    if covered <= 0 or outline.header is None:
+        outline, covered = Outline(), 0
+    try:
+        _read_into(outline, log, min(covered, size))
+    except OSError as error:
+        raise TraceError(f"cannot read {log}: {error.strerror or error}") from None
+    outline.modified = max(times) / 1e9
+    return outline
+
+
+def _read_into(outline: Outline, path: Path, start: int) -> int:
+    """Returns how much of the log this file covers, if it is a whole snapshot."""
+    covered, end = 0, start
+    with open_file(path) as file:
+        for line, end in whole_lines(file, start):  # noqa: B007 - the last offset is used below
+            if line.startswith((b'{"type":"sample"', b'{"type":"layer"')):
+                continue
+            if outline.header is None:
+                require_known_version(path, line)
+            try:
+                record = decode(line)
+            except DamagedLineError:
+                covered = 0
+                continue
+            if isinstance(record, Covers):
+                covered = record.size
+            outline.add(record)
+        return covered if end == file.tell() else 0

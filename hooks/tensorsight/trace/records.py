@@ -1,0 +1,219 @@
+"""What a trace can say. These classes are the stored format: see docs/trace-format.md.
+
+Released traces must keep opening, so a field is never renamed, retyped or given another default, and a new
+field has a default. Any other change needs a new FORMAT_VERSION and a migration in the reader.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FORMAT_VERSION = 1
+
+State = Literal["ok", "inf", "nan"]
+Phase = Literal["input", "forward", "backward", "optimizer"]
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A line of source, counted from 1. `code` is its stripped text, which finds it again after edits."""
+
+    file: str
+    line: int
+    function: str = ""
+    code: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """A tensor without its data. `min` and `max` are None where they were not measured."""
+
+    shape: tuple[int | None, ...]
+    dtype: str
+    device: str
+    name: str = ""
+    requires_grad: bool = False
+    min: float | None = None
+    max: float | None = None
+    nan_count: int | None = None
+    inf_count: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """The first line of every log."""
+
+    version: int
+    run: str
+    started: float
+    rank: int = 0
+    world_size: int = 1
+    argv: tuple[str, ...] = ()
+    cwd: str = ""
+    host: str = ""
+    pid: int = 0
+    python: str = ""
+    torch: str = ""
+    tensorsight: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """A module, written once before the first sample that mentions it. A later record of an id replaces it."""
+
+    id: int
+    name: str  # the dotted path from its root; a root is named after its class
+    cls: str
+    parent: int | None = None
+    parameters: int = 0  # elements, those of its children included
+    called: Location | None = None  # the innermost line outside torch that calls it
+    defined: Location | None = None  # its `forward`, unless that is torch's own
+    settings: dict[str, Any] = field(default_factory=dict)  # plain attributes, such as `n_head`
+
+
+@dataclass(frozen=True, slots=True)
+class LayerSample:
+    """One layer in one sampled step."""
+
+    layer: int
+    inputs: tuple[TensorInfo, ...] = ()
+    outputs: tuple[TensorInfo, ...] = ()
+    calls: int = 1
+    forward: State = "ok"  # of its outputs
+    backward: State = "ok"  # of the gradients of its outputs and parameters
+    output_grad: TensorInfo | None = None
+    output_grad_norm: float | None = None
+    grad_norm: float | None = None  # over its parameters, those of its children included
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The layers of one step, in the order in which their calls began."""
+
+    step: int
+    time: float
+    layers: tuple[LayerSample, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """One step on the loss curve."""
+
+    step: int
+    time: float
+    loss: float | None = None
+    grad_norm: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hop:
+    """An op that carried the bad value on its way from the source to what it spoiled."""
+
+    op: str
+    location: Location | None = None
+    module: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NanSource:
+    """Where the first NaN was born. A later record in the same log refines it."""
+
+    step: int
+    phase: Phase
+    file: str | None = None
+    line: int | None = None
+    op: str | None = None
+    module: str | None = None
+    rank: int = 0
+    reproduced: bool = False  # the op was seen making the value
+    inherited: bool = False  # the value reached this rank from another one
+    time: float = 0.0
+    code: str = ""  # the stripped text of the line
+    stack: tuple[Location, ...] = ()  # the user's frames, outermost first
+    operands: tuple[TensorInfo, ...] = ()
+    result: TensorInfo | None = None
+    first_index: tuple[int, ...] | None = None
+    path: tuple[Hop, ...] = ()
+    spoiled: str = ""  # "the loss", "the gradient of fc.weight"
+    cause: str = ""
+    fix: str = ""
+    note: str = ""  # why the op was not reproduced, or another limit of this report
+    batch_file: str | None = None
+
+    @property
+    def location(self) -> Location | None:
+        if self.file is None or self.line is None:
+            return None
+        return Location(self.file, self.line, code=self.code)
+
+
+@dataclass(frozen=True, slots=True)
+class Crash:
+    """A shape, dtype or device error that ended the run."""
+
+    step: int
+    error: str  # the exception's class
+    message: str
+    location: Location | None = None
+    op: str | None = None
+    module: str | None = None
+    operands: tuple[TensorInfo, ...] = ()
+    stack: tuple[Location, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """Something unhealthy about the gradients or the training loop."""
+
+    code: str
+    step: int
+    message: str
+    module: str | None = None
+    location: Location | None = None
+    fix: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """The notebook cell behind a file name that a kernel made up. Its line is the file's line + `offset`."""
+
+    file: str
+    source: str
+    cell_id: str | None = None
+    notebook: str | None = None
+    label: str = ""  # "In[3]"
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """The last line of a log whose process was not killed."""
+
+    time: float
+    steps: int
+    error: str | None = None  # the exception's class or "exit 3", if the run failed
+    dropped: int = 0  # samples lost because the disk fell behind
+
+
+@dataclass(frozen=True, slots=True)
+class Covers:
+    """The first line of a snapshot: it sums up this many bytes of the log."""
+
+    size: int
+
+
+Record = Header | Layer | Sample | Point | NanSource | Crash | Finding | Cell | End | Covers
+
+RECORD_TYPES: dict[str, type[Record]] = {
+    "header": Header,
+    "layer": Layer,
+    "sample": Sample,
+    "point": Point,
+    "nan": NanSource,
+    "crash": Crash,
+    "finding": Finding,
+    "cell": Cell,
+    "end": End,
+    "covers": Covers,
+}

@@ -1,0 +1,117 @@
+"""A run on disk: the logs of its ranks, read as one."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+
+from tensorsight.trace import layout
+from tensorsight.trace.history import History
+from tensorsight.trace.lines import TraceError
+from tensorsight.trace.outline import Outline, Stamp, Status, read_outline, stamp
+from tensorsight.trace.records import Crash, Finding, Header, Layer, NanSource, Phase, Point, Sample
+
+_PHASES = typing.get_args(Phase)
+
+
+class Run:
+    """Every answer reflects the files as they are when it is asked. Raises TraceError if they cannot be read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._outlines: dict[int, tuple[Stamp, Outline]] = {}
+        self._histories: dict[int, History] = {}
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def ranks(self) -> list[int]:
+        return layout.ranks_in(self.folder)
+
+    @property
+    def status(self) -> Status:
+        statuses = {outline.status for outline in self._all_outlines()}
+        if "live" in statuses:
+            return "live"
+        return "finished" if statuses == {"finished"} else "died"
+
+    @property
+    def steps(self) -> int:
+        return max((outline.steps for outline in self._all_outlines()), default=0)
+
+    @property
+    def nan_source(self) -> NanSource | None:
+        """The earliest source on any rank. A rank that only received the value is the last resort."""
+        sources = [outline.nan for outline in self._all_outlines() if outline.nan]
+        return min(
+            sources,
+            key=lambda nan: (nan.step, nan.inherited, _PHASES.index(nan.phase), not nan.reproduced, nan.time),
+            default=None,
+        )
+
+    @property
+    def crash(self) -> Crash | None:
+        crashes = [outline.crash for outline in self._all_outlines() if outline.crash]
+        return min(crashes, key=lambda crash: crash.step, default=None)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those of all ranks; what several ranks found stands once."""
+        unique: dict[tuple[str, str | None], Finding] = {}
+        for outline in self._all_outlines():
+            for finding in outline.findings:
+                unique.setdefault((finding.code, finding.module), finding)
+        return sorted(unique.values(), key=lambda finding: finding.step)
+
+    def header(self, rank: int | None = None) -> Header | None:
+        return self.outline(rank).header
+
+    def layers(self, rank: int | None = None) -> dict[int, Layer]:
+        return dict(self.history(rank).layers)
+
+    def points(self, rank: int | None = None) -> list[Point]:
+        return self.history(rank).points()
+
+    def samples(self, rank: int | None = None) -> Iterator[Sample]:
+        history = self.history(rank)
+        return filter(None, map(history.sample_at, history.steps()))
+
+    def damaged_lines(self, rank: int | None = None) -> int:
+        """How many lines were skipped. Damage inside a sample counts once that sample has been read."""
+        return self.history(rank).damaged
+
+    def outline(self, rank: int | None = None) -> Outline:
+        return self._outline(self.resolve_rank(rank))
+
+    def history(self, rank: int | None = None) -> History:
+        rank = self.resolve_rank(rank)
+        if rank not in self._histories:
+            self._histories[rank] = History(layout.log_path(self.folder, rank))
+        self._histories[rank].refresh()
+        return self._histories[rank]
+
+    def resolve_rank(self, rank: int | None) -> int:
+        """The rank asked for if it has a log; by default the lowest."""
+        ranks = self.ranks
+        if not ranks:
+            raise TraceError(f"{self.folder} holds no trace (no rank-<n>.jsonl)")
+        if rank is not None and rank not in ranks:
+            raise TraceError(f"run {self.name} has no rank {rank}; its ranks are {ranks[0]} to {ranks[-1]}")
+        return ranks[0] if rank is None else rank
+
+    def stamps(self) -> list[Stamp]:
+        """Differs from an earlier answer if any rank has written since."""
+        return [stamp(layout.log_path(self.folder, rank)) for rank in self.ranks]
+
+    def _outline(self, rank: int) -> Outline:
+        log = layout.log_path(self.folder, rank)
+        now = stamp(log)
+        if rank not in self._outlines or self._outlines[rank][0] != now:
+            self._outlines[rank] = now, read_outline(log)
+        return self._outlines[rank][1]
+
+    def _all_outlines(self) -> list[Outline]:
+        return [self._outline(rank) for rank in self.ranks]

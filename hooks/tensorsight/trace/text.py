@@ -1,0 +1,138 @@
+"""Findings as plain text, the same on a run's stderr, in the terminal commands and in the editor."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+
+from tensorsight.trace.records import Crash, Finding, Hop, Location, NanSource, TensorInfo
+
+Namer = Callable[[Location], str]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PHASES = {
+    "input": "in the input",
+    "forward": "in the forward pass",
+    "backward": "in the backward pass",
+    "optimizer": "in the optimizer's update",
+}
+
+
+def printable(text: str) -> str:
+    """One line with its control characters spelled out, so that a trace cannot drive a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def place(location: Location) -> str:
+    """`train.py:21`, relative to the working directory for a file below it."""
+    try:
+        relative = os.path.relpath(location.file)
+    except (ValueError, OSError):
+        relative = os.pardir
+    return f"{location.file if relative.startswith(os.pardir) else relative}:{location.line}"
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:.4g}"
+
+
+def shape(sizes: Iterable[int | None]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
+
+
+def value_range(tensor: TensorInfo) -> str:
+    return "" if tensor.min is None else f"{number(tensor.min)} to {number(tensor.max)}"
+
+
+def tensor(info: TensorInfo) -> str:
+    """`x: [8, 64] float32 cpu, -1.2 to 3.4, 2 NaN`"""
+    name = f"{info.name}: " if info.name else ""
+    parts = [f"{name}{shape(info.shape)} {info.dtype} {info.device}", value_range(info)]
+    parts += [
+        f"{count:,} {kind}" for count, kind in ((info.nan_count, "NaN"), (info.inf_count, "Inf")) if count
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def nan_headline(source: NanSource) -> str:
+    """One sentence that never presents a guess as exact."""
+    when = f"at step {source.step:,}, {_PHASES[source.phase]}"
+    if source.inherited:
+        return f"First NaN {when}: it came from another rank"
+    if source.phase == "input":
+        return f"First NaN {when}: the data was already bad"
+    if source.reproduced and source.op:
+        return f"First NaN {when}: made by {source.op}" + (f" in {source.module}" if source.module else "")
+    near = f"near {source.module}, " if source.module else ""
+    return f"First NaN {when}: {near}exact op not reproduced"
+
+
+def nan_details(source: NanSource, name: Namer = place) -> list[tuple[str, str]]:
+    """The labelled facts that follow the headline."""
+    result = tensor(source.result) if source.result else ""
+    if result and source.first_index:
+        result += f", first at {shape(source.first_index)}"
+    path = [_hop(hop, name) for hop in source.path]
+    rows = [
+        ("cause", source.cause),
+        ("fix", source.fix),
+        *_labelled("operands", map(tensor, source.operands)),
+        ("result", result),
+        *_labelled("path", path),
+        ("spoiled", source.spoiled),
+        *_labelled("stack", _frames(source.stack, name)),
+        ("note", source.note),
+        ("batch", source.batch_file or ""),
+    ]
+    return [row for row in rows if row[1]]
+
+
+def nan_report(source: NanSource, *, world_size: int = 1, name: Namer = place) -> str:
+    rank = f" (rank {source.rank})" if world_size > 1 else ""
+    return _report(nan_headline(source) + rank, source.location, nan_details(source, name), name)
+
+
+def crash_headline(crash: Crash) -> str:
+    layer = f" in {crash.module}" if crash.module else ""
+    first_line = crash.message.strip().partition("\n")[0]
+    return f"{crash.error} at step {crash.step:,}{layer}: {first_line}"
+
+
+def crash_details(crash: Crash) -> list[tuple[str, str]]:
+    op = [("op", crash.op)] if crash.op else []
+    return op + _labelled("operands", map(tensor, crash.operands))
+
+
+def crash_report(crash: Crash, *, name: Namer = place) -> str:
+    return _report(crash_headline(crash), crash.location, crash_details(crash), name)
+
+
+def finding_report(finding: Finding, *, name: Namer = place) -> str:
+    headline = f"{finding.message} (step {finding.step:,}) [{finding.code}]"
+    return _report(headline, finding.location, [("fix", finding.fix)] if finding.fix else [], name)
+
+
+def _report(headline: str, location: Location | None, rows: list[tuple[str, str]], name: Namer) -> str:
+    lines = [headline]
+    if location:
+        lines.append(f"  {name(location)}")
+        if location.code:
+            lines.append(f"    {location.code}")
+    lines += [f"  {label:<10}{text}" for label, text in rows]
+    return "\n".join(map(printable, lines))
+
+
+def _labelled(label: str, texts: Iterable[str]) -> list[tuple[str, str]]:
+    return [("" if index else label, text) for index, text in enumerate(texts)]
+
+
+def _hop(hop: Hop, name: Namer) -> str:
+    layer = f" in {hop.module}" if hop.module else ""
+    return hop.op + layer + (f", {name(hop.location)}" if hop.location else "")
+
+
+def _frames(stack: tuple[Location, ...], name: Namer) -> list[str]:
+    if len(stack) < 2:  # it would only repeat the line above
+        return []
+    return [name(frame) + (f" in {frame.function}" if frame.function else "") for frame in stack]

@@ -1,0 +1,186 @@
+"""Writes one rank's trace from a background thread.
+
+No method raises, and none waits for the disk longer than FLUSH_SECONDS. When the disk falls behind, samples
+and points are dropped and counted, never a finding. When it fails, the cost is one warning.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from tensorsight._version import __version__
+from tensorsight.trace import layout, thinning
+from tensorsight.trace.codec import encode
+from tensorsight.trace.files import RankFiles
+from tensorsight.trace.records import (
+    FORMAT_VERSION,
+    Crash,
+    End,
+    Finding,
+    Header,
+    NanSource,
+    Point,
+    Record,
+    Sample,
+)
+
+FLUSH_SECONDS = 5.0
+HEARTBEAT_SECONDS = 1.0
+MAX_WAITING_SAMPLES = 16
+MAX_WAITING_POINTS = 10_000
+
+
+def new_header(*, torch: str = "", run: str | None = None, rank: int = 0, world_size: int = 1) -> Header:
+    """The header of this process. The ranks of one run pass the same `run`."""
+    argv = tuple(map(str, getattr(sys, "argv", ())))
+    return Header(
+        version=FORMAT_VERSION,
+        run=run or layout.new_run_name(argv[0] if argv else ""),
+        started=time.time(),
+        rank=rank,
+        world_size=world_size,
+        argv=argv,
+        cwd=os.getcwd(),
+        host=platform.node(),
+        pid=os.getpid(),
+        python=platform.python_version(),
+        torch=torch,
+        tensorsight=__version__,
+    )
+
+
+class TraceWriter:
+    """Takes records from any thread of the process that made it. In a forked child it does nothing."""
+
+    def __init__(self, header: Header, warn: Callable[[str], None], folder: Path | None = None) -> None:
+        self._files = RankFiles(folder or layout.trace_folder(), header)
+        self._warn, self._warned = warn, False
+        self._pid, self._closed, self._dropped = os.getpid(), False, 0
+        self._records: deque[Record | threading.Event] = deque()
+        self._samples: deque[tuple[Sample, bool]] = deque()
+        self._points: deque[Point] = deque(maxlen=MAX_WAITING_POINTS)
+        self._wake = threading.Event()
+        # From here on, the thread's own.
+        self._sample_thinner, self._point_thinner = thinning.for_samples(), thinning.for_points()
+        self._essentials: list[bytes] = []  # all but samples and points, to begin a deleted log again
+        self._essentials_written = 0
+        self._outcomes = self._last_point = self._last_sample = b""
+        self._guarded(self._store, b"")
+        self._thread = threading.Thread(target=self._work, name="tensorsight-writer", daemon=True)
+        self._guarded(self._thread.start)
+
+    @property
+    def run_folder(self) -> Path:
+        return self._files.path.parent
+
+    def write(self, record: Record) -> None:
+        """Queue a record that is never dropped. A NaN, crash or finding is on disk when this returns."""
+        if self._is_active():
+            self._records.append(record)
+            if isinstance(record, (NanSource, Crash, Finding)):
+                self.flush()
+
+    def sample(self, sample: Sample, *, keep: bool = False) -> None:
+        """Make this the latest sample. It also enters the history when one is due, or with `keep`."""
+        if not self._is_active():
+            return
+        if len(self._samples) >= MAX_WAITING_SAMPLES and not keep:
+            self._dropped += 1
+            return
+        self._samples.append((sample, keep))
+        self._wake.set()
+
+    def point(self, point: Point) -> None:
+        """Add to the loss curve. Cheap enough for every step."""
+        self._points.append(point)
+
+    def flush(self) -> None:
+        if self._is_active():
+            done = threading.Event()
+            self._records.append(done)
+            self._wake.set()
+            done.wait(FLUSH_SECONDS)
+
+    def close(self, steps: int, error: str | None = None) -> None:
+        if self._is_active():
+            self._records.append(End(time.time(), steps, error, self._dropped))
+            self._closed = True
+            self._wake.set()
+            self._thread.join(FLUSH_SECONDS)
+
+    def _is_active(self) -> bool:
+        return not self._closed and os.getpid() == self._pid and self._thread.is_alive()
+
+    def _work(self) -> None:
+        closing = False
+        while not closing:
+            self._wake.wait(HEARTBEAT_SECONDS)
+            self._wake.clear()
+            closing = self._closed
+            # Records are taken first, so that the samples queued before them go out with them.
+            taken = [self._records.popleft() for _ in range(len(self._records))]
+            self._guarded(self._write_out, [item for item in taken if not isinstance(item, threading.Event)])
+            for item in taken:
+                if isinstance(item, threading.Event):
+                    item.set()
+        self._guarded(self._files.close)
+
+    def _write_out(self, records: list[Record]) -> None:
+        history = self._take_history()
+        for record in records:
+            line = self._encoded(record)
+            self._essentials.append(line)
+            if isinstance(record, (NanSource, Crash, Finding, End)):
+                self._outcomes += line
+            if isinstance(record, (NanSource, Crash, End)):
+                history += self._sample_thinner.release() + self._point_thinner.release()
+        self._store(history)
+
+    def _take_history(self) -> bytes:
+        started, lines = self._files.header.started, []
+        for _ in range(len(self._points)):
+            point = self._points.popleft()
+            self._last_point = self._encoded(point)
+            lines.append(self._point_thinner.admit(self._last_point, point.time - started))
+        for _ in range(len(self._samples)):
+            sample, keep = self._samples.popleft()
+            self._last_sample = self._encoded(sample)
+            lines.append(self._sample_thinner.admit(self._last_sample, sample.time - started, force=keep))
+        return b"".join(lines)
+
+    def _store(self, history: bytes) -> None:
+        if not self._files.is_open():
+            self._files.create()
+            self._essentials_written = 0
+        pending = self._essentials[self._essentials_written :]
+        last = pending.pop() if pending and pending[-1].startswith(b'{"type":"end"') else b""
+        self._files.append(b"".join(pending) + history + last)
+        self._essentials_written = len(self._essentials)
+        self._files.replace_snapshot(self._outcomes + self._last_point + self._last_sample)
+
+    def _encoded(self, record: Record) -> bytes:
+        try:
+            return encode(record)
+        except Exception as error:  # one bad record must not take the others of its batch along
+            self._warn_once(error)
+            return b""
+
+    def _guarded(self, action: Callable[..., object], *arguments: object) -> None:
+        try:
+            action(*arguments)
+        except Exception as error:
+            self._warn_once(error)
+
+    def _warn_once(self, error: Exception) -> None:
+        if not self._warned:
+            self._warned = True
+            with contextlib.suppress(Exception):
+                self._warn(f"cannot write the trace in {self.run_folder}: {error}. Training goes on.")
