@@ -1,0 +1,114 @@
+"""The files that an analysis may read: open texts first, then the disk.
+
+`parsed` returns the same object for as long as a file's text is unchanged and the cache has room,
+so identity tells a reader whether what it derived is still good. Texts may be set from any thread.
+"""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable
+from pathlib import Path
+
+from tensorsight_server.syntax.parse import Parsed, parse
+from tensorsight_server.syntax.source import Source, SourceError, read_source
+
+CACHED_CHARACTERS = 2_500_000  # a syntax tree takes some 30 bytes a character
+
+Stamp = str | tuple[int, int] | None  # an open file's text, or a closed one's time and size
+
+
+class Project:
+    def __init__(self, roots: Iterable[Path] = (), search_paths: Iterable[Path] = ()) -> None:
+        """`search_paths` is the `sys.path` of the user's environment. Both may be replaced later."""
+        self.roots = list(roots)
+        self.search_paths = list(search_paths)
+        self._open: dict[Path, str] = {}
+        self._cache: OrderedDict[Path, tuple[Stamp, Parsed]] = OrderedDict()
+        self._cached_characters = 0
+        self._lock = threading.Lock()
+
+    def set_text(self, path: Path, text: str) -> None:
+        """Use this text instead of the disk's. The file need not exist."""
+        self._open[path] = text
+
+    def drop_text(self, path: Path) -> None:
+        self._open.pop(path, None)
+
+    def stamp(self, path: Path) -> Stamp:
+        """Changes when the file does; None if there is no such file."""
+        if (text := self._open.get(path)) is not None:
+            return text
+        try:
+            status = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return status.st_mtime_ns, status.st_size
+
+    def source(self, path: Path) -> Source:
+        """Raises SourceError."""
+        text = self._open.get(path)
+        return read_source(path) if text is None else Source(path, text)
+
+    def parsed(self, path: Path) -> Parsed:
+        """Raises SourceError."""
+        stamp = self.stamp(path)
+        with self._lock:
+            if (cached := self._cache.get(path)) and cached[0] == stamp:
+                self._cache.move_to_end(path)
+                return cached[1]
+        parsed = parse(Source(path, stamp) if isinstance(stamp, str) else read_source(path))
+        with self._lock:
+            if outdated := self._cache.pop(path, None):
+                self._cached_characters -= len(outdated[1].source.text)
+            self._cache[path] = stamp, parsed
+            self._cached_characters += len(parsed.source.text)
+            while self._cached_characters > CACHED_CHARACTERS and len(self._cache) > 1:
+                self._cached_characters -= len(self._cache.popitem(last=False)[1][1].source.text)
+        return parsed
+
+    def mentions(self, path: Path, word: str) -> bool:
+        """A cheap test that saves parsing a file which cannot define a name."""
+        try:
+            return word in self.source(path).text
+        except SourceError:
+            return False
+
+    def find_module(self, name: str, importer: Path, level: int = 0) -> Path | None:
+        """The file that `import name` in `importer` would run; for a namespace package, its folder."""
+        parts = name.split(".") if name else []
+        if level:
+            parents = importer.parents
+            return self._module_at(parents[level - 1].joinpath(*parts)) if level <= len(parents) else None
+        namespace = None
+        for folder in self._import_folders(importer):
+            if (top := self._module_at(folder / parts[0])) is None:
+                continue
+            found = self._module_at(folder.joinpath(*parts)) if parts[1:] else top
+            if found is not None and found.suffix == ".py":
+                return found
+            namespace = namespace or found
+        return namespace
+
+    def find_submodule(self, package: Path, name: str) -> Path | None:
+        """`package` is a result of `find_module`."""
+        if package.name == "__init__.py":
+            return self._module_at(package.parent / name)
+        return None if package.suffix == ".py" else self._module_at(package / name)
+
+    def _import_folders(self, importer: Path) -> list[Path]:
+        top = importer.parent
+        while top != top.parent and self.stamp(top / "__init__.py") is not None:
+            top = top.parent
+        folders = [top, *self.roots, *(root / "src" for root in self.roots), *self.search_paths]
+        # A script inside a package, or below a project's own top folder, still sees its neighbours.
+        folders += [
+            folder for folder in importer.parents if any(root in folder.parents for root in self.roots)
+        ]
+        return list(dict.fromkeys(folders))
+
+    def _module_at(self, stem: Path) -> Path | None:
+        for candidate in (stem / "__init__.py", stem.parent / f"{stem.name}.py"):
+            if self.stamp(candidate) is not None:
+                return candidate
+        return stem if os.path.isdir(stem) else None

@@ -1,0 +1,1 @@
+"""Source text, positions and forgiving parsing. Knows nothing of tensors."""
