@@ -15,6 +15,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _NEXT_CODE = re.compile(r"(?:[ \t\f]*(?:#[^\n]*)?\n)*([ \t\f]*)([^\n]?)")
+_HEADER = re.compile(r"(async|def|class|if|elif|for|while|with|except)\b")
 
 
 class Statement(NamedTuple):
@@ -27,6 +28,7 @@ class Statement(NamedTuple):
 def split_statements(text: str) -> list[Statement]:
     """The logical lines of a text whose line breaks are all `\\n`."""
     statements = []
+    text += "\n"
     position = line = 0
     while (start := _NEXT_CODE.match(text, position)) and start[2]:
         line += text.count("\n", position, start.start(2))
@@ -41,6 +43,7 @@ def split_statements(text: str) -> list[Statement]:
 def _statement_end(text: str, start: int, indent: int) -> tuple[int, int]:
     """Where the code of a statement ends, and where its last line does."""
     depth, comment, resume = 0, (-1, -1), 0
+    ends = []
     for token in _TOKEN.finditer(text, start):
         kind = token.lastgroup
         if kind == "open":
@@ -50,10 +53,15 @@ def _statement_end(text: str, start: int, indent: int) -> tuple[int, int]:
         elif kind == "comment":
             comment = token.span()
         elif kind == "newline" and token.start() >= resume:
+            ends.append((comment[0] if comment[1] == token.start() else token.start(), token.start()))
             following = _NEXT_CODE.match(text, token.end())
             assert following
             goes_on = len(following[1].expandtabs()) > indent or following[2] in (")", "]", "}")
             if depth <= 0 or not goes_on:
-                return comment[0] if comment[1] == token.start() else token.start(), token.start()
+                break
             resume = following.end()
-    return comment[0] if comment[1] == len(text) else len(text), len(text)
+    else:  # a final backslash took the last line break
+        ends.append((len(text) - 1, len(text) - 1))
+    if depth > 0 and _HEADER.match(text, start):  # the deeper lines are its block, not its brackets' content
+        return ends[0]
+    return ends[-1]

@@ -1,0 +1,78 @@
+"""What a block of statements binds, found without evaluating any of it."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+_MUTATORS = frozenset(["append", "extend", "insert", "update", "setdefault", "add", "pop", "remove", "clear"])
+
+
+def own_statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """The statements that run in this block's scope: those of nested blocks, not of nested definitions."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            continue
+        for field in ("body", "orelse", "finalbody"):
+            if block := getattr(statement, field, None):
+                yield from own_statements(block)
+        for clause in getattr(statement, "handlers", None) or getattr(statement, "cases", ()):
+            yield from own_statements(clause.body)
+
+
+def bound_names(statement: ast.stmt) -> list[str]:
+    """The names that the statement itself binds or changes in place; `*` for a star import."""
+    match statement:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return [statement.name]
+        case ast.Import() | ast.ImportFrom():
+            return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]
+        case ast.Assign():
+            return [name for target in statement.targets for name in _target_names(target)]
+        case ast.AnnAssign(value=None):
+            return []
+        case ast.AnnAssign() | ast.AugAssign() | ast.For():
+            return _target_names(statement.target)
+        case ast.With():
+            return [name for item in statement.items for name in _target_names(item.optional_vars)]
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), method))) if method in _MUTATORS:
+            return [name]
+    return []
+
+
+def _target_names(target: ast.expr | None) -> list[str]:
+    match target:
+        case ast.Name(name):
+            return [name]
+        case ast.Tuple(items) | ast.List(items):
+            return [name for item in items for name in _target_names(item)]
+        case ast.Starred(inner) | ast.Subscript(inner) | ast.Attribute(inner):
+            return _target_names(inner)
+    return []
+
+
+def binding_statements(body: Sequence[ast.stmt]) -> dict[str, list[ast.stmt]]:
+    """For each name, the statements of `body` that bind it, themselves or in a nested block."""
+    found: dict[str, list[ast.stmt]] = {}
+    for statement in body:
+        for name in {name: None for inner in own_statements([statement]) for name in bound_names(inner)}:
+            found.setdefault(name, []).append(statement)
+    return found
+
+
+def is_generator(function: FunctionNode) -> bool:
+    if isinstance(function, ast.Lambda):
+        return False
+    return any(
+        isinstance(getattr(statement, "value", None), ast.Yield | ast.YieldFrom)
+        for statement in own_statements(function.body)
+    )
+
+
+def dotted_name(node: ast.expr) -> str | None:
+    """`a.b.c` as text; None for any other kind of expression."""
+    if isinstance(node, ast.Attribute):
+        base = dotted_name(node.value)
+        return base and f"{base}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
