@@ -30,7 +30,7 @@ def start_time(run_folder: Path) -> float | None:
 
 
 def list_runs(folder: str | os.PathLike[str] | None = None) -> list[Run]:
-    """The runs in a trace folder, oldest first. By default, the one that a run started here would write to."""
+    """The runs in a trace folder, oldest first. By default, where a run started here would write."""
     candidates = layout.run_folders(layout.trace_folder() if folder is None else Path(folder))
     dated = [(started, path) for path in candidates if (started := start_time(path)) is not None]
     return [Run(path) for _, path in sorted(dated)]

@@ -1,7 +1,7 @@
 """Records to JSON and back, driven by their type annotations.
 
-The JSON is strict: non-finite floats are the strings "nan", "inf" and "-inf". Fields at their default are left
-out. A trace may come from anywhere, so decoding checks every type and builds nothing but records.
+The JSON is strict: non-finite floats are the strings "nan", "inf" and "-inf". Fields at their default are
+left out. A trace may come from anywhere, so decoding checks every type and builds nothing but records.
 """
 
 from __future__ import annotations

@@ -60,7 +60,7 @@ class Header:
 
 @dataclass(frozen=True, slots=True)
 class Layer:
-    """A module, written once before the first sample that mentions it. A later record of an id replaces it."""
+    """A module, written before the first sample that mentions it. A later record of an id replaces it."""
 
     id: int
     name: str  # the dotted path from its root; a root is named after its class

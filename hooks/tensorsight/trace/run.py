@@ -16,7 +16,7 @@ _PHASES = typing.get_args(Phase)
 
 
 class Run:
-    """Every answer reflects the files as they are when it is asked. Raises TraceError if they cannot be read."""
+    """Every answer reflects the files as they are now. Raises TraceError if they cannot be read."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -1,0 +1,42 @@
+"""Turns the locations in a trace into places that a person can be sent to, notebook cells included."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from tensorsight.trace import text
+from tensorsight.trace.records import Cell, Location
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """In a notebook, `line` counts within the cell, and `file` is the notebook if it is known."""
+
+    file: str
+    line: int
+    label: str  # "train.py:21" or "In[3], line 2"
+    code: str = ""
+    cell: str | None = None  # the nbformat id, or the cell's URI under VS Code
+
+
+class Places:
+    """`relocate` maps a location as it was recorded to where that code is now."""
+
+    def __init__(self, cells: Iterable[Cell], relocate: Callable[[Location], Location] | None = None) -> None:
+        self._cells = {cell.file: cell for cell in cells}
+        self._relocate = relocate or (lambda location: location)
+
+    def resolve(self, location: Location) -> Place:
+        if cell := self._cells.get(location.file):
+            line = location.line + cell.offset
+            label = f"{cell.label or 'cell'}, line {line}"
+            return Place(cell.notebook or location.file, line, label, location.code, cell.cell_id)
+        now = self._relocate(location)
+        return Place(now.file, now.line, f"{os.path.basename(now.file)}:{now.line}", now.code)
+
+    def name(self, location: Location) -> str:
+        """The place as a terminal shows it: with a path that can be clicked or pasted."""
+        place = self.resolve(location)
+        return place.label if location.file in self._cells else text.place(Location(place.file, place.line))

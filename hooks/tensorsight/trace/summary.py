@@ -1,0 +1,147 @@
+"""The data of the layer view: one JSON object, the same for the editor, the widget and the HTML report.
+
+    run       name, status, steps, started, command, rank, ranks, damaged
+    layers    id, name, cls, parent, parameters, called, defined; in the order of their first calls
+    sample    the chosen or latest Sample, or null
+    frames    further Samples, for a host that cannot ask for a step later
+    steps     the steps that can be asked for
+    curve     steps, loss, grad_norm: three lists of one length
+    history   steps, and rows of layer, norms and states (see heat.py)
+    nan       the NanSource with headline, details, place and hops, or null
+    crash     the Crash with headline, details and place, or null
+    findings  the Findings, each with its place
+
+Records are spelled as in the log: fields at their default are left out, and non-finite numbers are strings.
+Every location is a Place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tensorsight.trace import text
+from tensorsight.trace.codec import to_json
+from tensorsight.trace.heat import HeatMap, spread
+from tensorsight.trace.history import History
+from tensorsight.trace.places import Places
+from tensorsight.trace.records import Cell, Crash, Layer, Location, NanSource, Point
+from tensorsight.trace.run import Run
+
+MAX_STEPS = 2_000
+MAX_CURVE_POINTS = 600
+MAX_FRAME_BYTES = 8 << 20
+
+Json = dict[str, Any]
+
+
+def describe_run(run: Run) -> Json:
+    header, source = run.header(), run.nan_source
+    return {
+        "name": run.name,
+        "status": run.status,
+        "steps": run.steps,
+        "started": to_json(header.started) if header else None,
+        "command": " ".join(header.argv) if header else "",
+        "ranks": run.ranks,
+        "nan_step": source.step if source else None,
+    }
+
+
+class Summarizer:
+    """Keep one for as long as a run is shown: it reads only what is new."""
+
+    def __init__(self, run: Run, relocate: Callable[[Location], Location] | None = None) -> None:
+        self.run = run
+        self._relocate = relocate
+        self._heat_maps: dict[int, HeatMap] = {}
+
+    def places(self, rank: int | None = None) -> Places:
+        return Places(self.run.history(rank).records(Cell), self._relocate)
+
+    def view(self, *, rank: int | None = None, step: int | None = None, frames: int = 0) -> Json:
+        """By default the rank of the first NaN. `frames` adds up to that many samples from across the run."""
+        source, crash = self.run.nan_source, self.run.crash
+        if rank is None and source and source.rank in self.run.ranks:
+            rank = source.rank
+        rank = self.run.resolve_rank(rank)
+        history, places = self.run.history(rank), self.places(rank)
+        focus = source.step if source else None
+        return {
+            "layers": [_layer(layer, places) for layer in history.layers.values()],
+            "sample": to_json(history.sample(step)),
+            "frames": _frames(history, frames, focus),
+            "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, focus),
+            "curve": _curve(history.points()),
+            "history": self._heat_maps.setdefault(rank, HeatMap()).data(history, focus),
+            "nan": describe_nan(source, places) if source else None,
+            "crash": _crash(crash, places) if crash else None,
+            "findings": [_placed(finding, finding.location, places) for finding in self.run.findings],
+            "run": describe_run(self.run) | {"rank": rank, "damaged": history.damaged},
+        }
+
+
+def describe_nan(source: NanSource, places: Places) -> Json:
+    return _placed(source, source.location, places) | {
+        "headline": text.nan_headline(source),
+        "details": text.nan_details(source, lambda location: places.resolve(location).label),
+        "hops": [_placed(hop, hop.location, places) for hop in source.path],
+    }
+
+
+def _crash(crash: Crash, places: Places) -> Json:
+    words = {"headline": text.crash_headline(crash), "details": text.crash_details(crash)}
+    return _placed(crash, crash.location, places) | words
+
+
+def _placed(record: object, location: Location | None, places: Places) -> Json:
+    return to_json(record) | {"place": _place(location, places)}
+
+
+def _place(location: Location | None, places: Places) -> Json | None:
+    return to_json(places.resolve(location)) if location else None
+
+
+def _layer(layer: Layer, places: Places) -> Json:
+    return {
+        "id": layer.id,
+        "name": layer.name,
+        "cls": layer.cls,
+        "parent": layer.parent,
+        "parameters": layer.parameters,
+        "called": _place(layer.called, places),
+        "defined": _place(layer.defined, places),
+    }
+
+
+def _with_focus(chosen: list[int], history: History, focus: int | None) -> list[int]:
+    return sorted({*chosen, focus}) if focus is not None and focus in history.steps() else chosen
+
+
+def _frames(history: History, limit: int, focus: int | None) -> list[Json]:
+    steps = history.steps()
+    if not limit or not steps:
+        return []
+    limit = min(limit, MAX_FRAME_BYTES // max(history.sample_size(steps[0]), 1))
+    chosen = _with_focus(spread(steps, limit), history, focus)
+    return [to_json(sample) for sample in map(history.sample_at, chosen) if sample]
+
+
+def _curve(points: list[Point]) -> Json:
+    """Of each stretch of points the one with the worst loss stands, so that no spike is thinned away."""
+    width = math.ceil(len(points) / MAX_CURVE_POINTS) or 1
+    kept = [max(points[start : start + width], key=_badness) for start in range(0, len(points), width)]
+    if kept and kept[-1] is not points[-1]:
+        kept.append(points[-1])
+    return {
+        "steps": [point.step for point in kept],
+        "loss": [to_json(point.loss) for point in kept],
+        "grad_norm": [to_json(point.grad_norm) for point in kept],
+    }
+
+
+def _badness(point: Point) -> float:
+    if point.loss is None:
+        return -math.inf
+    return point.loss if math.isfinite(point.loss) else math.inf
