@@ -1,0 +1,278 @@
+"""Symbolic sizes.
+
+A `Dim` has a `form`, which says what it is over root symbols, and a `spelling`, which says how the user
+would write it. Arithmetic works on both, so naming a size never loses its identity or its value.
+
+`==` only says whether two sizes are written alike. Rules ask `compare`.
+"""
+
+from collections.abc import Callable, Iterable
+from math import inf
+from typing import NamedTuple
+
+from ..syntax.spans import Location
+from . import algebra, poly
+from .poly import Atom, Expr
+from .printing import Leaf, show
+
+
+class Origin(NamedTuple):
+    """Where a size was made. `note` completes a sentence: "from flattening [B, 8, 15, 15]"."""
+
+    location: Location | None
+    note: str = ""
+
+
+class Symbol(Leaf):
+    """A root size. `values` lists the sizes that it really takes in turn, if it is known to vary.
+
+    A `free` symbol stands for an input's size that nothing has pinned down, so ops may teach what it is.
+    """
+
+    __slots__ = ("free", "origin", "values")
+    free: bool
+    origin: Origin | None
+    values: tuple[int, ...]
+
+
+class Name(Leaf):
+    """A name that the user gave to a size. It appears in spellings only."""
+
+    __slots__ = ("definition", "origin", "owner")
+    definition: "Dim"
+    origin: Origin | None
+    owner: object
+
+
+class Dim:
+    __slots__ = ("form", "guessed", "origin", "spelling")
+
+    def __init__(
+        self, form: Expr, spelling: Expr | None = None, origin: Origin | None = None, guessed: bool = False
+    ) -> None:
+        self.form = form
+        self.spelling = form if spelling is None else spelling
+        self.origin = origin
+        self.guessed = guessed
+
+    @property
+    def value(self) -> int | None:
+        return self.form if isinstance(self.form, int) else None
+
+    @property
+    def symbol(self) -> Symbol | None:
+        """The root symbol, if this size is nothing but one."""
+        atom = poly.lone_atom(self.form)
+        return atom if isinstance(atom, Symbol) else None
+
+    @property
+    def name(self) -> str | None:
+        """The name, if this size is spelled as nothing but one."""
+        atom = poly.lone_atom(self.spelling)
+        return atom.label if isinstance(atom, Leaf) else None
+
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether the spelling has a part without a name, so that it prints as `?`."""
+        return any(isinstance(atom, Leaf) and atom.label is None for atom in poly.atoms(self.spelling))
+
+    def symbols(self) -> list[Symbol]:
+        return list(dict.fromkeys(atom for atom in poly.atoms(self.form) if isinstance(atom, Symbol)))
+
+    def names(self) -> list[Name | Symbol]:
+        """What the spelling is made of."""
+        return list(dict.fromkeys(a for a in poly.atoms(self.spelling) if isinstance(a, Name | Symbol)))
+
+    def named(self, label: str, origin: Origin | None = None, owner: object = None) -> "Dim":
+        name = Name(*poly.interval(self.form))
+        # A constant's name must not fold away in `C//n_head`, so it keeps only its sign.
+        if name.low == name.high:
+            name.low, name.high = (min(name.low, 1), inf) if name.low >= 0 else (-inf, inf)
+        name.label, name.definition, name.origin, name.owner = label, self, origin, owner
+        return Dim(self.form, poly.of_atom(name), self.origin or origin, self.guessed)
+
+    def respelled(self, replace: Callable[[Name | Symbol], "Dim | None"]) -> "Dim":
+        """Spells each name as the size that `replace` gives for it. Give `name.definition` to unwrap one."""
+
+        def spell(atom: Atom) -> Expr | None:
+            dim = replace(atom) if isinstance(atom, Name | Symbol) else None
+            return None if dim is None else dim.spelling
+
+        try:
+            spelling = algebra.unbracket(algebra.rewrite(self.spelling, spell))
+        except ZeroDivisionError:
+            spelling = self.form
+        return self if spelling is self.spelling else Dim(self.form, spelling, self.origin, self.guessed)
+
+    def at(self, origin: Origin | None) -> "Dim":
+        return Dim(self.form, self.spelling, origin, self.guessed)
+
+    def as_guess(self) -> "Dim":
+        return self if self.guessed else Dim(self.form, self.spelling, self.origin, True)
+
+    def _with(self, other: "Dim", form: Expr, spelling: Expr) -> "Dim":
+        return Dim(form, spelling, None, self.guessed or other.guessed)
+
+    def __add__(self, other: "Dim | int") -> "Dim":
+        other = as_dim(other)
+        if other.spelling == 0 and not other.guessed:
+            return self
+        return self._with(other, poly.add(self.form, other.form), poly.add(self.spelling, other.spelling))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: "Dim | int") -> "Dim":
+        other = as_dim(other)
+        form = poly.subtract(self.form, other.form)
+        return self._with(other, form, poly.subtract(self.spelling, other.spelling))
+
+    def __rsub__(self, other: int) -> "Dim":
+        return Dim(other) - self
+
+    def __neg__(self) -> "Dim":
+        return 0 - self
+
+    def __mul__(self, other: "Dim | int") -> "Dim":
+        other = as_dim(other)
+        left, right = self.spelling, other.spelling
+        if right == 1 and not other.guessed:
+            return self
+        if left == 1 and not self.guessed:
+            return other
+        if not isinstance(left, int) and not isinstance(right, int):
+            left, right = algebra.bracket(left), algebra.bracket(right)
+        return self._with(other, poly.multiply(self.form, other.form), poly.multiply(left, right))
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: "Dim | int") -> "Dim":
+        return self._divide(as_dim(other), exact=False)
+
+    def divided_exactly(self, other: "Dim | int") -> "Dim":
+        """For a division that an op guarantees to leave nothing: multiplying back gives this size again."""
+        return self._divide(as_dim(other), exact=True)
+
+    def _divide(self, other: "Dim", exact: bool) -> "Dim":
+        if other.form == 0:
+            return unknown_size()
+        if other.spelling == 1 and not other.guessed:
+            return self
+        form = algebra.floor_divide(self.form, other.form, exact)
+        spelling = poly.divide(self.spelling, algebra.bracket(other.spelling))
+        if spelling is None:
+            spelling = algebra.floor_divide(self.spelling, other.spelling, exact)
+        return self._with(other, form, algebra.unbracket(spelling))
+
+    def __mod__(self, other: "Dim | int") -> "Dim":
+        other = as_dim(other)
+        if other.form == 0:
+            return unknown_size()
+        form = algebra.remainder(self.form, other.form)
+        return self._with(other, form, algebra.remainder(self.spelling, other.spelling))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            type(other) is Dim
+            and self.form == other.form
+            and self.spelling == other.spelling
+            and self.guessed == other.guessed
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.form)
+
+    def __str__(self) -> str:
+        return show(self.spelling) or show(self.form) or "?"
+
+    def __repr__(self) -> str:
+        return f"Dim({self})"
+
+
+ZERO, ONE = Dim(0), Dim(1)
+
+
+def as_dim(size: Dim | int) -> Dim:
+    return Dim(size) if isinstance(size, int) else size
+
+
+def symbol(
+    label: str | None,
+    origin: Origin | None = None,
+    *,
+    low: float = 1,
+    high: float = inf,
+    free: bool = False,
+    guessed: bool = False,
+) -> Dim:
+    """A new root size. Give `low=0` for a count that may be none, and `-inf` for any integer."""
+    root = Symbol(low, high)
+    root.label, root.origin, root.free, root.values = label, origin, free, ()
+    return Dim(poly.of_atom(root), None, origin, guessed)
+
+
+def unknown_size(origin: Origin | None = None) -> Dim:
+    """A size that prints as `?` and equals only itself."""
+    return symbol(None, origin, low=0)
+
+
+def varying(label: str | None, values: Iterable[int], origin: Origin | None = None) -> Dim:
+    """A size that takes each of these values at some time, such as a batch whose last one is short."""
+    taken = tuple(sorted(set(values)))
+    if len(taken) == 1:
+        return Dim(taken[0], None, origin)
+    dim = symbol(label, origin, low=taken[0], high=taken[-1])
+    assert dim.symbol
+    dim.symbol.values = taken
+    return dim
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    total = ONE
+    for dim in dims:
+        total = total * dim
+    return total
+
+
+def minimum(left: Dim, right: Dim) -> Dim:
+    return _extreme("min", left, right)
+
+
+def maximum(left: Dim, right: Dim) -> Dim:
+    return _extreme("max", left, right)
+
+
+def _extreme(operator: str, left: Dim, right: Dim) -> Dim:
+    form = algebra.extreme(operator, left.form, right.form)
+    for operand in (left, right):
+        if form == operand.form:
+            return operand.as_guess() if left.guessed or right.guessed else operand
+    spelling = algebra.extreme(operator, left.spelling, right.spelling)
+    return Dim(form, spelling, None, left.guessed or right.guessed)
+
+
+def substitute_symbols(dim: Dim, known: dict[Symbol, Dim]) -> Dim:
+    """Puts in what some root symbols turned out to be. Names in the spelling stay."""
+    if isinstance(dim.form, int):
+        return dim
+    used: list[Dim] = []
+
+    def form_of(atom: Atom) -> Expr | None:
+        if not isinstance(atom, Symbol) or atom not in known:
+            return None
+        used.append(substitute_symbols(known[atom], known))
+        return used[-1].form
+
+    try:
+        form = algebra.rewrite(dim.form, form_of)
+    except ZeroDivisionError:
+        return unknown_size(dim.origin)
+    if not used:
+        return dim
+    spelling = dim.respelled(
+        lambda leaf: (
+            substitute_symbols(known[leaf], known)
+            if isinstance(leaf, Symbol) and leaf.label is None and leaf in known
+            else None
+        )
+    ).spelling
+    return Dim(form, spelling, dim.origin or used[0].origin, dim.guessed or any(new.guessed for new in used))

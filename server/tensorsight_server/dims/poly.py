@@ -1,0 +1,186 @@
+"""Integer polynomials over opaque atoms.
+
+Invariant: an `Expr` is normalised when built. A constant is a plain `int`, a `Poly` has no zero
+coefficient, and a monomial lists its atoms in order of creation. Equal polynomials are equal keys.
+"""
+
+from collections.abc import Iterator
+from itertools import count
+from math import inf
+from operator import attrgetter
+from typing import TypeAlias
+
+_serials = count()
+_by_serial = attrgetter("serial")
+
+
+class Atom:
+    """A factor that polynomial arithmetic cannot look into. Compared by identity."""
+
+    __slots__ = ("__weakref__", "high", "low", "serial")
+    operands: tuple["Expr", ...] = ()
+    exact = False
+
+    def __init__(self, low: float, high: float) -> None:
+        self.serial = next(_serials)
+        self.low = low
+        self.high = high
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = dict[Monomial, int]
+
+
+class Poly:
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash = 0
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Poly and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        if not self._hash:
+            self._hash = hash(frozenset(self.terms.items()))
+        return self._hash
+
+
+Expr: TypeAlias = int | Poly
+
+
+def of_atom(atom: Atom) -> Poly:
+    return Poly({(atom,): 1})
+
+
+def terms_of(expr: Expr) -> Terms:
+    if isinstance(expr, int):
+        return {(): expr} if expr else {}
+    return expr.terms
+
+
+def from_terms(terms: Terms) -> Expr:
+    if 0 in terms.values():
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    if not terms:
+        return 0
+    return terms[()] if len(terms) == 1 and () in terms else Poly(terms)
+
+
+def lone_term(expr: Expr) -> tuple[Monomial, int] | None:
+    terms = terms_of(expr)
+    return next(iter(terms.items())) if len(terms) == 1 else None
+
+
+def lone_atom(expr: Expr) -> Atom | None:
+    term = lone_term(expr)
+    return term[0][0] if term and term[1] == 1 and len(term[0]) == 1 else None
+
+
+def atoms(expr: Expr) -> Iterator[Atom]:
+    """Every atom, also those inside other atoms, with repeats."""
+    if isinstance(expr, Poly):
+        for monomial in expr.terms:
+            for atom in monomial:
+                yield atom
+                for operand in atom.operands:
+                    yield from atoms(operand)
+
+
+def add(left: Expr, right: Expr, scale: int = 1) -> Expr:
+    """`left + scale*right`."""
+    if isinstance(right, int):
+        if isinstance(left, int):
+            return left + scale * right
+        if not right:
+            return left
+    terms = dict(terms_of(left))
+    for monomial, factor in terms_of(right).items():
+        terms[monomial] = terms.get(monomial, 0) + scale * factor
+    return from_terms(terms)
+
+
+def subtract(left: Expr, right: Expr) -> Expr:
+    return add(left, right, -1)
+
+
+def multiply(left: Expr, right: Expr) -> Expr:
+    if isinstance(left, int):
+        if isinstance(right, int):
+            return left * right
+        left, right = right, left
+    if right == 1:
+        return left
+    terms: Terms = {}
+    for first, first_factor in terms_of(left).items():
+        for second, second_factor in terms_of(right).items():
+            monomial = tuple(sorted(first + second, key=_by_serial)) if first and second else first or second
+            terms[monomial] = terms.get(monomial, 0) + first_factor * second_factor
+    return _rejoin(terms)
+
+
+def _rejoin(terms: Terms) -> Expr:
+    """Rewrites `d * (n//d)` as `n` where the division is known to be exact."""
+    for monomial, factor in terms.items():
+        for index, atom in enumerate(monomial):
+            if atom.exact and (divisor := lone_term(atom.operands[1])) and not factor % divisor[1]:
+                others = without(monomial[:index] + monomial[index + 1 :], divisor[0])
+                if others is not None:
+                    remaining = from_terms({key: value for key, value in terms.items() if key != monomial})
+                    whole = multiply(from_terms({others: factor // divisor[1]}), atom.operands[0])
+                    return add(_rejoin(terms_of(remaining)), whole)
+    return from_terms(terms)
+
+
+def without(monomial: Monomial, divisor: Monomial) -> Monomial | None:
+    """The monomial with the divisor's atoms taken out, or None if one is missing."""
+    remaining = list(monomial)
+    for atom in divisor:
+        if atom not in remaining:
+            return None
+        remaining.remove(atom)
+    return tuple(remaining)
+
+
+def divide(numerator: Expr, denominator: Expr) -> Expr | None:
+    """The polynomial that gives the numerator when multiplied by the denominator, if there is one."""
+    divisor = terms_of(denominator)
+    if not divisor:
+        return None
+    lead = max(divisor, key=_degree_order)
+    remaining = dict(terms_of(numerator))
+    result: Terms = {}
+    while remaining:
+        top = max(remaining, key=_degree_order)
+        monomial = without(top, lead)
+        if monomial is None or remaining[top] % divisor[lead]:
+            return None
+        factor = result[monomial] = remaining[top] // divisor[lead]
+        for other, other_factor in divisor.items():
+            key = tuple(sorted(monomial + other, key=_by_serial))
+            remaining[key] = remaining.get(key, 0) - factor * other_factor
+            if not remaining[key]:
+                del remaining[key]
+    return from_terms(result)
+
+
+def _degree_order(monomial: Monomial) -> tuple[int, list[int]]:
+    return len(monomial), [atom.serial for atom in reversed(monomial)]
+
+
+def interval(expr: Expr) -> tuple[float, float]:
+    """Bounds that treat every term as independent: quick, and never too tight."""
+    if isinstance(expr, int):
+        return expr, expr
+    total_low: float = 0
+    total_high: float = 0
+    for monomial, factor in expr.terms.items():
+        low: float = factor
+        high: float = factor
+        for atom in monomial:
+            corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
+            low, high = min(corners), max(corners)
+        total_low = -inf if low == -inf else total_low + low
+        total_high = inf if high == inf else total_high + high
+    return total_low, total_high

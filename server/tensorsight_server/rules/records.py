@@ -1,0 +1,74 @@
+"""What passes between the interpreter and the rules."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from ..dims import Origin, Symbol
+from ..syntax.spans import Location
+from ..values import CPU, DTYPES, Device, DType, Facts, Value
+
+# An argument's position or keyword. A method's receiver, and an operator's left side, is position 0.
+Key: TypeAlias = int | str
+CALLEE: Key = "()"
+
+
+@dataclass(slots=True)
+class Modes:
+    """torch's global state at a call. None means "not known", except that `autocast` is off when False."""
+
+    grad_enabled: bool | None = True
+    autocast: DType | Literal[False] | None = False
+    default_dtype: DType | None = DTYPES["float32"]
+    default_device: Device | None = CPU
+
+
+class Site:
+    """One call in the source. The interpreter overrides the methods, which are rarely called."""
+
+    __slots__ = ("location", "modes")
+
+    def __init__(self, location: Location | None = None, modes: Modes | None = None) -> None:
+        self.location = location
+        self.modes = modes or Modes()
+
+    def text(self, key: Key) -> str | None:
+        """The source text of an argument, or of the `CALLEE`."""
+        return None
+
+    def locate(self, key: Key) -> Location | None:
+        """Where an argument, or the `CALLEE`, is written."""
+        return None
+
+
+class Fix(NamedTuple):
+    """A repair that is certain: replace the text at `location`, which is `{}` in the template."""
+
+    title: str
+    location: Location
+    template: str
+
+
+class Problem(NamedTuple):
+    """`argument` is what to underline, or None for the whole call.
+
+    With `only_for`, the call fails for some values of that varying size, not all. Code that has tested the
+    size may never get here with those values, so the interpreter must then drop the problem.
+    """
+
+    code: str
+    severity: Literal["error", "warning"]
+    message: str
+    argument: Key | None = None
+    notes: tuple[Origin, ...] = ()
+    fix: Fix | None = None
+    only_for: Symbol | None = None
+
+
+@dataclass(slots=True)
+class Outcome:
+    """`updated` is the new state of the receiver (or of a called layer), if the call changed it in place."""
+
+    value: Value
+    problems: list[Problem] = field(default_factory=list)
+    facts: Facts | None = None
+    updated: Value | None = None

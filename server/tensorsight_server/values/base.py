@@ -1,0 +1,128 @@
+"""Abstract Python values. Nothing changes a value once it is built, so values are shared freely."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import inf
+from typing import Literal, TypeAlias
+
+from ..dims import Dim, symbol
+
+
+class Value:
+    __slots__ = ()
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Unknown(Value):
+    """Any value at all. The reason is a clause for hover: "`foo` has no shape rule"."""
+
+    reason: str
+
+
+@dataclass(slots=True, eq=False)
+class Const(Value):
+    """None, a bool, float, complex, str, bytes or `...`. Integers are `Int`."""
+
+    value: object
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Const and type(self.value) is type(other.value) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Int(Value):
+    dim: Dim
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Scalar(Value):
+    """A value of which only the type is known."""
+
+    kind: Literal["bool", "float", "complex", "str"]
+
+
+class Rest(Value):
+    """An unknown number of axes, printed `...`. Shapes that hold the same object share those axes.
+
+    `count` is the product of their sizes. Ops may teach what a `free` run of axes holds.
+    """
+
+    __slots__ = ("count", "free", "label", "reason")
+
+    def __init__(self, reason: str = "", *, label: str | None = None, free: bool = False) -> None:
+        self.reason = reason
+        self.label = label
+        self.free = free
+        self.count = symbol(None)
+
+    def __str__(self) -> str:
+        return f"*{self.label}" if self.label else "..."
+
+    __repr__ = __str__
+
+
+Axis: TypeAlias = Dim | Rest
+Shape: TypeAlias = tuple[Axis, ...]
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Seq(Value):
+    """A tuple, list or `torch.Size`. A `Rest` among the items stands for any number of sizes."""
+
+    items: tuple[Value, ...]
+    kind: Literal["tuple", "list", "size"] = "tuple"
+    fields: tuple[str, ...] = ()
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Repeated(Value):
+    """A tuple or list of `count` items that all fit `item`."""
+
+    item: Value
+    count: Dim
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Mapping(Value):
+    items: tuple[tuple[Value, Value], ...]
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class Slice(Value):
+    start: Value
+    stop: Value
+    step: Value
+
+
+NONE, TRUE, FALSE, ELLIPSIS = Const(None), Const(True), Const(False), Const(...)
+BOOL, FLOAT = Scalar("bool"), Scalar("float")
+
+
+def unknown_int() -> Int:
+    return Int(symbol(None, low=-inf))
+
+
+def size_of(shape: Iterable[Axis], kind: Literal["tuple", "list", "size"] = "size") -> Seq:
+    return Seq(tuple(axis if isinstance(axis, Rest) else Int(axis) for axis in shape), kind)
+
+
+def lift(plain: object) -> Value:
+    """The value for a plain Python constant, a `Dim`, or a tuple, list or slice of such things."""
+    if isinstance(plain, Value):
+        return plain
+    if isinstance(plain, Dim):
+        return Int(plain)
+    if type(plain) is int:
+        return Int(Dim(plain))
+    if isinstance(plain, tuple | list):
+        return Seq(tuple(map(lift, plain)), "list" if isinstance(plain, list) else "tuple")
+    if isinstance(plain, slice):
+        return Slice(lift(plain.start), lift(plain.stop), lift(plain.step))
+    return Const(plain)
+
+
+def truth(answer: bool | None) -> Value:
+    return BOOL if answer is None else TRUE if answer else FALSE
