@@ -23,6 +23,8 @@ def start_time(run_folder: Path) -> float | None:
         modified = log.stat().st_mtime
     except OSError:
         return None
+    if not first_line:  # its writer has only just made it
+        return None
     try:
         return float(parse(first_line)["started"])
     except (DamagedLineError, KeyError, TypeError, ValueError, OverflowError):

@@ -16,7 +16,7 @@ _Column = dict[int, tuple[_Norm, str]]
 
 
 def spread(steps: list[int], limit: int) -> list[int]:
-    """At most about `limit` steps, the last among them. A stride that only doubles keeps the choice stable."""
+    """About `limit` steps at most, the last among them. The stride only doubles, so the choice is stable."""
     stride = 1
     while len(steps) > stride * max(limit, 1):
         stride *= 2

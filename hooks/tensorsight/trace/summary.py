@@ -60,12 +60,13 @@ class Summarizer:
     def places(self, rank: int | None = None) -> Places:
         return Places(self.run.history(rank).records(Cell), self._relocate)
 
+    def places_of(self, source: NanSource) -> Places:
+        return self.places(self._rank_of(source))
+
     def view(self, *, rank: int | None = None, step: int | None = None, frames: int = 0) -> Json:
         """By default the rank of the first NaN. `frames` adds up to that many samples from across the run."""
         source, crash = self.run.nan_source, self.run.crash
-        if rank is None and source and source.rank in self.run.ranks:
-            rank = source.rank
-        rank = self.run.resolve_rank(rank)
+        rank = self.run.resolve_rank(self._rank_of(source) if rank is None else rank)
         history, places = self.run.history(rank), self.places(rank)
         focus = source.step if source else None
         return {
@@ -80,6 +81,9 @@ class Summarizer:
             "findings": [_placed(finding, finding.location, places) for finding in self.run.findings],
             "run": describe_run(self.run) | {"rank": rank, "damaged": history.damaged},
         }
+
+    def _rank_of(self, source: NanSource | None) -> int | None:
+        return source.rank if source and source.rank in self.run.ranks else None
 
 
 def describe_nan(source: NanSource, places: Places) -> Json:

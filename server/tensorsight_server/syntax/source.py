@@ -30,7 +30,7 @@ class Source:
             raise SourceError(_too_large(path))
         self.path = path
         self.text = text.removeprefix("\ufeff")
-        self.lines = _LINE_BREAK.split(self.text)
+        self.lines = split_lines(self.text)
         self._is_ascii = self.text.isascii()
 
     def span(self, node: Positioned) -> Span:
@@ -54,6 +54,10 @@ class Source:
         if text.isascii():
             return offset
         return len(text.encode("utf-8", "replace")[:offset].decode("utf-8", "ignore"))
+
+
+def split_lines(text: str) -> list[str]:
+    return _LINE_BREAK.split(text)
 
 
 def read_source(path: Path) -> Source:
