@@ -1,0 +1,44 @@
+# `make` builds the VS Code extension, `make demo` shows the product, `make test` runs every check.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check install -q -c constraints.txt
+
+.PHONY: vsix demo test lint editors clean
+
+vsix: $(BIN)/python node_modules/.package-lock.json
+	$(BIN)/python extension/build.py dist/tensorsight.vsix
+
+demo: $(VENV)/.installed
+	$(BIN)/tensorsight demo
+
+# Tests that share an editor carry the same xdist_group, which keeps them on one worker.
+test: lint editors
+	OMP_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest -n 2 --dist loadgroup
+
+lint: $(VENV)/.installed-dev node_modules/.package-lock.json
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	npm run --silent check
+
+editors:
+	sh .ci/install-editors
+
+clean:
+	rm -rf build dist extension/bundled extension/dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/python
+	$(PIP) -e '.[jupyter,tensorboard]' -r requirements-dev.txt
+	touch $@ $(VENV)/.installed
+
+node_modules/.package-lock.json: package.json package-lock.json
+	npm ci --no-audit --no-fund

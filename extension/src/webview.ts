@@ -1,0 +1,24 @@
+/** Runs in the webview: hosts the shared layer view. */
+import { mount } from "../../hooks/tensorsight/view/view.js";
+import type { Answer, FromPage, ToPage } from "./messages";
+
+declare function acquireVsCodeApi(): { postMessage(message: FromPage): void };
+
+const extension = acquireVsCodeApi();
+let deliver: ((answer: Answer) => void) | undefined;
+
+const view = mount(document.body, {
+  request: (query) =>
+    new Promise((resolve) => {
+      deliver = resolve;
+      extension.postMessage({ type: "request", query });
+    }),
+  open: (place) => extension.postMessage({ type: "open", place }),
+  howToStart: [["Above a Python file", "Run with tensorsight"]],
+});
+
+window.addEventListener("message", ({ data }: MessageEvent<ToPage>) => {
+  if (data.type === "answer") deliver?.(data.answer);
+  else if (data.type === "changed") view.refresh();
+});
+view.refresh();

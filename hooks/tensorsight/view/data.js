@@ -1,0 +1,89 @@
+/**
+ * The types of what the view is given (built by trace/summary.py) and of what its host offers.
+ * Fields at their default are left out of the JSON.
+ */
+
+/** @typedef {number | string | null} Num A number; "nan", "inf" or "-inf"; or null where nothing was measured. */
+
+/** @typedef {{file: string, line: number, label: string, code?: string, cell?: string}} Place */
+
+/** @typedef {{shape: (number | null)[], dtype: string, device: string, min?: Num, max?: Num}} Tensor */
+
+/**
+ * @typedef {object} Layer
+ * @property {number} id
+ * @property {string} name
+ * @property {string} cls
+ * @property {number | null} parent
+ * @property {number} parameters
+ * @property {Place | null} called
+ * @property {Place | null} defined
+ */
+
+/**
+ * @typedef {object} LayerSample
+ * @property {number} layer
+ * @property {Tensor[]} [inputs]
+ * @property {Tensor[]} [outputs]
+ * @property {number} [calls]
+ * @property {string} [forward] "nan" or "inf"
+ * @property {string} [backward]
+ * @property {Num} [grad_norm]
+ * @property {Num} [output_grad_norm]
+ */
+
+/** @typedef {{step: number, layers?: LayerSample[]}} Sample */
+
+/**
+ * The first NaN, or the error that ended a run.
+ * @typedef {object} Failure
+ * @property {string} headline
+ * @property {[string, string][]} details
+ * @property {number} step
+ * @property {Place | null} place
+ * @property {string} [module]
+ * @property {number} [rank]
+ */
+
+/** @typedef {{code: string, step: number, message: string, fix?: string, place: Place | null}} Finding */
+
+/**
+ * @typedef {object} Run
+ * @property {string} [id] Given by hosts that have several runs.
+ * @property {string} name
+ * @property {"live" | "finished" | "died"} status
+ * @property {number} steps
+ * @property {Num} started
+ * @property {string} command
+ * @property {number[]} ranks
+ * @property {number | null} nan_step
+ */
+
+/**
+ * @typedef {object} Summary
+ * @property {Run & {rank: number, damaged: number}} run
+ * @property {Run[]} [runs]
+ * @property {Layer[]} layers
+ * @property {Sample | null} sample
+ * @property {Sample[]} frames
+ * @property {number[]} steps
+ * @property {{steps: number[], loss: Num[]}} curve
+ * @property {{steps: number[], rows: {layer: number, norms: Num[], states: string}[]}} history
+ * @property {Failure | null} nan
+ * @property {Failure | null} crash
+ * @property {Finding[]} findings
+ */
+
+/** @typedef {Summary | {error: string, runs?: Run[]} | null} Answer Null when there is no run. */
+
+/** @typedef {{run?: string, rank?: number, step?: number}} Query What is left out means the latest or the default. */
+
+/**
+ * @typedef {object} Host
+ * @property {(query: Query) => Promise<Answer>} [request] Without it the view has only what `update` gives it.
+ * @property {(place: Place) => void} [open] Shows the source. Without it the view shows the line itself.
+ * @property {(place: Place) => string | null} [link] An address for a place, where there is no `open`.
+ * @property {[string, string][]} [howToStart] Labelled commands that the empty state lists first.
+ */
+
+export {};

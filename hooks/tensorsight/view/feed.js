@@ -1,0 +1,110 @@
+/**
+ * Decides what is on show: the run, the rank and the step, live or paused. Knows nothing of the page.
+ *
+ * At most one request is in flight, and those that pile up behind it collapse into one, so a fast run or a
+ * dragged scrubber cannot build a backlog.
+ */
+
+/** @import { Answer, Host, Query, Sample, Summary } from "./data.js" */
+
+/** @param {Answer | undefined} answer */
+export const summaryOf = (answer) => (answer && "run" in answer ? answer : null);
+
+/** @param {Summary} summary */
+export const identity = ({ run }) => `${run.id ?? run.name}/${run.rank}`;
+
+export class Feed {
+  /** @type {Answer | undefined} The newest answer; undefined until there is one. */
+  latest;
+  /** @type {{summary: Summary, sample: Sample | null, step: number | null} | null} What a pause holds on to. */
+  held = null;
+  /** @type {Query} */
+  choice = {};
+  /** @type {Map<string, () => Promise<void>>} */
+  #waiting = new Map();
+  #busy = false;
+  #host;
+  #changed;
+
+  /** @param {Host} host @param {() => void} changed */
+  constructor(host, changed) {
+    this.#host = host;
+    this.#changed = changed;
+  }
+
+  /** A pause ends when another run or rank takes the stage. @param {Answer} answer */
+  update(answer) {
+    const summary = summaryOf(answer);
+    if (this.held && (!summary || identity(summary) !== identity(this.held.summary))) this.held = null;
+    this.latest = answer;
+    this.#changed();
+  }
+
+  refresh() {
+    this.#enqueue("latest", async () => {
+      const choice = this.choice;
+      const answer = await this.#ask(choice);
+      if (choice === this.choice) this.update(answer);
+    });
+  }
+
+  /** @param {Query} choice */
+  choose(choice) {
+    this.choice = choice;
+    this.refresh();
+  }
+
+  togglePause() {
+    this.held = this.held ? null : this.#hold();
+    this.#changed();
+  }
+
+  /** Pauses on a step. @param {number} step */
+  seek(step) {
+    const held = (this.held ??= this.#hold());
+    if (!held) return;
+    const { frames, sample, run } = held.summary;
+    held.step = step;
+    const pushed = [sample, ...frames].find((frame) => frame?.step === step);
+    if (pushed) held.sample = pushed;
+    else {
+      this.#enqueue("step", async () => {
+        const answer = summaryOf(await this.#ask({ run: run.id, rank: run.rank, step }));
+        // An answer that the scrubber has left behind still shows, unless nothing follows to correct it.
+        if (answer && (held.step === step || this.#waiting.has("step"))) held.sample = answer.sample;
+        this.#changed();
+      });
+    }
+    this.#changed();
+  }
+
+  #hold() {
+    const summary = summaryOf(this.latest);
+    return summary && { summary, sample: summary.sample, step: summary.sample?.step ?? null };
+  }
+
+  /** @param {Query} query @returns {Promise<Answer>} */
+  async #ask(query) {
+    try {
+      return (await this.#host.request?.(query)) ?? null;
+    } catch (error) {
+      return { error: error instanceof Error ? error.message : String(error) };
+    }
+  }
+
+  /** @param {string} kind @param {() => Promise<void>} task */
+  async #enqueue(kind, task) {
+    if (!this.#host.request) return;
+    this.#waiting.set(kind, task);
+    if (this.#busy) return;
+    this.#busy = true;
+    try {
+      for (const [next, run] of this.#waiting) {
+        this.#waiting.delete(next);
+        await run();
+      }
+    } finally {
+      this.#busy = false;
+    }
+  }
+}

@@ -1,0 +1,96 @@
+/** What went wrong, worst first, above the layers. */
+import { fill, html, whenChanged } from "./dom.js";
+import { integer } from "./format.js";
+
+/** @import { Failure, Finding, Host, Place, Summary } from "./data.js" */
+
+const ADVICE = ["cause", "fix"];
+
+/**
+ * A place's label and line of code, with the best way there that the host has.
+ * @param {Place} place
+ * @param {Host} host
+ */
+export function placeLink(place, { open, link }) {
+  const href = link?.(place);
+  const title = `${place.file}:${place.line}`;
+  const label = open
+    ? html("button", { class: "ts-link", type: "button", title }, place.label)
+    : href
+      ? html("a", { class: "ts-link", href, title }, place.label)
+      : html("span", { title }, place.label);
+  label.addEventListener("click", () => open?.(place));
+  return html("span", "ts-place", label, place.code && html("code", {}, place.code));
+}
+
+/** @param {Host} host @param {(step: number) => void} seek */
+export function createFindings(host, seek) {
+  const element = html("section", { class: "ts-findings", "aria-label": "Findings", "aria-live": "polite" });
+
+  /** @param {number} step */
+  const stepButton = (step) => {
+    const button = html("button", { class: "ts-link ts-seek", type: "button" }, `show step ${integer(step)}`);
+    button.addEventListener("click", () => seek(step));
+    return button;
+  };
+
+  /** @param {Failure} failure @param {string} suffix */
+  const failureCard = ({ headline, details, place, step }, suffix) => {
+    const advice = details
+      .filter(([label]) => ADVICE.includes(label))
+      .map(([, text]) => text.replace(/^./, (first) => first.toUpperCase()).replace(/(?<![.!?])$/, "."));
+    const facts = details.filter(([label]) => !ADVICE.includes(label));
+    const list = html(
+      "dl",
+      {},
+      ...facts.flatMap(([label, text]) => [html("dt", {}, label), html("dd", {}, html("code", {}, text))]),
+    );
+    return html(
+      "div",
+      "ts-finding ts-error",
+      html(
+        "div",
+        "ts-headline",
+        html("strong", {}, `✕ ${headline}${suffix}`),
+        place && placeLink(place, host),
+        stepButton(step),
+      ),
+      facts.length
+        ? html("details", {}, html("summary", {}, advice.join(" ") || "Details"), list)
+        : advice.length > 0 && html("p", {}, advice.join(" ")),
+    );
+  };
+
+  /** @param {Finding} finding */
+  const findingCard = ({ code, message, fix, place, step }) => {
+    const words = html("span", { title: code }, html("strong", {}, "⚠\ufe0e "), message);
+    const headline = html(
+      "div",
+      "ts-headline",
+      words,
+      place && placeLink({ ...place, code: "" }, host),
+      stepButton(step),
+    );
+    return html("div", "ts-finding", headline, fix && html("p", "ts-dim", fix));
+  };
+
+  const render = whenChanged(
+    (
+      /** @type {Pick<Summary, "nan" | "crash" | "findings"> & {ranks: number, damaged: number}} */ content,
+    ) => {
+      const { nan, crash, findings, ranks, damaged } = content;
+      fill(
+        element,
+        nan && failureCard(nan, ranks > 1 ? ` (rank ${nan.rank ?? 0})` : ""),
+        crash && failureCard(crash, ""),
+        ...findings.map(findingCard),
+        damaged > 0 && html("div", "ts-finding", `Damaged lines skipped in this trace: ${integer(damaged)}.`),
+      );
+    },
+  );
+
+  /** @param {Summary} summary */
+  const show = ({ nan, crash, findings, run }) =>
+    render({ nan, crash, findings, ranks: run.ranks.length, damaged: run.damaged });
+  return { element, show };
+}

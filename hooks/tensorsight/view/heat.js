@@ -1,0 +1,177 @@
+/**
+ * Gradient norms by layer (down, in call order) and step (across).
+ *
+ * Healthy norms share one quiet ramp, and each kind of trouble has a pattern of its own besides a colour.
+ * Where several cells fall on one pixel the worst wins, so one bad layer in thousands still shows.
+ */
+import { html, set, setText } from "./dom.js";
+import { integer, number } from "./format.js";
+import { health, SIGNS, worse } from "./norms.js";
+import { createPlot, extent, fraction, nearest } from "./plot.js";
+import { inOrder, lineage } from "./tree.js";
+
+/** @import { Layer } from "./data.js" */
+/** @import { Scene } from "./scene.js" */
+
+const RAMP = [
+  [22, 42, 74],
+  [28, 88, 122],
+  [42, 140, 148],
+  [112, 194, 166],
+  [214, 238, 196],
+];
+const MIN_CELL = 2; // pixels; a thinner one could not show its pattern
+
+/** @param {number[]} rgb @returns {number} The four bytes of an opaque pixel. */
+const pixel = (rgb) => new Uint32Array(new Uint8Array([...rgb, 255]).buffer)[0];
+
+const SHADES = Array.from({ length: 64 }, (_, shade) => {
+  const at = (shade / 64) * (RAMP.length - 1);
+  const [from, to] = RAMP.slice(Math.floor(at));
+  return pixel(from.map((channel, index) => channel + (to[index] - channel) * (at % 1)));
+});
+
+/** @param {number[]} ground @param {number[]} ink @param {(x: number, y: number) => boolean} inked */
+const pattern = (ground, ink, inked) => ({ ground: pixel(ground), ink: pixel(ink), inked });
+
+const PATTERNS = {
+  vanishing: pattern([74, 44, 128], [206, 184, 255], (x, y) => x % 3 === 1 && y % 2 === 0),
+  exploding: pattern([255, 176, 46], [150, 82, 0], (x, y) => (x + y) % 4 === 0),
+  broken: pattern([226, 58, 62], [116, 12, 24], (x, y) => (x + y) % 6 === 0 || (x + 5 * y) % 6 === 0),
+};
+
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {number} width
+ * @param {number} height
+ * @param {(number | null)[][]} cells Rows of norms, stretched over the canvas.
+ * @param {[number, number]} range The norms at the ends of the ramp.
+ */
+function paint(canvas, width, height, cells, [low, high]) {
+  Object.assign(canvas, { width, height });
+  if (!width || !height || !cells.length) return;
+  const image = new ImageData(width, height);
+  const pixels = new Uint32Array(image.data.buffer);
+  /** @type {[number, number]} */
+  const logs = [Math.log(low), Math.log(high)];
+  const fills = cells.map((row) =>
+    row.map((norm) => {
+      const kind = health(norm);
+      return kind ? PATTERNS[kind] : norm ? SHADES[Math.floor(63 * fraction(Math.log(norm), logs))] : 0;
+    }),
+  );
+  for (let y = 0; y < height; y++) {
+    const row = fills[Math.floor((y * fills.length) / height)];
+    for (let x = 0; x < width; x++) {
+      const fill = row[Math.floor((x * row.length) / width)] ?? 0;
+      pixels[y * width + x] = typeof fill === "number" ? fill : fill.inked(x, y) ? fill.ink : fill.ground;
+    }
+  }
+  canvas.getContext("2d")?.putImageData(image, 0, 0);
+}
+
+/**
+ * Pools the history into `rows` by `columns` cells. A column with no sample of its own repeats the one before.
+ * @param {Scene} scene
+ * @param {Layer[]} layers
+ * @param {number} rows
+ * @param {number} columns
+ */
+function pool({ history, span }, layers, rows, columns) {
+  const columnOf = history.steps.map((step) =>
+    Math.min(Math.floor(columns * fraction(step, span)), columns - 1),
+  );
+  const sampled = new Set(columnOf);
+  /** @type {(number | null)[][]} */
+  const cells = Array.from({ length: rows }, () => Array(columns).fill(null));
+  for (const [index, layer] of layers.entries()) {
+    const row = cells[Math.floor((index * rows) / layers.length)];
+    history.norms.get(layer.id)?.forEach((norm, at) => (row[columnOf[at]] = worse(row[columnOf[at]], norm)));
+  }
+  for (let column = 1; column < columns; column++) {
+    if (!sampled.has(column)) for (const row of cells) row[column] = row[column - 1];
+  }
+  return cells;
+}
+
+/** @param {(number | null)[]} norms @param {number} width */
+function swatch(norms, width) {
+  const canvas = html("canvas", { "aria-hidden": "true" });
+  paint(canvas, width, 9, [norms], [1, Math.E]);
+  return canvas;
+}
+
+/** @param {(step: number, layer: Layer | undefined) => void} pick */
+export function createHeatMap(pick) {
+  /** @type {Layer[]} */
+  let layers = [];
+  /** @type {Scene["history"]} */
+  let history = { steps: [], norms: new Map() };
+  const canvas = html("canvas", { role: "img" });
+  const spot = html("div", "ts-nan-spot");
+  const [low, high, firstStep, lastStep] = Array.from({ length: 4 }, () => html("span"));
+
+  /** @param {number} y */
+  const layerAt = (y) => layers[Math.floor(y * layers.length)];
+  /** @param {number} step @param {number} y */
+  const read = (step, y) => {
+    const [layer, at] = [layerAt(y), nearest(history.steps, step)];
+    const norm = history.norms.get(layer?.id)?.[at] ?? null;
+    return layer ? `${SIGNS[health(norm)]}${number(norm) || "none"} · ${layer.name}` : "";
+  };
+  const plot = createPlot("Gradient norms", [canvas, spot], read, (step, y) => pick(step, layerAt(y)));
+  const ramp = Array.from({ length: 32 }, (_, at) => Math.exp(at / 32));
+  plot.element.append(
+    html("div", "ts-axis", firstStep, lastStep),
+    html(
+      "div",
+      "ts-legend",
+      html("span", {}, low, swatch(ramp, 32), high),
+      html("span", {}, swatch([0], 9), "vanishing"),
+      html("span", {}, swatch([1e30], 9), "exploding"),
+      html("span", {}, swatch([NaN], 9), "NaN"),
+    ),
+  );
+
+  /** @param {Scene} scene */
+  const show = (scene) => {
+    history = scene.history;
+    // A parent's norm includes its children's, so only the innermost layers that have one get a row.
+    const all = inOrder(scene.roots);
+    const measured = all.filter(({ id }) => history.norms.get(id)?.some((norm) => norm !== null));
+    const parents = new Set(measured.map(({ parent }) => parent));
+    layers = measured.filter(({ id }) => !parents.has(id));
+
+    const { clientWidth: width, clientHeight: height } = plot.area;
+    const rows = Math.max(1, Math.min(layers.length, Math.floor(height / MIN_CELL)));
+    const columns = Math.max(
+      1,
+      Math.min(scene.span[1] - scene.span[0] + 1, Math.floor(width / (2 * MIN_CELL))),
+    );
+    const cells = pool(scene, layers, rows, columns);
+    const range = extent(cells.flat().filter((norm) => !health(norm)));
+    paint(canvas, width, height, cells, range ?? [1, 1]);
+    setText(low, number(range?.[0]));
+    setText(high, number(range?.[1]));
+    setText(firstStep, `step ${integer(scene.span[0])}`);
+    setText(lastStep, integer(scene.span[1]));
+    const trouble = [...new Set(cells.flat().map(health))]
+      .filter(Boolean)
+      .join(", ")
+      .replace("broken", "NaN");
+    set(canvas, {
+      "aria-label": `Gradient norms of ${layers.length} layers by step: ${trouble || "none unhealthy"}`,
+    });
+
+    const guilty = scene.source?.branch;
+    const from = guilty ? new Set(all.slice(all.indexOf(guilty.layer))) : null;
+    const row = layers.findIndex(
+      (layer) => from?.has(layer) || lineage(guilty).some((up) => up.layer === layer),
+    );
+    spot.hidden = !guilty || !layers.length;
+    spot.style.left = `${100 * fraction(scene.source?.step ?? 0, scene.span)}%`;
+    spot.style.top = `${(100 * ((row < 0 ? layers.length - 1 : row) + 0.5)) / layers.length}%`;
+    plot.show(scene, layers.length ? `${integer(layers.length)} layers` : "no gradients seen");
+  };
+  return { element: plot.element, show };
+}

@@ -1,0 +1,186 @@
+/**
+ * The tree as a table that scrolls, folds and works by keyboard.
+ *
+ * Only the rows in sight exist, so the cost of an update does not grow with the model. They are reused rather
+ * than rebuilt, or a live update between press and release would swallow a click.
+ */
+import { html, set } from "./dom.js";
+import { createRow, headRow } from "./row.js";
+import { lineage, visibleRows } from "./tree.js";
+
+/** @import { Branch, Row } from "./tree.js" */
+/** @import { Scene } from "./scene.js" */
+
+const ROW_HEIGHT = 22;
+const OVERSCAN = 4;
+
+export class Table {
+  /** @type {Scene | null} */
+  #scene = null;
+  /** @type {Row[]} */
+  #rows = [];
+  /** @type {ReturnType<typeof createRow>[]} */
+  #slots = [];
+  /** @type {Map<string, boolean>} What the user opened or closed, by key. */
+  #toggled = new Map();
+  #selected = "";
+  #filter = "";
+  #id = `ts-${Math.random().toString(36).slice(2)}`;
+  #body = html("div", { class: "ts-rows", role: "rowgroup" });
+  #nothing = html("p", "ts-nothing");
+  #activate;
+
+  element = html(
+    "div",
+    { class: "ts-table", role: "treegrid", "aria-label": "Layers", tabindex: 0 },
+    headRow(),
+    this.#body,
+    this.#nothing,
+  );
+
+  /** @param {(branch: Branch, definition: boolean) => void} activate */
+  constructor(activate) {
+    this.#activate = activate;
+    this.element.addEventListener("scroll", () => this.draw());
+    this.element.addEventListener("keydown", (event) => this.#onKey(event));
+    this.element.addEventListener("focus", () => {
+      if (this.element.matches(":focus-visible") && this.#selectedIndex() < 0) this.#select(0);
+    });
+    this.#body.addEventListener("click", (event) => this.#onClick(event));
+  }
+
+  /** @param {Scene} scene */
+  show(scene) {
+    this.#scene = scene;
+    this.#layOut();
+  }
+
+  /** @param {string} text */
+  filter(text) {
+    this.#filter = text.trim();
+    this.element.scrollTop = 0;
+    this.#layOut();
+  }
+
+  /**
+   * Opens the way to a branch, and brings it to the middle if it is out of sight.
+   * @param {Branch} branch
+   * @param {boolean} select
+   */
+  reveal(branch, select) {
+    for (const { key } of lineage(branch.parent)) this.#toggled.set(key, true);
+    if (select) this.#selected = branch.key;
+    this.#layOut();
+    const top = this.#rows.findIndex((row) => row.branch === branch) * ROW_HEIGHT;
+    const { scrollTop, clientHeight } = this.element;
+    if (top >= 0 && (top < scrollTop || top + 2 * ROW_HEIGHT > scrollTop + clientHeight)) {
+      this.element.scrollTop = Math.round((top - clientHeight / 2) / ROW_HEIGHT + 1) * ROW_HEIGHT;
+    }
+    this.draw();
+  }
+
+  draw() {
+    if (!this.#scene) return;
+    const first = Math.max(0, Math.floor(this.element.scrollTop / ROW_HEIGHT) - OVERSCAN);
+    const rows = this.#rows.slice(
+      first,
+      first + Math.ceil(this.element.clientHeight / ROW_HEIGHT) + 2 * OVERSCAN,
+    );
+    while (this.#slots.length > rows.length) this.#slots.pop()?.element.remove();
+    this.element.removeAttribute("aria-activedescendant");
+    for (const [at, row] of rows.entries()) {
+      const { element, show } = (this.#slots[at] ??= createRow());
+      if (!element.parentNode) this.#body.append(element);
+      const index = first + at;
+      const selected = row.branch.key === this.#selected;
+      set(element, {
+        id: `${this.#id}-${index}`,
+        "aria-rowindex": index + 2,
+        "aria-selected": String(selected),
+      });
+      if (selected) set(this.element, { "aria-activedescendant": element.id });
+      element.style.top = `${index * ROW_HEIGHT}px`;
+      show(row, this.#scene);
+    }
+  }
+
+  #layOut() {
+    if (!this.#scene) return;
+    this.#rows = visibleRows(
+      this.#scene.roots,
+      ({ key, fold }) => this.#toggled.get(key) ?? !fold,
+      this.#filter,
+    );
+    this.#body.style.height = `${this.#rows.length * ROW_HEIGHT}px`;
+    set(this.element, { "aria-rowcount": this.#rows.length + 1 });
+    this.#nothing.hidden = this.#rows.length > 0;
+    this.#nothing.textContent = this.#filter
+      ? `No layer matches “${this.#filter}”.`
+      : "No layer has run yet.";
+    this.draw();
+  }
+
+  #selectedIndex() {
+    return this.#rows.findIndex(({ branch }) => branch.key === this.#selected);
+  }
+
+  /** @param {number} wanted */
+  #select(wanted) {
+    const index = Math.min(Math.max(wanted, 0), this.#rows.length - 1);
+    if (index < 0) return;
+    this.#selected = this.#rows[index].branch.key;
+    const { scrollTop, clientHeight } = this.element;
+    const top = index * ROW_HEIGHT;
+    this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + 2 * ROW_HEIGHT - clientHeight));
+    this.draw();
+  }
+
+  /** @param {Row} row */
+  #toggle({ branch, open }) {
+    if (this.#filter) return;
+    this.#toggled.set(branch.key, !open);
+    this.#layOut();
+  }
+
+  /** @param {MouseEvent} event */
+  #onClick(event) {
+    const target = /** @type {Element} */ (event.target);
+    const index = Number(target.closest(".ts-row")?.getAttribute("aria-rowindex")) - 2;
+    const row = this.#rows[index];
+    if (!row) return;
+    this.#select(index);
+    if (row.branch.fold || (target.matches(".ts-twisty") && row.branch.children.length)) this.#toggle(row);
+    else this.#activate(row.branch, event.shiftKey);
+  }
+
+  /** @param {KeyboardEvent} event */
+  #onKey(event) {
+    const index = this.#selectedIndex();
+    const page = Math.floor(this.element.clientHeight / ROW_HEIGHT) - 1;
+    /** @type {Record<string, number>} */
+    const moves = {
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: page,
+      PageUp: -page,
+      End: Infinity,
+      Home: -Infinity,
+    };
+    const row = this.#rows[index];
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.key in moves) this.#select(index + moves[event.key]);
+    else if (!row) return;
+    else if (event.key === "ArrowRight") {
+      if (row.open && row.branch.children.length) this.#select(index + 1);
+      else if (row.branch.children.length) this.#toggle(row);
+    } else if (event.key === "ArrowLeft") {
+      if (row.open && row.branch.children.length && !this.#filter) this.#toggle(row);
+      else this.#select(this.#rows.findLastIndex(({ depth }, at) => at < index && depth < row.depth));
+    } else if (event.key === "Enter") {
+      if (row.branch.fold) this.#toggle(row);
+      else this.#activate(row.branch, event.shiftKey);
+    } else return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}

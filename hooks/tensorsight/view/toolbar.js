@@ -1,0 +1,100 @@
+/** The run's status, the pickers, the filter, the step scrubber and the pause button. */
+import { fill, html, set, setText, whenChanged } from "./dom.js";
+import { summaryOf } from "./feed.js";
+import { baseName, integer, toNumber } from "./format.js";
+import { nearest } from "./plot.js";
+
+/** @import { Run } from "./data.js" */
+/** @import { Feed } from "./feed.js" */
+/** @import { Scene } from "./scene.js" */
+
+const STATUS = { live: "● live", finished: "✓ finished", died: "✕ died" };
+
+/** @param {Run} run */
+function runLabel({ name, command, started, nan_step: nanStep }) {
+  const seconds = toNumber(started);
+  const when =
+    seconds &&
+    new Date(1000 * seconds).toLocaleString("en-US", {
+      month: "short",
+      day: "numeric",
+      hour: "2-digit",
+      minute: "2-digit",
+      second: "2-digit",
+      hourCycle: "h23",
+    });
+  const script = baseName(/^.*?\.(py|ipynb)\b/.exec(command)?.[0] ?? "") || name;
+  return [script, when, typeof nanStep === "number" && "NaN"].filter(Boolean).join(" · ");
+}
+
+/** @param {string} label @param {(value: string) => void} pick */
+function createPicker(label, pick) {
+  const element = html("select", { "aria-label": label });
+  element.addEventListener("change", () => pick(element.value));
+  const show = whenChanged((/** @type {{options: string[][], chosen: string}} */ { options, chosen }) => {
+    fill(element, ...options.map(([value, text]) => html("option", { value }, text)));
+    element.value = chosen;
+    element.hidden = options.length < 2;
+  });
+  return { element, show };
+}
+
+/** @param {Feed} feed @param {boolean} canAsk @param {(text: string) => void} onFilter */
+export function createToolbar(feed, canAsk, onFilter) {
+  /** @type {number[]} */
+  let steps = [];
+  const status = html("span", { class: "ts-status", role: "status" });
+  const title = html("span", "ts-dim");
+  const runs = createPicker("Run", (run) => feed.choose(run ? { run } : {}));
+  const ranks = createPicker("Rank", (rank) =>
+    feed.choose({ run: summaryOf(feed.latest)?.run.id, rank: Number(rank) }),
+  );
+  const filter = html("input", {
+    class: "ts-filter",
+    type: "search",
+    placeholder: "Filter layers  ( / )",
+    "aria-label": "Filter layers",
+  });
+  const scrubber = html("input", { class: "ts-scrubber", type: "range", min: 0, "aria-label": "Step" });
+  const step = html("span", "ts-step");
+  const pause = html("button", { class: "ts-pause", type: "button" });
+  const time = html("div", "ts-time", scrubber, step, pause);
+  const element = html("div", "ts-toolbar", status, title, runs.element, ranks.element, filter, time);
+
+  filter.addEventListener("input", () => onFilter(filter.value));
+  scrubber.addEventListener("input", () => feed.seek(steps[scrubber.valueAsNumber]));
+  pause.addEventListener("click", () => feed.togglePause());
+
+  /** @param {Scene | null} scene */
+  const show = (scene) => {
+    const run = summaryOf(feed.latest)?.run;
+    const all = feed.latest?.runs ?? [];
+    const options =
+      all.length > 1
+        ? [["", `Latest: ${runLabel(all[0])}`], ...all.map((one) => [one.id ?? "", runLabel(one)])]
+        : [];
+    runs.show({ options, chosen: feed.choice.run ?? "" });
+    ranks.show({
+      options: (canAsk && run ? run.ranks : []).map((rank) => [`${rank}`, `rank ${rank}`]),
+      chosen: `${run?.rank}`,
+    });
+    element.hidden = !run && !options.length;
+    title.hidden = !run || options.length > 0;
+    status.hidden = filter.hidden = time.hidden = !run;
+    if (!run || !scene) return;
+
+    setText(set(status, { "data-status": run.status }), STATUS[run.status]);
+    setText(set(title, { title: run.command }), runLabel(run));
+    steps = scene.steps;
+    const label = scene.step === null ? "no step yet" : `step ${integer(scene.step)}`;
+    set(scrubber, { max: Math.max(steps.length - 1, 0), "aria-valuetext": label });
+    scrubber.valueAsNumber = Math.max(nearest(steps, feed.held?.step ?? Infinity), 0);
+    scrubber.disabled = steps.length < 2;
+    setText(step, label);
+    const live = run.status === "live";
+    setText(pause, live ? (feed.held ? "Resume" : "Pause") : "Latest");
+    pause.disabled = !live && !feed.held;
+    pause.classList.toggle("ts-held", Boolean(feed.held));
+  };
+  return { element, filter, show };
+}

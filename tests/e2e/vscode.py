@@ -1,0 +1,136 @@
+"""Real VS Code (code-server) with the packaged extension, driven as a user would."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from playwright.sync_api import expect
+
+from tests.e2e.programs import ROOT, find_program, free_port, process_group
+
+PATIENCE_MS = 90_000  # start-up on two busy cores
+
+SETTINGS = {
+    "workbench.startupEditor": "none",
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "workbench.tips.enabled": False,
+    "chat.disableAIFeatures": True,
+    "extensions.autoCheckUpdates": False,
+    "extensions.ignoreRecommendations": True,
+    "telemetry.telemetryLevel": "off",
+    "files.autoSave": "off",
+    "files.hotExit": "off",
+    "git.enabled": False,
+    "editor.minimap.enabled": False,
+    "editor.stickyScroll.enabled": False,
+    "security.workspace.trust.startupPrompt": "never",
+    "terminal.integrated.gpuAcceleration": "off",  # keeps the terminal's text in the page
+}
+
+WORD_CENTRE = r"""(line, word) => {
+    const texts = document.createTreeWalker(line, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+        const at = texts.currentNode.data.search(new RegExp(`\\b${word}\\b`));
+        if (at < 0) continue;
+        const range = new Range();
+        range.setStart(texts.currentNode, at);
+        range.setEnd(texts.currentNode, at + word.length);
+        const box = range.getBoundingClientRect();
+        return [box.x + box.width / 2, box.y + box.height / 2];
+    }
+}"""
+
+
+def build_vsix(folder):
+    find_program("node")
+    vsix = folder / "tensorsight.vsix"
+    subprocess.run([sys.executable, ROOT / "extension" / "build.py", vsix], check=True)
+    return vsix
+
+
+@contextmanager
+def code_server(home, vsix, settings):
+    """Serves VS Code with the extension installed and workspace trust on. Yields its address."""
+    program = find_program("code-server")
+    (home / "data" / "User").mkdir(parents=True)
+    (home / "data" / "User" / "settings.json").write_text(json.dumps(SETTINGS | settings))
+    environment = os.environ | {
+        "EXTENSIONS_GALLERY": "{}",
+        "XDG_DATA_HOME": str(home),
+        "PATH": os.pathsep.join([str(Path(program).parent), os.environ["PATH"]]),
+    }
+    command = [program, "--config", home / "config.yaml", "--user-data-dir", home / "data"]
+    command += ["--extensions-dir", home / "extensions"]
+    subprocess.run([*command, "--install-extension", vsix], env=environment, check=True)
+    address = f"127.0.0.1:{free_port()}"
+    command += ["--bind-addr", address, "--auth", "none"]
+    command += ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
+    with process_group(command, env=environment) as process:
+        wait_until_served(f"http://{address}/healthz", process)
+        yield f"http://{address}"
+
+
+def wait_until_served(url, process):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), direct.open(url, timeout=5):
+            return
+        time.sleep(0.1)
+    raise RuntimeError(f"{url} did not come up")
+
+
+class Window:
+    """One VS Code window on a folder, which starts untrusted."""
+
+    def __init__(self, page, address, folder):
+        self.page = page
+        self.folder = folder
+        self.requests = []
+        page.context.on("request", lambda request: self.requests.append(request.url))
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto(f"{address}/?folder={quote(str(folder))}")
+        page.get_by_role("treeitem").first.wait_for()
+        self.layers = page.frame_locator("iframe.webview.ready").frame_locator("#active-frame")
+        self.cursor = page.locator(r"#status\.editor\.selection")
+        self.nan_status = page.locator(r"#tensorsight\.tensorsight\.nan")
+
+    def trust(self):
+        self.command("Workspaces: Manage Workspace Trust")
+        self.page.get_by_role("button", name=re.compile(r"^Trust\b")).first.click()
+        expect(self.page.locator(r"#status\.workspaceTrust")).to_be_hidden()
+        self.command("View: Close All Editors")
+
+    def pick(self, typed, label):
+        self.page.keyboard.press("F1")
+        self.page.locator(".quick-input-box input").fill(typed)
+        rows = self.page.locator(".quick-input-list .monaco-list-row")
+        rows.filter(has=self.page.get_by_text(label, exact=True)).first.click()
+
+    def command(self, title):
+        self.page.locator(".part.titlebar").click(position={"x": 200, "y": 5})  # a webview would keep the key
+        self.pick(f">{title}", title)
+
+    def open(self, name):
+        self.page.get_by_role("treeitem", name=name, exact=True).dblclick()
+        expect(self.active_tab).to_contain_text(name)
+
+    @property
+    def active_tab(self):
+        return self.page.locator(".editor-group-container.active .tab.active")
+
+    def line(self, text):
+        """The visible line of code that holds `text`, with its inlay hints."""
+        return self.page.locator(".view-line:visible").filter(has_text=text).first
+
+    def hover(self, line, word):
+        self.page.mouse.move(0, 0)
+        self.page.mouse.move(*self.line(line).evaluate(WORD_CENTRE, word), steps=3)
+        return self.page.locator(".monaco-hover:visible").first
