@@ -61,12 +61,19 @@ class Summarizer:
         return Places(self.run.history(rank).records(Cell), self._relocate)
 
     def places_of(self, source: NanSource) -> Places:
-        return self.places(self._rank_of(source))
+        return self.places(source.rank if source.rank in self.run.ranks else None)
+
+    def rank_to_show(self, rank: int | None) -> int:
+        """The one asked for; by default the first NaN's, or else the lowest."""
+        source = self.run.nan_source
+        if rank is None and source and source.rank in self.run.ranks:
+            return source.rank
+        return self.run.resolve_rank(rank)
 
     def view(self, *, rank: int | None = None, step: int | None = None, frames: int = 0) -> Json:
-        """By default the rank of the first NaN. `frames` adds up to that many samples from across the run."""
+        """`frames` adds up to that many samples from across the run."""
         source, crash = self.run.nan_source, self.run.crash
-        rank = self.run.resolve_rank(self._rank_of(source) if rank is None else rank)
+        rank = self.rank_to_show(rank)
         history, places = self.run.history(rank), self.places(rank)
         focus = source.step if source else None
         return {
@@ -81,9 +88,6 @@ class Summarizer:
             "findings": [_placed(finding, finding.location, places) for finding in self.run.findings],
             "run": describe_run(self.run) | {"rank": rank, "damaged": history.damaged},
         }
-
-    def _rank_of(self, source: NanSource | None) -> int | None:
-        return source.rank if source and source.rank in self.run.ranks else None
 
 
 def describe_nan(source: NanSource, places: Places) -> Json:

@@ -37,6 +37,13 @@ def number(value: float | None) -> str:
     return "" if value is None else f"{value:.4g}"
 
 
+def byte_size(count: int) -> str:
+    units = ("B", "KiB", "MiB", "GiB", "TiB")
+    power = min(max(count.bit_length() - 1, 0) // 10, len(units) - 1)
+    scaled = min(count, 1 << 200) / 1024**power
+    return f"{scaled:,.0f} {units[power]}" if scaled >= 100 else f"{scaled:.3g} {units[power]}"
+
+
 def shape(sizes: Iterable[int | None]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
 

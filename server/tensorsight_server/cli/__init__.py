@@ -1,0 +1,1 @@
+"""The `tensorsight` command. Each subcommand is a module with `add_arguments` and `main`."""

@@ -1,0 +1,61 @@
+"""Write a run as TensorBoard events: the loss, and each layer's gradient norm and output range."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from tensorsight.trace.run import Run
+from tensorsight_server.cli.errors import CommandError
+from tensorsight_server.cli.opening import add_run_argument, open_here
+
+Scalars = tuple[int, float, dict[str, float | None]]  # a step, its time, and values by tag
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_argument(parser)
+    parser.add_argument("--logdir", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
+
+
+def main(options: argparse.Namespace) -> int:
+    run = open_here(options.run).run
+    folder = options.logdir / run.name
+    try:
+        for rank in run.ranks:
+            _write(folder / f"rank-{rank}" if len(run.ranks) > 1 else folder, _scalars(run, rank))
+    except OSError as error:
+        raise CommandError(f"cannot write to {folder}: {error.strerror}") from None
+    print(folder)
+    return 0
+
+
+def _scalars(run: Run, rank: int) -> Iterator[Scalars]:
+    for point in run.points(rank):
+        yield point.step, point.time, {"loss": point.loss, "grad_norm": point.grad_norm}
+    names = {layer.id: layer.name for layer in run.layers(rank).values()}
+    for sample in run.samples(rank):
+        values: dict[str, float | None] = {}
+        for row in sample.layers:
+            name = names.get(row.layer, row.layer)
+            values |= {
+                f"layer_grad_norm/{name}": row.grad_norm,
+                f"output_grad_norm/{name}": row.output_grad_norm,
+            }
+            for output in row.outputs[:1]:
+                values |= {f"output_min/{name}": output.min, f"output_max/{name}": output.max}
+        yield sample.step, sample.time, values
+
+
+def _write(folder: Path, scalars: Iterator[Scalars]) -> None:
+    try:
+        from tensorboard.compat.proto import event_pb2, summary_pb2
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+    except ImportError:
+        raise CommandError("this needs TensorBoard: pip install tensorboard") from None
+    folder.mkdir(parents=True, exist_ok=True)
+    writer = EventFileWriter(str(folder))
+    for step, time, values in scalars:
+        known = [
+            summary_pb2.Summary.Value(tag=tag, simple_value=v) for tag, v in values.items() if v is not None
+        ]
+        writer.add_event(event_pb2.Event(step=step, wall_time=time, summary=summary_pb2.Summary(value=known)))
+    writer.close()

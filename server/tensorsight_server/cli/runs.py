@@ -1,0 +1,71 @@
+"""List the runs in the trace folder, or delete old ones. Nothing else ever deletes a run."""
+
+import argparse
+import contextlib
+import shutil
+import time
+
+from tensorsight.trace import layout, text
+from tensorsight.trace.catalog import list_runs, start_time
+from tensorsight.trace.lines import TraceError
+from tensorsight.trace.run import Run
+from tensorsight_server.cli.errors import CommandError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prune", type=int, metavar="KEEP", help="delete all but the newest KEEP runs; live runs always stay"
+    )
+
+
+def main(options: argparse.Namespace) -> int:
+    runs = list_runs()
+    if options.prune is not None:
+        _prune(runs, options.prune)
+    elif runs:
+        _print_table([("RUN", "STARTED", "STATUS", "STEPS", "RANKS", "SIZE", "OUTCOME"), *map(_row, runs)])
+    else:
+        print(f"No runs in {layout.trace_folder()}. Start one with `tensorsight run train.py`.")
+    return 0
+
+
+def _prune(runs: list[Run], keep: int) -> None:
+    if keep < 0:
+        raise CommandError(f"--prune takes the number of runs to keep, not {keep}")
+    for run in runs[: max(len(runs) - keep, 0)]:
+        name = text.printable(run.name)
+        try:
+            if run.status == "live":
+                print(f"kept {name}: it is live")
+                continue
+            shutil.rmtree(run.folder)
+        except TraceError as error:
+            print(f"kept {name}: {text.printable(str(error))}")
+        except OSError as error:
+            raise CommandError(f"cannot delete {run.folder}: {error.strerror or error}") from None
+        else:
+            print(f"deleted {name}")
+
+
+def _row(run: Run) -> tuple[str, ...]:
+    started = size = ""
+    with contextlib.suppress(OSError, OverflowError, ValueError):
+        size = text.byte_size(sum(file.stat().st_size for file in run.folder.iterdir()))
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(start_time(run.folder)))
+    try:
+        return run.name, started, run.status, f"{run.steps:,}", str(len(run.ranks)), size, _outcome(run)
+    except TraceError as error:
+        return run.name, started, "unreadable", "", "", size, str(error)
+
+
+def _outcome(run: Run) -> str:
+    if source := run.nan_source:
+        return f"NaN at step {source.step:,}"
+    end, findings = run.outline().end, len(run.findings)
+    return (end and end.error) or (f"{findings} finding{'s' * (findings > 1)}" if findings else "")
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(text.printable("  ".join(map(str.ljust, row, widths))).rstrip())

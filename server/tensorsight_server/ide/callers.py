@@ -1,0 +1,93 @@
+"""Which other files may call into a file, judged by the words of their import statements.
+
+This only chooses what the interpreter reads. A wrong choice costs time or a known size, never a wrong answer.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tensorsight_server.syntax.source import MAX_SOURCE_SIZE
+
+MAX_CLOSED_CALLERS = 3
+MAX_OPEN_CALLERS = 6
+MAX_IMPORT_CHAIN = 4
+
+_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]{0,5000}\)|.*)", re.MULTILINE)
+_CLASS = re.compile(r"^class[ \t]+(\w+)", re.MULTILINE)
+_WORD = re.compile(r"\w+")
+
+
+class _Indexed(NamedTuple):
+    modified: int
+    imports: frozenset[str]
+
+
+def imported_words(text: str) -> frozenset[str]:
+    return frozenset(word for statement in _IMPORT.findall(text) for word in _WORD.findall(statement))
+
+
+class CallerIndex:
+    """The imports of a workspace's scripts and loose modules. One thread may index while another asks."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path, _Indexed] = {}
+
+    def index(self, path: Path, *, in_package: bool) -> bool:
+        """Take in a file from the disk. Returns whether any answer may have changed."""
+        try:
+            status = os.stat(path)
+            known = self._files.get(path)
+            if known and known.modified == status.st_mtime_ns:
+                return False
+            data = path.read_bytes() if status.st_size <= MAX_SOURCE_SIZE and path.is_file() else b""
+        except OSError:
+            return self._files.pop(path, None) is not None
+        may_run = not in_package or b"__main__" in data
+        imports = imported_words(data.decode(errors="replace")) if may_run else frozenset[str]()
+        self._files[path] = _Indexed(status.st_mtime_ns, imports)
+        return imports != (known.imports if known else frozenset())
+
+    def callers(self, path: Path, text: str, open_files: Mapping[Path, frozenset[str]]) -> list[Path]:
+        """Open files first. `open_files` gives each one's imported words."""
+        package = _top_package(path)
+        names = {path.stem, *_CLASS.findall(text)}
+        closed = {file: known.imports for file, known in self._files.copy().items() if known.imports}
+        files = {file: words for file, words in (closed | dict(open_files)).items() if file != path}
+        found = [
+            file
+            for file, words in files.items()
+            if (package in words and (file in open_files or not names.isdisjoint(words)))
+            or (path.stem in words and (package is None or file.parent == path.parent))
+        ]
+        found = _with_importers(found, files)
+        nearest = sorted(found, key=lambda file: -len(os.path.commonprefix([file.parts, path.parts])))
+        return [
+            *[file for file in nearest if file in open_files][:MAX_OPEN_CALLERS],
+            *_outermost([file for file in nearest if file not in open_files], files)[:MAX_CLOSED_CALLERS],
+        ]
+
+
+def _with_importers(found: list[Path], files: Mapping[Path, frozenset[str]]) -> list[Path]:
+    newest = found
+    for _ in range(MAX_IMPORT_CHAIN):
+        stems, seen = {file.stem for file in newest}, set(found)
+        newest = [file for file, words in files.items() if file not in seen and not stems.isdisjoint(words)]
+        found = found + newest
+    return found
+
+
+def _outermost(candidates: Iterable[Path], files: Mapping[Path, frozenset[str]]) -> list[Path]:
+    """Scripts before the modules that they import, and tests last."""
+    ordered = list(candidates)
+    imported = frozenset[str]().union(*(files[file] for file in ordered))
+    return sorted(ordered, key=lambda file: (file.name.startswith("test_"), file.stem in imported))
+
+
+def _top_package(path: Path) -> str | None:
+    package, folder = None, path.parent
+    while folder != folder.parent and os.path.isfile(folder / "__init__.py"):
+        package, folder = folder.name, folder.parent
+    return package

@@ -1,0 +1,136 @@
+"""The hover for one analysed expression.
+
+It starts with a code block: `name: [dims]`, then `= [sizes]` where a script or a run gives them all. A guess is
+always called one.
+"""
+
+from pathlib import Path
+
+from tensorsight_server.dims import Dim
+from tensorsight_server.ide import markdown, tensor_facts, wording
+from tensorsight_server.ide.records import Hover
+from tensorsight_server.interp import Entry, Instance, ModuleInfo, Role
+from tensorsight_server.values import Int, Seq, Tensor, Unknown, show_shape
+
+MAX_LABEL = 48
+MAX_INSTANCES = 5
+
+
+def hover(entry: Entry, path: Path) -> Hover | None:
+    code, lines = _describe(entry, path)
+    if not code:
+        return None
+    paragraphs = [markdown.code_block(code), "  \n".join(markdown.prose(line) for line in lines if line)]
+    return Hover(entry.span, "\n\n".join(filter(None, paragraphs)))
+
+
+def _describe(entry: Entry, path: Path) -> tuple[list[str], list[str]]:
+    label, value = _label(entry), entry.value
+    match value:
+        case Tensor():
+            return _tensor(entry, value, path)
+        case ModuleInfo():
+            return [f"{label}: {wording.module_line(value)}"], [_parameters(entry, value)]
+        case Seq(kind="size"):
+            sizes = ", ".join(str(item.dim if isinstance(item, Int) else item) for item in value.items)
+            return [f"{label}: Size([{sizes}])"], []
+        case Unknown() if _may_be_tensor(entry, value):
+            return [f"{label}: ?"], [
+                _sentence(f"unknown: {value.reason}"),
+                *_advice(entry),
+                *_instances(entry, path),
+            ]
+    summary = wording.summary(value)
+    return ([f"{label}: {summary}"], [*_formulas(entry), *_guess(entry)]) if summary else ([], [])
+
+
+def _tensor(entry: Entry, tensor: Tensor, path: Path) -> tuple[list[str], list[str]]:
+    label, shape = _label(entry), show_shape(tensor.shape)
+    scripted = [instance.value for instance in entry.instances if instance.from_script]
+    concrete = [value for value in scripted if isinstance(value, Tensor)]
+    concrete = concrete if len(concrete) == len(scripted) else []
+    ranges = tensor_facts.size_ranges(concrete)
+    code = [f"{label}: {shape}"]
+    if ranges is not None and (sizes := tensor_facts.show_ranges(ranges)) != shape:
+        code.append(f"{'=':>{len(label) + 1}} {sizes}")
+    elif ranges is None and all(axis.isdigit() for axis in map(str, tensor.shape)):
+        ranges = tensor_facts.size_ranges([tensor])
+    lines = [
+        " · ".join(tensor_facts.properties(concrete or [tensor], ranges)),
+        " · ".join(tensor_facts.storage(tensor, ranges)),
+        *_formulas(entry),
+        " · ".join(tensor_facts.origins(tensor, path)),
+        *_guess(entry),
+    ]
+    if tensor.rest and not tensor.rest.label and ranges is None:
+        lines += [_sentence(f"`...` is unknown: {tensor.rest.reason}")] if tensor.rest.reason else []
+        lines += _advice(entry)
+    shown_above = ranges is not None and len(concrete) == len(entry.instances) == 1
+    return code, lines + ([] if shown_above else _instances(entry, path))
+
+
+def _instances(entry: Entry, path: Path) -> list[str]:
+    general, callers = wording.summary(entry.value), dict[str, Instance]()
+    for instance in entry.instances:
+        if instance.caller and (shape := _sizes(instance)) and shape != general:
+            callers.setdefault(shape, instance)
+    lines = [
+        f"`{shape}` when called from {tensor_facts.where(instance.caller, path)}"
+        for shape, instance in callers.items()
+        if instance.caller
+    ]
+    more = len(lines) - MAX_INSTANCES
+    return lines if more <= 0 else [*lines[:MAX_INSTANCES], f"and {more} more"]
+
+
+def _sizes(instance: Instance) -> str | None:
+    value = instance.value
+    if not isinstance(value, Tensor) or not wording.says_something(value):
+        return None
+    return show_shape(
+        tuple(Dim(a.value) if isinstance(a, Dim) and a.value is not None else a for a in value.shape)
+    )
+
+
+def _parameters(entry: Entry, module: ModuleInfo) -> str:
+    scripted = [instance.value for instance in entry.instances if instance.from_script]
+    counts = {
+        value.parameters and value.parameters.value for value in scripted if isinstance(value, ModuleInfo)
+    }
+    exact = counts.pop() if len(counts) == 1 else None
+    if exact is not None:
+        return f"{wording.count(exact)} parameters"
+    if module.parameters is None or "?" in str(module.parameters):
+        return ""
+    formula = wording.count(module.parameters)
+    return f"{formula if module.parameters.value is not None else f'`{formula}`'} parameters"
+
+
+def _formulas(entry: Entry) -> list[str]:
+    return [f"where `{name} = {formula}`" for name, formula in entry.formulas.items()]
+
+
+def _guess(entry: Entry) -> list[str]:
+    return [_sentence(f"a guess: {entry.guess}")] if entry.guess else []
+
+
+def _advice(entry: Entry) -> list[str]:
+    if not entry.label.isidentifier() or entry.role not in (Role.TARGET, Role.PARAMETER):
+        return []
+    return [f'To settle it, annotate it, as in `{entry.label}: Float[Tensor, "B T D"]`.']
+
+
+def _may_be_tensor(entry: Entry, value: Unknown) -> bool:
+    """Most unknown values are no tensors, and a hover on each would only be noise."""
+    is_variable = entry.role in (Role.TARGET, Role.PARAMETER, Role.NAME)
+    in_model = entry.function.endswith(".forward") or "torch" in value.reason or "Tensor" in value.reason
+    return is_variable and in_model and bool(value.reason)
+
+
+def _label(entry: Entry) -> str:
+    label = "return" if entry.role is Role.RETURN else entry.label
+    return label if len(label) <= MAX_LABEL else f"{label[: MAX_LABEL - 1]}…"
+
+
+def _sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."

@@ -1,0 +1,36 @@
+"""What the editor is told. Lines count from 1, and columns count code points from 0."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tensorsight_server.syntax.spans import Location, Span
+
+Severity = Literal["error", "warning", "hint"]
+
+
+@dataclass(frozen=True)
+class Hover:
+    span: Span
+    markdown: str
+
+
+@dataclass(frozen=True)
+class Hint:
+    line: int
+    column: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    location: Location
+    text: str
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    severity: Severity
+    message: str
+    location: Location
+    notes: tuple[Note, ...] = ()

@@ -1,0 +1,114 @@
+"""A user's files and runs, and the answers about them. The editor, the commands and the kernel all ask here.
+
+Texts may be set from any thread. Analyses are asked for from one thread at a time.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensorsight.trace.layout import FOLDER_NAME
+from tensorsight_server.ide import diagnostics, hints, hover
+from tensorsight_server.ide.callers import CallerIndex, imported_words
+from tensorsight_server.ide.environment import search_paths
+from tensorsight_server.ide.records import Diagnostic, Hint, Hover
+from tensorsight_server.interp import Analysis, analyze
+from tensorsight_server.project import Project
+from tensorsight_server.project.walk import walk
+from tensorsight_server.runs.library import RunLibrary
+
+MAX_CACHED_ANALYSES = 12
+MAX_SURVEY_SECONDS = 60
+
+IsCancelled = Callable[[], bool]
+
+
+def _never() -> bool:
+    return False
+
+
+@dataclass
+class _Cached:
+    analysis: Analysis
+    callers: list[Path]
+    stamps: dict[Path, object]
+    is_whole: bool
+
+
+class Workspace:
+    """Answers raise SourceError for a file that cannot be analysed, and Cancelled when told to stop."""
+
+    def __init__(self, roots: Iterable[Path], python: str | None = None) -> None:
+        self.project = Project()
+        self.runs = RunLibrary(self.project)
+        self.revision = 0  # grows with every change to what an analysis may read
+        self._callers = CallerIndex()
+        self._open: dict[Path, frozenset[str]] = {}
+        self._cache: dict[Path, _Cached] = {}
+        self.configure(roots, python)
+
+    def configure(self, roots: Iterable[Path], python: str | None) -> None:
+        self.project.roots = list(roots)
+        self.project.search_paths = search_paths(python, self.project.roots)
+        self._cache = {}
+        self.revision += 1
+
+    def set_text(self, path: Path, text: str) -> None:
+        self.project.set_text(path, text)
+        if path not in self._open:
+            self.runs.look_in([path.parent])
+        self._open = self._open | {path: imported_words(text)}
+        self.revision += 1
+
+    def close(self, path: Path) -> None:
+        self.project.drop_text(path)
+        self._open = {file: words for file, words in self._open.items() if file != path}
+        self._cache.pop(path, None)
+        self.revision += 1
+
+    def survey(self, seconds: float = MAX_SURVEY_SECONDS) -> Iterator[tuple[Path, bool]]:
+        """Look for scripts and runs. Yields each folder, and whether what was found there may change an answer."""
+        deadline = time.monotonic() + seconds
+        for root in list(self.project.roots):
+            for folder, names in walk(root):
+                if FOLDER_NAME in names:
+                    self.runs.look_in([folder])
+                in_package = "__init__.py" in names
+                files = [folder / name for name in names if name.endswith(".py")]
+                yield folder, any([self._callers.index(file, in_package=in_package) for file in files])  # noqa: C419
+                if time.monotonic() > deadline:
+                    return
+
+    def hover(self, path: Path, line: int, column: int, cancelled: IsCancelled = _never) -> Hover | None:
+        entry = self.analysis(path, cancelled, focus=line).at(line, column)
+        return hover.hover(entry, path) if entry else None
+
+    def hints(self, path: Path, lines: range | None = None, cancelled: IsCancelled = _never) -> list[Hint]:
+        return hints.hints(self.analysis(path, cancelled), lines)
+
+    def diagnostics(self, path: Path, cancelled: IsCancelled = _never) -> list[Diagnostic]:
+        return diagnostics.diagnostics(self.analysis(path, cancelled), path)
+
+    def analysis(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Analysis:
+        """With `focus`, one that is good for that line and may leave out the rest."""
+        revision, stamp = self.revision, self.project.stamp(path)
+        callers = self._callers.callers(path, self.project.source(path).text, self._open)
+        cached = self._cache.get(path)
+        if cached and cached.callers == callers and self._is_current(cached):
+            if cached.is_whole or (focus is not None and cached.analysis.covers(focus)):
+                return cached.analysis
+        analysis = analyze(self.project, path, callers=callers, focus=focus, cancelled=cancelled)
+        if revision == self.revision:
+            stamps: dict[Path, object] = {
+                f: self.project.stamp(f) for f in (*analysis.dependencies, *callers)
+            }
+            self._remember(path, _Cached(analysis, callers, stamps | {path: stamp}, focus is None))
+        return analysis
+
+    def _is_current(self, cached: _Cached) -> bool:
+        return all(self.project.stamp(file) == stamp for file, stamp in cached.stamps.items())
+
+    def _remember(self, path: Path, cached: _Cached) -> None:
+        others = [(file, known) for file, known in self._cache.copy().items() if file != path]
+        self._cache = dict([*others[1 - MAX_CACHED_ANALYSES :], (path, cached)])

@@ -1,0 +1,1 @@
+"""The Language Server Protocol. Only this package imports pygls and lsprotocol."""

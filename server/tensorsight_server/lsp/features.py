@@ -1,0 +1,71 @@
+"""Answers the client's questions about code."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from lsprotocol import types
+from pygls.exceptions import JsonRpcContentModified
+from pygls.lsp.server import LanguageServer
+
+from tensorsight_server.ide.workspace import IsCancelled
+from tensorsight_server.lsp.documents import Document
+from tensorsight_server.lsp.session import Session
+from tensorsight_server.syntax.source import SourceError
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+
+def register(server: LanguageServer, session: Callable[[], Session]) -> None:
+    @server.feature(types.TEXT_DOCUMENT_HOVER)
+    async def hover(params: types.HoverParams) -> types.Hover | None:
+        uri, workspace = params.text_document.uri, session().workspace
+        if (document := session().documents.holding(uri)) is None:
+            return None
+        line, column = document.from_client(uri, params.position)
+        found = await _answer(
+            session(), document, lambda stop: workspace.hover(document.path, line, column, stop), urgent=True
+        )
+        sections = [found.markdown] if found else []
+        for finding in session().publisher.findings:
+            path, span = finding.diagnostic.location
+            if path == document.path and span.contains(line, column):
+                sections.append(finding.explanation)
+        if not sections:
+            return None
+        contents = types.MarkupContent(types.MarkupKind.Markdown, "\n\n---\n\n".join(sections))
+        return types.Hover(contents, document.location(found.span).range if found else None)
+
+    @server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
+    async def inlay_hints(params: types.InlayHintParams) -> list[types.InlayHint]:
+        uri, workspace = params.text_document.uri, session().workspace
+        if (document := session().documents.holding(uri)) is None:
+            return []
+        lines = document.lines_of(uri)[params.range.start.line : params.range.end.line + 1]
+        found = await _answer(session(), document, lambda stop: workspace.hints(document.path, lines, stop))
+        return [
+            types.InlayHint(document.position(hint.line, hint.column), hint.text, types.InlayHintKind.Type)
+            for hint in found or ()
+        ]
+
+
+async def _answer(
+    session: Session, document: Document, job: Callable[[IsCancelled], T], *, urgent: bool = False
+) -> T | None:
+    """A crash costs one request, and an answer about a text that has since changed is never given."""
+
+    def unless_outdated(cancelled: IsCancelled) -> T | None:
+        return job(cancelled) if session.documents.get(document.path) is document else None
+
+    try:
+        result = await session.scheduler.run(unless_outdated, urgent=urgent)
+    except SourceError:
+        return None
+    except Exception:
+        logger.exception("a request about %s failed", document.path)
+        return None
+    if session.documents.get(document.path) is not document:
+        raise JsonRpcContentModified()
+    return result

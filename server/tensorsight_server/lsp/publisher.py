@@ -1,0 +1,136 @@
+"""Keeps the client's diagnostics current: the analysis of each open document, and what the latest run found."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+
+from tensorsight_server.ide.records import Diagnostic
+from tensorsight_server.ide.run_findings import RunFinding, run_findings
+from tensorsight_server.ide.workspace import Workspace
+from tensorsight_server.lsp.documents import Document, Documents
+from tensorsight_server.lsp.scheduler import Scheduler
+from tensorsight_server.syntax.source import SourceError
+from tensorsight_server.syntax.spans import Location, Span
+
+TYPING_PAUSE_SECONDS = 0.3
+
+_SEVERITIES = {
+    "error": types.DiagnosticSeverity.Error,
+    "warning": types.DiagnosticSeverity.Warning,
+    "hint": types.DiagnosticSeverity.Hint,
+}
+
+logger = logging.getLogger(__name__)
+
+
+class Publisher:
+    def __init__(
+        self, server: LanguageServer, workspace: Workspace, documents: Documents, scheduler: Scheduler
+    ) -> None:
+        self._server, self._workspace, self._documents, self._scheduler = (
+            server,
+            workspace,
+            documents,
+            scheduler,
+        )
+        self._pending: dict[Path, asyncio.Task[None]] = {}
+        self._analysed: dict[Path, tuple[Document, list[Diagnostic]]] = {}
+        self._sent: dict[Path, dict[str, types.PublishDiagnosticsParams]] = {}
+        self.findings: list[RunFinding] = []
+
+    def opened(self, document: Document) -> None:
+        self._sent.pop(document.path, None)
+        self.refresh()
+        self._schedule(document.path, 0)
+
+    def changed(self, document: Document) -> None:
+        self.refresh()
+        self._schedule(document.path, TYPING_PAUSE_SECONDS)
+
+    def closed(self, document: Document) -> None:
+        if task := self._pending.pop(document.path, None):
+            task.cancel()
+        self._analysed.pop(document.path, None)
+        self._send(document.path)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Any document may depend on what changed. One that does not costs only a look at its cached analysis."""
+        for document in self._documents:
+            if document.path in self._analysed:
+                self._schedule(document.path, TYPING_PAUSE_SECONDS)
+
+    async def refresh_findings(self) -> None:
+        workspace, cells = self._workspace, self._documents.cell_lines()
+        findings = await asyncio.to_thread(run_findings, workspace.runs, workspace.project, cells)
+        if findings != self.findings:
+            paths = {finding.diagnostic.location.path for finding in (*findings, *self.findings)}
+            self.findings = findings
+            for path in paths:
+                self._send(path)
+
+    def _schedule(self, path: Path, delay: float) -> None:
+        if task := self._pending.get(path):
+            task.cancel()
+        self._pending[path] = asyncio.ensure_future(self._analyse(path, delay))
+
+    async def _analyse(self, path: Path, delay: float) -> None:
+        await asyncio.sleep(delay)
+        try:
+            found = await self._scheduler.run(lambda cancelled: self._workspace.diagnostics(path, cancelled))
+        except SourceError as error:
+            found = [Diagnostic("not-analysed", "hint", str(error), Location(path, Span(1, 0, 1, 1)))]
+        except Exception:
+            logger.exception("the analysis of %s failed", path)
+            found = []
+        if document := self._documents.get(path):
+            self._analysed[path] = document, found
+            self._send(path)
+            if self.findings or document.notebook:
+                await self.refresh_findings()
+
+    def _send(self, path: Path) -> None:
+        document = self._documents.get(path)
+        analysed, found = self._analysed.get(path, (None, []))
+        if document is not analysed:  # its analysis is under way, and will send
+            return
+        found = found + [each.diagnostic for each in self.findings if each.diagnostic.location.path == path]
+        before = self._sent.pop(path, {})
+        now = self._by_uri(document or self._documents.on_disk(path), found) if document or found else {}
+        for uri in before.keys() - now.keys():
+            self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
+        for uri, params in now.items():
+            if params != before.get(uri):
+                self._server.text_document_publish_diagnostics(params)
+        if now:
+            self._sent[path] = now
+
+    def _by_uri(
+        self, document: Document, found: Sequence[Diagnostic]
+    ) -> dict[str, types.PublishDiagnosticsParams]:
+        located = [(document.location(each.location.span), each) for each in found if document.parts]
+        return {
+            part.uri: types.PublishDiagnosticsParams(
+                part.uri,
+                [self._converted(each, at.range) for at, each in located if at.uri == part.uri],
+                part.version,
+            )
+            for part in document.parts
+        }
+
+    def _converted(self, diagnostic: Diagnostic, at: types.Range) -> types.Diagnostic:
+        return types.Diagnostic(
+            range=at,
+            message=diagnostic.message,
+            severity=_SEVERITIES[diagnostic.severity],
+            code=diagnostic.code,
+            source="tensorsight",
+            related_information=[
+                types.DiagnosticRelatedInformation(self._documents.location(note.location), note.text)
+                for note in diagnostic.notes
+            ],
+        )

@@ -1,0 +1,49 @@
+"""Answers the client's questions about runs. docs/editors.md lists these methods."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+
+from tensorsight_server.lsp.session import Session
+from tensorsight_server.syntax.spans import Location, Span
+
+SHOW_FIRST_NAN = "tensorsight.showFirstNan"
+
+
+def register(server: LanguageServer, session: Callable[[], Session]) -> None:
+    @server.feature("tensorsight/runs")
+    async def runs(*_: Any) -> list[dict[str, Any]]:
+        return await asyncio.to_thread(session().workspace.runs.describe_runs)
+
+    @server.feature("tensorsight/view")
+    async def view(params: Any = None) -> dict[str, Any] | None:
+        run, rank, step = _field(params, "run", str), _field(params, "rank", int), _field(params, "step", int)
+        return await asyncio.to_thread(session().workspace.runs.view, Path(run) if run else None, rank, step)
+
+    @server.feature("tensorsight/firstNan")
+    async def first_nan(*_: Any) -> dict[str, Any] | None:
+        return await asyncio.to_thread(session().workspace.runs.first_nan)
+
+    @server.command(SHOW_FIRST_NAN)
+    async def show_first_nan(*_: Any) -> None:
+        source = await first_nan()
+        if source is None or source["place"] is None:
+            message = source["headline"] if source else "tensorsight: the latest run met no NaN"
+            server.window_show_message(types.ShowMessageParams(types.MessageType.Info, message))
+            return
+        place, documents = source["place"], session().documents
+        path, lines = documents.cell_lines().get(place.get("cell"), (Path(place["file"]), range(1, 1)))
+        line = lines.start - 1 + place["line"]
+        target = documents.location(Location(path, Span(line, 0, line, 0)))
+        server.window_show_document(
+            types.ShowDocumentParams(target.uri, take_focus=True, selection=target.range)
+        )
+
+
+def _field(params: Any, name: str, cls: type) -> Any:
+    value = getattr(params, name, None)
+    return value if isinstance(value, cls) else None

@@ -1,0 +1,51 @@
+"""Runs analyses one at a time off the event loop, so that the server always hears the client.
+
+An edit stops the analysis under way. So does a hover, which a person is waiting for; the work that it
+interrupted starts again afterwards.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from tensorsight_server.ide.workspace import IsCancelled, Workspace
+from tensorsight_server.interp import Cancelled
+
+T = TypeVar("T")
+
+
+class Scheduler:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="analysis")
+        self._urgent = self._jobs = 0
+
+    @property
+    def is_busy(self) -> bool:
+        return self._jobs > 0
+
+    async def run(self, job: Callable[[IsCancelled], T], *, urgent: bool = False) -> T:
+        """The job's result, from a run that no edit overtook."""
+        abandoned = threading.Event()
+        self._urgent += urgent
+        self._jobs += 1
+        try:
+            while True:
+                revision = self._workspace.revision
+
+                def cancelled(revision: int = revision) -> bool:
+                    overtaken = self._workspace.revision != revision or (self._urgent > 0 and not urgent)
+                    return overtaken or abandoned.is_set()
+
+                try:
+                    result = await asyncio.wrap_future(self._thread.submit(job, cancelled))
+                except Cancelled:
+                    continue
+                if self._workspace.revision == revision:
+                    return result
+        finally:
+            abandoned.set()
+            self._urgent -= urgent
+            self._jobs -= 1

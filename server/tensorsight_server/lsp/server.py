@@ -1,0 +1,56 @@
+"""Builds the language server and runs it on stdio."""
+
+import logging
+import os
+import sys
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+
+from tensorsight._version import __version__
+from tensorsight_server.lsp import features, run_requests, sync
+from tensorsight_server.lsp.session import Session
+
+
+class Server(LanguageServer):
+    session: Session
+
+    def __init__(self) -> None:
+        super().__init__(
+            "tensorsight",
+            __version__,
+            text_document_sync_kind=types.TextDocumentSyncKind.Full,
+            notebook_document_sync=sync.NOTEBOOK_SYNC,
+        )
+
+        @self.feature(types.INITIALIZE)
+        def initialize(params: types.InitializeParams) -> None:
+            self.session = Session(self, params)
+
+        @self.feature(types.INITIALIZED)
+        def initialized(_: types.InitializedParams) -> None:
+            self.session.start()
+
+        @self.feature(types.SHUTDOWN)
+        def shutdown(*_: object) -> None:
+            self.session.stop()
+
+        @self.feature(types.EXIT)
+        def exit_at_once(*_: object) -> None:
+            # An orderly exit would wait for the thread that reads stdin, and for any analysis under way.
+            os._exit(0 if self.protocol._shutdown else 1)
+
+        for handlers in (sync, features, run_requests):
+            handlers.register(self, lambda: self.session)
+
+    def report_server_error(self, error: Exception, source: object) -> None:
+        """pygls has logged it. Its default would also pop up a message, on every keystroke at worst."""
+
+
+def serve() -> None:
+    logging.basicConfig(
+        stream=sys.stderr, level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s"
+    )
+    logging.getLogger("pygls").setLevel(logging.ERROR)
+    Server().start_io()
+    os._exit(0)  # the client has gone, so no background work is wanted

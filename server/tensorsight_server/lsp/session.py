@@ -1,0 +1,139 @@
+"""One client's state, and the background work that keeps it current."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+from pygls.uris import to_fs_path
+
+from tensorsight_server.ide.workspace import Workspace
+from tensorsight_server.lsp.documents import Columns, Document, Documents
+from tensorsight_server.lsp.publisher import TYPING_PAUSE_SECONDS, Publisher
+from tensorsight_server.lsp.scheduler import Scheduler
+
+RUN_POLL_SECONDS = 0.05
+SURVEY_SECONDS = 4.0
+REST_FACTOR = 20  # background work rests at least this many times as long as it took
+
+logger = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, server: LanguageServer, params: types.InitializeParams) -> None:
+        options = params.initialization_options
+        python = options.get("python") if isinstance(options, dict) else None
+        self._python = python if isinstance(python, str) else None
+        self._server, self._capabilities = server, params.capabilities
+        self.workspace = Workspace(self._roots(), self._python)
+        encoding = types.PositionEncodingKind(server.workspace.position_encoding or "utf-16").value
+        self.documents = Documents(Columns(encoding), next(iter(self._roots()), Path.home()))
+        self.scheduler = Scheduler(self.workspace)
+        self.publisher = Publisher(server, self.workspace, self.documents, self.scheduler)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._hint_refresh: asyncio.TimerHandle | None = None
+        self._run_state: object = None
+        self._surveyed = self._stopped = False
+
+    def start(self) -> None:
+        self._tasks = [
+            asyncio.ensure_future(_repeat(self._poll_runs, RUN_POLL_SECONDS, rest_factor=3)),
+            asyncio.ensure_future(_repeat(self._survey, SURVEY_SECONDS, rest_factor=REST_FACTOR)),
+        ]
+
+    def stop(self) -> None:
+        self._stopped = True
+        for task in self._tasks:
+            task.cancel()
+
+    def opened(self, document: Document) -> None:
+        self.workspace.set_text(document.path, document.text)
+        self.publisher.opened(document)
+        self._refresh_other_hints()
+
+    def changed(self, document: Document) -> None:
+        self.workspace.set_text(document.path, document.text)
+        self.publisher.changed(document)
+        self._refresh_other_hints()
+
+    def closed(self, document: Document) -> None:
+        self.workspace.close(document.path)
+        self.publisher.closed(document)
+
+    def folders_changed(self) -> None:
+        self.workspace.configure(self._roots(), self._python)
+        self._refresh_all()
+
+    def _roots(self) -> list[Path]:
+        workspace = self._server.workspace
+        uris = [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri]
+        return [Path(path) for uri in uris if uri and uri.startswith("file:") and (path := to_fs_path(uri))]
+
+    async def _poll_runs(self) -> None:
+        state = await asyncio.to_thread(self.workspace.runs.state)
+        if state != self._run_state:
+            self._run_state = state
+            latest = state.folders[0] if state.folders else None
+            self._server.protocol.notify("tensorsight/runChanged", {"run": latest and str(latest)})
+            await self.publisher.refresh_findings()
+
+    async def _survey(self) -> None:
+        window = self._capabilities.window
+        shown = not self._surveyed and bool(window and window.work_done_progress)
+        self._surveyed = True
+        progress, token = self._server.work_done_progress, "tensorsight-survey"
+        if shown:
+            try:
+                await asyncio.wait_for(progress.create_async(token), 1)
+                progress.begin(
+                    token, types.WorkDoneProgressBegin("tensorsight", message="finding scripts and runs")
+                )
+            except Exception:  # a client may refuse or ignore the request, and the search is still wanted
+                shown = False
+        changed = await asyncio.to_thread(self._survey_politely)
+        if shown:
+            progress.end(token, types.WorkDoneProgressEnd())
+        if changed:
+            self._refresh_all()
+
+    def _survey_politely(self) -> bool:
+        changed = False
+        for _, news in self.workspace.survey():
+            changed |= news
+            if self._stopped:
+                break
+            if self.scheduler.is_busy:  # both threads need the interpreter's lock
+                time.sleep(0.01)
+        return changed
+
+    def _refresh_all(self) -> None:
+        self.publisher.refresh()
+        self._refresh_hints()
+
+    def _refresh_other_hints(self) -> None:
+        """A client asks again for the text that was edited, but not for those that depend on it."""
+        if sum(len(document.parts) for document in self.documents) > 1:
+            self._refresh_hints()
+
+    def _refresh_hints(self) -> None:
+        workspace = self._capabilities.workspace
+        if workspace and workspace.inlay_hint and workspace.inlay_hint.refresh_support:
+            if self._hint_refresh:
+                self._hint_refresh.cancel()
+            self._hint_refresh = asyncio.get_running_loop().call_later(
+                2 * TYPING_PAUSE_SECONDS, self._server.workspace_inlay_hint_refresh, None
+            )
+
+
+async def _repeat(work: Callable[[], Awaitable[None]], seconds: float, *, rest_factor: float) -> None:
+    while True:
+        started = time.monotonic()
+        try:
+            await work()
+        except Exception:
+            logger.exception("background work failed")
+            await asyncio.sleep(5)
+        await asyncio.sleep(max(seconds, min(rest_factor * (time.monotonic() - started), 50 * seconds)))
