@@ -1,6 +1,6 @@
 """Builds the .vsix: `python extension/build.py OUT`.
 
-The hooks and the server are bundled in separate folders, so that a watched script can be given the hooks alone.
+The hooks and the server go in separate folders, so that a watched script can be given the hooks alone.
 """
 
 import re

@@ -5,10 +5,14 @@ import shutil
 import signal
 import socket
 import subprocess
+import sysconfig
+import venv
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -59,3 +63,18 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=program, args=OFFLINE)
         yield browser
         browser.close()
+
+
+def environment_with_only_torch(folder):
+    """A new virtual environment that links to this one's torch and what it requires. Returns its Python."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    names = ["torch"]
+    for name in names:
+        distribution = metadata.distribution(name)
+        for top in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+            if not (packages / top).exists():
+                (packages / top).symlink_to(distribution.locate_file(top))
+        required = map(Requirement, distribution.requires or ())
+        names += [one.name for one in required if not one.marker or one.marker.evaluate({"extra": ""})]
+    return folder / "bin" / "python"

@@ -85,7 +85,7 @@ def test_layers_stand_in_call_order_with_repeats_folded(page, show):
     expect(row(page, "blocks.1…").locator(".ts-parameters")).to_have_text("704")
     expect(page.locator(".ts-status")).to_have_text("✓ finished")
     row(page, "blocks.1…").click()
-    expect(row(page, "blocks.2.fc")).to_be_visible()
+    expect(row(page, "blocks.2")).to_be_visible()
 
 
 def test_a_block_that_differs_is_not_folded(page, show):
@@ -99,7 +99,7 @@ def test_a_block_that_differs_is_not_folded(page, show):
 
 @pytest.mark.parametrize(("norm", "text"), [(1e-9, "▼ 1.0e-9"), (2e5, "▲ 2.0e5"), (math.nan, "✕ NaN")])
 def test_trouble_inside_a_fold_shows_by_sign_not_colour_alone(page, show, norm, text):
-    show(training(traces.model(12), {"blocks.5": norm}))
+    show(training(traces.model(12), {"blocks.5.fc": norm}))
     expect(row(page, "blocks.1…").locator(".ts-norm")).to_have_text(text)
 
 
@@ -110,7 +110,7 @@ def test_the_first_nan_is_on_top_and_its_layer_is_unfolded(page, show):
     expect(cards).to_contain_text(["made by log in blocks.7.act", "head explodes"])
     expect(cards.first).to_contain_text("The log of a negative number.")
     expect(cards.first.get_by_role("link")).to_have_attribute("href", "vscode://file/project/model.py:6")
-    expect(row(page, "blocks.7.act")).to_be_in_viewport()
+    expect(page.locator('[aria-level="3"] .ts-name')).to_have_text(["0", "1…6", "7", "8", "9…11"])
     expect(row(page, "blocks.7.act")).to_contain_text("first NaN")
     cards.last.get_by_role("button", name="show step 3").click()
     expect(page.locator(".ts-step")).to_have_text("step 3")
@@ -136,7 +136,7 @@ def test_a_click_in_the_heat_map_picks_its_layer_and_step(page, show):
 def test_the_keyboard_filters_moves_folds_and_opens(page, show):
     show(training(traces.model(12)))
     page.get_by_role("treegrid").focus()
-    for key in ["End", "ArrowUp", "ArrowRight", "ArrowRight", "ArrowRight"]:
+    for key in ["End", "ArrowUp", "ArrowRight", "ArrowRight", "ArrowRight", "ArrowRight"]:
         page.keyboard.press(key)
     expect(selected(page)).to_have_attribute("data-layer", "blocks.1.norm")
     for key in ["ArrowLeft", "ArrowLeft"]:

@@ -108,6 +108,12 @@ class Window:
         expect(self.page.locator(r"#status\.workspaceTrust")).to_be_hidden()
         self.command("View: Close All Editors")
 
+    def wait_until(self, condition):
+        deadline = time.monotonic() + PATIENCE_MS / 1000
+        while not condition():
+            assert time.monotonic() < deadline, f"gave up waiting for {condition}"
+            self.page.wait_for_timeout(100)
+
     def pick(self, typed, label):
         self.page.keyboard.press("F1")
         self.page.locator(".quick-input-box input").fill(typed)

@@ -66,7 +66,7 @@ export function setText(element, text) {
 export function whenChanged(render) {
   let last = "";
   return (value) => {
-    const content = JSON.stringify([value]);
+    const content = JSON.stringify({ value });
     if (content !== last) render(value);
     last = content;
   };

@@ -108,7 +108,7 @@ export function createHeatMap(pick) {
   /** @type {Scene["history"]} */
   let history = { steps: [], norms: new Map() };
   const canvas = html("canvas", { role: "img" });
-  const spot = html("div", "ts-nan-spot");
+  const spot = html("div", { class: "ts-nan-spot", title: "The layer of the first NaN" });
   const [low, high, firstStep, lastStep] = Array.from({ length: 4 }, () => html("span"));
 
   /** @param {number} y */
@@ -136,9 +136,11 @@ export function createHeatMap(pick) {
   /** @param {Scene} scene */
   const show = (scene) => {
     history = scene.history;
-    // A parent's norm includes its children's, so only the innermost layers that have one get a row.
+    // A parent's norm includes its children's, so only the innermost layers with parameters get a row.
     const all = inOrder(scene.roots);
-    const measured = all.filter(({ id }) => history.norms.get(id)?.some((norm) => norm !== null));
+    const measured = all.filter(
+      ({ id, parameters }) => parameters && history.norms.get(id)?.some((norm) => norm !== null),
+    );
     const parents = new Set(measured.map(({ parent }) => parent));
     layers = measured.filter(({ id }) => !parents.has(id));
 

@@ -3,7 +3,7 @@ import { html, set, setText, svg } from "./dom.js";
 import { count, integer, number, shape, toNumber } from "./format.js";
 import { health, SIGNS, worse } from "./norms.js";
 import { extent, linePaths, UNIT_BOX } from "./plot.js";
-import { members } from "./tree.js";
+import { inOrder, members } from "./tree.js";
 
 /** @import { Layer, LayerSample, Tensor } from "./data.js" */
 /** @import { Scene } from "./scene.js" */
@@ -48,11 +48,13 @@ function describeRange(samples) {
   };
 }
 
+/** Of the parameters, or of the output for a layer that has none. @param {LayerSample} sample */
+const gradientNorm = ({ backward, grad_norm: own, output_grad_norm: output }) =>
+  toNumber(backward ?? own ?? output);
+
 /** @param {LayerSample[]} samples */
 function describeGradient(samples) {
-  const state = ["nan", "inf"].find((bad) => samples.some(({ backward }) => backward === bad));
-  const norms = samples.map((sample) => toNumber(sample.grad_norm ?? sample.output_grad_norm));
-  const norm = state ? toNumber(state) : norms.reduce(worse, null);
+  const norm = samples.map(gradientNorm).reduce(worse, null);
   const parts = samples
     .slice(0, 1)
     .flatMap(({ grad_norm: own, output_grad_norm: output }) => [
@@ -123,7 +125,12 @@ export function createRow() {
 
     const range = describeRange(samples);
     setText(set(cells.range, { "data-health": range.health }), range.text);
-    const gradient = describeGradient(samples);
+    // Trouble in a layer that is out of sight shows on the row that hides it.
+    const hidden = open ? [] : inOrder(branch.children).flatMap(({ id }) => scene.sample.get(id) ?? []);
+    const gradient = describeGradient([
+      ...samples,
+      ...hidden.filter((sample) => health(gradientNorm(sample))),
+    ]);
     setText(set(norm, { "data-health": gradient.health, title: gradient.title }), gradient.text);
     const paths = sparkline(layers, scene);
     set(line, { d: paths.line });

@@ -16,9 +16,12 @@ const BROKEN_STATES = { N: NaN, n: NaN, I: Infinity, i: Infinity };
  */
 export function buildScene({ run, layers, steps, frames, curve, history, nan, sample: latest }, sample) {
   const called = sample?.layers ?? [];
+  const bornHere = nan && (nan.rank ?? 0) === run.rank;
+  const guilty = bornHere ? layers.find(({ name }) => name === nan.module) : undefined;
   const { roots, byId } = buildTree(
     layers,
     called.map(({ layer }) => layer),
+    guilty,
   );
   const norms = new Map(
     history.rows.map(({ layer, norms, states }) => [
@@ -26,8 +29,7 @@ export function buildScene({ run, layers, steps, frames, curve, history, nan, sa
       norms.map((norm, at) => BROKEN_STATES[states[at]] ?? toNumber(norm)),
     ]),
   );
-  const bornHere = nan && (nan.rank ?? 0) === run.rank;
-  const guilty = bornHere ? layers.find(({ name }) => name === nan.module) : undefined;
+
   const reachable = frames.length ? frames.map(({ step }) => step) : steps;
   return {
     roots,

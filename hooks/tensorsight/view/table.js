@@ -6,7 +6,7 @@
  */
 import { html, set } from "./dom.js";
 import { createRow, headRow } from "./row.js";
-import { lineage, visibleRows } from "./tree.js";
+import { lineage, startsOpen, visibleRows } from "./tree.js";
 
 /** @import { Branch, Row } from "./tree.js" */
 /** @import { Scene } from "./scene.js" */
@@ -108,7 +108,7 @@ export class Table {
     if (!this.#scene) return;
     this.#rows = visibleRows(
       this.#scene.roots,
-      ({ key, fold }) => this.#toggled.get(key) ?? !fold,
+      (branch) => this.#toggled.get(branch.key) ?? startsOpen(branch),
       this.#filter,
     );
     this.#body.style.height = `${this.#rows.length * ROW_HEIGHT}px`;

@@ -20,9 +20,10 @@ const MIN_REPEATS = 2;
 /**
  * @param {Layer[]} layers
  * @param {number[]} callOrder Layer ids. A container that is never called stands where its first child does.
+ * @param {Layer} [guilty] It is never folded away.
  * @returns {{roots: Branch[], byId: Map<number, Branch>}}
  */
-export function buildTree(layers, callOrder) {
+export function buildTree(layers, callOrder, guilty) {
   /** @type {Map<number, Branch>} */
   const byId = new Map();
   const keys = new Set();
@@ -54,7 +55,7 @@ export function buildTree(layers, callOrder) {
   for (const id of [...callOrder, ...byId.keys()]) place(byId.get(id));
 
   const structures = new Map();
-  for (const root of roots) foldRepeats(root, structures);
+  for (const root of roots) foldRepeats(root, structures, guilty);
   return { roots, byId };
 }
 
@@ -62,11 +63,12 @@ export function buildTree(layers, callOrder) {
  * Folds runs of numbered children that are built alike, keeping the first of each run in sight.
  * @param {Branch} branch
  * @param {Map<string, number>} structures
+ * @param {Layer} [guilty]
  * @returns {number} Equal for branches that are built alike.
  */
-function foldRepeats(branch, structures) {
+function foldRepeats(branch, structures, guilty) {
   const { children, layer } = branch;
-  const kinds = children.map((child) => foldRepeats(child, structures));
+  const kinds = children.map((child) => foldRepeats(child, structures, guilty));
   const alike = children.map((child, at) => `${child.label.replace(/\d+$/, "#")}/${kinds[at]}`);
   branch.children = [];
   for (let start = 0, end = 1; start < children.length; start = end++) {
@@ -74,7 +76,7 @@ function foldRepeats(branch, structures) {
     const repeats = children.slice(start + 1, end);
     branch.children.push(children[start], ...(repeats.length < MIN_REPEATS ? repeats : [makeFold(repeats)]));
   }
-  const structure = `${layer.cls}/${layer.parameters}/${kinds}`;
+  const structure = `${layer.cls}/${layer.parameters}/${layer === guilty}/${kinds}`;
   if (!structures.has(structure)) structures.set(structure, structures.size);
   return structures.get(structure) ?? 0;
 }
@@ -94,6 +96,12 @@ function makeFold(children) {
  * @param {Branch} branch
  */
 export const members = (branch) => (branch.fold ? branch.children : [branch]).map(({ layer }) => layer);
+
+/**
+ * Folds start closed, and so do the repeats in them.
+ * @param {Branch} branch
+ */
+export const startsOpen = ({ fold, parent }) => !fold && !parent?.fold;
 
 /**
  * The branch and those above it, innermost first.

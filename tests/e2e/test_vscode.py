@@ -1,0 +1,193 @@
+"""The packaged extension in real VS Code. The tests share one window, which is trusted after the first."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tensorsight.trace.records import End, Layer, Location, NanSource
+from tests.e2e import traces
+from tests.e2e.programs import environment_with_only_torch, process_group
+from tests.e2e.vscode import PATIENCE_MS, Window, build_vsix, code_server
+
+pytestmark = pytest.mark.xdist_group("vscode")
+
+SHADOWED = ["tensorsight", "tensorsight_server", "pygls", "attrs", "sitecustomize"]
+AWKWARD_NAME = "a b; $(touch ran) ${command:x} 100%41.py"
+REPORT_SELF = """
+import importlib.util, json, sys
+import tensorsight
+found = {"argv": sys.argv, "hooks": tensorsight.__file__, "pygls": bool(importlib.util.find_spec("pygls"))}
+open("self.json", "w").write(json.dumps(found))
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A project whose own Python and modules leave a file named `ran` if anything runs them."""
+    folder = tmp_path_factory.mktemp("vscode") / "my projé"
+    shutil.copytree(Path(__file__).parent / "workspace", folder)
+    for module in SHADOWED:
+        (folder / f"{module}.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
+    python = folder / ".venv" / "bin" / "python"
+    python.parent.mkdir(parents=True)
+    python.write_text(f"#!/bin/sh\ntouch '{folder}/ran'\n")
+    python.chmod(0o755)
+    (folder / AWKWARD_NAME).write_text(REPORT_SELF)
+    (folder / ".vscode").mkdir()
+    choose_python(folder, python)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def untrusted(browser, folder, tmp_path_factory):
+    home = tmp_path_factory.mktemp("code-server")
+    with code_server(home, build_vsix(home), {}) as address:
+        yield Window(browser.new_page(viewport={"width": 1400, "height": 1000}), address, folder)
+
+
+@pytest.fixture(scope="module")
+def trusted(untrusted):
+    untrusted.trust()
+    return untrusted
+
+
+@pytest.fixture
+def window(trusted):
+    yield trusted
+    trusted.page.keyboard.press("Escape")
+
+
+def choose_python(folder, python):
+    (folder / ".vscode" / "settings.json").write_text(json.dumps({"tensorsight.python": str(python)}))
+
+
+def row(window, name):
+    return window.layers.locator(f'[data-layer="{name}"]')
+
+
+def test_an_untrusted_folder_gets_shapes_and_none_of_it_runs(untrusted):
+    untrusted.open("train.py")
+    expect(untrusted.line("torch.randn")).to_contain_text("[8, 5]", timeout=PATIENCE_MS)
+    untrusted.command("tensorsight: Show Layers")
+    expect(untrusted.layers.locator(".ts-empty")).to_contain_text("tensorsight run train.py")
+    expect(untrusted.page.get_by_role("button", name="Run with tensorsight")).to_be_disabled()
+    assert not (untrusted.folder / "ran").exists()
+
+
+def test_hover_then_live_layers_then_the_first_nan(window):
+    window.open("train.py")
+    expect(window.line("self.embed(x)")).to_contain_text("4, ", timeout=PATIENCE_MS)
+    expect(window.hover("self.embed(x)", "hidden")).to_contain_text(re.compile(r"hidden: \[\w+, 4, "))
+
+    window.command("tensorsight: Show Layers")
+    with process_group(
+        [sys.executable, "-I", "-m", "tensorsight", "train.py"], cwd=window.folder
+    ) as training:
+        expect(row(window, "embed")).to_contain_text("[8, 32]", timeout=PATIENCE_MS)
+        expect(window.layers.locator(".ts-status")).to_contain_text("live")
+        norm = row(window, "head").locator(".ts-norm")
+        for _ in range(2):
+            expect(norm).not_to_have_text(norm.inner_text())
+        assert training.poll() is None
+        (window.folder / "spoil").touch()
+        assert training.wait(60) == 0
+    expect(window.layers.locator(".ts-finding").first).to_contain_text("made by log")
+
+    window.command("View: Close All Editors")
+    window.command("tensorsight: Go to First NaN")
+    expect(window.cursor).to_have_text("Ln 18, Col 9")
+    row(window, "head").click()
+    expect(window.cursor).to_have_text("Ln 19, Col 9")
+    window.nan_status.click()
+    expect(window.cursor).to_have_text("Ln 18, Col 9")
+    window.command("Problems: Focus on Problems View")
+    problem = window.page.locator(".markers-panel .monaco-list-row", has_text="First NaN")
+    expect(problem).to_contain_text("Ln 18")
+    assert not (window.folder / "ran").exists()
+
+
+def test_the_view_pauses_scrubs_and_picks_runs_and_ranks(window):
+    layers = traces.model(2)
+    logs = {}
+    for name, rank, steps in [("older", 0, 2), ("newer", 0, 5), ("newer", 1, 4)]:
+        log = logs[name, rank] = traces.start_log(window.folder / ".tensorsight", name, rank)
+        traces.append(log, layers)
+        for step in range(steps):
+            traces.append(log, traces.step_records(layers, step))
+    window.command("tensorsight: Show Layers")
+    view, embed = window.layers, row(window, "embed")
+    expect(embed).to_contain_text("-1 … 4")
+    expect(window.nan_status).to_be_hidden()
+
+    view.get_by_role("slider").fill("2")
+    expect(embed).to_contain_text("-1 … 2")
+    traces.append(logs["newer", 0], [*traces.step_records(layers, 5), NanSource(5, "forward")])
+    expect(view.locator(".ts-finding")).to_contain_text("not reproduced")
+    expect(embed).to_contain_text("-1 … 2")
+    view.locator(".ts-pause").click()
+    expect(embed).to_contain_text("-1 … 5")
+
+    view.get_by_label("Rank").select_option("1")
+    expect(embed).to_contain_text("-1 … 3")
+    view.get_by_label("Run", exact=True).select_option(str(logs["older", 0].parent))
+    expect(embed).to_contain_text("-1 … 1")
+    view.get_by_label("Run", exact=True).select_option("")
+    expect(embed).to_contain_text("-1 … 5")
+
+
+def test_markup_in_a_trace_stays_text_under_a_strict_policy(window):
+    markup = traces.MARKUP
+    layers = traces.model(0)
+    layers[2] = Layer(2, markup, markup, 0, 1, Location("/nowhere/[x](command:workbench.action.quit).py", 1))
+    log = traces.start_log(window.folder / ".tensorsight", "markup")
+    nan = NanSource(0, "forward", markup, 1, markup, markup, reproduced=True)
+    traces.append(log, [*layers, *traces.step_records(layers, 0), nan, End(0.0, 1)])
+    window.command("tensorsight: Show Layers")
+    name = window.layers.locator(".ts-name").nth(1)
+    expect(name).to_have_text(markup)
+    expect(window.layers.locator("img")).to_have_count(0)
+    name.click()
+    toast = window.page.locator(".notification-list-item-message", has_text="cannot open")
+    expect(toast).to_be_visible()
+    expect(toast.locator("a")).to_have_count(0)
+
+    inline = "(body) => body.append(Object.assign(document.createElement('script'), {text: 'injected = 1'}))"
+    body = window.layers.locator("body")
+    body.evaluate(inline)
+    assert body.evaluate("() => window.injected") is None
+
+
+def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, tmp_path):
+    """The interpreter has torch and what torch needs, and neither tensorsight nor pygls."""
+    python = environment_with_only_torch(tmp_path / "env")
+    choose_python(window.folder, python)
+    window.open(AWKWARD_NAME)
+    for module in SHADOWED:  # from here on the folder is the script's own, as under plain `python`
+        (window.folder / f"{module}.py").unlink()
+    window.page.get_by_role("button", name="Run with tensorsight").click()
+    window.wait_until((window.folder / "self.json").exists)
+    found = json.loads((window.folder / "self.json").read_text())
+    assert found["argv"] == [str(window.folder / AWKWARD_NAME)]
+    assert "bundled" in Path(found["hooks"]).parts
+    assert not found["pygls"]
+    assert not (window.folder / "ran").exists()
+
+    (window.folder / "spoil").unlink(missing_ok=True)
+    window.open("train.py")
+    window.page.get_by_role("button", name="Run with tensorsight").click()
+    expect(row(window, "embed")).to_contain_text("[8, 32]", timeout=PATIENCE_MS)
+    expect(row(window, "embed")).to_be_visible()
+    (window.folder / "spoil").touch()
+    expect(window.nan_status).to_contain_text("train.py:18")
+
+
+def test_nothing_was_requested_from_outside(window):
+    """Webview assets have addresses that look remote, but a service worker answers them."""
+    hosts = {urlsplit(url).hostname or "" for url in window.requests}
+    assert {host for host in hosts if "vscode-resource" not in host} <= {"127.0.0.1", ""}
