@@ -57,7 +57,7 @@ class RankFiles:
         assert self._log is not None
         snapshot = layout.snapshot_path(self.path)
         draft = snapshot.with_suffix(".draft")
-        draft.write_bytes(encode(Covers(self._log.tell())) + encode(self.header) + lines)
+        draft.write_bytes(encode(self.header) + lines + encode(Covers(self._log.tell())))
         # Windows refuses while a reader has the old one open. The next snapshot is never far off.
         with contextlib.suppress(PermissionError):
             os.replace(draft, snapshot)

@@ -87,10 +87,10 @@ def read_outline(log: Path) -> Outline:
 
 
 def _read_into(outline: Outline, path: Path, start: int) -> int:
-    """Returns how much of the log this file covers, if it is a whole snapshot."""
-    covered, end = 0, start
+    """Returns how much of the log this file covers, if it is a whole and undamaged snapshot."""
+    covered, damaged = 0, False
     with open_file(path) as file:
-        for line, end in whole_lines(file, start):  # noqa: B007 - the last offset is used below
+        for line, _ in whole_lines(file, start):
             if line.startswith((b'{"type":"sample"', b'{"type":"layer"')):
                 continue
             if outline.header is None:
@@ -98,9 +98,9 @@ def _read_into(outline: Outline, path: Path, start: int) -> int:
             try:
                 record = decode(line)
             except DamagedLineError:
-                covered = 0
+                damaged = True
                 continue
             if isinstance(record, Covers):
                 covered = record.size
             outline.add(record)
-        return covered if end == file.tell() else 0
+    return 0 if damaged else covered

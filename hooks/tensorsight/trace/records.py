@@ -198,7 +198,7 @@ class End:
 
 @dataclass(frozen=True, slots=True)
 class Covers:
-    """The first line of a snapshot: it sums up this many bytes of the log."""
+    """The last line of a snapshot: it sums up this many bytes of the log."""
 
     size: int
 

@@ -36,9 +36,7 @@ def main(_: argparse.Namespace) -> int:
     _heading(console, "3. The first NaN: tensorsight nan")
     print(nan.report(opened))
     if os.access(".", os.W_OK):
-        print(
-            "\nNext: `tensorsight report` draws this run, and `tensorsight run YOUR_SCRIPT.py` watches your own."
-        )
+        print("\nNext: `tensorsight report` draws this run; `tensorsight run SCRIPT` watches your own.")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Draws a run's latest sample for a terminal. All that comes from the trace is set as text, never as markup."""
+"""Draws a run's latest sample for a terminal. What comes from the trace is text, never markup."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Picks the subcommand and imports only that one, so that each starts fast and `lsp` needs nothing but pygls."""
+"""Imports only the chosen subcommand, so that each starts fast and `lsp` needs nothing but pygls."""
 
 import argparse
 import contextlib

@@ -1,1 +1,1 @@
-"""What an editor shows, as plain records. Joins what the code says with what a run saw, and knows no protocol."""
+"""What an editor shows, as plain records. Joins what the code says with what a run saw."""

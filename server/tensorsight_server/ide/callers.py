@@ -63,7 +63,7 @@ class CallerIndex:
             or (path.stem in words and (package is None or file.parent == path.parent))
         ]
         found = _with_importers(found, files)
-        nearest = sorted(found, key=lambda file: -len(os.path.commonprefix([file.parts, path.parts])))
+        nearest = sorted(found, key=lambda file: -len({*file.parents} & {*path.parents}))
         return [
             *[file for file in nearest if file in open_files][:MAX_OPEN_CALLERS],
             *_outermost([file for file in nearest if file not in open_files], files)[:MAX_CLOSED_CALLERS],

@@ -1,7 +1,7 @@
 """The hover for one analysed expression.
 
-It starts with a code block: `name: [dims]`, then `= [sizes]` where a script or a run gives them all. A guess is
-always called one.
+It starts with a code block: `name: [dims]`, then `= [sizes]` where a script or a run gives them all.
+A guess is always called one.
 """
 
 from pathlib import Path

@@ -35,6 +35,9 @@ class _Cached:
     stamps: dict[Path, object]
     is_whole: bool
 
+    def serves(self, focus: int | None) -> bool:
+        return self.is_whole or (focus is not None and self.analysis.covers(focus))
+
 
 class Workspace:
     """Answers raise SourceError for a file that cannot be analysed, and Cancelled when told to stop."""
@@ -68,7 +71,7 @@ class Workspace:
         self.revision += 1
 
     def survey(self, seconds: float = MAX_SURVEY_SECONDS) -> Iterator[tuple[Path, bool]]:
-        """Look for scripts and runs. Yields each folder, and whether what was found there may change an answer."""
+        """Look for scripts and runs. Yields each folder, and whether it may change an answer."""
         deadline = time.monotonic() + seconds
         for root in list(self.project.roots):
             for folder, names in walk(root):
@@ -95,9 +98,8 @@ class Workspace:
         revision, stamp = self.revision, self.project.stamp(path)
         callers = self._callers.callers(path, self.project.source(path).text, self._open)
         cached = self._cache.get(path)
-        if cached and cached.callers == callers and self._is_current(cached):
-            if cached.is_whole or (focus is not None and cached.analysis.covers(focus)):
-                return cached.analysis
+        if cached and cached.callers == callers and cached.serves(focus) and self._is_current(cached):
+            return cached.analysis
         analysis = analyze(self.project, path, callers=callers, focus=focus, cancelled=cancelled)
         if revision == self.revision:
             stamps: dict[Path, object] = {

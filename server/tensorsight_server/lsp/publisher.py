@@ -1,4 +1,4 @@
-"""Keeps the client's diagnostics current: the analysis of each open document, and what the latest run found."""
+"""Keeps the client's diagnostics current: those of each open document, and what the latest run found."""
 
 import asyncio
 import logging
@@ -59,7 +59,7 @@ class Publisher:
         self.refresh()
 
     def refresh(self) -> None:
-        """Any document may depend on what changed. One that does not costs only a look at its cached analysis."""
+        """Any document may depend on what changed. One that does not costs only a look at the cache."""
         for document in self._documents:
             if document.path in self._analysed:
                 self._schedule(document.path, TYPING_PAUSE_SECONDS)

@@ -1,0 +1,77 @@
+import shutil
+
+from tensorsight.trace.records import NanSource
+from tensorsight_server.project import Project
+from tensorsight_server.runs.library import RunLibrary
+from tests.trace.making import start, write_run
+
+CODE = "y = x.log()"
+
+
+def nan_in(file, line=2):
+    return NanSource(1, "forward", str(file), line, "log", reproduced=True, code=CODE)
+
+
+def script(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"x = 1\n{CODE}\n")
+    return path
+
+
+def place(project):
+    found = RunLibrary(project).first_nan()["place"]
+    return found["file"], found["line"]
+
+
+def test_a_run_from_a_cluster_maps_to_the_local_file(tmp_path):
+    local = script(tmp_path / "src" / "net" / "model.py")
+    write_run(tmp_path / ".tensorsight", nan_in("/scratch/job7/src/net/model.py"), cwd="/scratch/job7/out")
+    assert place(Project([tmp_path])) == (str(local), 2)
+
+
+def test_a_run_from_windows_maps_too(tmp_path):
+    local = script(tmp_path / "train.py")
+    write_run(tmp_path / ".tensorsight", nan_in(r"C:\Users\me\proj\train.py"), cwd=r"C:\Users\me\proj")
+    assert place(Project([tmp_path])) == (str(local), 2)
+
+
+def test_an_installed_package_maps_to_the_local_environment_and_never_to_a_namesake(tmp_path):
+    script(tmp_path / "work" / "model.py")
+    installed = script(tmp_path / "env" / "lib" / "model.py")
+    recorded = "/opt/python/site-packages/lib/model.py"
+    write_run(tmp_path / "work" / ".tensorsight", nan_in(recorded), cwd="/scratch")
+    assert place(Project([tmp_path / "work"], [tmp_path / "env"])) == (str(installed), 2)
+    assert place(Project([tmp_path / "work"])) == (recorded, 2)
+
+
+def test_a_copied_project_means_its_own_files(tmp_path):
+    original = script(tmp_path / "one" / "train.py")
+    write_run(tmp_path / "one" / ".tensorsight", nan_in(original), cwd=str(original.parent))
+    shutil.copytree(tmp_path / "one", tmp_path / "two")
+    assert place(Project([tmp_path / "two"])) == (str(tmp_path / "two" / "train.py"), 2)
+
+
+def test_a_line_is_followed_through_edits(tmp_path):
+    path, project = script(tmp_path / "train.py"), Project([tmp_path])
+    write_run(tmp_path / ".tensorsight", nan_in(path), cwd=str(tmp_path))
+    project.set_text(path, f"import torch\n\nif True:\n    {CODE}\n")
+    assert place(project) == (str(path), 4)
+
+
+def test_the_state_changes_only_when_there_is_news(tmp_path):
+    library = RunLibrary(Project([tmp_path]))
+    empty = library.state()
+    assert library.view(None, None, None) is None
+    trace = start(tmp_path / ".tensorsight")
+    started = library.state()
+    trace.close(0)
+    assert empty != started != library.state() == library.state()
+
+
+def test_an_unreadable_run_says_why_and_the_others_still_open(tmp_path):
+    good = write_run(tmp_path / ".tensorsight", started=1.0)
+    write_run(tmp_path / ".tensorsight", started=2.0, version=2)
+    library = RunLibrary(Project([tmp_path]))
+    assert "trace format 2" in library.view(None, None, None)["error"]
+    assert library.view(good.folder, None, 1)["sample"]["step"] == 1
+    assert library.first_nan() is None
