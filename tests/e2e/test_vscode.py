@@ -40,13 +40,17 @@ def folder(tmp_path_factory):
     python.chmod(0o755)
     (folder / AWKWARD_NAME).write_text(REPORT_SELF)
     (folder / ".vscode").mkdir()
-    choose_python(folder, python)
+    configure(folder, {"tensorsight.python": str(python)})
     return folder
 
 
 @pytest.fixture(scope="module")
-def untrusted(browser, folder, tmp_path_factory):
-    home = tmp_path_factory.mktemp("code-server")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("code-server")
+
+
+@pytest.fixture(scope="module")
+def untrusted(browser, folder, home):
     with code_server(home, build_vsix(home), {}) as address:
         yield Window(browser.new_page(viewport={"width": 1400, "height": 1000}), address, folder)
 
@@ -63,8 +67,23 @@ def window(trusted):
     trusted.page.keyboard.press("Escape")
 
 
-def choose_python(folder, python):
-    (folder / ".vscode" / "settings.json").write_text(json.dumps({"tensorsight.python": str(python)}))
+def configure(folder, settings):
+    (folder / ".vscode" / "settings.json").write_text(json.dumps(settings))
+
+
+@pytest.fixture
+def choose_python(window, home):
+    """Changes the folder's settings, and waits for the server that they lead to."""
+
+    def last_choice():
+        log = "".join(path.read_text() for path in home.glob("data/logs/**/tensorsight.log"))
+        return log.rpartition("packages are read from ")[2].partition("\n")[0]
+
+    def choose(settings, expected):
+        configure(window.folder, settings)
+        window.wait_until(lambda: last_choice() == str(expected))
+
+    return choose
 
 
 def row(window, name):
@@ -163,10 +182,10 @@ def test_markup_in_a_trace_stays_text_under_a_strict_policy(window):
     assert body.evaluate("() => window.injected") is None
 
 
-def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, tmp_path):
+def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, choose_python, tmp_path):
     """The interpreter has torch and what torch needs, and neither tensorsight nor pygls."""
     python = environment_with_only_torch(tmp_path / "env")
-    choose_python(window.folder, python)
+    choose_python({"tensorsight.python": str(python)}, python)
     window.open(AWKWARD_NAME)
     for module in SHADOWED:  # from here on the folder is the script's own, as under plain `python`
         (window.folder / f"{module}.py").unlink()
@@ -185,6 +204,16 @@ def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, tmp_p
     expect(row(window, "embed")).to_be_visible()
     (window.folder / "spoil").touch()
     expect(window.nan_status).to_contain_text("train.py:18")
+
+
+def test_the_interpreter_follows_the_python_extensions_and_then_the_folder(window, choose_python, tmp_path):
+    classic, environments = tmp_path / "classic", tmp_path / "environments"
+    settings = {"standIn.python": str(classic)}
+    choose_python(settings, classic)
+    choose_python(settings | {"standIn.vscode-python-envs": str(environments)}, environments)
+    choose_python({}, window.folder / ".venv" / "bin" / "python")
+    configure(window.folder, {"tensorsight.python": "./missing/python"})
+    expect(window.page.locator(".notification-list-item", has_text="is not a program")).to_be_visible()
 
 
 def test_nothing_was_requested_from_outside(window):

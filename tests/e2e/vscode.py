@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from tests.e2e.programs import ROOT, find_program, free_port, process_group
@@ -51,8 +53,21 @@ WORD_CENTRE = r"""(line, word) => {
 def build_vsix(folder):
     find_program("node")
     vsix = folder / "tensorsight.vsix"
-    subprocess.run([sys.executable, ROOT / "extension" / "build.py", vsix], check=True)
+    subprocess.run(
+        [sys.executable, ROOT / "extension" / "build.py", vsix], check=True, stdout=subprocess.DEVNULL
+    )
     return vsix
+
+
+def install_python_stand_ins(extensions):
+    for name in ("python", "vscode-python-envs"):
+        folder = extensions / f"ms-python.{name}-1.0.0"
+        folder.mkdir(parents=True)
+        shutil.copy(Path(__file__).with_name("python_extension.js"), folder / "main.js")
+        manifest = {"publisher": "ms-python", "name": name, "version": "1.0.0", "main": "main.js"}
+        manifest |= {"engines": {"vscode": "^1.91.0"}, "activationEvents": []}
+        manifest["capabilities"] = {"untrustedWorkspaces": {"supported": True}}
+        (folder / "package.json").write_text(json.dumps(manifest))
 
 
 @contextmanager
@@ -61,6 +76,7 @@ def code_server(home, vsix, settings):
     program = find_program("code-server")
     (home / "data" / "User").mkdir(parents=True)
     (home / "data" / "User" / "settings.json").write_text(json.dumps(SETTINGS | settings))
+    install_python_stand_ins(home / "extensions")
     environment = os.environ | {
         "EXTENSIONS_GALLERY": "{}",
         "XDG_DATA_HOME": str(home),
@@ -72,7 +88,7 @@ def code_server(home, vsix, settings):
     address = f"127.0.0.1:{free_port()}"
     command += ["--bind-addr", address, "--auth", "none"]
     command += ["--disable-telemetry", "--disable-update-check", "--disable-proxy"]
-    with process_group(command, env=environment) as process:
+    with process_group(command, env=environment, stdout=subprocess.DEVNULL) as process:
         wait_until_served(f"http://{address}/healthz", process)
         yield f"http://{address}"
 
@@ -106,7 +122,8 @@ class Window:
         self.command("Workspaces: Manage Workspace Trust")
         self.page.get_by_role("button", name=re.compile(r"^Trust\b")).first.click()
         expect(self.page.locator(r"#status\.workspaceTrust")).to_be_hidden()
-        self.command("View: Close All Editors")
+        for close in self.page.locator(".monaco-modal-editor-block .codicon-close").all():
+            close.click()
 
     def wait_until(self, condition):
         deadline = time.monotonic() + PATIENCE_MS / 1000
@@ -114,15 +131,22 @@ class Window:
             assert time.monotonic() < deadline, f"gave up waiting for {condition}"
             self.page.wait_for_timeout(100)
 
-    def pick(self, typed, label):
-        self.page.keyboard.press("F1")
-        self.page.locator(".quick-input-box input").fill(typed)
+    def choice(self, label):
         rows = self.page.locator(".quick-input-list .monaco-list-row")
-        rows.filter(has=self.page.get_by_text(label, exact=True)).first.click()
+        return rows.filter(has=self.page.get_by_text(label, exact=True)).first
 
     def command(self, title):
-        self.page.locator(".part.titlebar").click(position={"x": 200, "y": 5})  # a webview would keep the key
-        self.pick(f">{title}", title)
+        def is_offered():
+            # An open palette does not learn of commands that arrive after it, so it is opened again.
+            with suppress(PlaywrightTimeout):
+                self.page.keyboard.press("Escape")
+                self.page.locator(".command-center-center").click(timeout=3000)
+                self.page.locator(".quick-input-box input").fill(f">{title}", timeout=3000)
+                self.choice(title).wait_for(timeout=3000)
+                return True
+
+        self.wait_until(is_offered)
+        self.choice(title).click()
 
     def open(self, name):
         self.page.get_by_role("treeitem", name=name, exact=True).dblclick()
