@@ -17,10 +17,11 @@ from .printing import Leaf, show
 
 
 class Origin(NamedTuple):
-    """Where a size was made. `note` completes a sentence: "from flattening [B, 8, 15, 15]"."""
+    """Where a size was made. `note` follows the size in a sentence; `factors` are what was merged into it."""
 
     location: Location | None
     note: str = ""
+    factors: tuple["Dim", ...] = ()
 
 
 class Symbol(Leaf):

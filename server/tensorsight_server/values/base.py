@@ -47,7 +47,8 @@ class Scalar(Value):
 class Rest(Value):
     """An unknown number of axes, printed `...`. Shapes that hold the same object share those axes.
 
-    `count` is the product of their sizes. Ops may teach what a `free` run of axes holds.
+    `count` is the product of their sizes. Ops may teach what a run without a label holds; if it is `free`,
+    an input of the code, they also give its axes conventional names.
     """
 
     __slots__ = ("count", "free", "label", "reason")

@@ -123,7 +123,7 @@ class Layer(Value):
 
 
 def unknown_tensor(reason: str = "", *, free: bool = False) -> Tensor:
-    """A tensor of which nothing is known. Make it `free` if ops should teach its shape."""
+    """A tensor of which nothing is known. Make it `free` if it is an input of the code."""
     return Tensor((Rest(reason, free=free),))
 
 

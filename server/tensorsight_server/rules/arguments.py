@@ -1,0 +1,201 @@
+"""Turns abstract values into the types that rules declare for their parameters.
+
+A parameter typed `int`, `bool` or `str` must be known, or the result is unknown. `Dim`, `Flag` and `Tensor`
+accept anything, and stand in for what is not known.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeAlias
+
+from ..dims import Dim, unknown_size
+from ..values import (
+    CONTIGUOUS,
+    DTYPES,
+    Axis,
+    Const,
+    Int,
+    Repeated,
+    Rest,
+    Scalar,
+    Seq,
+    Shape,
+    Tensor,
+    Unknown,
+    Value,
+    unknown_tensor,
+)
+from .op import Op
+
+Operand: TypeAlias = Annotated[Tensor, "or a Python number"]
+Flag: TypeAlias = Annotated[bool | None, "None if it is not known"]
+Ints: TypeAlias = tuple[int, ...]
+Sizes: TypeAlias = tuple[Dim, ...]
+
+_NUMBERS = {
+    kind: Tensor((), DTYPES[name], None, False, True, CONTIGUOUS, kind="number")
+    for kind, name in (("bool", "bool"), ("int", "int64"), ("float", "float64"), ("complex", "complex128"))
+}
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Const) and value.value is None
+
+
+def number(value: Value) -> Tensor | None:
+    if isinstance(value, Int):
+        return _NUMBERS["int"]
+    if isinstance(value, Const):
+        return _NUMBERS.get(type(value.value).__name__)
+    return _NUMBERS.get(value.kind) if isinstance(value, Scalar) else None
+
+
+def real(value: Value) -> float | None:
+    """The number, if it is known."""
+    if isinstance(value, Int):
+        return value.dim.value
+    return value.value if isinstance(value, Const) and isinstance(value.value, int | float) else None
+
+
+def to_tensor(op: Op, value: Value) -> Tensor:
+    if isinstance(value, Tensor):
+        if value.kind == "array" and not op.numpy and op.name.startswith("torch."):
+            message = f"{op.subject} needs a tensor, but {op.label(value)} is a NumPy array"
+            op.report("not-a-tensor", message, value, anchored=True)
+        tensor = value
+    elif isinstance(value, Seq) and not op.numpy and value.kind != "size":
+        wanted = f"`.{value.fields[0]}`" if value.fields else "one of its items"
+        kind = f"({', '.join(value.fields)})" if value.fields else f"a {value.kind} of {len(value.items)}"
+        message = f"{op.subject} needs a tensor, but {op.label(value)} is {kind}: take {wanted}"
+        fix = op.method_fix(value, "values") if value.fields[:1] == ("values",) else None
+        if value.items and all(isinstance(item, Tensor | Seq) for item in value.items):
+            op.report("not-a-tensor", message, value, fix=fix, anchored=True)
+        tensor = unknown_tensor(f"{op.subject} is not given a tensor")
+    else:
+        tensor = unknown_tensor(
+            value.reason if isinstance(value, Unknown) else "it is not known to be a tensor"
+        )
+    op.inputs.append(tensor)
+    return tensor
+
+
+def to_operand(op: Op, value: Value) -> Tensor:
+    if isinstance(value, Tensor):
+        op.inputs.append(value)
+        return value
+    return number(value) or to_tensor(op, value)
+
+
+def to_dim(op: Op, value: Value) -> Dim:
+    if isinstance(value, Int):
+        return value.dim
+    if isinstance(value, Const) and isinstance(value.value, int):
+        return Dim(int(value.value))
+    return unknown_size()
+
+
+def to_int(op: Op, value: Value) -> int:
+    known = to_dim(op, value).value
+    if known is None:
+        op.unsure(value, "its integer arguments")
+    return known
+
+
+def to_flag(op: Op, value: Value) -> bool | None:
+    if isinstance(value, Const):
+        return bool(value.value)
+    return bool(value.dim.value) if isinstance(value, Int) and value.dim.value is not None else None
+
+
+def to_bool(op: Op, value: Value) -> bool:
+    known = to_flag(op, value)
+    if known is None:
+        op.unsure(value, "its flags")
+    return known
+
+
+def to_str(op: Op, value: Value) -> str:
+    if isinstance(value, Const) and isinstance(value.value, str):
+        return value.value
+    op.unsure(value, "its text arguments")
+
+
+def items_of(op: Op, value: Value) -> Sequence[Value]:
+    """The items of a sequence of known length, or a lone integer as one item."""
+    if isinstance(value, Seq) and Rest not in map(type, value.items):
+        return value.items
+    if isinstance(value, Repeated) and value.count.value is not None:
+        return (value.item,) * value.count.value
+    if isinstance(value, Int):
+        return (value,)
+    op.unsure(value, "the length of its list argument")
+
+
+def to_ints(op: Op, value: Value) -> Ints:
+    return tuple(to_int(op, item) for item in items_of(op, value))
+
+
+def to_sizes(op: Op, value: Value) -> Sizes:
+    return tuple(to_dim(op, item) for item in items_of(op, value))
+
+
+def to_tensors(op: Op, value: Value) -> list[Tensor]:
+    return [to_tensor(op, item) for item in items_of(op, value)]
+
+
+def to_shape(op: Op, *values: Value) -> Shape:
+    """A shape given as one sequence, or spread over several arguments."""
+    if len(values) == 1 and not isinstance(values[0], Int | Rest):
+        whole = values[0]
+        if isinstance(whole, Tensor) and whole.rank == 0:
+            return (unknown_size(),)
+        if not isinstance(whole, Seq | Repeated):
+            return (Rest(whole.reason if isinstance(whole, Unknown) else "the sizes are not known"),)
+        values = whole.items if isinstance(whole, Seq) else tuple(items_of(op, whole))
+    shape: list[Axis] = [value if isinstance(value, Rest) else to_dim(op, value) for value in values]
+    runs = [index for index, axis in enumerate(shape) if isinstance(axis, Rest)]
+    if len(runs) > 1:
+        shape[runs[0] : runs[-1] + 1] = [Rest("it joins two shapes of unknown length")]
+    return tuple(shape)
+
+
+def per_axis(op: Op, value: Value, count: int) -> Sizes:
+    """One size for each of `count` axes, from a number or a sequence, as `kernel_size` is given."""
+    if not isinstance(value, Seq):
+        return (
+            (to_dim(op, value),) * count
+            if isinstance(value, Int)
+            else tuple(unknown_size() for _ in range(count))
+        )
+    sizes = to_sizes(op, value)
+    if len(sizes) not in (1, count):
+        op.unsure(value, f"{count} sizes, not {len(sizes)}")
+    return sizes * (count // len(sizes))
+
+
+Converter: TypeAlias = Callable[[Op, Value], Any]
+
+
+def _optional(convert: Converter) -> Converter:
+    return lambda op, value: None if is_none(value) else convert(op, value)
+
+
+CONVERTERS: dict[object, Converter | None] = {
+    Value: None,
+    Tensor: to_tensor,
+    Tensor | None: _optional(to_tensor),
+    Operand: to_operand,
+    Operand | None: _optional(to_operand),
+    list[Tensor]: to_tensors,
+    Dim: to_dim,
+    int: to_int,
+    int | None: _optional(to_int),
+    bool: to_bool,
+    Flag: to_flag,
+    str: to_str,
+    str | None: _optional(to_str),
+    Ints: to_ints,
+    Ints | None: _optional(to_ints),
+    Sizes: to_sizes,
+    Sizes | None: _optional(to_sizes),
+    Shape: to_shape,
+}

@@ -1,0 +1,185 @@
+"""The entry points: each finds a rule, runs it, and packs what it found into an `Outcome`."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from ..dims import Dim
+from ..values import NONE, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
+from . import attributes, indexing, operators, reductions  # noqa: F401
+from .arguments import to_tensor
+from .layers import methods
+from .layers.registry import LAYERS, construct, run_forward
+from .mutation import require_same_shape, write_in_place
+from .op import Op, Unsure
+from .records import Outcome, Site
+from .registry import RULES, Rule
+
+Keywords = Mapping[str, Value]
+_NO_KEYWORDS: Keywords = {}
+_RESHAPING_IN_PLACE = frozenset({"squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims"})
+
+
+def _as_guess(value: Value, sizes_too: bool) -> Value:
+    if isinstance(value, Tensor):
+        if value.guessed and not sizes_too:
+            return value
+        marked = value.copy()
+        marked.guessed = True
+        if sizes_too:
+            marked.shape = tuple(axis.as_guess() if isinstance(axis, Dim) else axis for axis in value.shape)
+        return marked
+    if isinstance(value, Seq):
+        return Seq(tuple(_as_guess(item, sizes_too) for item in value.items), value.kind, value.fields)
+    if isinstance(value, Repeated):
+        return Repeated(_as_guess(value.item, sizes_too), value.count.as_guess())
+    return Int(value.dim.as_guess()) if isinstance(value, Int) else value
+
+
+def _run(op: Op, action: Callable[[], Value], gives_tensor: bool = True) -> Outcome:
+    try:
+        value = action()
+    except Unsure as unsure:
+        value = unknown_tensor(str(unsure)) if gives_tensor else Unknown(str(unsure))
+        if op.numpy and isinstance(value, Tensor):
+            value.kind = "array"
+    if op.guessed and value is not op.updated:
+        value = _as_guess(value, op.positional)
+    return Outcome(value, op.problems, op.facts or None, op.updated)
+
+
+def _in_place(op: Op, rule: Rule) -> Value:
+    """Runs `add_` by the rule of `add`."""
+    target = to_tensor(op, op.args[0])
+    if op.short_name in _RESHAPING_IN_PLACE:
+        op.updated = unknown_tensor(f"`{op.short_name}_` changed its shape in place")
+        op.updated = changed = rule.apply(op, op.args, op.kwargs)
+        return changed
+    try:
+        computed = rule.apply(op, op.args, op.kwargs)
+    except Unsure:
+        computed = None
+    if rule.broadcasts:
+        require_same_shape(op, target)
+    return write_in_place(op, target, computed if isinstance(computed, Tensor) else None)
+
+
+def _call(op: Op, name: str) -> Outcome:
+    if rule := RULES.get(name):
+        return _run(op, lambda: rule.apply(op, op.args, op.kwargs), rule.gives_tensor)
+    if name.endswith("_") and op.args and (plain := RULES.get(name[:-1])):
+        op.name = name[:-1]
+        return _run(op, lambda: _in_place(op, plain))
+    return Outcome(Unknown(f"`{name}` has no shape rule"))
+
+
+def is_layer(name: str) -> bool:
+    return name in LAYERS
+
+
+def has_function(name: str) -> bool:
+    name = name.replace("torch.Tensor.", "Tensor.")
+    return name in RULES or name in LAYERS or (name.endswith("_") and name[:-1] in RULES)
+
+
+def call_function(site: Site, name: str, args: Sequence[Value], kwargs: Keywords = _NO_KEYWORDS) -> Outcome:
+    op = Op(site, name.replace("torch.Tensor.", "Tensor."), args, kwargs)
+    if name in LAYERS:
+        return Outcome(construct(op, args, kwargs), op.problems)
+    op.numpy = name.startswith("numpy.") or (
+        name.startswith("einops.") and bool(args) and isinstance(args[0], Tensor) and args[0].kind == "array"
+    )
+    return _call(op, op.name)
+
+
+def call_method(
+    site: Site, owner: Value, name: str, args: Sequence[Value] = (), kwargs: Keywords = _NO_KEYWORDS
+) -> Outcome:
+    if isinstance(owner, Layer):
+        op = Op(site, owner.name, args, kwargs)
+        if name in ("forward", "__call__"):
+            gives_tensor = LAYERS[owner.name].forward.gives_tensor
+            return _run(op, lambda: run_forward(op, owner, args, kwargs), gives_tensor)
+        return _run(op, lambda: methods.call(op, owner, name), False)
+    numpy = isinstance(owner, Tensor) and owner.kind == "array"
+    op = Op(site, f"{'ndarray' if numpy else 'Tensor'}.{name}", (owner, *args), kwargs)
+    op.numpy = numpy
+    return _call(op, op.name)
+
+
+def get_attribute(site: Site, owner: Value, name: str) -> Outcome | None:
+    if isinstance(owner, Tensor):
+        numpy = owner.kind == "array"
+        getter = (attributes.ARRAY_ATTRIBUTES if numpy else attributes.TENSOR_ATTRIBUTES).get(name)
+        if getter is None:
+            return None
+        op = Op(site, name, (owner,), _NO_KEYWORDS)
+        op.numpy = numpy
+        op.inputs.append(owner)
+        return _run(op, lambda: getter(op, owner))
+    found = (
+        methods.attribute(owner, name)
+        if isinstance(owner, Layer)
+        else attributes.plain_attribute(owner, name)
+    )
+    return None if found is None else Outcome(found)
+
+
+def set_attribute(site: Site, owner: Value, name: str, value: Value) -> Outcome:
+    if isinstance(owner, Layer):
+        return Outcome(NONE, updated=methods.with_attribute(owner, name, value))
+    if isinstance(owner, Tensor) and name == "requires_grad":
+        return call_method(site, owner, "requires_grad_", (value,))
+    if isinstance(owner, Tensor) and name in ("data", "shape", "dtype"):
+        known = name == "data" and isinstance(value, Tensor)
+        changed = (
+            value.copy()
+            if known and isinstance(value, Tensor)
+            else unknown_tensor(f"its `{name}` was replaced")
+        )
+        changed.requires_grad, changed.leaf, changed.kind = owner.requires_grad, owner.leaf, owner.kind
+        return Outcome(NONE, updated=changed)
+    return Outcome(NONE)
+
+
+def _operator(site: Site, name: str, *args: Value) -> Op:
+    op = Op(site, name, args, _NO_KEYWORDS)
+    kinds = [value.kind for value in args if isinstance(value, Tensor)]
+    op.numpy = all(kind == "array" for kind in kinds)
+    return op
+
+
+def binary(site: Site, operator: str, left: Value, right: Value, in_place: bool = False) -> Outcome:
+    op = _operator(site, operator, left, right)
+
+    def apply() -> Value:
+        computed = operators.binary(op, left, right)
+        if in_place and operator != "@" and isinstance(left, Tensor) and isinstance(computed, Tensor):
+            require_same_shape(op, left)
+            return write_in_place(op, left, computed)
+        return computed
+
+    return _run(op, apply, False)
+
+
+def unary(site: Site, operator: str, tensor: Tensor) -> Outcome:
+    op = _operator(site, operator, tensor)
+    return _run(op, lambda: operators.unary(op, to_tensor(op, tensor)), False)
+
+
+def get_item(site: Site, tensor: Tensor, index: Value) -> Outcome:
+    op = _operator(site, "[]", tensor, index)
+    op.numpy = tensor.kind == "array"
+    return _run(op, lambda: indexing.get_item(op, to_tensor(op, tensor), index))
+
+
+def set_item(site: Site, tensor: Tensor, index: Value, value: Value) -> Outcome:
+    op = _operator(site, "[]", tensor, index, value)
+    op.numpy = tensor.kind == "array"
+    return _run(op, lambda: indexing.set_item(op, to_tensor(op, tensor), index, value))
+
+
+def parameters(layer: Layer) -> dict[str, Value]:
+    return {
+        name: tensor
+        for name, tensor in layer.tensors.items()
+        if isinstance(tensor, Unknown) or (isinstance(tensor, Tensor) and tensor.kind == "parameter")
+    }

@@ -1,0 +1,239 @@
+"""Ops that pick or place elements by index, mask or rank."""
+
+from typing import cast
+
+from ..dims import ONE, Dim, less, unknown_size
+from ..values import CONTIGUOUS, NONE, Int, Seq, Tensor, Value
+from . import layouts
+from .arguments import Operand, to_dim
+from .axes import exactly, known_dims, locate, locate_one, one_of
+from .broadcasting import broadcast
+from .op import Op, Unsure, describe
+from .promotion import BOOLEAN, INT32, INT64, require_dtype
+from .registry import rule
+from .results import named, result, view
+
+
+def _counted(op: Op) -> Dim:
+    return unknown_size(op.origin("depends on the tensor's values"))
+
+
+def _require_index_fits(op: Op, input: Tensor, dim: int, index: Tensor) -> None:
+    require_dtype(op, index, (INT64, INT32), "indices")
+    if input.dims is None or index.dims is None or index.numel.form == 0:
+        return
+    if max(len(input.dims), 1) != max(len(index.dims), 1):
+        op.report("rank-mismatch", f"{op.shown(index)} must have as many axes as {op.shown(input)}", index)
+        return
+    _, (at,) = locate(op, input, dim)
+    for axis, (size, wanted) in enumerate(zip(input.dims, index.dims, strict=False)):
+        if axis != at and less(size, wanted):
+            message = f"{op.shown(index)} is larger than {op.shown(input)} on axis {axis}"
+            op.report("size-mismatch", message, index, (wanted, size))
+
+
+@rule("tm: gather")
+def gather(op: Op, input: Tensor, dim: int, index: Tensor, *, sparse_grad: Value = NONE) -> Tensor:
+    _require_index_fits(op, input, dim, index)
+    shape = exactly(op, index, input.rank) if index.rank is None and input.rank else index.shape
+    return result(op, shape, input.dtype)
+
+
+@rule("tm: scatter scatter_add scatter_reduce")
+def scatter(
+    op: Op, input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *more: Value, **options: Value
+) -> Tensor:
+    _require_index_fits(op, input, dim, index)
+    return result(op, input.shape, input.dtype)
+
+
+@rule(
+    "tm: index_add index_copy index_fill index_reduce index_put put slice_scatter select_scatter diagonal_scatter",
+    "tm: as_strided_scatter",
+)
+def written(op: Op, input: Tensor, *arguments: Value, **options: Value) -> Tensor:
+    others = [value for value in (*arguments, *options.values()) if isinstance(value, Tensor)]
+    made = result(op, input.shape, input.dtype)
+    if made.requires_grad is False and any(other.requires_grad is not False for other in others):
+        made.requires_grad = made.leaf = None
+    return made
+
+
+@rule("tm: masked_scatter")
+def masked_scatter(op: Op, input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    return result(op, input.shape if mask.rank is None else broadcast(op, (input, mask)), input.dtype)
+
+
+@rule("tm: index_select")
+def index_select(op: Op, input: Tensor, dim: int, index: Tensor) -> Tensor:
+    require_dtype(op, index, (INT64, INT32), "indices")
+    count = one_of(op, index, (1, 0)) or (ONE,)
+    shape, (at,) = locate(op, input, dim)
+    shape[at : at + 1] = count if shape else ()
+    return result(op, shape, input.dtype, CONTIGUOUS, (input,))
+
+
+@rule("tm: take")
+def take(op: Op, input: Tensor, index: Tensor) -> Tensor:
+    return result(op, index.shape, input.dtype)
+
+
+@rule("tm: take_along_dim")
+def take_along_dim(op: Op, input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return result(op, (indices.numel,), input.dtype)
+    shape, at, _ = locate_one(op, input, dim)
+    shape[at] = ONE
+    return result(op, broadcast(op, (input.with_shape(tuple(shape)), indices)), input.dtype)
+
+
+@rule("tm: masked_select")
+def masked_select(op: Op, input: Tensor, mask: Tensor) -> Tensor:
+    require_dtype(op, mask, (BOOLEAN,), "masks")
+    broadcast(op, (input, mask))
+    return result(op, (_counted(op),), input.dtype, CONTIGUOUS)
+
+
+@rule("tm: select")
+def select(op: Op, input: Tensor, dim: int, index: Value) -> Tensor:
+    shape, at, _ = locate_one(op, input, dim)
+    kept = [axis for axis in range(len(shape)) if axis != at]
+    return view(op, input, [shape[axis] for axis in kept], layouts.restrided(input, kept, {}))
+
+
+@rule("tm: narrow narrow_copy")
+def narrow(op: Op, input: Tensor, dim: int, start: Dim, length: Dim) -> Tensor:
+    shape, at, size = locate_one(op, input, dim)
+    op.require_at_least(
+        size, length, f"{op.subject} takes {describe(length)} from an axis of {describe(size)}", input
+    )
+    shape[at] = length
+    copied = op.short_name == "narrow_copy"
+    return view(op, input, shape, None if copied else layouts.restrided(input, range(len(shape)), {}))
+
+
+@rule("tm: nonzero argwhere", "n: argwhere")
+def nonzero(op: Op, input: Tensor, *, as_tuple: bool = False) -> Value:
+    count = _counted(op)
+    if as_tuple:
+        rank = max(len(known_dims(op, input)), 1)
+        return Seq(tuple(result(op, (count,), INT64) for _ in range(rank)))
+    return result(op, (count, unknown_size() if input.rank is None else Dim(input.rank)), INT64)
+
+
+@rule("tm: nonzero_static")
+def nonzero_static(op: Op, input: Tensor, *, size: Dim, fill_value: Value = NONE) -> Tensor:
+    return result(op, (size, Dim(len(known_dims(op, input)))), INT64)
+
+
+def _unique(op: Op, input: Tensor, inverse: bool, counts: bool, dim: int | None) -> Value:
+    count = _counted(op)
+    shape, at, size = ([count], 0, count) if dim is None else locate_one(op, input, dim)
+    shape[at] = count
+    found = [result(op, shape, input.dtype)]
+    found[0].requires_grad = found[0].leaf = None
+    found += [result(op, input.shape if dim is None else (size,), INT64)] * inverse
+    found += [result(op, (count,), INT64)] * counts
+    return Seq(tuple(found)) if len(found) > 1 else found[0]
+
+
+@rule("tm: unique")
+def unique(
+    op: Op, input: Tensor, sorted: Value = NONE, return_inverse: bool = False, return_counts: bool = False,
+    dim: int | None = None,
+) -> Value:  # fmt: skip
+    return _unique(op, input, return_inverse, return_counts, dim)
+
+
+@rule("tm: unique_consecutive")
+def unique_consecutive(
+    op: Op, input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Value:
+    return _unique(op, input, return_inverse, return_counts, dim)
+
+
+@rule("tm: topk")
+def topk(op: Op, input: Tensor, k: Dim, dim: int = -1, largest: Value = NONE, sorted: Value = NONE) -> Value:
+    shape, (at,) = locate(op, input, dim)
+    if shape:
+        size = cast(Dim, shape[at])
+        op.require_at_least(size, k, f"`topk` takes {describe(k)} from an axis of {describe(size)}", input)
+        shape[at] = k
+    return named("values indices", result(op, shape, input.dtype), result(op, shape, INT64))
+
+
+@rule("tm: sort cummax cummin")
+def sort(op: Op, input: Tensor, *options: Value, **settings: Value) -> Value:
+    return named("values indices", result(op, input.shape, input.dtype), result(op, input.shape, INT64))
+
+
+@rule("tm: argsort")
+def argsort(op: Op, input: Tensor, *options: Value, **settings: Value) -> Tensor:
+    return result(op, input.shape, INT64)
+
+
+@rule("tm: msort renorm")
+def same_shape(op: Op, input: Tensor, *options: Value, **settings: Value) -> Tensor:
+    return result(op, input.shape, input.dtype)
+
+
+@rule("t: searchsorted")
+def searchsorted(
+    op: Op, sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, **options: Value
+) -> Tensor:
+    return result(op, input.shape, INT32 if out_int32 else INT64)
+
+
+@rule("t: bucketize")
+def bucketize(
+    op: Op, input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: Value = NONE
+) -> Tensor:
+    return result(op, input.shape, INT32 if out_int32 else INT64)
+
+
+@rule("tn: isin")
+def isin(op: Op, elements: Operand, test_elements: Value, **options: Value) -> Tensor:
+    return result(op, elements.shape, BOOLEAN)
+
+
+@rule("tm: multinomial")
+def multinomial(op: Op, input: Tensor, num_samples: Dim, replacement: Value = NONE) -> Tensor:
+    return result(op, (*one_of(op, input, (2, 1))[:-1], num_samples), INT64)
+
+
+@rule("tm: bincount")
+def bincount(op: Op, input: Tensor, weights: Tensor | None = None, minlength: Value = NONE) -> Tensor:
+    return result(op, (_counted(op),), INT64 if weights is None else None, differentiable=False)
+
+
+@rule("tm: histc")
+def histc(op: Op, input: Tensor, bins: Dim = Dim(100), min: Value = NONE, max: Value = NONE) -> Tensor:  # noqa: B008
+    return Tensor((bins,), input.dtype, input.device)
+
+
+@rule("f: one_hot")
+def one_hot(op: Op, input: Tensor, num_classes: Value = NONE) -> Tensor:
+    require_dtype(op, input, (INT64,), "class indices")
+    given = isinstance(num_classes, Int) and num_classes.dim.form != -1
+    return result(op, (*input.shape, to_dim(op, num_classes) if given else _counted(op)), INT64, CONTIGUOUS)
+
+
+@rule("f: embedding")
+def embedding(op: Op, input: Tensor, weight: Tensor, *options: Value, **settings: Value) -> Tensor:
+    require_dtype(op, input, (INT64, INT32), "indices")
+    _, width = exactly(op, weight, 2)
+    return result(op, (*input.shape, width), weight.dtype, CONTIGUOUS)
+
+
+@rule("f: embedding_bag")
+def embedding_bag(
+    op: Op, input: Tensor, weight: Tensor, offsets: Tensor | None = None, *options: Value,
+    include_last_offset: bool = False, **settings: Value,
+) -> Tensor:  # fmt: skip
+    require_dtype(op, input, (INT64, INT32), "indices")
+    _, width = exactly(op, weight, 2)
+    if offsets is None or input.rank == 2:
+        return result(op, (exactly(op, input, 2)[0], width), weight.dtype)
+    if len(options) > 6:
+        raise Unsure("`include_last_offset` is given by position")
+    return result(op, (exactly(op, offsets, 1)[0] - int(include_last_offset), width), weight.dtype)

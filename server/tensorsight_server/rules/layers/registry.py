@@ -1,0 +1,132 @@
+"""The table of layer classes.
+
+A class is declared by its constructor's signature, a function that makes its parameters, and a rule for
+`forward`. The rule takes the layer's `Settings` and then torch's own parameters.
+"""
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...dims import Dim, Origin
+from ...values import CONTIGUOUS, NONE, Int, Layer, Seq, Shape, Tensor, Unknown, Value, lift
+from ..arguments import is_none, to_dim, to_flag, to_tensor
+from ..op import Op, Unsure
+from ..placement import device_of
+from ..promotion import chosen, default_float
+from ..registry import Function, Rule
+
+
+class Settings:
+    """Reads a layer's settings and tensors, and makes the tensors while the layer is built."""
+
+    __slots__ = ("layer", "op")
+
+    def __init__(self, op: Op, layer: Layer) -> None:
+        self.op = op
+        self.layer = layer
+
+    def __getitem__(self, name: str) -> Value:
+        return self.layer.settings.get(name, NONE)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        self.layer.settings[name] = lift(value)
+
+    @property
+    def class_name(self) -> str:
+        return self.layer.name.rpartition(".")[2]
+
+    def size(self, name: str) -> Dim:
+        return to_dim(self.op, self[name])
+
+    def flag(self, name: str) -> bool | None:
+        return to_flag(self.op, self[name])
+
+    def tensor(self, name: str) -> Tensor | None:
+        """The tensor, which then counts as an input of the call."""
+        found = self.layer.tensors.get(name, NONE)
+        return to_tensor(self.op, found) if isinstance(found, Tensor) else None
+
+    def add(self, name: str, shape: Shape, present: bool | None = True, *, buffer: bool = False) -> None:
+        if not present:
+            self.layer.tensors[name] = NONE if present is False else Unknown(f"`{name}` may be None")
+            return
+        self.layer.tensors[name] = Tensor(
+            shape,
+            chosen(self["dtype"], default_float(self.op)),
+            device_of(self["device"], self.op.site.modes.default_device),
+            not buffer,
+            True,
+            CONTIGUOUS,
+            kind="tensor" if buffer else "parameter",
+        )
+
+
+Builder = Callable[[Op, Settings], None]
+
+
+class LayerClass(NamedTuple):
+    """In `defaults`, None marks a required argument. With `open_ended`, other keywords are settings too."""
+
+    defaults: Mapping[str, Value | None]
+    build: Builder | None
+    forward: Rule
+    open_ended: bool
+
+
+LAYERS: dict[str, LayerClass] = {}
+
+
+def layer(
+    names: str, signature: str = "", build: Builder | None = None, package: str = "torch.nn"
+) -> Callable[[Function], Function]:
+    """Registers the decorated `forward`. The signature is separated by spaces: "size bias=True **"."""
+    defaults: dict[str, Value | None] = {}
+    for name, _, default in (part.partition("=") for part in signature.split() if part != "**"):
+        defaults[name] = lift(ast.literal_eval(default)) if default else None
+
+    def register(forward: Function) -> Function:
+        made = LayerClass(defaults, build, Rule(forward, context=2), signature.endswith("**"))
+        LAYERS.update({f"{package}.{name}": made for name in names.split()})
+        return forward
+
+    return register
+
+
+def _stamped(op: Op, value: Value, name: str, key: int | str) -> Value:
+    """A size remembers the argument that set it, so that a message can point there."""
+    if isinstance(value, Seq):
+        return Seq(tuple(_stamped(op, item, name, key) for item in value.items), value.kind)
+    if not isinstance(value, Int):
+        return value
+    literal = isinstance(value.dim.spelling, int)
+    if value.dim.origin and not literal:
+        return value
+    return Int(value.dim.at(Origin(op.site.locate(key) or op.site.location, f"is set here, as `{name}`")))
+
+
+def construct(op: Op, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Layer:
+    declared = LAYERS[op.name]
+    names = list(declared.defaults)
+    made = Layer(op.name, {}, {})
+    for at, (name, value) in enumerate(zip(names, args, strict=False)):
+        made.settings[name] = _stamped(op, value, name, at)
+    for name, value in kwargs.items():
+        made.settings[name] = _stamped(op, value, name, name)
+    for name, default in declared.defaults.items():
+        if name not in made.settings:
+            made.settings[name] = default or Unknown(f"`{op.short_name}` is not given `{name}`")
+    if declared.build:
+        try:
+            declared.build(op, Settings(op, made))
+        except Unsure as unsure:
+            made.tensors["weight"] = Unknown(str(unsure))
+    return made
+
+
+def run_forward(op: Op, called: Layer, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Any:
+    return LAYERS[called.name].forward.apply(op, args, kwargs, Settings(op, called))
+
+
+def given(value: Value, otherwise: Value) -> Value:
+    return otherwise if is_none(value) else value

@@ -1,0 +1,100 @@
+"""Ops that change a tensor in place."""
+
+from ..values import NONE, Rest, Tensor, Value
+from .arguments import Flag, Operand
+from .broadcasting import require_fit
+from .op import Op
+from .promotion import is_exact
+from .registry import rule
+
+
+def write_in_place(op: Op, target: Tensor, computed: Tensor | None = None) -> Tensor:
+    """Checks that the target may be overwritten with `computed`, and gives its new state."""
+    enabled = op.site.modes.grad_enabled
+    if enabled and target.leaf and target.requires_grad:
+        message = (
+            f"{op.label(target)} is a leaf that requires grad, so it cannot be changed in place: "
+            "do this under `torch.no_grad()`"
+        )
+        op.report("inplace-on-leaf", message, target, anchored=True)
+        return target
+    changed = target
+    if computed is not None:
+        if target.dtype and computed.dtype and computed.dtype.category > target.dtype.category:
+            message = f"the result is {computed.dtype}, which cannot be stored in place in {op.label(target)} ({target.dtype})"
+            op.report("dtype-mismatch", message, target, anchored=True)
+        if (
+            target.requires_grad is False
+            and computed.requires_grad is not False
+            and not is_exact(target.dtype)
+        ):
+            changed = target.copy()
+            changed.requires_grad, changed.leaf = computed.requires_grad, computed.leaf
+    if op.args and op.args[0] is target:
+        op.updated = changed
+    return changed
+
+
+def require_same_shape(op: Op, target: Tensor) -> None:
+    for operand in op.inputs:
+        if operand is not target:
+            require_fit(op, operand, op.shape(target), f"{op.shown(target)}, which is changed in place")
+
+
+@rule(
+    "m: zero_ fill_ fill_diagonal_ normal_ uniform_ random_ bernoulli_ exponential_ geometric_ cauchy_ log_normal_",
+    *(
+        f"torch.nn.init.{name}_"
+        for name in [
+            "xavier_uniform",
+            "xavier_normal",
+            "kaiming_uniform",
+            "kaiming_normal",
+            "normal",
+            "uniform",
+            "trunc_normal",
+            "zeros",
+            "ones",
+            "constant",
+            "eye",
+            "dirac",
+            "orthogonal",
+            "sparse",
+        ]
+    ),
+)
+def overwrite(op: Op, tensor: Tensor, *options: Value, **settings: Value) -> Tensor:
+    return tensor if op.name.startswith("torch.nn.init.") else write_in_place(op, tensor)
+
+
+@rule("Tensor.copy_")
+def copy_into(op: Op, input: Tensor, src: Operand, non_blocking: Value = NONE) -> Tensor:
+    require_same_shape(op, input)
+    written = input.copy()
+    if src.requires_grad is not False and op.site.modes.grad_enabled is not False:
+        written.requires_grad = written.leaf = None
+    return write_in_place(op, input, written)
+
+
+@rule("Tensor.requires_grad_")
+def set_requires_grad(op: Op, input: Tensor, requires_grad: Flag = True) -> Tensor:
+    if requires_grad and is_exact(input.dtype):
+        message = f"only floating-point tensors can require grad, but {op.label(input)} is {input.dtype}"
+        op.report("dtype-mismatch", message, input, anchored=True)
+    op.updated = changed = input.copy()
+    changed.requires_grad = requires_grad
+    return changed
+
+
+@rule("Tensor.detach_")
+def detach_in_place(op: Op, input: Tensor) -> Tensor:
+    op.updated = changed = input.copy()
+    changed.requires_grad, changed.leaf, changed.history = False, True, None
+    return changed
+
+
+@rule("m: resize_ resize_as_ set_ as_strided_")
+def resize(op: Op, input: Tensor, *options: Value, **settings: Value) -> Tensor:
+    op.updated = changed = input.with_shape((Rest(f"`{op.short_name}` changed its shape in place"),))
+    changed.layout = None
+    return changed

@@ -1,0 +1,243 @@
+"""One application of a rule: its arguments, and what it finds on the way.
+
+Every problem goes through `Op.report`, which keeps two promises: nothing is reported from a guess, and
+one call gives at most one problem.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NoReturn
+
+from ..dims import DIFFERENT, EQUAL, Dim, Origin, Symbol, cases, compare, less
+from ..values import Facts, Rest, Seq, Shape, Tensor, Unknown, Value, show_shape
+from .records import CALLEE, Fix, Key, Problem, Site
+
+_LONGEST_QUOTE = 40
+
+
+class Unsure(Exception):
+    """The rule cannot go on. Its result is unknown, for this reason."""
+
+
+class Op:
+    __slots__ = (
+        "args", "case", "facts", "inputs", "kwargs", "name", "numpy", "positional", "problems",
+        "rank_is_guess", "site", "updated",
+    )  # fmt: skip
+
+    def __init__(self, site: Site, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> None:
+        self.site = site
+        self.name = name
+        self.args = args
+        self.kwargs = kwargs
+        self.numpy = False
+        self.inputs: list[Tensor] = []
+        self.problems: list[Problem] = []
+        self.facts = Facts()
+        self.updated: Value | None = None
+        # Set when the rule counts axes, so that a wrong guess of the rank would spoil every size.
+        self.positional = False
+        self.rank_is_guess = False
+        self.case: tuple[Symbol, int] | None = None
+
+    @property
+    def guessed(self) -> bool:
+        return self.rank_is_guess or any(tensor.guessed for tensor in self.inputs)
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    @property
+    def subject(self) -> str:
+        """What to call the op in a message."""
+        text = self.site.text(CALLEE) if self.name.startswith("torch.nn.") else None
+        return f"`{text if text and len(text) <= _LONGEST_QUOTE else self.short_name}`"
+
+    def origin(self, note: str, factors: tuple[Dim, ...] = ()) -> Origin:
+        return Origin(self.site.location, note, factors)
+
+    def stamp(self, dim: Dim, note: str) -> Dim:
+        return dim if dim.origin else dim.at(Origin(self.site.location, note))
+
+    def shape(self, tensor: Tensor) -> Shape:
+        return self.facts.shape(tensor.shape) if self.facts else tensor.shape
+
+    def key_of(self, value: Value | None) -> Key | None:
+        arguments: list[tuple[Key, Value]] = [*enumerate(self.args), *self.kwargs.items()]
+        return next((key for key, argument in arguments if argument is value), None)
+
+    def text(self, value: Value) -> str | None:
+        key = self.key_of(value)
+        text = None if key is None else self.site.text(key)
+        return text if text and len(text) <= _LONGEST_QUOTE and "\n" not in text else None
+
+    def label(self, value: Value) -> str:
+        """What to call an argument in a message."""
+        if text := self.text(value):
+            return f"`{text}`"
+        key = self.key_of(value)
+        if key is not None:
+            return f"`{key}`" if isinstance(key, str) else f"argument {key + 1}" if key else "the input"
+        for argument in (*self.args, *self.kwargs.values()):
+            for index, item in enumerate(argument.items if isinstance(argument, Seq) else ()):
+                if item is value:
+                    return f"item {index}"
+        return f"a weight of {self.subject}" if self.name.startswith("torch.nn.") else "the tensor"
+
+    def shown(self, tensor: Tensor) -> str:
+        return f"{self.label(tensor)} (shape {describe_shape(self.shape(tensor))})"
+
+    def fix(self, title: str, value: Value, template: str) -> Fix | None:
+        key = self.key_of(value)
+        location = None if key is None else self.site.locate(key)
+        return Fix(title, location, template) if location else None
+
+    def method_fix(self, value: Value, call: str) -> Fix | None:
+        """Appends a method call to an argument, in brackets if it would otherwise bind to a part of it."""
+        key = self.key_of(value)
+        text = (None if key is None else self.site.text(key)) or ""
+        depth, plain = 0, bool(text)
+        for char in text:
+            depth += (char in "([") - (char in ")]")
+            plain = plain and (depth > 0 or char.isalnum() or char in "._)]")
+        return self.fix(f"Add `.{call}`", value, ("{}." if plain else "({}).") + call)
+
+    def report(
+        self,
+        code: str,
+        message: str,
+        at: Value | None = None,
+        sizes: Iterable[Dim] = (),
+        *,
+        notes: Iterable[Origin] = (),
+        fix: Fix | None = None,
+        severity: Literal["error", "warning"] = "error",
+        anchored: bool = False,
+    ) -> None:
+        """`sizes` are those that the problem rests on. An `anchored` one holds whatever the inputs' rank."""
+        case, self.case = self.case, None
+        sizes = tuple(sizes)
+        if any(size.guessed for size in sizes) or (self.guessed and not anchored):
+            return
+        if self.problems and (severity == "warning" or self.problems[0].severity == "error"):
+            return
+        related = [note for size in sizes if (note := explain(size))] + list(notes)
+        if case:
+            root, value = case
+            message += f", when {root.label or 'the size'} is {value}"
+            if root.origin:
+                related.append(Origin(root.origin.location, f"it is {value} at times: {root.origin.note}"))
+        unique = tuple(dict.fromkeys(related))
+        self.problems[:] = [Problem(code, severity, message, self.key_of(at), unique, fix, case and case[0])]
+
+    def refuse(self, code: str, message: str, at: Value | None = None, sizes: Iterable[Dim] = ()) -> NoReturn:
+        """Reports a problem after which nothing can be said of the result."""
+        self.report(code, message, at, sizes)
+        raise Unsure(
+            message if self.problems else f"the arguments of {self.subject} do not fit what was guessed"
+        )
+
+    def differ(self, left: Dim, right: Dim) -> bool:
+        """Whether two sizes are proven to differ: always, or for some value that a varying size takes."""
+        verdict = compare(left, right)
+        if verdict is EQUAL or verdict is DIFFERENT:
+            return verdict is DIFFERENT
+        for root, value, (first, second) in cases(left, right):
+            if first != second:
+                self.case = root, value
+                return True
+        return False
+
+    def learn(self, dim: Dim, known: Dim) -> bool:
+        root = dim.symbol
+        if root is None or not root.free or root in self.facts.sizes or known.is_anonymous:
+            return False
+        self.facts.learn_size(root, known.as_guess())
+        return True
+
+    def unify(self, left: Dim, right: Dim) -> Dim:
+        """The better way to write two sizes that must be equal."""
+        if left.form != right.form and not self.learn(right, left):
+            self.learn(left, right)
+        if left.is_anonymous and not right.is_anonymous:
+            return right
+        return right if isinstance(right.form, int) and not isinstance(left.form, int) else left
+
+    def require_equal(self, left: Dim, right: Dim, what: str, first: Tensor, second: Tensor) -> Dim:
+        """`left` is a size of `first`, and `right` one of `second`."""
+        if left is right:
+            return left
+        if not self.differ(left, right):
+            return self.unify(left, right)
+        self.report(
+            "size-mismatch",
+            f"{self.subject} needs equal {what}, but {self.shown(first)} has {describe(left)} "
+            f"and {self.shown(second)} has {describe(right)}",
+            second,
+            (left, right),
+        )
+        return left.as_guess()
+
+    def expect(self, tensor: Tensor, actual: Dim, expected: Dim, noun: str, fix: Fix | None = None) -> Dim:
+        """For a size that a layer or its weight dictates."""
+        if not self.differ(actual, expected):
+            self.learn(actual, expected)
+            return (
+                actual
+                if actual.form == expected.form or expected.is_anonymous
+                else self._dictated(actual, expected)
+            )
+        self.report(
+            "size-mismatch",
+            f"{self.subject} expects {describe(expected)} {noun}, but {self.label(tensor)} has "
+            f"{describe(actual)} (shape {describe_shape(self.shape(tensor))})",
+            tensor,
+            (expected, actual),
+            fix=fix,
+            anchored=True,
+        )
+        return expected.as_guess()
+
+    @staticmethod
+    def _dictated(actual: Dim, expected: Dim) -> Dim:
+        return (
+            actual if actual.name and not actual.is_anonymous and actual.form != actual.spelling else expected
+        )
+
+    def require_at_least(self, dim: Dim, least: Dim | int, message: str, at: Value | None = None) -> None:
+        if less(dim, least):
+            self.report("size-mismatch", message, at, (dim, least) if isinstance(least, Dim) else (dim,))
+
+    def unsure(self, value: Value, what: str) -> NoReturn:
+        """Gives up because of this argument, passing on its own reason if it has one."""
+        if isinstance(value, Unknown):
+            raise Unsure(value.reason)
+        if isinstance(value, Tensor) and value.rest and value.rest.reason:
+            raise Unsure(value.rest.reason)
+        raise Unsure(f"`{self.short_name}` needs to know {what}")
+
+
+def describe(dim: Dim) -> str:
+    """A size in the user's names, with its number: `T = 40`."""
+    text = str(dim)
+    return text if dim.value is None or text == str(dim.value) else f"{text} = {dim.value}"
+
+
+def describe_shape(shape: Shape) -> str:
+    numbers = tuple(
+        axis if isinstance(axis, Rest) or axis.value is None else Dim(axis.form) for axis in shape
+    )
+    spelled, counted = show_shape(shape), show_shape(numbers)
+    return spelled if spelled == counted else f"{spelled} = {counted}"
+
+
+def explain(dim: Dim) -> Origin | None:
+    origin = dim.origin
+    if origin is None or origin.location is None:
+        return None
+    if origin.factors:
+        factors = " * ".join(
+            str(factor if factor.value is None else factor.value) for factor in origin.factors
+        )
+        return Origin(origin.location, f"{describe(dim)} = {factors}, {origin.note}")
+    return Origin(origin.location, f"{describe(dim)} {origin.note or 'comes from here'}")

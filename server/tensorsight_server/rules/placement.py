@@ -1,0 +1,271 @@
+"""Devices, casts, and the other ops that keep a tensor's shape but change how it is held."""
+
+from collections.abc import Mapping, Sequence
+
+from ..dims import Dim, product
+from ..values import (
+    BOOL,
+    CONTIGUOUS,
+    CPU,
+    DTYPES,
+    FLOAT,
+    NONE,
+    Category,
+    Const,
+    Device,
+    DType,
+    Int,
+    Layout,
+    Repeated,
+    Scalar,
+    Seq,
+    Tensor,
+    Unknown,
+    Value,
+    unknown_int,
+)
+from . import layouts
+from .arguments import Flag, is_none, to_flag
+from .axes import known_dims
+from .op import Op, Unsure
+from .promotion import ALIASES, is_exact
+from .registry import rule
+from .results import tracks_grad
+
+CAST_METHODS = ALIASES | {"bool": "bool", "bfloat16": "bfloat16", "byte": "uint8", "char": "int8"}
+_CHANNELS_LAST = {"torch.channels_last": (0, 2, 3, 1), "torch.channels_last_3d": (0, 2, 3, 4, 1)}
+_LONGEST_LIST = 64
+
+
+def device_of(value: Value, default: Device | None) -> Device | None:
+    """The device that a `device=` argument asks for."""
+    if isinstance(value, Device):
+        return value
+    if isinstance(value, Const) and isinstance(value.value, str):
+        kind, _, index = value.value.partition(":")
+        return CPU if kind == "cpu" else Device(kind, int(index) if index.isdecimal() else None)
+    return default if is_none(value) else None
+
+
+@rule("t: device")
+def make_device(op: Op, type: Value, index: Value = NONE) -> Value:
+    device = device_of(type, None)
+    if device is None:
+        op.unsure(type, "which device is meant")
+    if isinstance(index, Int) and device != CPU:
+        return Device(device.kind, index.dim.value, device.or_cpu)
+    return device
+
+
+def placement(args: Sequence[Value], kwargs: Mapping[str, Value]) -> tuple[Value | None, Value | None]:
+    """The device and the dtype that the arguments of `.to()` ask for; None for one that they leave alone."""
+    device, dtype = kwargs.get("device"), kwargs.get("dtype")
+    first = args[0] if args else kwargs.get("other", kwargs.get("tensor"))
+    if isinstance(first, Tensor):
+        return first.device or Unknown("the device is not known"), first.dtype or Unknown(
+            "the dtype is not known"
+        )
+    if isinstance(first, DType):
+        dtype = first
+    elif first is not None:
+        if len(args) > 1 and not isinstance(args[1], Const):
+            device, dtype = first, args[1]
+        elif isinstance(first, Device | Const | Int | Scalar) or dtype is not None:
+            device = first
+        else:
+            device, dtype = device or first, first
+    return None if device is None or is_none(device) else device, None if dtype is None or is_none(
+        dtype
+    ) else dtype
+
+
+def convert(op: Op, input: Tensor, device: Device | None, dtype: DType | None) -> Tensor:
+    """The input itself if nothing changes, and otherwise a copy."""
+    if device == input.device and dtype is input.dtype and device and dtype:
+        return input
+    changes = bool(dtype and input.dtype and dtype is not input.dtype) or bool(
+        device
+        and input.device
+        and device.kind != input.device.kind
+        and not (device.or_cpu or input.device.or_cpu)
+    )
+    grad = tracks_grad(op, dtype, [input])
+    leaf = None if grad is None else not grad
+    if dtype is None and grad:
+        grad = leaf = None
+    if not changes and not is_exact(dtype):
+        grad, leaf = grad if grad == input.requires_grad else None, leaf if leaf == input.leaf else None
+    layout = input.layout if input.layout is None or input.layout.strides is None else None
+    if changes and input.layout and not input.layout.order:
+        layout = CONTIGUOUS
+    return Tensor(input.shape, dtype, device, grad, leaf, layout)
+
+
+def _formatted(input: Tensor, memory_format: Value, default: Layout | None) -> Layout | None:
+    name = memory_format.value if isinstance(memory_format, Const) else ""
+    if name is None or name == "torch.preserve_format":
+        return default
+    if isinstance(name, str) and name in _CHANNELS_LAST:
+        return Layout(_CHANNELS_LAST[name]) if input.rank == len(_CHANNELS_LAST[name]) else None
+    return CONTIGUOUS if name == "torch.contiguous_format" else None
+
+
+@rule("Tensor.to")
+def to(op: Op, input: Tensor, *args: Value, **kwargs: Value) -> Tensor:
+    device, dtype = placement(args, kwargs)
+    moved = convert(
+        op,
+        input,
+        input.device if device is None else device_of(device, None),
+        input.dtype if dtype is None else dtype if isinstance(dtype, DType) else None,
+    )
+    if "memory_format" in kwargs or "copy" in kwargs or any(to_flag(op, flag) for flag in args[2:]):
+        moved = moved.copy()
+        moved.layout = moved.leaf = moved.history = None
+    return moved
+
+
+@rule("m: " + " ".join(CAST_METHODS))
+def cast(op: Op, input: Tensor, *, memory_format: Value = NONE) -> Tensor:
+    converted = convert(op, input, input.device, DTYPES[CAST_METHODS[op.short_name]])
+    if not is_none(memory_format):
+        converted = converted.copy()
+        converted.layout = None
+    return converted
+
+
+@rule("Tensor.type")
+def type_(op: Op, input: Tensor, dtype: Value = NONE, non_blocking: Value = NONE) -> Value:
+    if is_none(dtype):
+        return Scalar("str")
+    return (
+        convert(op, input, input.device, dtype)
+        if isinstance(dtype, DType)
+        else convert(op, input, None, None)
+    )
+
+
+@rule("Tensor.type_as")
+def type_as(op: Op, input: Tensor, other: Value) -> Tensor:
+    if isinstance(other, Tensor):
+        return convert(op, input, other.device, other.dtype)
+    return convert(op, input, None, None)
+
+
+@rule("m: cpu cuda xpu")
+def to_device(op: Op, input: Tensor, device: Value = NONE, *options: Value, **settings: Value) -> Tensor:
+    index = device.dim.value if isinstance(device, Int) else None
+    return convert(op, input, Device(op.short_name, index), input.dtype)
+
+
+@rule("m: pin_memory share_memory_ resolve_conj resolve_neg", "t: resolve_conj resolve_neg")
+def unchanged(op: Op, input: Tensor) -> Tensor:
+    return input
+
+
+def _copy(op: Op, input: Tensor, layout: Layout | None) -> Tensor:
+    grad = tracks_grad(op, input.dtype, [input])
+    return Tensor(input.shape, input.dtype, input.device, grad, None if grad is None else not grad, layout)
+
+
+@rule("Tensor.contiguous")
+def contiguous(op: Op, input: Tensor, memory_format: Value = NONE) -> Tensor:
+    layout = _formatted(input, memory_format, CONTIGUOUS)
+    if layout and layout == input.layout:
+        return input
+    made = _copy(op, input, layout)
+    if input.requires_grad is not False and (input.leaf is not False or not made.requires_grad):
+        made.requires_grad, made.leaf = made.requires_grad or None, None  # it may be the input itself
+    return made
+
+
+@rule("tm: clone")
+def clone(op: Op, input: Tensor, *, memory_format: Value = NONE) -> Tensor:
+    return _copy(op, input, _formatted(input, memory_format, layouts.elementwise(input.shape, [input])))
+
+
+@rule("tm: detach")
+def detach(op: Op, input: Tensor) -> Tensor:
+    return Tensor(input.shape, input.dtype, input.device, False, True, input.layout)
+
+
+@rule("torch.nn.Parameter")
+def parameter(op: Op, data: Tensor | None = None, requires_grad: Flag = True) -> Tensor:
+    if data is None:
+        raise Unsure("the parameter is empty until data is put into it")
+    if requires_grad and is_exact(data.dtype):
+        message = f"only floating-point tensors can require grad, but {op.label(data)} is {data.dtype}"
+        op.report("dtype-mismatch", message, data, anchored=True)
+    return Tensor(data.shape, data.dtype, data.device, requires_grad, True, data.layout, kind="parameter")
+
+
+@rule("torch.nn.Buffer")
+def buffer(op: Op, data: Tensor, *, persistent: Value = NONE) -> Tensor:
+    return data
+
+
+@rule("torch.autograd.Variable")
+def variable(op: Op, data: Tensor, requires_grad: Flag = False, **options: Value) -> Tensor:
+    return Tensor(data.shape, data.dtype, data.device, requires_grad, True, data.layout)
+
+
+@rule("Tensor.numpy")
+def numpy(op: Op, input: Tensor, *, force: Flag = False) -> Tensor:
+    if force is False and input.requires_grad and op.site.modes.grad_enabled:
+        message = f"{op.label(input)} requires grad, so it has no NumPy view: call `.detach()` first"
+        op.report("numpy-needs-detach", message, input, fix=op.method_fix(input, "detach()"), anchored=True)
+    if force is False and input.device and input.device.kind != "cpu":
+        when = " when that is available" * input.device.or_cpu
+        message = f"{op.label(input)} is on {input.device.kind}{when}, where NumPy cannot read it: call `.cpu()` first"
+        op.report("device-mismatch", message, input, fix=op.method_fix(input, "cpu()"), anchored=True)
+    return Tensor(input.shape, input.dtype, CPU, False, kind="array")
+
+
+def python_number(dtype: DType | None) -> Value:
+    if dtype is None:
+        return Unknown("the dtype is not known")
+    if dtype.category is Category.INTEGER:
+        return unknown_int()
+    return {Category.BOOL: BOOL, Category.FLOATING: FLOAT}.get(dtype.category, Scalar("complex"))
+
+
+def require_one_element(op: Op, input: Tensor, code: str, purpose: str) -> None:
+    sizes = [axis for axis in input.shape if isinstance(axis, Dim)]
+    if any(op.differ(size, Dim(1)) for size in sizes):
+        count = f"{product(sizes).value or 'several'} elements"
+        op.report(code, f"{purpose} needs a single value, but {op.shown(input)} has {count}", input, sizes)
+
+
+@rule("ma: item")
+def item(op: Op, input: Tensor) -> Value:
+    require_one_element(op, input, "not-a-scalar", "`item`")
+    return python_number(input.dtype)
+
+
+@rule("ma: tolist")
+def tolist(op: Op, input: Tensor) -> Value:
+    dims = known_dims(op, input)
+    if len(dims) == 1 and dims[0].value is not None and dims[0].value <= _LONGEST_LIST:
+        return Seq(tuple(python_number(input.dtype) for _ in range(dims[0].value)), "list")
+    # One symbol must not stand for all of the integers, as if they were equal.
+    nested = (
+        Unknown("it is an element of a tensor")
+        if dims and is_exact(input.dtype)
+        else python_number(input.dtype)
+    )
+    for dim in reversed(dims):
+        nested = Repeated(nested, dim)
+    return nested
+
+
+@rule("Tensor.backward")
+def backward(
+    op: Op, input: Tensor, gradient: Value = NONE, retain_graph: Value = NONE, create_graph: Value = NONE,
+    inputs: Value = NONE,
+) -> Value:  # fmt: skip
+    if is_none(gradient):
+        require_one_element(op, input, "backward-non-scalar", "`backward` without a gradient")
+    if input.requires_grad is False:
+        message = f"{op.label(input)} does not require grad, so `backward` has nothing to differentiate"
+        op.report("backward-without-grad", message, input, anchored=True)
+    return NONE

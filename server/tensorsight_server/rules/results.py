@@ -1,0 +1,94 @@
+"""Building an op's result: what it inherits from the inputs besides its shape and dtype."""
+
+from collections.abc import Iterable, Sequence
+
+from ..values import CPU, Axis, Device, DType, Layout, Seq, Tensor
+from .op import Op
+from .promotion import is_exact
+
+
+def _clash(left: Device, right: Device) -> bool:
+    if left.kind != right.kind:
+        return True
+    return left.index is not None and right.index is not None and left.index != right.index
+
+
+def common_device(op: Op, tensors: Sequence[Tensor]) -> Device | None:
+    """A CPU tensor with no axes may meet tensors on any device."""
+    placed: Tensor | None = None
+    unsure = False
+    for tensor in tensors:
+        device = tensor.device
+        if tensor.kind == "number" or (device == CPU and not tensor.shape):
+            continue
+        if device is None or (device == CPU and len(tensor.shape) == 1 and tensor.rank is None):
+            unsure = unsure or len(tensors) > 1 or device is None
+        elif placed is None:
+            placed = tensor
+        elif placed.device and device is not placed.device and _clash(placed.device, device):
+            stray, settled = (placed, tensor) if placed.device == CPU else (tensor, placed)
+            _report_devices(op, stray, settled)
+            return None
+    if placed is None or placed.device == CPU:
+        return None if unsure else CPU
+    return placed.device
+
+
+def _report_devices(op: Op, stray: Tensor, settled: Tensor) -> None:
+    assert stray.device and settled.device
+    message = (
+        f"{op.label(stray)} is on {stray.device.kind if stray.device.or_cpu else stray.device}, but "
+        f"{op.label(settled)} is on {settled.device.kind if settled.device.or_cpu else settled.device}"
+    )
+    if settled.device.or_cpu:
+        message += f" when {settled.device.kind.upper()} is available"
+    text = op.text(settled)
+    fix = op.method_fix(stray, f"to({text}.device)") if text and text.isidentifier() else None
+    op.report("device-mismatch", message, stray, fix=fix, anchored=True)
+
+
+def tracks_grad(op: Op, dtype: DType | None, sources: Iterable[Tensor]) -> bool | None:
+    enabled = op.site.modes.grad_enabled
+    if enabled is False or is_exact(dtype):
+        return False
+    answer: bool | None = False
+    for source in sources:
+        if source.requires_grad:
+            return enabled
+        if source.requires_grad is None and not is_exact(source.dtype):
+            answer = None
+    return answer
+
+
+def result(
+    op: Op,
+    shape: Iterable[Axis],
+    dtype: DType | None,
+    layout: Layout | None = None,
+    sources: Sequence[Tensor] | None = None,
+    *,
+    differentiable: bool = True,
+) -> Tensor:
+    """A new tensor computed from `sources`, which are all of the op's tensor arguments unless given."""
+    if op.numpy:
+        return Tensor(tuple(shape), dtype, CPU, False, kind="array")
+    sources = op.inputs if sources is None else sources
+    grad = differentiable and tracks_grad(op, dtype, sources)
+    if op.site.modes.autocast is not False and dtype and dtype.itemsize == 2 and not is_exact(dtype):
+        dtype = None  # autocast runs many ops in float32, and which ones depends on the device
+    return Tensor(
+        tuple(shape), dtype, common_device(op, sources), grad, None if grad is None else not grad, layout
+    )
+
+
+def view(op: Op, base: Tensor, shape: Iterable[Axis], layout: Layout | None) -> Tensor:
+    """A tensor that may share the memory of `base`."""
+    if base.kind == "array":
+        return Tensor(tuple(shape), base.dtype, CPU, False, kind="array")
+    # Under no_grad a view of a tensor that requires grad still says that it does, but a copy does not.
+    grad = base.requires_grad and (op.site.modes.grad_enabled or None)
+    return Tensor(tuple(shape), base.dtype, base.device, grad, None if grad is None else not grad, layout)
+
+
+def named(fields: str, *items: Tensor) -> Seq:
+    return Seq(items, "tuple", tuple(fields.split()))
