@@ -63,7 +63,7 @@ def numel(op: Op, input: Tensor) -> Value:
 
 @rule("m: element_size")
 def element_size(op: Op, input: Tensor) -> Value:
-    return _count(input.dtype and input.dtype.itemsize)
+    return _count(input.dtype.itemsize if input.dtype else None)
 
 
 @rule("m: size")
@@ -89,7 +89,7 @@ def is_contiguous(op: Op, input: Tensor, memory_format: Value = NONE) -> Value:
 @rule("tm: is_floating_point is_complex")
 def has_category(op: Op, input: Tensor) -> Value:
     wanted = Category.COMPLEX if op.short_name == "is_complex" else Category.FLOATING
-    return truth(input.dtype and input.dtype.category is wanted)
+    return truth(input.dtype.category is wanted if input.dtype else None)
 
 
 @rule("m: data_ptr storage_offset get_device")

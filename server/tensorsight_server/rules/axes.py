@@ -147,3 +147,34 @@ def locate_one(op: Op, tensor: Tensor, axis: int) -> tuple[list[Axis], int, Dim]
 def require_distinct(op: Op, positions: Sequence[int]) -> None:
     if len(set(positions)) < len(positions):
         op.refuse("bad-axis", f"{op.subject} is given the same axis twice")
+
+
+def around(op: Op, tensor: Tensor, front: Sequence[str], back: Sequence[str]) -> tuple[Dims, Shape, Dims]:
+    """The sizes for a pattern such as `b ... n d`, with what its ellipsis covers. `_` is an axis with no name."""
+    shape = op.shape(tensor)
+    at = find_rest(shape)
+    if at is not None and at <= len(front) and len(shape) - at - 1 <= len(back):
+        rest = cast(Rest, shape[at])
+        before, after = front[at:], back[: len(back) - (len(shape) - at - 1)]
+        if before or after:
+            sizes = [learnt(op, name if rest.free and name != "_" else None) for name in (*before, *after)]
+            added: Shape = (*sizes[: len(before)], Rest(rest.reason, free=rest.free), *sizes[len(before) :])
+            if rest.label is None:
+                op.facts.learn_axes(rest, added)
+            shape = shape[:at] + added + shape[at + 1 :]
+    shape = expose(op, shape, len(front), len(back))
+    end = len(shape) - len(back)
+    if end < len(front):
+        wrong_rank(op, tensor, f"at least {len(front) + len(back)}")
+        raise Unsure(f"{op.subject} needs at least {len(front) + len(back)} axes")
+    return cast(Dims, shape[: len(front)]), shape[len(front) : end], cast(Dims, shape[end:])
+
+
+_SPATIAL_LABELS = {1: "B _ L", 2: "B _ H W", 3: "B _ D H W"}
+
+
+def spatial(op: Op, tensor: Tensor, count: int) -> tuple[Dims, Dim, Dims]:
+    """The batch axis if there is one, the channels, and `count` spatial sizes."""
+    op.positional = True
+    dims = one_of(op, tensor, (count + 2, count + 1), _SPATIAL_LABELS[count])
+    return dims[: -count - 1], dims[-count - 1], dims[-count:]

@@ -12,7 +12,7 @@ from .op import Op, describe
 _FULL_RANK = 3
 
 
-def _never_fit(op: Op, left: Dim, right: Dim, stretch_left: bool = True) -> bool:
+def never_fit(op: Op, left: Dim, right: Dim, stretch_left: bool = True) -> bool:
     if compare(left, right) is DIFFERENT and compare(right, 1) is DIFFERENT:
         if not stretch_left or compare(left, 1) is DIFFERENT:
             return True
@@ -36,7 +36,7 @@ def alignment(op: Op, left: Shape, right: Shape) -> Origin:
     return op.origin("aligned from the right:\n" + "\n".join(f"[{line}]" for line in lines))
 
 
-def _meet(left: Dim, right: Dim) -> Dim:
+def meet(left: Dim, right: Dim) -> Dim:
     """The size that two sizes broadcast to, given that they do."""
     if right.form == 1 or left.form == 1:
         kept, one = (left, right) if right.form == 1 else (right, left)
@@ -70,7 +70,7 @@ def broadcast_shapes(op: Op, left: Shape, right: Shape, first: Tensor, second: T
             return _with_unknown_axes(
                 left[: len(left) - len(joined)], right[: len(right) - len(joined)], joined
             )
-        elif a.form != b.form and a.form != 1 and b.form != 1 and _never_fit(op, a, b):
+        elif a.form != b.form and a.form != 1 and b.form != 1 and never_fit(op, a, b):
             message = (
                 f"{op.shown(first)} and {op.shown(second)} do not broadcast: "
                 f"{describe(a)} meets {describe(b)} on axis {axis - len(first.shape) + len(left)}"
@@ -78,7 +78,7 @@ def broadcast_shapes(op: Op, left: Shape, right: Shape, first: Tensor, second: T
             op.report("broadcast-mismatch", message, None, (a, b), notes=[alignment(op, left, right)])
             joined.append(a.as_guess())
         else:
-            joined.append(_meet(a, b))
+            joined.append(meet(a, b))
     longer = left if len(left) >= len(right) else right
     return (*longer[: len(longer) - len(joined)], *reversed(joined))
 
@@ -125,7 +125,7 @@ def require_fit(op: Op, tensor: Tensor, shape: Shape, target: str) -> None:
     for axis, (wanted, size) in enumerate(zip(reversed(shape), reversed(own), strict=False), 1):
         if isinstance(wanted, Rest) or isinstance(size, Rest):
             break
-        if wanted.form != size.form and size.form != 1 and _never_fit(op, wanted, size, stretch_left=False):
+        if wanted.form != size.form and size.form != 1 and never_fit(op, wanted, size, stretch_left=False):
             message = (
                 f"{op.shown(tensor)} does not broadcast to {target}: "
                 f"{describe(size)} meets {describe(wanted)} on axis {-axis}"

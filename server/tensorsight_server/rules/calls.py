@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ..dims import Dim
 from ..values import NONE, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
-from . import attributes, indexing, operators, reductions  # noqa: F401
+from . import attributes, indexing, operators
 from .arguments import to_tensor
+from .catalog import LAYERS, RULES
 from .layers import methods
-from .layers.registry import LAYERS, construct, run_forward
+from .layers.registry import construct, run_forward
 from .mutation import require_same_shape, write_in_place
 from .op import Op, Unsure
 from .records import Outcome, Site
-from .registry import RULES, Rule
+from .registry import Rule
 
 Keywords = Mapping[str, Value]
 _NO_KEYWORDS: Keywords = {}
@@ -94,8 +95,10 @@ def call_method(
     site: Site, owner: Value, name: str, args: Sequence[Value] = (), kwargs: Keywords = _NO_KEYWORDS
 ) -> Outcome:
     if isinstance(owner, Layer):
+        if f"{owner.name}.{name}" in RULES:
+            return call_function(site, f"{owner.name}.{name}", args, kwargs)
         op = Op(site, owner.name, args, kwargs)
-        if name in ("forward", "__call__"):
+        if name in ("forward", "__call__", "_conv_forward") and owner.name in LAYERS:
             gives_tensor = LAYERS[owner.name].forward.gives_tensor
             return _run(op, lambda: run_forward(op, owner, args, kwargs), gives_tensor)
         return _run(op, lambda: methods.call(op, owner, name), False)

@@ -76,7 +76,7 @@ def literal_type(op: Op, value: Value) -> DType | None:
     """The dtype that a Python number asks for."""
     scalar = number(value)
     if scalar is None or is_exact(scalar.dtype):
-        return scalar and scalar.dtype
+        return scalar.dtype if scalar else None
     return complex_of(default_float(op)) if is_complex(scalar.dtype) else default_float(op)
 
 

@@ -59,6 +59,17 @@ class Op:
     def stamp(self, dim: Dim, note: str) -> Dim:
         return dim if dim.origin else dim.at(Origin(self.site.location, note))
 
+    def name_size(self, dim: Dim, label: str) -> Dim:
+        """A size without a name takes the one that a pattern gives to its axis."""
+        if not dim.is_anonymous:
+            return dim
+        return dim.named(label, self.origin("is named by this pattern"), self.site.owner)
+
+    def settle_rank(self) -> None:
+        """For a result whose rank holds whatever was guessed of the inputs. Report problems first."""
+        self.inputs.clear()
+        self.rank_is_guess = False
+
     def shape(self, tensor: Tensor) -> Shape:
         return self.facts.shape(tensor.shape) if self.facts else tensor.shape
 

@@ -225,7 +225,9 @@ def linalg_diagonal(op: Op, input: Tensor, *, offset: int = 0, dim1: int = -2, d
 def diag(op: Op, input: Tensor, diagonal: int = 0) -> Tensor:
     known_dims(op, input)
     dims = one_of(op, input, (1, 2))
-    shape = (dims[0] + abs(diagonal),) * 2 if len(dims) == 1 else (diagonal_length(*dims, offset=diagonal),)  # type: ignore[misc]
+    shape = (
+        (dims[0] + abs(diagonal),) * 2 if len(dims) == 1 else (diagonal_length(dims[0], dims[1], diagonal),)
+    )
     return result(op, shape, input.dtype)
 
 

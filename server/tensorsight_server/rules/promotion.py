@@ -59,6 +59,8 @@ def chosen(value: Value, default: DType | None) -> DType | None:
     """The type that a `dtype=` argument asks for."""
     if isinstance(value, DType):
         return value
+    if isinstance(value, Const) and isinstance(value.value, str):
+        return DTYPES.get(value.value)
     return default if isinstance(value, Const) and value.value is None else None
 
 

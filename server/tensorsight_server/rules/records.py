@@ -31,6 +31,11 @@ class Site:
         self.location = location
         self.modes = modes or Modes()
 
+    @property
+    def owner(self) -> object:
+        """The owner of the names that a pattern gives to sizes."""
+        return None
+
     def text(self, key: Key) -> str | None:
         """The source text of an argument, or of the `CALLEE`."""
         return None

@@ -41,7 +41,7 @@ def reduce(op: Op, input: Tensor, dim: Ints | None, keepdim: bool, dtype: DType 
     shape = reduced_shape(op, input, dim, keepdim)
     made = result(op, shape, dtype, CONTIGUOUS if len(shape) < 2 else layouts.if_contiguous(input))
     if not dim and not keepdim:
-        op.inputs.clear()  # the result has no axes, whatever was guessed of the input
+        op.settle_rank()
     return made
 
 

@@ -1,1 +1,1 @@
-"""Built-in layer classes. Importing this package registers them."""
+"""Built-in layer classes."""

@@ -5,6 +5,7 @@ from ..arguments import to_flag
 from ..op import Op, Unsure
 from ..placement import device_of, placement
 from ..promotion import is_exact
+from .registry import adopt
 
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 
@@ -12,10 +13,25 @@ _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16"
 def attribute(layer: Layer, name: str) -> Value | None:
     if name in ("device", "dtype"):
         return None
-    return layer.tensors.get(name) or layer.settings.get(name)
+    found = layer.tensors.get(name) or layer.settings.get(name)
+    if isinstance(found, Layer):
+        return Layer(
+            found.name,
+            found.settings,
+            {key: layer.tensors.get(f"{name}.{key}", held) for key, held in found.tensors.items()},
+        )
+    if found is None and f"{name}.0" in layer.settings:
+        members = (attribute(layer, key) for key in layer.settings if key.startswith(f"{name}."))
+        return Seq(tuple(filter(None, members)), "list")
+    return found
 
 
 def with_attribute(layer: Layer, name: str, value: Value) -> Layer:
+    if isinstance(layer.settings.get(name), Layer):
+        kept = {key: held for key, held in layer.tensors.items() if not key.startswith(f"{name}.")}
+        changed = Layer(layer.name, dict(layer.settings), kept)
+        adopt(changed, name, value)
+        return changed
     if name in layer.tensors or isinstance(value, Tensor):
         return Layer(layer.name, layer.settings, layer.tensors | {name: value})
     return Layer(layer.name, layer.settings | {name: value}, layer.tensors)

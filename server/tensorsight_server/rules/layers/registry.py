@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from ...dims import Dim, Origin
 from ...values import CONTIGUOUS, NONE, Int, Layer, Seq, Shape, Tensor, Unknown, Value, lift
-from ..arguments import is_none, to_dim, to_flag, to_tensor
+from ..arguments import is_none, to_dim, to_flag, to_int, to_tensor
 from ..op import Op, Unsure
 from ..placement import device_of
 from ..promotion import chosen, default_float
+from ..records import Site
 from ..registry import Function, Rule
 
 
@@ -39,6 +40,12 @@ class Settings:
     def size(self, name: str) -> Dim:
         return to_dim(self.op, self[name])
 
+    def integer(self, name: str) -> int:
+        return to_int(self.op, self[name])
+
+    def others(self, name: str) -> dict[str, Value]:
+        return {key: value for key, value in self.layer.settings.items() if key != name}
+
     def flag(self, name: str) -> bool | None:
         return to_flag(self.op, self[name])
 
@@ -46,6 +53,18 @@ class Settings:
         """The tensor, which then counts as an input of the call."""
         found = self.layer.tensors.get(name, NONE)
         return to_tensor(self.op, found) if isinstance(found, Tensor) else None
+
+    def weight(self, name: str = "weight") -> Tensor:
+        return to_tensor(self.op, self.layer.tensors.get(name, NONE))
+
+    def child(self, class_name: str, *args: Value, **kwargs: Value) -> Layer:
+        op = Op(Site(self.op.site.location, self.op.site.modes), f"torch.nn.{class_name}", args, kwargs)
+        made = construct(op, args, {"device": self["device"], "dtype": self["dtype"], **kwargs})
+        self.op.problems[:] = self.op.problems or op.problems
+        return made
+
+    def adopt(self, name: str, child: Value) -> None:
+        adopt(self.layer, name, child)
 
     def add(self, name: str, shape: Shape, present: bool | None = True, *, buffer: bool = False) -> None:
         if not present:
@@ -62,16 +81,24 @@ class Settings:
         )
 
 
+def adopt(parent: Layer, name: str, child: Value) -> None:
+    """The parent holds the child's tensors, so that moving it moves them."""
+    parent.settings[name] = child
+    if isinstance(child, Layer):
+        parent.tensors.update({f"{name}.{key}": tensor for key, tensor in child.tensors.items()})
+    elif not is_none(child):
+        parent.tensors[f"{name}.weight"] = Unknown(f"`{name}` is not a built-in layer")
+
+
 Builder = Callable[[Op, Settings], None]
 
 
 class LayerClass(NamedTuple):
-    """In `defaults`, None marks a required argument. With `open_ended`, other keywords are settings too."""
+    """In `defaults`, None marks a required argument."""
 
     defaults: Mapping[str, Value | None]
     build: Builder | None
     forward: Rule
-    open_ended: bool
 
 
 LAYERS: dict[str, LayerClass] = {}
@@ -80,13 +107,13 @@ LAYERS: dict[str, LayerClass] = {}
 def layer(
     names: str, signature: str = "", build: Builder | None = None, package: str = "torch.nn"
 ) -> Callable[[Function], Function]:
-    """Registers the decorated `forward`. The signature is separated by spaces: "size bias=True **"."""
+    """Registers the decorated `forward`. The signature is separated by spaces: "size bias=True"."""
     defaults: dict[str, Value | None] = {}
-    for name, _, default in (part.partition("=") for part in signature.split() if part != "**"):
+    for name, _, default in (part.partition("=") for part in signature.split()):
         defaults[name] = lift(ast.literal_eval(default)) if default else None
 
     def register(forward: Function) -> Function:
-        made = LayerClass(defaults, build, Rule(forward, context=2), signature.endswith("**"))
+        made = LayerClass(defaults, build, Rule(forward, context=2))
         LAYERS.update({f"{package}.{name}": made for name in names.split()})
         return forward
 
@@ -128,5 +155,19 @@ def run_forward(op: Op, called: Layer, args: Sequence[Value], kwargs: Mapping[st
     return LAYERS[called.name].forward.apply(op, args, kwargs, Settings(op, called))
 
 
-def given(value: Value, otherwise: Value) -> Value:
-    return otherwise if is_none(value) else value
+def defer(op: Op, s: Settings) -> None:
+    s.layer.tensors["weight"] = Unknown("a lazy layer makes its parameters when it is first called")
+
+
+def materialize(s: Settings, name: str, size: Dim) -> Settings:
+    """Turns a lazy layer into the ordinary one, with the size that its first input gives."""
+    op = s.op
+    settings = s.layer.settings | {name: Int(size.as_guess() if op.guessed else size)}
+    made = construct(
+        Op(Site(op.site.location, op.site.modes), op.name.replace("Lazy", ""), (), {}), (), settings
+    )
+    for tensor in made.tensors.values():
+        if isinstance(tensor, Tensor):
+            tensor.device = tensor.dtype = None  # the layer may have been moved while it had no tensors
+    op.updated = made
+    return Settings(op, made)

@@ -1,0 +1,178 @@
+"""NumPy, where it differs from torch. The functions that are alike share torch's rules."""
+
+from ..dims import ONE, Dim
+from ..values import (
+    DTYPES,
+    FLOAT,
+    NONE,
+    Int,
+    Layer,
+    Seq,
+    Shape,
+    Tensor,
+    Value,
+)
+from .arguments import Ints, is_none, items_of, number, per_axis, to_dim, to_shape
+from .axes import known_dims
+from .creation import create, literal_type, measure
+from .op import Op, Unsure
+from .permuting import permute, reverse_axes
+from .placement import python_number
+from .products import matmul
+from .promotion import BOOLEAN, FLOAT64, INT64, chosen, is_exact, real_of
+from .reductions import reduced_shape
+from .registry import rule
+from .reshaping import unsqueeze
+from .results import result
+
+
+@rule("n: zeros ones empty")
+def filled(op: Op, shape: Shape, dtype: Value = NONE, order: Value = NONE) -> Tensor:
+    return create(op, shape, FLOAT64, {"dtype": dtype})
+
+
+@rule("n: full")
+def full(op: Op, shape: Shape, fill_value: Value, dtype: Value = NONE) -> Tensor:
+    return create(op, shape, literal_type(op, fill_value), {"dtype": dtype})
+
+
+@rule("n: zeros_like ones_like empty_like")
+def like(op: Op, a: Tensor, dtype: Value = NONE) -> Tensor:
+    return create(op, a.shape, a.dtype, {"dtype": dtype})
+
+
+@rule("n: full_like")
+def full_like(op: Op, a: Tensor, fill_value: Value, dtype: Value = NONE) -> Tensor:
+    return like(op, a, dtype)
+
+
+@rule("n: array asarray ascontiguousarray asanyarray", "a: astype")
+def array(op: Op, data: Value, dtype: Value = NONE, *, copy: Value = NONE, order: Value = NONE) -> Tensor:
+    shape, found = measure(op, data)
+    return create(op, shape or (ONE,) * (op.short_name == "ascontiguousarray"), found, {"dtype": dtype})
+
+
+@rule("n: linspace logspace")
+def linspace(
+    op: Op, start: Value, stop: Value, num: Value = NONE, endpoint: Value = NONE, *, dtype: Value = NONE
+) -> Tensor:
+    if isinstance(start, Tensor | Seq) or isinstance(stop, Tensor | Seq):
+        raise Unsure("the limits are not numbers")
+    return create(op, (Dim(50) if is_none(num) else to_dim(op, num),), FLOAT64, {"dtype": dtype})
+
+
+@rule("n: eye identity")
+def eye(op: Op, N: Dim, M: Value = NONE, k: Value = NONE, dtype: Value = NONE) -> Tensor:
+    return create(op, (N, N if is_none(M) else to_dim(op, M)), FLOAT64, {"dtype": dtype})
+
+
+@rule("na: transpose")
+def transpose(op: Op, a: Tensor, *order: Value, axes: Value = NONE) -> Tensor:
+    given = order or (axes,)
+    return reverse_axes(op, a) if is_none(given[0]) else permute(op, a, *given)
+
+
+@rule("n: expand_dims")
+def expand_dims(op: Op, a: Tensor, axis: int) -> Tensor:
+    return unsqueeze(op, a, axis)
+
+
+@rule("na: dot")
+def dot(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    if not known_dims(op, a) or len(known_dims(op, b)) not in (1, 2):
+        raise Unsure("`dot` is modelled for vectors and matrices")
+    return matmul(op, a, b)
+
+
+@rule("na: sum prod mean std var max min argmax argmin any all", "n: amax amin median")
+def reduce(
+    op: Op,
+    a: Tensor,
+    axis: Ints | None = None,
+    *,
+    dtype: Value = NONE,
+    keepdims: bool = False,
+    ddof: Value = NONE,
+) -> Tensor:
+    name = op.short_name
+    found = INT64 if name.startswith("arg") else BOOLEAN if name in ("any", "all") else a.dtype
+    if is_exact(a.dtype) and name in ("mean", "std", "var", "median"):
+        found = FLOAT64
+    elif is_exact(a.dtype) and name in ("sum", "prod"):
+        found = DTYPES["uint64"] if a.dtype and a.dtype.name.startswith("u") else INT64
+    return result(op, reduced_shape(op, a, axis, keepdims), chosen(dtype, found))
+
+
+@rule("numpy.linalg.norm")
+def norm(op: Op, x: Tensor, ord: Value = NONE, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    return result(
+        op, reduced_shape(op, x, axis, keepdims), FLOAT64 if is_exact(x.dtype) else real_of(x.dtype)
+    )
+
+
+@rule("na: cumsum cumprod")
+def scan(op: Op, a: Tensor, axis: int | None = None) -> Tensor:
+    return result(op, (a.numel,) if axis is None else a.shape, None if is_exact(a.dtype) else a.dtype)
+
+
+@rule("n: sort", "na: argsort")
+def sort(op: Op, a: Tensor, axis: int = -1, kind: Value = NONE) -> Tensor:
+    return result(op, a.shape, a.dtype if op.short_name == "sort" else INT64)
+
+
+@rule("n: pad")
+def pad(op: Op, array: Tensor, pad_width: Value, mode: Value = NONE, **options: Value) -> Tensor:
+    dims = known_dims(op, array)
+    items = items_of(op, pad_width)
+    pairs = list(items) if any(isinstance(item, Seq) for item in items) else [pad_width]
+    if len(pairs) not in (1, len(dims)):
+        raise Unsure("`pad` is not given widths for each axis")
+    widths = [per_axis(op, pair, 2) for pair in pairs] * (len(dims) // len(pairs))
+    return result(op, [size + a + b for size, (a, b) in zip(dims, widths, strict=True)], array.dtype)
+
+
+@rule("numpy.random.rand numpy.random.randn")
+def random(op: Op, *sizes: Value) -> Value:
+    return create(op, to_shape(op, *sizes), FLOAT64, {}) if sizes else FLOAT
+
+
+# The position of `size` among each distribution's arguments, and the dtype of its samples.
+_DISTRIBUTIONS = {
+    "random": (0, FLOAT64), "random_sample": (0, FLOAT64), "standard_normal": (0, FLOAT64),
+    "exponential": (1, FLOAT64), "normal": (2, FLOAT64), "uniform": (2, FLOAT64), "beta": (2, FLOAT64),
+    "gamma": (2, FLOAT64), "lognormal": (2, FLOAT64), "laplace": (2, FLOAT64), "poisson": (1, INT64),
+    "binomial": (2, INT64), "randint": (2, INT64), "integers": (2, INT64),
+}  # fmt: skip
+
+
+@rule(*(f"numpy.random.{name}" for name in _DISTRIBUTIONS))
+def sample(op: Op, *arguments: Value, **options: Value) -> Value:
+    at, dtype = _DISTRIBUTIONS[op.short_name]
+    size = arguments[at] if at < len(arguments) else options.pop("size", NONE)
+    if not is_none(size):
+        return create(
+            op, to_shape(op, size), dtype, {"dtype": (*arguments[at + 1 :], options.get("dtype", NONE))[0]}
+        )
+    if not all(map(number, (*arguments[:at], *options.values()))):
+        raise Unsure("the distribution's parameters decide the shape")
+    return python_number(dtype)
+
+
+@rule("numpy.random.permutation")
+def permutation(op: Op, x: Value) -> Tensor:
+    shape, dtype = ((x.dim,), INT64) if isinstance(x, Int) else measure(op, x)
+    return result(op, shape, dtype)
+
+
+@rule("numpy.random.choice")
+def choice(op: Op, a: Value, size: Value = NONE, replace: Value = NONE, p: Value = NONE) -> Value:
+    shape, dtype = ((a.dim,), INT64) if isinstance(a, Int) else measure(op, a)
+    if is_none(size) or Tensor(shape).rank != 1:
+        raise Unsure("it is a random choice")
+    return result(op, to_shape(op, size), dtype)
+
+
+@rule("numpy.random.default_rng numpy.random.RandomState")
+def generator(op: Op, seed: Value = NONE) -> Value:
+    """Its methods are the functions of `numpy.random`."""
+    return Layer("numpy.random", {}, {})

@@ -1,0 +1,38 @@
+"""Scaled dot-product attention."""
+
+from ..dims import ONE
+from ..values import NONE, Tensor, Value
+from .arguments import Flag
+from .axes import trailing
+from .broadcasting import broadcast_shapes, require_fit
+from .op import Op, describe_shape
+from .promotion import BOOLEAN, is_exact, same_dtype
+from .registry import rule
+from .results import result
+
+
+@rule("f: scaled_dot_product_attention")
+def attend(
+    op: Op, query: Tensor, key: Tensor, value: Tensor, attn_mask: Value = NONE, dropout_p: Value = NONE,
+    is_causal: Value = NONE, *, scale: Value = NONE, enable_gqa: Flag = False,
+) -> Tensor:  # fmt: skip
+    """[..., L, E], [..., S, E] and [..., S, V] give [..., L, V]."""
+    batch, (length, features) = trailing(op, query, 2)
+    key_batch, (sources, key_features) = trailing(op, key, 2)
+    value_batch, (_, width) = trailing(op, value, 2)
+    op.require_equal(features, key_features, "head sizes", query, key)
+    for other, lead in ((key, key_batch), (value, value_batch)):
+        if other.rank is not None and lead:
+            shared = lead if enable_gqa is False else (*lead[:-1], ONE)
+            batch = broadcast_shapes(op, batch, shared, query, other)
+    op.rank_is_guess |= any(tensor.rank is None for tensor in (query, key, value))
+    if isinstance(attn_mask, Tensor):
+        scores = (*batch, length, sources)
+        op.inputs.append(attn_mask)
+        require_fit(op, attn_mask, scores, f"the attention scores (shape {describe_shape(scores)})")
+        if is_exact(attn_mask.dtype) and attn_mask.dtype is not BOOLEAN:
+            message = (
+                f"an attention mask must be bool or floating, but {op.label(attn_mask)} is {attn_mask.dtype}"
+            )
+            op.report("dtype-mismatch", message, attn_mask, anchored=True)
+    return result(op, (*batch, length, width), same_dtype(op, query, key, value))

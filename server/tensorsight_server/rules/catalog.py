@@ -1,0 +1,30 @@
+"""Every rule and layer class. Importing a family's module is what registers it."""
+
+from . import (  # noqa: F401
+    arrays,
+    attention,
+    attributes,
+    convolution,
+    creation,
+    einops,
+    einsum,
+    fourier,
+    gathering,
+    joining,
+    linalg,
+    losses,
+    mutation,
+    normalization,
+    permuting,
+    placement,
+    pointwise,
+    products,
+    reductions,
+    resampling,
+    reshaping,
+)
+from .layers import criteria, dense, norms, recurrent, spatial, transformers  # noqa: F401
+from .layers.registry import LAYERS
+from .registry import RULES
+
+__all__ = ["LAYERS", "RULES"]

@@ -1,0 +1,86 @@
+"""`einsum`, in the spellings of torch, NumPy and einops."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from ..dims import Dim
+from ..values import NONE, Axis, DType, Seq, Shape, Tensor, Value
+from .arguments import to_str, to_tensors
+from .axes import around, exactly
+from .broadcasting import broadcast_shapes, meet, never_fit
+from .op import Op, Unsure, describe
+from .promotion import is_exact, same_dtype
+from .registry import rule
+from .results import result
+
+_LETTER = re.compile(r"\.\.\.|\S")
+
+
+def _operand_sizes(op: Op, operand: Tensor, term: Sequence[str]) -> tuple[list[tuple[str, Dim]], Shape]:
+    if "..." not in term:
+        return list(zip(term, exactly(op, operand, len(term), " ".join(term)), strict=True)), ()
+    at = term.index("...")
+    front, middle, back = around(op, operand, term[:at], term[at + 1 :])
+    return list(zip([*term[:at], *term[at + 1 :]], front + back, strict=True)), middle
+
+
+def _contract(op: Op, equation: str, operands: Sequence[Tensor], words: bool) -> Tensor:
+    op.positional = True
+    left, arrow, right = equation.partition("->")
+    split = str.split if words else _LETTER.findall
+    terms = [split(term) for term in left.split(",")]
+    if len(terms) != len(operands):
+        op.refuse("bad-pattern", f"the equation has {len(terms)} operands, but {len(operands)} are given")
+    sizes: dict[str, tuple[Dim, Tensor]] = {}
+    batch: Shape = ()
+    for term, operand in zip(terms, operands, strict=True):
+        if term.count("...") > 1:
+            raise Unsure("the equation has two ellipses in one operand")
+        named, middle = _operand_sizes(op, operand, term)
+        batch = broadcast_shapes(op, batch, middle, operands[0], operand)
+        for name, size in named:
+            earlier, holder = sizes.setdefault(name, (size, operand))
+            if earlier is size:
+                continue
+            if never_fit(op, earlier, size):
+                message = (
+                    f"axis `{name}` is {describe(earlier)} in {op.shown(holder)}, "
+                    f"but {describe(size)} in {op.shown(operand)}"
+                )
+                op.report("size-mismatch", message, operand, (earlier, size))
+                sizes[name] = earlier.as_guess(), holder
+            else:
+                if earlier.form != 1 and size.form != 1:
+                    op.unify(earlier, size)
+                sizes[name] = meet(earlier, size), holder
+    uses = Counter(name for term in terms for name in term if name != "...")
+    output = split(right) if arrow else ["...", *sorted(name for name, count in uses.items() if count == 1)]
+    shape: list[Axis] = []
+    for name in output:
+        if name != "..." and name not in sizes:
+            op.refuse("bad-pattern", f"axis `{name}` is in the result, but in no operand")
+        shape += batch if name == "..." else [op.name_size(sizes[name][0], name)]
+    # torch promotes where it only multiplies, and refuses mixed types where it calls a matrix product.
+    alike = len({operand.dtype for operand in operands} - {None}) < 2
+    return result(
+        op, shape, same_dtype(op, *operands) if alike and len(operands) > 1 else _lone_type(op, operands)
+    )
+
+
+def _lone_type(op: Op, operands: Sequence[Tensor]) -> DType | None:
+    dtype = operands[0].dtype
+    return dtype if len(operands) == 1 and not is_exact(dtype) else None
+
+
+@rule("tn: einsum")
+def einsum(op: Op, equation: str, *operands: Value, optimize: Value = NONE) -> Tensor:
+    listed = len(operands) == 1 and isinstance(operands[0], Seq)
+    return _contract(op, equation, to_tensors(op, operands[0] if listed else Seq(operands)), words=False)
+
+
+@rule("einops.einsum")
+def einops_einsum(op: Op, first: Tensor, *others: Value) -> Tensor:
+    if not others:
+        raise Unsure("`einsum` is given no pattern")
+    return _contract(op, to_str(op, others[-1]), [first, *to_tensors(op, Seq(others[:-1]))], words=True)

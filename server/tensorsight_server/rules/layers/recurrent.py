@@ -1,0 +1,154 @@
+"""RNN, GRU and LSTM, their cells, and packed sequences."""
+
+from ...dims import Dim, unknown_size
+from ...values import CPU, NONE, Seq, Tensor, Unknown, Value
+from ..arguments import is_none, to_bool, to_dim, to_tensor
+from ..axes import Dims, exactly, leading, one_of
+from ..op import Op, describe_shape
+from ..promotion import INT64, same_dtype
+from ..registry import rule
+from ..results import result
+from .registry import Settings, layer
+
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_STACK = "bias=True batch_first=False dropout=0.0 bidirectional=False"
+_PACKED = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
+_MOST_LAYERS = 64
+
+
+def _add_gates(s: Settings, suffix: str, inputs: Dim, state: Dim) -> None:
+    gates = s.size("hidden_size") * _GATES[s.class_name.removesuffix("Cell")]
+    s.add("weight_ih" + suffix, (gates, inputs))
+    s.add("weight_hh" + suffix, (gates, state))
+    for name in ("bias_ih", "bias_hh") if s.flag("bias") is not False else ():
+        s.add(name + suffix, (gates,), s.flag("bias"))
+
+
+def _output_size(s: Settings) -> Dim:
+    return s.size("hidden_size") if s.flag("proj_size") is False else s.size("proj_size")
+
+
+def _directions(s: Settings) -> Dim:
+    both = s.flag("bidirectional")
+    return unknown_size() if both is None else Dim(1 + both)
+
+
+def _build_stack(op: Op, s: Settings) -> None:
+    depth, directions, width = s.size("num_layers").value, _directions(s), _output_size(s)
+    known = depth is not None and depth <= _MOST_LAYERS and directions.value is not None
+    for level in range(depth or 1 if known else 1):
+        for suffix in (f"_l{level}", f"_l{level}_reverse")[: directions.value or 1]:
+            _add_gates(s, suffix, width * directions if level else s.size("input_size"), width)
+            if s.flag("proj_size"):
+                s.add("weight_hr" + suffix, (width, s.size("hidden_size")))
+    if not known:
+        s.layer.tensors["all_weights"] = Unknown("the number of layers is not known")
+
+
+def _check_state(op: Op, state: Value, wanted: Dims, hint: str = "") -> None:
+    if is_none(state):
+        return
+    tensor = to_tensor(op, state)
+    dims = exactly(op, tensor, len(wanted)) if tensor.rank is None else tensor.dims or ()
+    culprits = [size for pair in zip(dims, wanted, strict=False) if op.differ(*pair) for size in pair]
+    if culprits or len(dims) != len(wanted):
+        message = (
+            f"{op.subject} needs a state of shape {describe_shape(wanted)}, but has {op.shown(tensor)}{hint}"
+        )
+        op.report("size-mismatch", message, state, culprits)
+    else:
+        for size, expected in zip(dims, wanted, strict=True):
+            op.learn(size, expected)
+
+
+def _states(op: Op, s: Settings, hx: Value, lead: Dims, first: Tensor, hint: str = "") -> Value:
+    """Checks the initial state, and gives the final one."""
+    shapes = [(*lead, _output_size(s))]
+    given: tuple[Value, ...] = (hx,)
+    if s.class_name.startswith("LSTM"):
+        shapes.append((*lead, s.size("hidden_size")))
+        given = hx.items if isinstance(hx, Seq) else ()
+    for state, shape in zip(given, shapes, strict=False):
+        _check_state(op, state, shape, hint)
+    finals = tuple(result(op, shape, first.dtype) for shape in shapes)
+    return Seq(finals) if len(finals) > 1 else finals[0]
+
+
+@layer(
+    "LSTM", f"input_size hidden_size num_layers=1 {_STACK} proj_size=0 device=None dtype=None", _build_stack
+)
+@layer("GRU", f"input_size hidden_size num_layers=1 {_STACK} device=None dtype=None", _build_stack)
+@layer(
+    "RNN",
+    f"input_size hidden_size num_layers=1 nonlinearity='tanh' {_STACK} device=None dtype=None",
+    _build_stack,
+)
+def recur(op: Op, s: Settings, input: Value, hx: Value = NONE) -> Value:
+    op.positional = True
+    packed = input if isinstance(input, Seq) and input.fields == _PACKED else None
+    sequence = to_tensor(op, packed.items[0] if packed else input)
+    batch_first = to_bool(op, s["batch_first"])
+    *lead, features = one_of(op, sequence, (2,) if packed else (3, 2), "B T _" if batch_first else "T B _")
+    op.expect(sequence, features, s.size("input_size"), "features")
+    batch = tuple(lead[:1] if batch_first else lead[1:]) if len(lead) == 2 else ()
+    if packed:
+        batch = (_packed_batch(packed),)
+    dtype = same_dtype(op, sequence, s.weight("weight_ih_l0"))
+    output = result(op, (*lead, _output_size(s) * _directions(s)), dtype)
+    hint = (
+        ""
+        if batch_first or len(lead) < 2
+        else ": without `batch_first=True`, the input's axis 1 is the batch"
+    )
+    final = _states(op, s, hx, (s.size("num_layers") * _directions(s), *batch), output, hint)
+    return Seq((Seq((output, *packed.items[1:]), fields=_PACKED) if packed else output, final))
+
+
+def _build_cell(op: Op, s: Settings) -> None:
+    _add_gates(s, "", s.size("input_size"), s.size("hidden_size"))
+
+
+@layer("LSTMCell GRUCell", "input_size hidden_size bias=True device=None dtype=None", _build_cell)
+@layer("RNNCell", "input_size hidden_size bias=True nonlinearity='tanh' device=None dtype=None", _build_cell)
+def step(op: Op, s: Settings, input: Tensor, hx: Value = NONE) -> Value:
+    op.positional = True
+    *batch, features = one_of(op, input, (2, 1), "B _")
+    op.expect(input, features, s.size("input_size"), "features")
+    return _states(op, s, hx, tuple(batch), Tensor((), same_dtype(op, input, s.weight("weight_ih"))))
+
+
+def _packed_batch(packed: Seq) -> Dim:
+    """The batch size travels in `batch_sizes`, whose own length is the longest sequence's."""
+    sizes = packed.items[1]
+    return sizes.history if isinstance(sizes, Tensor) and isinstance(sizes.history, Dim) else unknown_size()
+
+
+@rule("torch.nn.utils.rnn.pack_padded_sequence")
+def pack(
+    op: Op, input: Tensor, lengths: Value, batch_first: bool = False, enforce_sorted: Value = NONE
+) -> Value:
+    op.positional = True
+    front, others = leading(op, input, 2)
+    if input.rank is None:
+        front, others = (dims := exactly(op, input, 3))[:2], dims[2:]
+    batch = front[not batch_first].as_guess() if op.guessed else front[not batch_first]
+    sizes = Tensor((unknown_size(),), INT64, CPU, False, history=batch)
+    order = Unknown("the order of a packed sequence may be None")
+    return Seq((result(op, (unknown_size(), *others), input.dtype), sizes, order, order), fields=_PACKED)
+
+
+@rule("torch.nn.utils.rnn.pad_packed_sequence")
+def unpack(
+    op: Op,
+    sequence: Value,
+    batch_first: bool = False,
+    padding_value: Value = NONE,
+    total_length: Value = NONE,
+) -> Value:
+    if not (isinstance(sequence, Seq) and sequence.fields == _PACKED):
+        op.unsure(sequence, "the packed sequence")
+    data, batch = to_tensor(op, sequence.items[0]), _packed_batch(sequence)
+    front = (batch, to_dim(op, total_length))[:: 1 if batch_first else -1]
+    return Seq(
+        (result(op, (*front, *leading(op, data, 1)[1]), data.dtype), Tensor((batch,), INT64, CPU, False))
+    )
