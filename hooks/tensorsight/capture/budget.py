@@ -1,0 +1,40 @@
+"""Picks the passes that get per-layer statistics, so that they cost a small share of the time."""
+
+from __future__ import annotations
+
+import math
+import time
+
+FIRST_STEPS = 3  # always sampled
+PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
+SHARE = 0.015
+MIN_SECONDS, MAX_SECONDS = 0.1, 1.7
+
+
+class Budget:
+    def __init__(self) -> None:
+        self._steps = self._passes = 0
+        self._step = -1
+        self._sampled_at = self._asked_at = -math.inf
+        self._cost = 0.0
+
+    def spend(self, seconds: float) -> None:
+        self._cost += seconds
+
+    def admits(self, step: int) -> bool:
+        """Asked once, at the start of each pass."""
+        now = time.perf_counter()
+        last_pass, self._asked_at = now - self._asked_at, now
+        if step == self._step and self._passes < PASSES_PER_STEP:
+            self._passes += 1
+            return True
+        waited = now - self._sampled_at
+        is_first = step != self._step and self._steps < FIRST_STEPS
+        if not (
+            is_first or waited >= max(self._cost / SHARE, MIN_SECONDS) or waited + last_pass > MAX_SECONDS
+        ):
+            return False
+        if step != self._step:
+            self._steps, self._passes = self._steps + 1, 1
+        self._step, self._sampled_at, self._cost = step, now, 0.0
+        return True

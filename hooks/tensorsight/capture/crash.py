@@ -1,0 +1,142 @@
+"""Describes the shape, dtype or device error that ended a run, from its traceback alone. No user code runs."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import itertools
+import linecache
+import re
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any
+
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import frames, measure
+from tensorsight.capture.layers import Layers
+from tensorsight.trace.records import Crash, TensorInfo
+
+MAX_OPERANDS = 8
+_ABOUT_TENSORS = re.compile(
+    r"shape|size|dimension|\bdims?\b|\d-?D\b|broadcast|channels|dtype|scalar ?type|device|subscript|stride"
+    r"|input type|result type|weight type|not implemented for '|but (got|found)|values to unpack"
+    r"|out of (range|bounds)|as indices|scalar outputs",
+    re.IGNORECASE,
+)
+_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}
+
+
+def describe_crash(error: BaseException, step: int, layers: Layers) -> Crash | None:
+    if not isinstance(error, (RuntimeError, ValueError, IndexError, TypeError, AssertionError)):
+        return None
+    if not _ABOUT_TENSORS.search(str(error)) or "out of memory" in str(error):
+        return None
+    entries = frames.traceback_entries(error)
+    users = [entry for entry in entries if frames.is_users(entry.tb_frame.f_code.co_filename)]
+    if not users:
+        return None
+    node = _failing_node(users[-1])
+    named = list(_named_tensors(node, users[-1])) if node else []
+    inside_torch = entries[entries.index(users[-1]) + 1 :]
+    if inside_torch:
+        named += _arguments(inside_torch[-1])
+    distinct = {id(tensor): (name, tensor) for name, tensor in reversed(named)}
+    operands: list[TensorInfo] = [
+        measure.describe(tensor, name) for name, tensor in named if distinct.pop(id(tensor), None)
+    ]
+    if not operands:
+        return None
+    modules = [owner for entry in entries if isinstance(owner := _self_of(entry), nn.Module)]
+    stack = tuple(frames.location(entry.tb_frame.f_code, entry.tb_lineno) for entry in users)
+    return Crash(
+        step=step,
+        error=type(error).__name__,
+        message=str(error),
+        location=stack[-1],
+        op=_op_name(node),
+        module=layers.name_of(modules[-1]) if modules else None,
+        operands=tuple(operands[:MAX_OPERANDS]),
+        stack=stack,
+    )
+
+
+def _self_of(entry: TracebackType) -> object:
+    return entry.tb_frame.f_locals.get("self")
+
+
+def _failing_node(entry: TracebackType) -> ast.AST | None:
+    """The expression that raised; where that names no operand, as in unpacking, its statement."""
+    code = entry.tb_frame.f_code
+    span = next(itertools.islice(code.co_positions(), entry.tb_lasti // 2, None), None)
+    try:
+        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    except (SyntaxError, ValueError):
+        return None
+    statement = None
+    for node in ast.walk(tree):  # outer nodes first
+        if isinstance(node, (ast.Call, ast.BinOp, ast.Subscript, ast.Compare)):
+            if span and (node.end_lineno, node.end_col_offset) == (span[1], span[3]):
+                # A method call that is spread over lines starts at the method's name.
+                if (node.lineno, node.col_offset) == (span[0], span[2]) or node.lineno != span[0]:
+                    return node
+        elif isinstance(node, (ast.Assign, ast.AugAssign, ast.Assert, ast.Expr, ast.Return, ast.If)):
+            if node.lineno <= entry.tb_lineno <= (node.end_lineno or 0):
+                statement = node.test if isinstance(node, ast.If) else node
+    return statement
+
+
+def _op_name(node: ast.AST | None) -> str | None:
+    if isinstance(node, ast.Call):
+        return node.func.attr if _is_method_of_result(node.func) else ast.unparse(node.func)  # type: ignore[attr-defined]
+    if isinstance(node, (ast.BinOp, ast.AugAssign)):
+        return _OPERATORS.get(type(node.op))
+    return "indexing" if isinstance(node, ast.Subscript) else None
+
+
+def _is_method_of_result(node: ast.expr) -> bool:
+    return isinstance(node, ast.Attribute) and any(isinstance(part, ast.Call) for part in ast.walk(node))
+
+
+def _named_tensors(node: ast.AST, entry: TracebackType) -> Iterator[tuple[str, Tensor]]:
+    value = _look_up(node, entry)
+    if isinstance(value, Tensor):
+        yield ast.unparse(node), value
+    elif isinstance(value, (list, tuple)):
+        items = enumerate(value[:MAX_OPERANDS])
+        yield from ((f"{ast.unparse(node)}[{at}]", item) for at, item in items if isinstance(item, Tensor))
+    elif value is None:
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(getattr(child, "ctx", None), ast.Store) or not isinstance(node, ast.Assign):
+                yield from _named_tensors(child, entry)
+            elif isinstance(child, ast.Subscript):
+                yield from _named_tensors(child.value, entry)
+
+
+def _look_up(node: ast.AST, entry: TracebackType) -> Any:
+    """The value of a name, or of a chain of attributes and constant keys. None if it would take running code."""
+    if isinstance(node, ast.Name):
+        return entry.tb_frame.f_locals.get(node.id, entry.tb_frame.f_globals.get(node.id))
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        container = _look_up(node.value, entry)
+        return dict.get(container, node.slice.value) if isinstance(container, dict) else None
+    if not isinstance(node, ast.Attribute):
+        return None
+    owner = _look_up(node.value, entry)
+    if isinstance(owner, nn.Module):
+        for members in torch_private.own_members(owner):
+            if node.attr in members:
+                return members[node.attr]
+    return (
+        None if owner is None or isinstance(owner, Tensor) else inspect.getattr_static(owner, node.attr, None)
+    )
+
+
+def _arguments(entry: TracebackType) -> list[tuple[str, Tensor]]:
+    """What the torch function or layer that raised was working on."""
+    code, values = entry.tb_frame.f_code, entry.tb_frame.f_locals
+    named = [(name, values.get(name)) for name in code.co_varnames[: code.co_argcount]]
+    if isinstance(layer := _self_of(entry), nn.Module):
+        named += list(layer.named_parameters(recurse=False))
+    return [(name, value) for name, value in named if isinstance(value, Tensor)]

@@ -1,0 +1,100 @@
+"""The user's frames: those outside torch and outside our hooks. Imports no torch."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType, TracebackType
+
+from tensorsight.trace.records import Location
+
+Site = tuple[CodeType, int]  # code and the offset of an instruction: its line is looked up only when needed
+Stack = tuple[Site, ...]  # innermost first
+
+MAX_FRAMES = 32
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PROGRAMS = (_PACKAGE + "demo" + os.sep, _PACKAGE + "_selftest.py")  # these are watched as a user's would be
+
+
+@functools.cache
+def is_ours(file: str) -> bool:
+    return file.startswith(_PACKAGE) and not file.startswith(_PROGRAMS)
+
+
+@functools.cache
+def torch_part(file: str) -> str | None:
+    """A file's path inside torch, such as `nn/functional.py`; None for any other file."""
+    folder = os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep
+    return file[len(folder) :].replace(os.sep, "/") if file.startswith(folder) else None
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    generated = file.startswith(("<frozen ", "<eval_with_key>")) or "torchinductor_" in file
+    return not (generated or is_ours(file) or torch_part(file))
+
+
+def outward(frame: FrameType | None, stop: CodeType | None = None) -> Iterator[FrameType]:
+    """A frame and its callers, up to one that runs `stop`, or to the launcher."""
+    while frame is not None and frame.f_code is not stop and frame.f_code.co_name != "_run_watched":
+        yield frame
+        frame = frame.f_back
+
+
+def user_stack(stop: CodeType | None = None, limit: int = MAX_FRAMES) -> Stack:
+    sites = []
+    for frame in outward(sys._getframe(1), stop):
+        if is_users(frame.f_code.co_filename):
+            sites.append((frame.f_code, frame.f_lasti))
+            if len(sites) == limit:
+                break
+    return tuple(sites)
+
+
+def locate(site: Site) -> Location:
+    code, offset = site
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return location(code, next(lines, None) or code.co_firstlineno)
+
+
+def location(code: CodeType, line: int) -> Location:
+    file = code.co_filename
+    text = linecache.getline(file, line).strip()
+    return Location(os.path.abspath(file) if os.path.isfile(file) else file, line, code.co_name, text)
+
+
+def innermost(stack: Stack) -> Location | None:
+    return locate(stack[0]) if stack else None
+
+
+def locations(stack: Stack) -> tuple[Location, ...]:
+    """Outermost first, as a traceback has them."""
+    return tuple(map(locate, reversed(stack)))
+
+
+def traceback_entries(error: BaseException) -> list[TracebackType]:
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def hide_our_frames(error: BaseException) -> None:
+    """Make a traceback what it would have been unwatched."""
+    kept: list[TracebackType] = []
+    for entry in traceback_entries(error):
+        code = entry.tb_frame.f_code
+        if is_ours(code.co_filename):
+            continue
+        # A function mode makes torch's Python functions call themselves again by way of this helper.
+        codes = [earlier.tb_frame.f_code for earlier in kept[-2:]]
+        if len(codes) == 2 and codes[0] is code and codes[1].co_name == "handle_torch_function":
+            del kept[-2:]
+        kept.append(entry)
+    for entry, following in zip(kept, [*kept[1:], None], strict=False):
+        entry.tb_next = following
+    error.__traceback__ = kept[0] if kept else None

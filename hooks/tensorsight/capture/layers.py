@@ -1,0 +1,159 @@
+"""Gives modules their ids and names, without keeping any alive.
+
+A module that is made anew on every step, such as `nn.Softmax()(x)`, takes the place of the dead one that its
+line called before, so the number of layers stays bounded.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import frames
+from tensorsight.capture.weak import WeakIdMap
+from tensorsight.trace.records import Layer, Location
+
+MAX_SETTINGS = 32
+
+
+class Layers:
+    def __init__(self, write: Callable[[Layer], None]) -> None:
+        self._write = write
+        self._known: WeakIdMap[int] = WeakIdMap()
+        self._ids: dict[tuple[Any, ...], int] = {}
+        self._modules: dict[int, weakref.ref[nn.Module]] = {}
+        self._records: dict[int, Layer] = {}
+        self._written: set[int] = set()
+
+    def __getitem__(self, layer: int) -> Layer:
+        return self._records[layer]
+
+    def id_of(self, module: nn.Module) -> int | None:
+        return self._known.get(module)
+
+    def name_of(self, module: nn.Module) -> str:
+        layer = self._known.get(module)
+        return type(module).__name__ if layer is None else self._records[layer].name
+
+    def module(self, layer: int) -> nn.Module | None:
+        return self._modules[layer]()
+
+    def is_root(self, module: nn.Module) -> bool:
+        return self._records[self.identify(module)].parent is None
+
+    def contains(self, ancestor: int, layer: int | None) -> bool:
+        while layer is not None and layer != ancestor:
+            layer = self._records[layer].parent
+        return layer is not None
+
+    def owner_of(self, tensor: Tensor) -> int | None:
+        return next((layer for layer, _ in self._holders(tensor)), None)
+
+    def name_of_tensor(self, tensor: Tensor) -> str | None:
+        """`blocks.0.norm.weight`, for a parameter, a buffer or a plain attribute."""
+        for layer, name in self._holders(tensor):
+            return f"{self._records[layer].name}.{name}"
+        return None
+
+    def _holders(self, tensor: Tensor) -> Iterator[tuple[int, str]]:
+        for layer, reference in self._modules.items():
+            if (module := reference()) is not None:
+                for members in (*torch_private.own_members(module)[1:], vars(module)):
+                    yield from ((layer, name) for name, item in members.items() if item is tensor)
+
+    def identify(self, module: nn.Module, caller: int | None = None) -> int:
+        """The id of a module that is being called, from inside the layer `caller` if there is one."""
+        layer = self._known.get(module)
+        if layer is None:
+            self._add_tree(module if caller is not None else _owner(module), caller)
+            layer = self._known.get(module)
+            assert layer is not None
+        return layer
+
+    def announce(self, layer: int) -> None:
+        """Write the record of a layer that is being called, and those of its ancestors, unless that is done."""
+        if layer in self._written and self._records[layer].called is not None:
+            return
+        called = frames.innermost(frames.user_stack(limit=1))
+        if layer not in self._written or called is not None:
+            self._records[layer] = dataclasses.replace(self._records[layer], called=called)
+            self._write_with_ancestors(layer)
+
+    def _write_with_ancestors(self, layer: int) -> None:
+        record = self._records[layer]
+        if record.parent is not None and record.parent not in self._written:
+            self._write_with_ancestors(record.parent)
+        self._written.add(layer)
+        self._write(record)
+
+    def _add_tree(self, root: nn.Module, caller: int | None) -> None:
+        site, cls = frames.user_stack(limit=1), type(torch_private.uncompiled(root)).__name__
+        keys = ((cls, site, caller, number) for number in itertools.count())
+        key = next(key for key in keys if key not in self._ids or self.module(self._ids[key]) is None)
+        if key in self._ids:
+            name = self._records[self._ids[key]].name
+        elif caller is not None:
+            name = f"{self._records[caller].name}.{cls}"
+        else:
+            taken = {record.name for record in self._records.values() if record.parent is None}
+            names = itertools.chain([cls], (f"{cls}#{number}" for number in itertools.count(2)))
+            name = next(name for name in names if name not in taken)
+        self._add(root, key, name, caller, prefix="" if caller is None else f"{name}.")
+
+    def _add(
+        self, module: nn.Module, key: tuple[Any, ...], name: str, parent: int | None, prefix: str
+    ) -> None:
+        layer = self._ids.setdefault(key, len(self._ids))
+        inner = torch_private.uncompiled(module)
+        self._known.set(module, layer)
+        self._known.set(inner, layer)
+        self._modules[layer] = weakref.ref(inner)
+        if layer not in self._records:
+            sizes = (item.numel() for item in inner.parameters() if not nn.parameter.is_lazy(item))
+            cls, defined = type(inner).__name__, _forward_of(inner)
+            self._records[layer] = Layer(
+                layer, name, cls, parent, sum(sizes), None, defined, _settings(inner)
+            )
+        for part, child in inner.named_children():
+            if self._known.get(child) is None:
+                self._add(child, (*key, part), prefix + part, layer, f"{prefix}{part}.")
+
+
+def _owner(module: nn.Module) -> nn.Module:
+    """The model that a module belongs to, when one of its other methods, such as `generate`, makes the call."""
+    for frame in frames.outward(sys._getframe()):
+        code = frame.f_code
+        if code.co_varnames[:1] == ("self",) and frames.is_users(code.co_filename):
+            candidate = frame.f_locals.get("self")
+            if issubclass(type(candidate), nn.Module) and "_modules" in vars(candidate):
+                assert candidate is not None
+                if any(part is module for part in candidate.modules()):
+                    module = candidate
+    return module
+
+
+def _forward_of(module: nn.Module) -> Location | None:
+    forward = inspect.getattr_static(type(module), "forward", None)
+    code = getattr(inspect.unwrap(forward), "__code__", None) if inspect.isfunction(forward) else None
+    if code is None or not frames.is_users(code.co_filename):
+        return None
+    return frames.location(code, code.co_firstlineno)
+
+
+def _settings(module: nn.Module) -> dict[str, Any]:
+    def is_plain(value: object) -> bool:
+        if type(value) in (tuple, list):
+            assert isinstance(value, (tuple, list))
+            return len(value) <= 8 and all(type(item) is int for item in value)
+        return type(value) in (bool, int, float) or (type(value) is str and len(value) <= 40)
+
+    public = ((name, value) for name, value in vars(module).items() if name[0] != "_" and name != "training")
+    return dict(itertools.islice(((name, value) for name, value in public if is_plain(value)), MAX_SETTINGS))

@@ -1,0 +1,149 @@
+"""Statistics that stay on their device until one transfer reads them all.
+
+The functions that take tensors expect to run inside `Unobserved`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from tensorsight import torch_private
+from tensorsight.trace.records import State, TensorInfo
+
+_FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
+_INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def has_data(tensor: Tensor) -> bool:
+    """False for the tensors whose elements cannot simply be read: meta, nested, lazy, fake and sharded ones."""
+    if type(tensor) is not Tensor and (
+        torch_private.has_own_dispatch(tensor) or torch.nn.parameter.is_lazy(tensor)
+    ):
+        return False
+    return not (tensor.is_meta or tensor.is_nested or tensor.is_mkldnn or tensor.is_quantized)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and has_data(tensor)
+
+
+def floats_of(tensor: Tensor) -> Tensor | None:
+    """The real numbers that a tensor stores, or None if it has none that could be NaN."""
+    if not has_data(tensor):
+        return None
+    if tensor.layout != torch.strided:
+        tensor = torch_private.sparse_values(tensor)
+    if tensor.dtype not in _FLOATS:
+        if not tensor.is_complex():
+            return None
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return tensor if tensor.numel() else None
+
+
+def extremes(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Both are NaN if any element is. Unlike a sum or a norm, neither can overflow."""
+    if not values.is_contiguous():  # aminmax would copy it
+        values = values.permute(sorted(range(values.dim()), key=values.stride, reverse=True))
+    low, high = torch.aminmax(values)
+    return low, high
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """Waits for the device, so it is for confirming an alarm and not for every step."""
+    values = floats_of(tensor)
+    return values is None or all(math.isfinite(extreme.item()) for extreme in extremes(values))
+
+
+def state_of(*numbers: float) -> State:
+    if any(map(math.isnan, numbers)):
+        return "nan"
+    return "inf" if any(map(math.isinf, numbers)) else "ok"
+
+
+def describe(tensor: Tensor, name: str = "") -> TensorInfo:
+    """All that is known without reading an element."""
+    shape: tuple[int | None, ...]
+    if tensor.is_nested:
+        shape = (tensor.size(0), *[None] * (tensor.dim() - 1))
+    elif torch.nn.parameter.is_lazy(tensor):
+        shape = (None,)
+    else:
+        shape = tuple([size if type(size) is int else None for size in tensor.shape])
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return TensorInfo(shape, dtype, str(tensor.device), name, tensor.requires_grad)
+
+
+def examine(tensor: Tensor, name: str = "") -> TensorInfo:
+    """With the range of its finite elements and a count of the others. Waits for the device."""
+    info, values = describe(tensor, name), _numbers_of(tensor)
+    if values is None:
+        return info
+    values = values.detach()
+    finite = values[values.isfinite()]
+    low, high = (float(finite.min()), float(finite.max())) if finite.numel() else (None, None)
+    nans, infs = int(values.isnan().sum()), int(values.isinf().sum())
+    return TensorInfo(info.shape, info.dtype, info.device, name, info.requires_grad, low, high, nans, infs)
+
+
+def _numbers_of(tensor: Tensor) -> Tensor | None:
+    if tensor.dtype in _INTEGERS:
+        return tensor if is_dense(tensor) and tensor.numel() else None
+    return floats_of(tensor)
+
+
+class Reading:
+    """A few numbers on a device. `values` is empty until they have been read."""
+
+    __slots__ = ("scalars", "values")
+
+    def __init__(self, scalars: Sequence[Tensor]) -> None:
+        self.scalars = scalars
+        self.values: list[float] = []
+
+
+def range_of(tensor: Tensor) -> Reading | None:
+    """The least and the greatest element."""
+    values = _numbers_of(tensor)
+    return None if values is None else Reading(extremes(values))
+
+
+def norms_of(tensors: Sequence[Tensor]) -> Reading:
+    """The 2-norm of each of some results of `floats_of`, in one kernel for each device and dtype."""
+    groups: dict[tuple[torch.device, torch.dtype], list[int]] = defaultdict(list)
+    for index, tensor in enumerate(tensors):
+        groups[tensor.device, tensor.dtype].append(index)
+    scalars = list(tensors)
+    for (_, dtype), indices in groups.items():
+        wider = torch.float32 if dtype in _HALVES else None
+        norms = torch_private.foreach_norm([tensors[index] for index in indices], 2, dtype=wider)
+        for index, norm in zip(indices, norms, strict=True):
+            scalars[index] = norm
+    return Reading(scalars)
+
+
+def read(readings: Iterable[Reading]) -> None:
+    """Fill in `values`, with one transfer for each device."""
+    unread = [reading for reading in readings if reading.scalars]
+    scalars = [scalar for reading in unread for scalar in reading.scalars]
+    devices: dict[torch.device, dict[torch.dtype, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, scalar in enumerate(scalars):
+        devices[scalar.device][scalar.dtype].append(index)
+    values = [0.0] * len(scalars)
+    for device, dtypes in devices.items():
+        stacks = [torch.stack([scalars[index] for index in indices]) for indices in dtypes.values()]
+        if len(stacks) > 1:
+            widest = torch.float32 if device.type == "mps" else torch.float64
+            stacks = [torch.cat([stack.to(widest) for stack in stacks])]
+        order = (index for indices in dtypes.values() for index in indices)
+        for index, value in zip(order, stacks[0].tolist(), strict=True):
+            values[index] = value
+    start = 0
+    for reading in unread:
+        end = start + len(reading.scalars)
+        reading.values, reading.scalars, start = values[start:end], (), end

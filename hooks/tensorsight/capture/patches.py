@@ -1,0 +1,130 @@
+"""The places where torch is patched, process-wide. Nothing is stored on a model, so it pickles and copies as ever.
+
+Each patch asks the listener before the call. An answer of None lets the call through; any other is called when
+it ends. A fault in the listener is handed to `on_fault` and never reaches the user's code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from tensorsight.capture.frames import hide_our_frames
+from tensorsight.options import NanError
+
+Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Finish = Callable[[Any, BaseException | None], None]  # takes the result, or the exception
+
+
+class Listener:
+    """Ignores everything. `args[0]` is the module, the Function's class, the scaler or the optimizer."""
+
+    def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
+    def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
+    def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
+    def loss_scaled(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
+    def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
+    def before_update(self, optimizer: torch.optim.Optimizer) -> None:
+        return None
+
+    def after_update(self, optimizer: torch.optim.Optimizer) -> None:
+        return None
+
+
+class Patches:
+    def __init__(self, listener: Listener, on_fault: Callable[[Exception], None]) -> None:
+        self.listener, self._on_fault = listener, on_fault
+        self._undo = contextlib.ExitStack()
+
+    def install(self) -> None:
+        self._patch(torch.nn.Module, "__call__", "module_called")
+        self._patch(torch.autograd.Function, "apply", "function_applied")
+        self._patch(torch.autograd, "backward", "backward_called")
+        self._patch(torch.amp.GradScaler, "scale", "loss_scaled")
+        self._patch(torch.optim.Optimizer, "zero_grad", "gradients_zeroed")
+        self._patch(torch.nn.Module, "zero_grad", "gradients_zeroed")
+        self._undo.callback(register_optimizer_step_pre_hook(self._step_hook("before_update")).remove)
+        self._undo.callback(register_optimizer_step_post_hook(self._step_hook("after_update")).remove)
+
+    def mute(self) -> None:
+        self.listener = Listener()
+
+    def remove(self) -> None:
+        self.mute()  # somebody may still hold a patched function, as `f = MyFunction.apply` does
+        self._undo.close()
+
+    @contextlib.contextmanager
+    def redirected(self, listener: Listener) -> Iterator[None]:
+        earlier, self.listener = self.listener, listener
+        try:
+            yield
+        finally:
+            if self.listener is listener:
+                self.listener = earlier
+
+    def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return action(*arguments)
+        except NanError:
+            raise
+        except Exception as fault:
+            self._on_fault(fault)
+            return None
+
+    def _patch(self, owner: Any, name: str, event: str) -> None:
+        original = vars(owner)[name]
+        patched: Any
+        if isinstance(original, classmethod):
+            patched = classmethod(self._wrap(original.__func__, event))
+        else:
+            patched = self._wrap(original, event)
+        setattr(owner, name, patched)
+
+        def undo() -> None:
+            if vars(owner)[name] is patched:  # else somebody has patched over ours, and still calls it
+                setattr(owner, name, original)
+
+        self._undo.callback(undo)
+
+    def _wrap(self, original: Callable[..., Any], event: str) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return original(*args, **kwargs)
+            finish = None
+            try:
+                finish = self.guarded(getattr(self.listener, event), args, kwargs)
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                if finish is not None:
+                    self.guarded(finish, None, error)
+                hide_our_frames(error)
+                raise
+            if finish is not None:
+                self.guarded(finish, result, None)
+            return result
+
+        return watched
+
+    def _step_hook(self, event: str) -> Callable[..., None]:
+        def hook(optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
+            if not is_compiling():
+                self.guarded(getattr(self.listener, event), optimizer)
+
+        return hook

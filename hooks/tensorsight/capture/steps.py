@@ -1,0 +1,86 @@
+"""The step number: completed optimizer steps; with no optimizer, backward passes; with neither, model calls."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+import torch
+
+from tensorsight.capture.frames import outward, torch_part
+from tensorsight.capture.weak import WeakIdMap
+
+
+class Steps:
+    def __init__(self) -> None:
+        self.has_optimizer = self.trains = False
+        self._updates = self._backwards = self._calls = 0
+        self._calls_of: WeakIdMap[int] = WeakIdMap()
+
+    @property
+    def current(self) -> int:
+        if self.has_optimizer:
+            return self._updates
+        return self._backwards if self.trains else max(self._calls - 1, 0)
+
+    @property
+    def completed(self) -> int:
+        return self.current if self.has_optimizer or self.trains else self._calls
+
+    @property
+    def of_update(self) -> int:
+        """The step that an update belongs to. One written by hand is part of the step of its backward."""
+        return self._updates if self.has_optimizer else max(self._backwards - 1, 0)
+
+    def expects_training(self) -> bool:
+        return self.trains or self.has_optimizer or bool(_optimizers())
+
+    def model_called(self, model: torch.nn.Module) -> None:
+        if self.has_optimizer or self.trains:
+            return
+        calls = (self._calls_of.get(model) or 0) + 1
+        self._calls_of.set(model, calls)
+        if calls > self._calls:
+            self._calls = calls
+            if calls == 2:
+                self.has_optimizer = _is_optimized(list(model.parameters()))
+
+    def backward_began(self, parameters: list[torch.Tensor]) -> None:
+        if not self.trains:
+            self.trains = True
+            self.has_optimizer = self.has_optimizer or _is_optimized(parameters)
+
+    def backward_ended(self) -> None:
+        self._backwards += 1
+
+    def update_began(self) -> None:
+        self.has_optimizer = True
+
+    def update_ended(self) -> None:
+        self._updates += 1
+
+
+def _optimizers() -> list[torch.optim.Optimizer]:
+    """One may be older than the watch, so the heap is searched."""
+    classes: list[type] = [torch.optim.Optimizer]
+    for cls in classes:
+        classes += cls.__subclasses__()
+    wanted = set(map(id, classes))
+    return [found for found in gc.get_objects() if id(type(found)) in wanted]
+
+
+def _is_optimized(parameters: list[torch.Tensor]) -> bool:
+    wanted = set(map(id, parameters))
+    return bool(wanted) and any(
+        id(parameter) in wanted
+        for found in _optimizers()
+        for group in vars(found).get("param_groups", ())
+        for parameter in group["params"]
+    )
+
+
+def is_nested_update() -> bool:
+    """Whether this `step` runs inside another, as a wrapper's or a subclass's does."""
+    codes = (frame.f_code for frame in outward(sys._getframe()))
+    steps = (code for code in codes if code.co_name == "wrapper")
+    return sum(torch_part(code.co_filename) == "optim/optimizer.py" for code in steps) > 1

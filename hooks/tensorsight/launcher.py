@@ -1,0 +1,116 @@
+"""Runs a script or a module as `python` would, watched.
+
+The program sees the same argv, `sys.path[0]` and `__main__`, and ends with the same traceback and exit code.
+Watching starts when the program imports torch, so what it puts in the environment before that still counts.
+"""
+
+from __future__ import annotations
+
+import argparse
+import builtins
+import importlib.machinery
+import io
+import os
+import pkgutil
+import runpy
+import sys
+import types
+from collections.abc import Sequence
+
+from tensorsight.capture.frames import hide_our_frames
+from tensorsight.capture.imports import after_import
+from tensorsight.console import say
+from tensorsight.options import ON_NAN, Options
+from tensorsight.trace import layout
+from tensorsight.watching import Watch
+
+
+def _parser(prog: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=prog,
+        usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]",
+        description="Run unchanged PyTorch code, watched.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--on-nan", choices=ON_NAN, default="report", help="what follows the report of the first NaN"
+    )
+    parser.add_argument(
+        "--no-replay", dest="replay", action="store_false", help="never run a failing step a second time"
+    )
+    parser.add_argument("--save-batch", action="store_true", help="save the inputs of the failing step")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, like python -m")
+    parser.add_argument("script", nargs=argparse.REMAINDER, help="the script and its own arguments")
+    return parser
+
+
+def main(arguments: Sequence[str], prog: str = "python -m tensorsight") -> int:
+    """Returns the exit code, or lets the program's SystemExit or KeyboardInterrupt through."""
+    parser = _parser(prog)
+    # torchrun puts this before the arguments when asked to pass the rank that way.
+    ranks = [word for word in arguments[:1] if word.startswith(("--local-rank=", "--local_rank="))]
+    parsed = vars(parser.parse_args(arguments[len(ranks) :]))
+    module, script = parsed.pop("module"), parsed.pop("script")
+    command = module + script if module is not None else script[1:] if script[:1] == ["--"] else script
+    if not command:
+        parser.error("name a script to run, or a module after -m")
+    try:
+        options = Options(**parsed)
+    except ValueError as error:
+        parser.error(str(error))
+    if module is None and not os.path.exists(command[0]):
+        say(f"cannot open {command[0]!r}: no such file")
+        return 2
+    sys.argv = [command[0], *ranks, *command[1:]]
+    return _run_watched(options, is_module=module is not None)
+
+
+def _run_watched(options: Options, *, is_module: bool) -> int:
+    folder, watches = layout.trace_folder().absolute(), []
+    cancel = after_import("torch", lambda: watches.append(Watch(options, folder=folder).__enter__()))
+    failure: BaseException | None = None
+    try:
+        _run_module(sys.argv[0]) if is_module else _run_path(sys.argv[0])
+    except BaseException as error:
+        failure = error
+        hide_our_frames(error)
+        if not isinstance(error, SystemExit):
+            sys.excepthook(type(error), error, error.__traceback__)
+    cancel()
+    for watch in watches:
+        watch.__exit__(None, failure, None)
+    if not watches and failure is None:
+        say("the program never imported torch, so there was nothing to watch")
+    if isinstance(failure, KeyboardInterrupt):
+        sys.excepthook = lambda *_: None  # it is printed; Python still has to end the process by SIGINT
+    if isinstance(failure, (SystemExit, KeyboardInterrupt)):
+        raise failure
+    return int(failure is not None)
+
+
+def _new_main(first_path: str) -> types.ModuleType:
+    if not sys.flags.safe_path:
+        sys.path[0] = first_path
+    main_module = types.ModuleType("__main__")
+    vars(main_module).update(__builtins__=builtins, __annotations__={})
+    sys.modules["__main__"] = main_module
+    return main_module
+
+
+def _run_module(name: str) -> None:
+    _new_main(os.getcwd())
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # what `python -m` itself calls
+
+
+def _run_path(path: str) -> None:
+    file = os.path.join(os.getcwd(), path)
+    if pkgutil.get_importer(file) is not None:  # a folder or a zip file
+        _new_main(file)
+        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+        return
+    namespace = vars(_new_main(os.path.dirname(os.path.realpath(file))))
+    loader = importlib.machinery.SourceFileLoader("__main__", file)
+    namespace.update(__file__=file, __cached__=None, __loader__=loader)
+    with io.open_code(file) as source:
+        code = compile(source.read(), file, "exec", dont_inherit=True)
+    exec(code, namespace)

@@ -1,0 +1,198 @@
+"""From an alarm to its source: replays the step, and follows the spoiled value back to where it was made."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from tensorsight import torch_private
+from tensorsight.capture import measure
+from tensorsight.capture.layers import Layers
+from tensorsight.capture.patches import Patches
+from tensorsight.capture.sampler import Sampler
+from tensorsight.capture.sampling import Sampling
+from tensorsight.capture.structures import tensors_in
+from tensorsight.nan import nearest
+from tensorsight.nan.debugger import Debugger
+from tensorsight.nan.provenance import Origin, Taint
+from tensorsight.nan.replay import Replay, tensors_in_frames
+from tensorsight.nan.report import Reporter
+from tensorsight.nan.sentinel import Alarm
+from tensorsight.nan.tape import Tape
+from tensorsight.nan.tracer import Abandoned
+from tensorsight.nan.update import Update
+from tensorsight.torch_private import Unobserved
+from tensorsight.trace.records import NanSource
+
+LOSS_TOLERANCE = 1e-2  # compiled code and nondeterministic kernels round differently
+
+
+class Verdict(NamedTuple):
+    source: NanSource
+    origin: Origin | None
+
+    @property
+    def may_diverge(self) -> bool:
+        """Whether weights that grow without bound could be behind it."""
+        return self.origin is None or self.origin.explanation.is_overflow
+
+
+class _Found(NamedTuple):
+    taint: Taint
+    spoiled: str  # what the value went on to spoil
+
+
+class Investigator:
+    def __init__(
+        self,
+        layers: Layers,
+        sampling: Sampling,
+        patches: Patches,
+        paused: Callable[[], contextlib.AbstractContextManager[None]],
+    ) -> None:
+        self._layers, self._sampling, self._patches, self._paused = layers, sampling, patches, paused
+
+    def investigate(
+        self, alarm: Alarm, tape: Tape, update: Update | None, *, replays: bool
+    ) -> Verdict | None:
+        """None if the value is deliberate, or if an exception has nothing to do with one."""
+        reporter = Reporter(alarm, tape, self._layers)
+        rows = self._sampling.rows_of(alarm.step)
+        why = "replay is switched off"
+        if replays and torch_private.REPLAY in torch_private.missing.values():
+            why = "this version of torch cannot replay a step"
+        elif replays:
+            is_sampled = any(row.forward != "ok" or row.backward != "ok" for row in rows)
+            sampler = None if is_sampled else self._sampling.new_sampler()
+            try:
+                replay = self._new_replay(alarm, tape, sampler)
+                found = self._search(replay, alarm, tape, update, reporter)
+            except Abandoned as reason:
+                why = str(reason)
+            except Exception as error:  # running out of memory, above all
+                why = f"the replay failed with {_summary(error)}"
+            else:
+                if _is_excused(alarm, found.taint.origin):
+                    return None
+                self._publish(alarm, sampler)
+                return Verdict(reporter.exact(found.taint, found.spoiled, replay), found.taint.origin)
+        if alarm.kind == "exception":
+            return None
+        self._publish(alarm, None)
+        return Verdict(nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why), None)
+
+    def debug(self, alarm: Alarm, tape: Tape, update: Update | None, verdict: Verdict) -> bool:
+        """Replay once more, and stop at the op. False if the user quit the debugger."""
+        debugger = Debugger(verdict.source)
+        if verdict.origin is not None and verdict.source.reproduced:
+            replay = self._new_replay(alarm, tape, None)
+            replay.tracer.on_origin = debugger.stop_at(verdict.origin.order, replay.sandbox)
+            with contextlib.suppress(Exception, Abandoned):
+                self._search(replay, alarm, tape, update, Reporter(alarm, tape, self._layers))
+        return debugger.finish()
+
+    def _new_replay(self, alarm: Alarm, tape: Tape, sampler: Sampler | None) -> Replay:
+        return Replay(tape, self._layers, sampler, "optimizer" if alarm.is_of_update else "forward")
+
+    def _search(
+        self, replay: Replay, alarm: Alarm, tape: Tape, update: Update | None, names: Reporter
+    ) -> _Found:
+        spoiled = names.spoiled()
+        buffers = [names.buffer(buffer) for buffer in alarm.buffers]
+        parameters = {id(item): names.parameter(item) for item in alarm.tensors[:256]}
+        with self._paused(), torch_private.without_our_modes(), replay.running(self._patches):
+            replay.run_tape(alarm.entry if alarm.checked else None)
+            if alarm.is_of_update:
+                suspects = [(tensor, spoiled) for tensor in _updated(replay, alarm, tape, update)]
+            elif alarm.kind == "exception":
+                suspects = [(tensor, spoiled) for tensor in _raised_on(replay, alarm, tape)]
+            elif alarm.kind == "gradient":
+                assert alarm.entry is not None
+                _compare_losses(replay, alarm)
+                pairs = replay.run_backward(alarm.entry)
+                suspects = [
+                    (gradient, f"the gradient of {parameters[id(real)]}")
+                    for real, gradient in pairs
+                    if id(real) in parameters
+                ]
+            else:
+                suspects = [(tensor, spoiled) for tensor in _results(replay, alarm)]
+                for buffer, name in zip(alarm.buffers, buffers, strict=True):
+                    suspects.append((torch_private.own_members(buffer.module)[2][buffer.name], name))
+            return _earliest(replay, suspects, tape)
+
+    def _publish(self, alarm: Alarm, sampler: Sampler | None) -> None:
+        """The failing step always enters the history, with the replay's statistics if it was not sampled."""
+        rows = []
+        if sampler is not None:
+            with Unobserved():
+                measure.read(sampler.readings())
+            sampler.close()
+            checked = alarm.checked
+            rows = sampler.rows(checked.norms, checked.scale or 1.0) if checked else sampler.rows({}, 1.0)
+        self._sampling.publish(alarm.step, rows, keep=True)
+
+
+def _results(replay: Replay, alarm: Alarm) -> list[Tensor]:
+    if alarm.kind == "buffer" or alarm.entry is None:
+        return []
+    if alarm.position is None:
+        return tensors_in(replay.arguments(alarm.entry)[0][0])
+    return [replay.result(alarm.entry, alarm.position)]
+
+
+def _compare_losses(replay: Replay, alarm: Alarm) -> None:
+    assert alarm.checked is not None
+    losses, real = _results(replay, alarm), alarm.checked.loss
+    if real is not None and len(losses) == 1:
+        again = float(losses[0].detach())
+        scales = (1.0, alarm.checked.scale or 1.0)
+        if not any(
+            math.isclose(again, real * scale, rel_tol=LOSS_TOLERANCE, abs_tol=1e-6) for scale in scales
+        ):
+            raise Abandoned(f"the replay's loss was {again:.6g}, and the real one {real:.6g}")
+
+
+def _updated(replay: Replay, alarm: Alarm, tape: Tape, update: Update | None) -> list[Tensor]:
+    if update is None:
+        written = [item for entry in tape.entries if entry.writes for item in replay.results.get(entry, ())]
+        return written + [item.grad for item in written if item.is_leaf and item.grad is not None]
+    twins = update.run_again(replay)
+    return [twins[id(parameter)] for parameter in alarm.tensors]
+
+
+def _raised_on(replay: Replay, alarm: Alarm, tape: Tape) -> list[Tensor]:
+    """The replay's twins of the tensors that were in sight of the code that raised."""
+    if alarm.entry is not None:  # the backward raised, as it does under detect_anomaly
+        return _results(replay, alarm) + [gradient for _, gradient in replay.run_backward(alarm.entry)]
+    refs = [ref for tensor in alarm.tensors if (ref := tape.ref_of(tensor)) and ref.entry in replay.results]
+    twins = [replay.result(*ref) for ref in refs]
+    if tape.entries and (last := tape.entries[-1]).failed and last in replay.errors:
+        return replay.last_inputs + tensors_in_frames(replay.errors[last]) or twins
+    return twins
+
+
+def _earliest(replay: Replay, suspects: Iterable[tuple[Tensor, str]], tape: Tape) -> _Found:
+    taints = ((replay.taint_of(tensor), spoiled) for tensor, spoiled in suspects)
+    found = [_Found(taint, spoiled) for taint, spoiled in taints if taint is not None]
+    if found:
+        return min(found, key=lambda item: item.taint.rank())
+    for error in replay.errors.values():
+        raise Abandoned(f"the replay failed with {_summary(error)}")
+    if any(held.copy is None and held.is_outdated() for entry in tape.entries for held in entry.held):
+        raise Abandoned("an input or a weight was overwritten before the step could be replayed")
+    raise Abandoned("the replay of the step stayed finite")
+
+
+def _is_excused(alarm: Alarm, origin: Origin) -> bool:
+    if alarm.kind in ("buffer", "output", "exception"):
+        return origin.how == "deliberate" or (alarm.kind == "exception" and origin.is_like_mask)
+    return alarm.excuses_overflow and origin.explanation.is_overflow
+
+
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"

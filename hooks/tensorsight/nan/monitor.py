@@ -1,0 +1,309 @@
+"""Keeps the tape of the current step, and decides when to check what.
+
+A training step is checked once, when its backward ends. A call without gradients is checked when it returns,
+unless its results are known to go into a backward, as a teacher's do. Whatever is left is judged before it leaves
+the tape.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tensorsight.capture import measure
+from tensorsight.capture.layers import Layers
+from tensorsight.capture.patches import Args, Finish, Kwargs
+from tensorsight.capture.sampling import Sampling
+from tensorsight.capture.steps import Steps
+from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.weak import WeakIdMap
+from tensorsight.nan import outputs
+from tensorsight.nan.recorder import Recorder, Stage
+from tensorsight.nan.replay import leaves_below, tensors_in_frames
+from tensorsight.nan.response import Response
+from tensorsight.nan.scaling import HOPELESS, Scaling
+from tensorsight.nan.sentinel import Alarm, Checked, Sentinel, is_spoiled, probe, spoiled_among
+from tensorsight.nan.state import ModelState, Modes
+from tensorsight.nan.tape import Entry, Probe, ancestors
+from tensorsight.nan.weights import Weights
+from tensorsight.torch_private import Unobserved
+
+Plot = Callable[[int, float | None, list[float]], None]  # takes the step, its loss and its gradients' norms
+
+_ABOUT_NAN = re.compile(r"\b(nans?|infs?)\b|finite|invalid values|between 0 and 1", re.IGNORECASE)
+
+
+class Monitor:
+    def __init__(
+        self,
+        steps: Steps,
+        layers: Layers,
+        sampling: Sampling,
+        response: Response,
+        guarded: Callable[..., Any],
+    ) -> None:
+        self.recorder = Recorder(steps, guarded, self._prune_if_due, self._saw_loss)
+        self.scaling = Scaling()
+        self._steps, self._layers, self._sampling, self._response = steps, layers, sampling, response
+        self._tape, self._sentinel = self.recorder.tape, Sentinel()
+        self._weights = Weights(steps, self.recorder, response)
+        self._function: Entry | None = None  # the custom Function that is running outside any module
+        self._has_run: WeakIdMap[bool] = WeakIdMap()
+        self._feeds_backward: WeakIdMap[bool] = WeakIdMap()
+        self._fills_nan_in: WeakIdMap[bool] = WeakIdMap()
+
+    def start(self) -> None:
+        self.recorder.is_wanted = self._response.wants_replay
+        if self.recorder.stage is None and not self._tape.entries:
+            self.recorder.resume("start")
+
+    def close(self) -> None:
+        self.recorder.is_wanted = False
+        self.recorder.pause()
+        self._tape.clear()
+        self.recorder.edits.clear()
+        self._function = None
+        self._weights.forget()
+
+    def call_began(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Finish | None:
+        if self.recorder.is_handling:
+            return None
+        if self._function is not None:  # as under a reentrant checkpoint
+            with Unobserved():
+                self._function.models.append(ModelState(module, pinned=True))
+            self._sampling.begin_pass(self._steps.current)
+            return None
+        self.recorder.pause()
+        self._weights.check_edits()
+        if self._has_idle_call(module):
+            self._judge_and_keep(self._tape.awaiting_backward())
+        self._steps.model_called(module)
+        self._sampling.begin_pass(self._steps.current)
+        self._layers.identify(module)
+        entry = Entry(self._layers.name_of(module), self._steps.current)
+        entry.is_call = True
+        with Unobserved():
+            entry.models.append(ModelState(module, pinned=False))
+        self.recorder.capture_call(entry, args, kwargs)
+        return functools.partial(self._call_ended, entry, module)
+
+    def _call_ended(self, entry: Entry, module: nn.Module, result: Any, error: BaseException | None) -> None:
+        state, found = entry.models[0], tensors_in(result)
+        entry.failed = error is not None
+        with Unobserved():
+            self._tape.append(entry, found)
+            trains = entry.differentiable and self._steps.trains and module.training
+            if not self._fills_nan_in.get(module):
+                outputs.probe_outputs(entry, module, found, scalars_only=trains)
+        if entry.failed or not state.parameters or (entry.differentiable and not self._has_run.get(module)):
+            state.pin()  # it may have been made for this one call
+        if entry.differentiable and not self._has_run.get(module):
+            self._has_run.set(module, True)
+        if not (entry.failed or entry.differentiable or self._feeds_backward.get(module)):
+            self._check_at_once(entry, module)
+        self._prune_if_due()
+        self._resume("forward")
+
+    def _check_at_once(self, entry: Entry, module: nn.Module) -> None:
+        ends_pass = not any(other.differentiable and other.models for other in self._tape.entries)
+        statistics = self._sampling.readings() if ends_pass else ()
+        buffers = self._sentinel.without_backward(entry.models, [*outputs.readings([entry]), *statistics])
+        if ends_pass:
+            self._sampling.end_pass(entry.step, {})
+        if buffers:
+            self._sound(Alarm("buffer", entry.step, entry, buffers=buffers))
+        elif self._pin_if_spoiled(entry):
+            is_whole = entry.models[0].parameters and self._layers.is_root(module)
+            if is_whole and (self._response.interrupts or not self._steps.expects_training()):
+                self._sound(outputs.first_spoiled([entry]))
+                entry.probes.clear()
+
+    def function_began(self, cls: Any, args: Args, kwargs: Kwargs) -> Finish | None:
+        stage = self.recorder.stage
+        if stage is None or self.recorder.is_handling or not tensors_in((args, kwargs)):
+            return None
+        self.recorder.pause()
+        entry = Entry(cls.__name__, self._steps.current)
+        entry.function = cls.apply
+        self.recorder.capture_call(entry, args, kwargs)
+        self._function = entry
+
+        def finish(result: Any, error: BaseException | None) -> None:
+            self._function, entry.failed = None, error is not None
+            with Unobserved():
+                self._tape.append(entry, tensors_in(result))
+            self._prune_if_due()
+            self._resume("forward" if entry.differentiable else stage)
+
+        return finish
+
+    def backward_began(self, args: Args, kwargs: Kwargs, plot: Plot) -> Finish:
+        self.recorder.pause()
+        self._function = None
+        self._weights.check_edits()
+        given = (
+            dict(zip(("tensors", "grad_tensors", "retain_graph", "create_graph"), args, strict=False))
+            | kwargs
+        )
+        roots = tensors_in(given.get("tensors"))
+        entry = Entry("backward", self._steps.current)
+        with Unobserved():
+            self._tape.capture(entry, (roots, given.get("grad_tensors")), {}, lambda tensor: False)
+            parameters = self._tape.parameters() or leaves_below(roots)
+        entry.modes = Modes(entry.devices)
+        self._steps.backward_began(parameters)
+        entry.step = self._steps.current
+
+        def finish(result: Any, error: BaseException | None) -> None:
+            if error is not None:
+                self._tape.raised_in_backward = entry
+                return
+            losses, scale = self.scaling.undo(roots)
+            others = [*self._sampling.readings(), *outputs.readings(self._tape.entries)]
+            checked = self._sentinel.after_backward(losses, parameters, self._tape.models(), scale, others)
+            plot(entry.step, checked.loss, list(checked.norms.values()))
+            self._sampling.end_pass(entry.step, checked.norms, checked.scale or 1.0)
+            self._steps.backward_ended()
+            self._weights.backward_ended(parameters, checked)
+            try:
+                self._judge_backward(entry, checked)
+            finally:
+                self._release(entry, keeps_graph=bool(given.get("retain_graph") or given.get("create_graph")))
+
+        return finish
+
+    def _judge_backward(self, entry: Entry, checked: Checked) -> None:
+        used = ancestors([entry])
+        for other in self._tape.entries:
+            if other in used or any(parent in used and parent.differentiable for parent in other.parents):
+                used.add(other)
+                other.probes.clear()
+                if other.is_call and not other.differentiable and (root := other.models[0].root) is not None:
+                    self._feeds_backward.set(root, True)
+        self._response.note_step(entry.step, checked)
+        if len(used) <= len(self._tape.entries):
+            awaited = self._tape.awaiting_backward()
+            self._sound(outputs.first_spoiled([item for item in self._tape.entries if item not in awaited]))
+        alarm = Alarm(
+            "loss", entry.step, entry, None, checked.spoiled_parameters, checked.spoiled_buffers, checked
+        )
+        if not checked.loss_is_spoiled and checked.spoiled_buffers:
+            alarm.kind = "buffer"
+        if checked.loss_is_spoiled or checked.spoiled_buffers:
+            if self._sound(alarm):
+                return
+        if checked.spoiled_parameters and (checked.scale is None or checked.scale <= self.scaling.alarms_at):
+            alarm.kind, alarm.buffers = "gradient", []
+            alarm.excuses_overflow = checked.scale is not None and checked.scale > HOPELESS
+            if not self._sound(alarm):
+                self.scaling.alarms_at = HOPELESS
+
+    def _release(self, backward: Entry, *, keeps_graph: bool) -> None:
+        if not keeps_graph:
+            spent = ancestors(backward.parents, differentiable=True)
+            self._tape.drop_with_descendants(spent.__contains__)
+        if self._tape.entries:
+            self._tape.keep_ancestors_of(self._tape.awaiting_backward())
+        if not self._weights.is_updating:
+            self._resume("after backward")
+
+    def update_began(self, optimizer: torch.optim.Optimizer) -> None:
+        self.recorder.pause()
+        if outputs.readings(self._tape.entries):  # a replay needs the weights as they are now
+            self._judge_and_keep(self._tape.awaiting_backward())
+        self._weights.update_began(optimizer)
+
+    def update_ended(self, optimizer: torch.optim.Optimizer) -> None:
+        self.recorder.pause()
+        self._weights.update_ended(optimizer)
+        if not self._weights.is_updating:
+            self._resume("after update")
+
+    def settle(self, error: BaseException | None, *, is_about_shapes: bool) -> bool:
+        """Judge all that is pending and empty the tape. True if a NaN is what caused the error."""
+        self.recorder.pause()
+        self._function, explained = None, False
+        try:
+            self._weights.check_finally()
+            if isinstance(error, Exception) and (not is_about_shapes or _ABOUT_NAN.search(str(error))):
+                explained = self._sound(self._alarm_for(error))
+            self._judge_and_keep(set())
+        finally:
+            self._tape.clear()
+        return explained
+
+    def _alarm_for(self, error: Exception) -> Alarm | None:
+        alarm = Alarm("exception", self._steps.current, self._tape.raised_in_backward)
+        alarm.tensors = spoiled_among(tensors_in_frames(error))
+        if self._response.source is None and (alarm.tensors or _ABOUT_NAN.search(str(error))):
+            return alarm
+        return None
+
+    def _saw_loss(self, tensor: Tensor, is_read: bool) -> None:
+        """`is_read`: the user's code is about to wait for the device anyway."""
+        with Unobserved():
+            ref = self._tape.ref_of(tensor)
+            if ref is None or not measure.is_dense(tensor) or tensor.numel() != 1:
+                return
+            entry = ref.entry
+            if all(item.position != ref.position for item in entry.probes):
+                if (reading := probe(tensor)) is None:
+                    return
+                entry.probes.append(Probe(ref.position, reading, True))
+            if is_read or not entry.differentiable:
+                measure.read(outputs.readings([entry]))
+                self._pin_if_spoiled(entry)
+
+    def _pin_if_spoiled(self, entry: Entry) -> bool:
+        """The verdict may come only after the user's code has let go of its models."""
+        if not any(is_spoiled(item.reading, is_loss=item.is_loss) for item in entry.probes):
+            return False
+        for state in self._tape.models():
+            state.pin()
+        return True
+
+    def _has_idle_call(self, module: nn.Module) -> bool:
+        """Whether an earlier call of this module is on the tape, with no backward to come for it."""
+        earlier = self._tape.calls_of(module)
+        if not earlier or (earlier[-1].is_alive() and earlier[-1].differentiable and len(earlier) != 2):
+            return False
+        return len(earlier) <= 2 and earlier[0] not in self._tape.awaiting_backward()
+
+    def _prune_if_due(self) -> None:
+        if self._tape.is_due_for_pruning():
+            self._judge_and_keep(self._tape.worth_keeping())
+
+    def _judge_and_keep(self, kept: set[Entry]) -> None:
+        leaving = [entry for entry in self._tape.entries if entry not in kept]
+        unchecked = [state for entry in leaving if entry.differentiable for state in entry.models]
+        ends_pass = bool(unchecked) or not any(entry.models for entry in kept)
+        statistics = self._sampling.readings() if ends_pass else ()
+        buffers = self._sentinel.without_backward(unchecked, [*outputs.readings(leaving), *statistics])
+        if ends_pass:
+            self._sampling.end_pass(self._steps.current, {})
+        try:
+            if not self._sound(outputs.first_spoiled(leaving)) and buffers:
+                self._sound(Alarm("buffer", leaving[0].step, buffers=buffers))
+        finally:
+            self._tape.keep_ancestors_of(kept)
+
+    def _sound(self, alarm: Alarm | None) -> bool:
+        """False if there is no alarm, or if what raised it turns out to be deliberate."""
+        if alarm is None:
+            return False
+        alarm.last_write = self._weights.last_write
+        if self._response.handle(alarm, self._tape):
+            return True
+        self._sentinel.excuse(alarm.buffers)
+        if alarm.kind == "output" and alarm.entry and (root := alarm.entry.models[0].root) is not None:
+            self._fills_nan_in.set(root, True)
+        return False
+
+    def _resume(self, stage: Stage) -> None:
+        self.recorder.is_wanted = self._response.wants_replay
+        self.recorder.resume(stage)

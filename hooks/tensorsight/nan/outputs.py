@@ -1,0 +1,62 @@
+"""Judges the outputs and losses that no backward comes for, as in validation and inference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import measure
+from tensorsight.capture.measure import Reading
+from tensorsight.nan.sentinel import Alarm, is_spoiled, probe
+from tensorsight.nan.tape import Entry, Probe, ancestors
+from tensorsight.torch_private import Unobserved
+
+MAX_OUTPUTS = 8  # further ones are a cache or every layer's hidden state
+
+
+def is_loss(module: nn.Module) -> bool:
+    return torch_private.is_loss_module(module) or "loss" in type(module).__name__.lower()
+
+
+def probe_outputs(entry: Entry, module: nn.Module, outputs: list[Tensor], *, scalars_only: bool) -> None:
+    """Call it inside `Unobserved`."""
+    of_loss, has_weights = is_loss(module), bool(entry.models[0].parameters)
+    for position, tensor in enumerate(outputs[:MAX_OUTPUTS]):
+        if measure.floats_of(tensor) is None:
+            continue
+        if tensor.numel() == 1:
+            is_wanted = of_loss or has_weights  # a metric may well be NaN
+        else:
+            is_wanted = not (of_loss or scalars_only)  # a loss for each element may yet be masked
+        if is_wanted and (reading := probe(tensor)) is not None:
+            entry.probes.append(Probe(position, reading, of_loss))
+
+
+def readings(entries: Iterable[Entry]) -> list[Reading]:
+    return [item.reading for entry in entries for item in entry.probes]
+
+
+def first_spoiled(entries: list[Entry]) -> Alarm | None:
+    """Once the probes are read. What goes on into a finite loss or output was masked or replaced on the way."""
+    probed = [(entry, item) for entry in entries for item in entry.probes]
+    spoiled = [(entry, item) for entry, item in probed if is_spoiled(item.reading, is_loss=item.is_loss)]
+    if not spoiled:
+        return None
+    unsound = {entry for entry, _ in spoiled}
+    sound = ancestors(entry for entry, _ in probed if entry not in unsound)
+    absorbed = {ref for entry in sound for ref in entry.refs}
+    for entry, item in spoiled:
+        if (entry, item.position) not in absorbed and (item.is_loss or not _only_passes_data_on(entry)):
+            return Alarm("loss" if item.is_loss else "output", entry.step, entry, item.position)
+    return None
+
+
+def _only_passes_data_on(entry: Entry) -> bool:
+    """Whether this is a transform of data with missing values, which a later one may fill in."""
+    sources = ancestors([entry])
+    if any(state.parameters for source in sources for state in source.models):
+        return False
+    with Unobserved():
+        return not all(measure.is_finite(held.value) for source in sources for held in source.held)

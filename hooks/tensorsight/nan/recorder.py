@@ -1,0 +1,274 @@
+"""Puts the ops that run outside modules on a tape, with a function mode.
+
+The mode is off inside modules, where it would cost time and turn off attention's fast path. From a model call to
+the backward it records every op. In the gaps after a backward and after an update it records only what touches
+weights and gradients, and it leaves a gap alone for good if the first steps had nothing of the kind there.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_compiling
+from torch.overrides import TorchFunctionMode
+
+from tensorsight import torch_private
+from tensorsight.capture import frames, measure
+from tensorsight.capture.patches import Args, Finish, Kwargs
+from tensorsight.capture.steps import Steps
+from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.weak import WeakIdMap
+from tensorsight.nan.state import Modes, Randomness
+from tensorsight.nan.tape import Entry, Tape
+from tensorsight.torch_private import Unobserved
+
+Stage = Literal["start", "forward", "after backward", "after update"]
+
+TRIAL_STEPS = 3
+MAX_OPS = 20_000  # in a row without a model call or a backward: this is not a training step
+SMALL_INPUT_BYTES = 1 << 20
+MAX_EDIT_BYTES = 8 << 20
+
+_IGNORED = frozenset(
+    "backward size dim numel stride tolist numpy data_ptr element_size untyped_storage is_floating_point"  # noqa: SIM905
+    " is_contiguous is_complex register_hook retain_grad share_memory_ pin_memory record_stream __len__ __bool__"
+    " __int__ __index__ __repr__ __array__ __deepcopy__ __reduce_ex__ __setstate__ __hash__ __dlpack__"
+    " __delete__ _set_grad_enabled".split()
+)
+_RECORDED_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag", "grad"})
+_INSPECTIONS = frozenset({"item", "__float__", "__format__", "isnan", "isinf", "isfinite"})
+_IN_PLACE = re.compile(r".*[^_]_$|__(setitem|i(add|sub|mul|truediv|div|floordiv|pow|mod|and|or|xor))__$")
+_RANDOM = re.compile(
+    r"rand|dropout|normal_?$|uniform|bernoulli|multinomial|poisson|gumbel|rrelu|exponential|gamma$|dirichlet"
+    r"|binomial|cauchy|geometric|attention|fractional"
+)
+_LOSS = re.compile(r"_loss$|cross_entropy|^kl_div$")
+_TORCHS_OWN_UPDATES = ("nn/utils/", "amp/", "optim/", "utils/", "nn/modules/")
+
+
+class _Traits(NamedTuple):
+    name: str
+    in_place: bool
+    is_random: bool
+    is_loss: bool
+
+
+@functools.lru_cache(maxsize=2048)
+def _traits(function: Any) -> _Traits | None:
+    """None for what need not be recorded."""
+    name = getattr(function, "__name__", "")
+    if name in ("__get__", "__set__"):
+        attribute = getattr(function.__self__, "__name__", "")
+        if attribute not in _RECORDED_PROPERTIES:
+            return None
+        return _Traits(f".{attribute}", name == "__set__", False, False)
+    if name in _IGNORED or "torch.distributed" in (getattr(function, "__module__", None) or ""):
+        return None
+    return _Traits(name, bool(_IN_PLACE.match(name)), bool(_RANDOM.search(name)), bool(_LOSS.search(name)))
+
+
+class Recorder(TorchFunctionMode):
+    def __init__(
+        self,
+        steps: Steps,
+        guarded: Callable[..., Any],
+        recorded: Callable[[], None],
+        saw_loss: Callable[[Tensor, bool], None],
+    ) -> None:
+        self.tape, self.edits = (
+            Tape(),
+            Tape(),
+        )  # edits: what the user's own code does to weights and gradients
+        self.is_wanted = False
+        self.stage: Stage | None = None
+        self._steps, self._guarded, self._recorded, self._saw_loss = steps, guarded, recorded, saw_loss
+        self._thread = self._ops = self._calls = 0
+        self._inserted: set[int] = set()  # the threads that have this mode on their stack
+        self._handling = False
+        self._gradients: WeakIdMap[bool] = WeakIdMap()
+        self._busy_gaps: set[Stage | None] = {"start", "forward"}
+        self._dear_gaps: set[Stage | None] = set()  # their edits are too large to copy on every step
+
+    def resume(self, stage: Stage) -> None:
+        is_on_trial = self._steps.current <= TRIAL_STEPS or not self._steps.has_optimizer
+        if not (
+            self.is_wanted and (stage in self._busy_gaps or (is_on_trial and stage not in self._dear_gaps))
+        ):
+            self.pause()
+            return
+        self.stage, self._thread, self._ops = stage, threading.get_ident(), 0
+        if not self._handling:
+            torch_private.insert_mode(self)
+            self._inserted.add(self._thread)
+
+    def pause(self) -> None:
+        self.stage = None
+        if not self._handling:  # torch takes a mode off the stack while it is handling a call
+            self.leave_thread()
+
+    def leave_thread(self) -> None:
+        if (thread := threading.get_ident()) in self._inserted:
+            torch_private.remove_mode(self)
+            self._inserted.discard(thread)
+
+    def suspend(self) -> Finish | None:
+        """Pause until the result is called."""
+        stage = self.stage
+        if stage is None or self._handling or threading.get_ident() != self._thread:
+            return None
+        self.pause()
+        return lambda result, error: self.resume(stage)
+
+    def capture_call(self, entry: Entry, args: Args, kwargs: Kwargs) -> None:
+        """For a module or a custom Function, which may overwrite its inputs and draw from any generator."""
+        self._calls += 1
+        copies_all = self.tape.saw_overwrite or self._calls <= TRIAL_STEPS
+
+        def copies(tensor: Tensor) -> bool:
+            if not self.is_wanted or isinstance(tensor, nn.Parameter) or not measure.is_dense(tensor):
+                return False
+            return copies_all or tensor.nbytes <= SMALL_INPUT_BYTES or tensor.is_inference()
+
+        with Unobserved():
+            self.tape.capture(entry, args, kwargs, copies)
+            entry.devices.update(state.parameters[0].device for state in entry.models if state.parameters)
+            if self.is_wanted:
+                entry.randomness = Randomness(entry.devices, python=True)
+        entry.modes = Modes(entry.devices)
+
+    def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        kwargs = kwargs or {}
+        if is_compiling() or self.stage is None or self._handling or threading.get_ident() != self._thread:
+            return func(*args, **kwargs)
+        finish, self._handling = None, True
+        try:
+            try:
+                finish = self._guarded(self._begin, func, args, kwargs)
+                result = func(*args, **kwargs)
+            except BaseException as error:
+                if finish is not None:
+                    self._guarded(finish, None, error)
+                frames.hide_our_frames(error)
+                raise
+            if finish is not None:
+                self._guarded(finish, result, None)
+            return result
+        finally:
+            self._handling = False
+
+    @property
+    def is_handling(self) -> bool:
+        return self._handling
+
+    def _begin(self, function: Any, args: Args, kwargs: Kwargs) -> Finish | None:
+        self._ops += 1
+        if self._ops > MAX_OPS:
+            self.stage = None
+            return None
+        traits = _traits(function)
+        if traits is None or torch_private.is_transformed():
+            return None
+        if self.stage != "forward" and _is_called_by_torch():
+            return None
+        if traits.name == ".grad" and self.stage in ("start", "forward"):
+            return None
+        if traits.name == ".grad" and not traits.in_place:
+            return lambda result, error: None if result is None else self._gradients.set(result, True)
+        inputs = tensors_in((args, kwargs))
+        if not inputs:
+            return None
+        if traits.name in _INSPECTIONS:
+            if self.stage == "forward" and inputs[0].requires_grad:
+                self._saw_loss(inputs[0], True)
+            if not traits.name.startswith("is"):
+                return None
+        grad_enabled = torch.is_grad_enabled()
+        with Unobserved():
+            tape = self._tape_for(traits, inputs, grad_enabled)
+            if tape is None:
+                return None
+            written = tensors_in(args[0]) if args and (traits.in_place or kwargs.get("inplace")) else []
+            written += tensors_in(kwargs.get("out"))
+            entry = Entry(traits.name, self._steps.of_update if tape is self.edits else self._steps.current)
+            entry.function = function
+            if tape is self.edits:
+                tape.capture(entry, args, kwargs, lambda tensor: True)
+                self._note_edit(entry, written)
+            else:
+                tape.capture(entry, args, kwargs, lambda tensor: _is_among(tensor, written))
+            if traits.is_random:
+                entry.randomness = Randomness(entry.devices, python=False)
+        entry.modes = Modes(entry.devices)
+        return functools.partial(self._finish, tape, entry, traits, written)
+
+    def _tape_for(self, traits: _Traits, inputs: list[Tensor], grad_enabled: bool) -> Tape | None:
+        if self.stage == "forward":
+            return None if traits.in_place and isinstance(inputs[0], nn.Parameter) else self.tape
+        if grad_enabled and traits.name not in (".data", ".grad", "detach"):
+            if any(tensor.requires_grad and tensor.is_leaf for tensor in inputs):
+                self._busy_gaps.add(self.stage)
+                return self.tape
+            if any(self.tape.ref_of(tensor) for tensor in inputs):
+                return self.tape
+        is_edit = self.stage != "start" and any(map(self._is_weight_or_gradient, inputs))
+        return self.edits if is_edit else None
+
+    def _is_weight_or_gradient(self, tensor: Tensor) -> bool:
+        is_weight = tensor.requires_grad and tensor.is_leaf
+        return bool(is_weight or self._gradients.get(tensor) or self.edits.ref_of(tensor))
+
+    def _note_edit(self, entry: Entry, written: list[Tensor]) -> None:
+        is_zeroing = entry.name == "zero_" or (
+            entry.name == ".grad" and len(entry.held) + len(entry.refs) < 2
+        )
+        entry.writes = not is_zeroing and any(map(self._is_weight_or_gradient, written))
+        if entry.writes:
+            self._busy_gaps.add(self.stage)
+        if self.edits.copied_bytes > MAX_EDIT_BYTES:
+            self._busy_gaps.discard(self.stage)
+            self._dear_gaps.add(self.stage)
+            self.stage = None
+
+    def _finish(
+        self,
+        tape: Tape,
+        entry: Entry,
+        traits: _Traits,
+        written: list[Tensor],
+        result: Any,
+        error: BaseException | None,
+    ) -> None:
+        entry.failed, entry.returns_argument = error is not None, result is None
+        with Unobserved():
+            outputs = written if result is None else tensors_in(result)
+            if not outputs and not entry.failed:
+                return
+            tape.append(entry, [] if entry.failed else outputs)
+            for tensor in written:  # what is computed from the whole tensor later depends on this write
+                if (base := torch_private.view_base(tensor)) is not None and (ref := tape.ref_of(base)):
+                    ref.entry.writers.append(entry)
+        if tape is self.tape and not entry.failed:
+            if traits.is_loss:
+                self._saw_loss(outputs[0], False)
+            self._recorded()
+
+
+def _is_among(tensor: Tensor, written: list[Tensor]) -> bool:
+    return not isinstance(tensor, nn.Parameter) and any(tensor is other for other in written)
+
+
+def _is_called_by_torch() -> bool:
+    """Gradient clipping, unscaling and `zero_grad` are not the user's edits."""
+    for frame in frames.outward(sys._getframe(1)):
+        if not frames.is_ours(frame.f_code.co_filename):
+            part = frames.torch_part(frame.f_code.co_filename)
+            if part is None or part.startswith(_TORCHS_OWN_UPDATES):
+                return part is not None
+    return False

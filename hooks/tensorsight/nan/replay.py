@@ -1,0 +1,251 @@
+"""Runs a tape again, on stand-ins for every weight, buffer and input, under the tracer."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import frames, measure
+from tensorsight.capture.layers import Layers
+from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
+from tensorsight.capture.sampler import Sampler
+from tensorsight.capture.structures import Rebuilder, tensors_in
+from tensorsight.nan.provenance import StorageKey, Taint, storage_key
+from tensorsight.nan.sandbox import Sandbox
+from tensorsight.nan.state import ModelState, Part, copy_of_generator
+from tensorsight.nan.tape import Entry, Held, Ref, Tape
+from tensorsight.nan.tracer import Abandoned, Tracer
+from tensorsight.trace.records import Phase
+
+_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+
+class Replay(Listener):
+    """Use it once, inside `running`."""
+
+    def __init__(self, tape: Tape, layers: Layers, sampler: Sampler | None, phase: Phase) -> None:
+        self.results: dict[Entry, list[Tensor]] = {}
+        self.errors: dict[Entry, Exception] = {}
+        self.externals: dict[StorageKey | None, Tensor] = {}  # the real tensor behind a stand-in's storage
+        self.leaves: list[
+            tuple[Tensor, Tensor]
+        ] = []  # each real tensor that needs a gradient, and its stand-in
+        self.sandbox = Sandbox({device for entry in tape.entries for device in entry.devices})
+        self.tracer = Tracer(self.sandbox, _invoke.__code__, phase)
+        self._tape, self._layers, self._sampler = tape, layers, sampler
+        self._thread = threading.get_ident()
+        self._stand_ins: dict[int, Tensor] = {}  # by the id of the tensor or copy that they share data with
+        self._swapped: set[int] = set()
+        self._side_outputs: dict[int, tuple[Tensor, list[Tensor]]] = {}
+
+    @contextlib.contextmanager
+    def running(self, patches: Patches) -> Iterator[None]:
+        with patches.redirected(self), self.sandbox:
+            yield
+
+    def run_tape(self, last: Entry | None = None) -> None:
+        """An entry that raises is noted in `errors`; one that needs its results then raises too."""
+        entries = self._tape.entries
+        self._expect_side_outputs([*entries, last] if last else entries)
+        for entry in entries:
+            try:
+                self._run(entry)
+            except Exception as error:
+                self.errors[entry] = error
+
+    def arguments(self, entry: Entry) -> tuple[Args, Kwargs]:
+        return Rebuilder((Ref, Held, torch.Generator), self._resolve)(entry.arguments, 8)
+
+    def result(self, entry: Entry, position: int) -> Tensor:
+        if entry in self.errors:
+            raise self.errors[entry]
+        return self.results[entry][position]
+
+    def taint_of(self, tensor: Tensor) -> Taint | None:
+        return self.tracer.taint_of(tensor)
+
+    @property
+    def last_inputs(self) -> list[Tensor]:
+        """Of the op that raised, if one did."""
+        return self.tracer.refused
+
+    def run_backward(self, entry: Entry) -> list[tuple[Tensor, Tensor]]:
+        """Each real parameter, and the gradient of its stand-in."""
+        (losses, weights), _ = self.arguments(entry)
+        leaves = leaves_below(losses)
+        ours = {id(stand_in) for _, stand_in in self.leaves}
+        made_here = self.tracer.provenance.made_here
+        with torch.enable_grad():
+            if all(id(leaf) in ours or storage_key(leaf) in made_here for leaf in leaves):
+                self.traced(entry, torch.autograd.backward, (losses, weights), {})
+                return [(real, stand_in.grad) for real, stand_in in self.leaves if stand_in.grad is not None]
+            # The user's code reached a real parameter by another way, and its `.grad` must stay as it is.
+            found = self.traced(entry, torch.autograd.grad, (losses, leaves, weights), {"allow_unused": True})
+        real = {id(stand_in): tensor for tensor, stand_in in self.leaves}
+        pairs = zip(leaves, found, strict=True)
+        return [(real.get(id(leaf), leaf), gradient) for leaf, gradient in pairs if gradient is not None]
+
+    def traced(self, entry: Entry, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+        self.tracer.entry = entry
+        self.tracer.modules.clear()
+        with self.tracer:
+            return _invoke(function, args, kwargs)
+
+    def stand_in(self, tensor: Tensor, copy: Tensor | None = None) -> Tensor:
+        """Shares the data of the real tensor or of its copy, but not its gradient or its history."""
+        source = tensor if copy is None else copy
+        if id(source) in self._stand_ins:
+            return self._stand_ins[id(source)]
+        if torch_private.has_own_dispatch(tensor):
+            raise Abandoned(f"a step on {type(tensor).__name__} tensors cannot be replayed")
+        _, twins = self._side_outputs.get(id(tensor), (None, []))
+        twins = [twin for twin in twins if type(twin.grad_fn) is type(tensor.grad_fn)] or twins
+        if twins:
+            return twins[-1]
+        stand_in = source.data
+        self.externals[storage_key(stand_in)] = tensor
+        if type(tensor) is nn.Parameter:
+            stand_in = nn.Parameter(stand_in, requires_grad=False)
+        elif type(tensor) is not Tensor:
+            stand_in = stand_in.as_subclass(type(tensor))
+        vars(stand_in).update(vars(tensor))
+        if tensor.requires_grad and not stand_in.is_inference():
+            stand_in.requires_grad_()
+            if tensor.is_leaf:
+                self.leaves.append((tensor, stand_in))
+            else:
+                with torch.enable_grad():
+                    stand_in = stand_in.clone()  # a leaf could not be changed in place
+                self.externals[storage_key(stand_in)] = tensor
+        self._stand_ins[id(source)] = stand_in
+        return stand_in
+
+    def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        if threading.get_ident() != self._thread:
+            return None
+        sampler = None if torch_private.in_backward() else self._sampler
+        sampled = sampler.module_called(args, kwargs) if sampler else None
+        self.tracer.modules.append(self._layers.name_of(args[0]))
+
+        def finish(result: Any, error: BaseException | None) -> None:
+            self.tracer.modules.pop()
+            if sampled is not None:
+                sampled(result, error)
+
+        return finish
+
+    def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        if threading.get_ident() == self._thread:
+            self.sandbox.guard_class(args[0])
+            self.tracer.function_applied(args[0])
+        return None
+
+    def _run(self, entry: Entry) -> None:
+        args, kwargs = self.arguments(entry)
+        for state in entry.models:
+            self._swap_in(state)
+        function = entry.models[0].root if entry.function is None else entry.function
+        if isinstance(function, nn.Module):
+            function = torch_private.uncompiled(function)
+        while isinstance(function, _WRAPPERS):
+            function = function.module
+        if function is None:
+            raise Abandoned("the model was deleted before the step could be replayed")
+        if entry.randomness is not None:
+            entry.randomness.restore()
+        with entry.modes.entered():
+            result = self.traced(entry, function, args, kwargs)
+        self.results[entry] = tensors_in(args[0] if entry.returns_argument else result)
+
+    def _resolve(self, value: Ref | Held | torch.Generator) -> Any:
+        if isinstance(value, Held):
+            return self.stand_in(value.tensor, value.copy)
+        if isinstance(value, Ref):
+            return self.result(*value)
+        return copy_of_generator(value)
+
+    def _swap_in(self, state: ModelState) -> None:
+        rebuild = Rebuilder((Tensor, torch.Generator), functools.partial(self._member, state))
+        for module, part in state.modules():
+            if type(module).__name__.startswith(("FSDP", "FullySharded")):
+                raise Abandoned("a model whose weights are sharded over ranks cannot be replayed")
+            if not isinstance(module, (torch.jit.ScriptModule, *_WRAPPERS)):
+                self.sandbox.swap_attributes(module, self._attributes(module, part, rebuild))
+                self._swapped.add(id(module))
+
+    def _attributes(self, module: nn.Module, part: Part, rebuild: Rebuilder) -> dict[str, Any]:
+        attributes = torch_private.with_members(part.attributes, part.parameters, part.buffers)
+        attributes = {name: rebuild(value, 3) for name, value in attributes.items()}
+        if id(module) not in self._swapped:
+            return attributes
+        # A second call goes on from the buffers and the recurrent state that the replay of the first one left.
+        for name, value in part.attributes.items():
+            carried = [item for item in tensors_in(value) if not (item.is_leaf or self._tape.ref_of(item))]
+            if carried and name in vars(module) and value is not torch_private.own_members(module)[1]:
+                attributes[name] = vars(module)[name]
+        return torch_private.with_members(
+            attributes, rebuild(part.parameters), torch_private.own_members(module)[2]
+        )
+
+    def _member(self, state: ModelState, value: Tensor | torch.Generator) -> Any:
+        copy = state.copies.get(id(value))
+        if not isinstance(value, Tensor):
+            return copy_of_generator(value if copy is None else copy)
+        ref = self._tape.ref_of(value)
+        if ref is not None and ref.entry in self.results:
+            return self._resolve(ref)
+        return self.stand_in(value, copy)
+
+    def _expect_side_outputs(self, entries: list[Entry]) -> None:
+        """A tensor can leave a module by an attribute or a hook. Its twin in the replay is known by its values."""
+        held = (item.tensor for entry in entries for item in entry.held)
+        self._side_outputs = {
+            id(item): (item, []) for item in held if item.grad_fn and measure.is_dense(item)
+        }
+        if self._side_outputs:
+            self.tracer.on_output = self._match_side_output
+
+    def _match_side_output(self, output: Tensor) -> None:
+        if not self.tracer.entry.models or not measure.is_dense(output) or torch_private.in_backward():
+            return
+        for real, twins in self._side_outputs.values():
+            is_alike = (real.shape, real.dtype, real.device) == (output.shape, output.dtype, output.device)
+            if is_alike and torch.allclose(real, output, rtol=1e-5, atol=0, equal_nan=True):
+                twins.append(output)
+
+
+def _invoke(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    return function(*args, **kwargs)
+
+
+def leaves_below(losses: list[Tensor]) -> list[Tensor]:
+    pending: list[Any] = [loss.grad_fn for loss in losses if loss.grad_fn is not None]
+    seen, leaves = set(pending), []
+    while pending:
+        node = pending.pop()
+        if isinstance(leaf := getattr(node, "variable", None), Tensor):
+            leaves.append(leaf)
+        following = {child for child, _ in node.next_functions if child is not None} - seen
+        seen |= following
+        pending += following
+    return leaves
+
+
+def tensors_in_frames(error: BaseException) -> list[Tensor]:
+    """What the code that raised could see: its innermost frames, out to the first that is the user's."""
+    found: list[Tensor] = []
+    for entry in reversed(frames.traceback_entries(error)):
+        frame = entry.tb_frame
+        if frames.is_ours(frame.f_code.co_filename):
+            continue
+        found += tensors_in(dict(frame.f_locals))
+        if frames.is_users(frame.f_code.co_filename):
+            break
+    return found

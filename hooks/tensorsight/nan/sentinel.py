@@ -1,0 +1,158 @@
+"""The check of every step: the loss, the gradients and the buffers, read in one transfer for each device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import measure
+from tensorsight.capture.measure import Reading
+from tensorsight.capture.weak import WeakIdMap
+from tensorsight.nan.state import MAX_BUFFER_ELEMENTS, ModelState
+from tensorsight.nan.tape import Entry
+from tensorsight.torch_private import Unobserved
+
+
+class Buffer(NamedTuple):
+    module: nn.Module
+    name: str
+    tensor: Tensor
+    before: Tensor | None  # its value before the step's first call
+
+
+@dataclass
+class Alarm:
+    """Something that matters is no longer finite."""
+
+    kind: Literal["loss", "output", "buffer", "gradient", "edited gradient", "weight", "exception"]
+    step: int
+    entry: Entry | None = None  # the backward, or what made the output
+    position: int | None = None  # of the output
+    tensors: list[Tensor] = field(default_factory=list)  # parameters, or what the exception's frames hold
+    buffers: list[Buffer] = field(default_factory=list)
+    checked: Checked | None = None
+    excuses_overflow: bool = False  # a GradScaler may yet recover from it
+    last_write: Entry | None = None  # to the weights
+
+    @property
+    def is_of_update(self) -> bool:
+        return self.kind in ("edited gradient", "weight")
+
+
+@dataclass
+class Checked:
+    """One backward, with the loss scale divided out."""
+
+    loss: float | None
+    loss_is_spoiled: bool
+    norms: dict[int, float]  # of the gradients, by the id of their parameter
+    scale: float | None  # a GradScaler's
+    graded: list[Tensor]  # the parameters that have a gradient
+    spoiled_parameters: list[Tensor]  # those with a non-finite gradient
+    spoiled_buffers: list[Buffer]
+
+
+class Sentinel:
+    def __init__(self) -> None:
+        self._excused: WeakIdMap[bool] = (
+            WeakIdMap()
+        )  # buffers that are non-finite from the start or on purpose
+
+    def after_backward(
+        self,
+        losses: list[Tensor],
+        parameters: list[Tensor],
+        models: list[ModelState],
+        scale: Tensor | None,
+        others: Iterable[Reading],
+    ) -> Checked:
+        """`others` are read in the same transfer."""
+        with Unobserved():
+            graded, gradients = [], []
+            for parameter in parameters:
+                if parameter.grad is not None and (values := measure.floats_of(parameter.grad)) is not None:
+                    graded.append(parameter)
+                    gradients.append(values)
+            ranges = [reading for loss in losses if (reading := probe(loss)) is not None]
+            norms = measure.norms_of(gradients)
+            scales = Reading([] if scale is None else [scale.reshape(())])
+            spoiled_buffers = self._read_with_buffers(models, [*ranges, norms, scales, *others])
+            factor = scales.values[0] if scales.values and 0 < scales.values[0] < math.inf else 1.0
+            values_read = [value for reading in ranges for value in reading.values]
+            return Checked(
+                loss=values_read[0] if len(values_read) == 1 else None,
+                loss_is_spoiled=not all(map(math.isfinite, values_read)),
+                norms={id(item): norm / factor for item, norm in zip(graded, norms.values, strict=True)},
+                scale=None if scale is None else factor,
+                graded=graded,
+                spoiled_parameters=[graded[index] for index in _confirmed(gradients, norms)],
+                spoiled_buffers=spoiled_buffers,
+            )
+
+    def without_backward(self, models: list[ModelState], others: Iterable[Reading]) -> list[Buffer]:
+        with Unobserved():
+            return self._read_with_buffers(models, list(others))
+
+    def excuse(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            self._excused.set(buffer.tensor, True)
+
+    def _read_with_buffers(self, models: list[ModelState], readings: list[Reading]) -> list[Buffer]:
+        buffers: dict[int, Buffer] = {}
+        for state in models:
+            for module, part in state.modules() if state.copies else ():
+                for name, earlier in part.buffers.items():
+                    current = torch_private.own_members(module)[2]
+                    now = current[name] if name in current else None  # noqa: SIM401 - scripted: no `get`
+                    if now is not None and id(now) not in buffers and self._is_watched(now):
+                        buffers[id(now)] = Buffer(module, name, now, state.copies.get(id(earlier)))
+        listed = list(buffers.values())
+        tensors = [buffer.tensor for buffer in listed]
+        norms = measure.norms_of(tensors)
+        measure.read([*readings, norms])
+        spoiled = [listed[index] for index in _confirmed(tensors, norms)]
+        self.excuse(item for item in spoiled if item.before is None or not measure.is_finite(item.before))
+        return [buffer for buffer in spoiled if not self._excused.get(buffer.tensor)]
+
+    def _is_watched(self, tensor: Tensor) -> bool:
+        is_small = measure.floats_of(tensor) is tensor and tensor.numel() <= MAX_BUFFER_ELEMENTS
+        return is_small and not self._excused.get(tensor)
+
+
+def probe(tensor: Tensor) -> Reading | None:
+    """The one value of a scalar, and else the range. Call it inside `Unobserved`."""
+    values = measure.floats_of(tensor)
+    if values is None:
+        return None
+    return Reading([values.detach().reshape(())] if values.numel() == 1 else measure.extremes(values))
+
+
+def is_spoiled(reading: Reading, *, is_loss: bool) -> bool:
+    """An output with -inf may be masked logits, or a mask."""
+    greatest = reading.values[-1] if reading.values else 0.0
+    return not math.isfinite(greatest) and (is_loss or greatest != -math.inf)
+
+
+def spoiled_among(tensors: list[Tensor]) -> list[Tensor]:
+    with Unobserved():
+        pairs = [(tensor, values) for tensor in tensors if (values := measure.floats_of(tensor)) is not None]
+        floats = [values for _, values in pairs]
+        norms = measure.norms_of(floats)
+        measure.read([norms])
+        return [pairs[index][0] for index in _confirmed(floats, norms)]
+
+
+def _confirmed(tensors: list[Tensor], norms: Reading) -> list[int]:
+    """A norm can overflow though every element is finite."""
+    if math.isfinite(sum(norms.values)):
+        return []
+    return [
+        index
+        for index, norm in enumerate(norms.values)
+        if math.isnan(norm) or (math.isinf(norm) and not measure.is_finite(tensors[index]))
+    ]

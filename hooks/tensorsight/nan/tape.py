@@ -1,0 +1,242 @@
+"""The calls of the current step, kept so that they can be run again.
+
+An entry is a call of an outermost module, of a custom Function, or of an op outside both. A tensor that an
+earlier entry made is stored as a `Ref` and is not kept alive. Only those from elsewhere, the batch above all, are
+held. The tape is bounded: what can no longer reach a loss is dropped, and past MAX_ENTRIES it starts again.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import frames, measure
+from tensorsight.capture.measure import Reading
+from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.structures import Rebuilder
+from tensorsight.capture.weak import WeakIdMap
+from tensorsight.nan.state import ModelState, Modes, Randomness, copy_of_generator
+
+MAX_ENTRIES = 8192
+MAX_COPY_BYTES = 64 << 20
+_CALL_WEIGHT, _BYTES_PER_WEIGHT, _MIN_PRUNE_WEIGHT = 16, 1 << 20, 128
+_MAX_IDLE_WEIGHT, _RECENT = 512, 256
+
+
+class Ref(NamedTuple):
+    entry: Entry
+    position: int
+
+
+class Probe(NamedTuple):
+    """The range of an output, to be judged if no backward comes for it."""
+
+    position: int
+    reading: Reading
+    is_loss: bool
+
+
+class Held:
+    """A tensor from outside the tape, and its value at the time if that was likely to be overwritten."""
+
+    __slots__ = ("copy", "tensor", "version")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.version = tensor, torch_private.version(tensor)
+        self.copy: Tensor | None = None
+
+    @property
+    def value(self) -> Tensor:
+        return self.tensor if self.copy is None else self.copy
+
+    def is_outdated(self) -> bool:
+        return torch_private.version(self.tensor) != self.version
+
+
+class Entry:
+    def __init__(self, name: str, step: int) -> None:
+        self.name, self.step = name, step
+        self.stack = frames.user_stack()
+        self.function: Callable[..., Any] | None = None  # None: the root of `models[0]`
+        self.is_call = False  # of a module
+        self.arguments: tuple[Args, Kwargs] = (), {}
+        self.refs: list[Ref] = []
+        self.writers: list[Entry] = []  # later entries that wrote into a view of its output
+        self.held: list[Held] = []
+        self.models: list[ModelState] = []
+        self.devices: set[torch.device] = set()
+        self.modes: Modes
+        self.randomness: Randomness | None = None
+        self.outputs: list[weakref.ref[Tensor]] = []
+        self.differentiable = self.failed = False
+        self.writes = False  # to a weight or a gradient
+        self.returns_argument = False  # it returned None, so its outputs are its first argument
+        self.probes: list[Probe] = []
+
+    @property
+    def parents(self) -> list[Entry]:
+        return [ref.entry for ref in self.refs]
+
+    def as_marker(self) -> Entry:
+        """Its name, step and place, without the tensors."""
+        marker = Entry(self.name, self.step)
+        marker.stack = self.stack
+        return marker
+
+    def is_alive(self) -> bool:
+        return any(output() is not None for output in self.outputs)
+
+    def weight(self) -> float:
+        """A rough measure of the memory that it pins."""
+        held = sum(item.tensor.nbytes for item in self.held if _is_batch(item.tensor))
+        return (_CALL_WEIGHT if self.models else 1) + held / _BYTES_PER_WEIGHT
+
+
+def _is_batch(tensor: Tensor) -> bool:
+    return not isinstance(tensor, nn.Parameter) and measure.is_dense(tensor)
+
+
+class Tape:
+    """Its methods expect to run inside `Unobserved`."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.copied_bytes = 0
+        self.saw_overwrite = False  # some held tensor has been changed in place
+        self.raised_in_backward: Entry | None = None
+        self._refs: WeakIdMap[Ref] = WeakIdMap()
+        self._held: dict[int, Held] = {}
+        self._weight, self._prune_at = 0.0, float(_MIN_PRUNE_WEIGHT)
+
+    def ref_of(self, tensor: Tensor) -> Ref | None:
+        return self._refs.get(tensor)
+
+    def capture(self, entry: Entry, args: Args, kwargs: Kwargs, copies: Callable[[Tensor], bool]) -> None:
+        """Store the arguments and modes of an entry that is about to run."""
+
+        def store(value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return copy_of_generator(value)
+            entry.devices.add(value.device)
+            if (ref := self._refs.get(value)) is not None:
+                entry.refs.append(ref)
+                return ref
+            held = self._held.get(id(value))
+            if held is None or held.is_outdated() or (held.version is None and entry.is_call):
+                held = Held(value)
+            if (
+                held.copy is None
+                and copies(value)
+                and measure.is_dense(value)
+                and value.nbytes <= MAX_COPY_BYTES
+            ):
+                held.copy = value.clone()
+                self.copied_bytes += value.nbytes
+            entry.held.append(held)
+            return held
+
+        rebuild = Rebuilder((Tensor, torch.Generator), store)
+        entry.arguments = rebuild(args), rebuild(kwargs) if kwargs else {}
+
+    def append(self, entry: Entry, outputs: list[Tensor]) -> None:
+        if self.entries and self.entries[-1].failed:
+            self.entries.pop()  # the exception was caught
+        self.entries.append(entry)
+        self.raised_in_backward = None
+        for held in entry.held:
+            self._held[id(held.tensor)] = held
+        for position, tensor in enumerate(outputs):
+            if not isinstance(tensor, nn.Parameter):
+                self._refs.set(tensor, Ref(entry, position))
+                entry.outputs.append(weakref.ref(tensor))
+            entry.differentiable |= tensor.requires_grad
+        self._weight += entry.weight()
+
+    def models(self) -> list[ModelState]:
+        return [state for entry in self.entries for state in entry.models]
+
+    def calls_of(self, module: nn.Module) -> list[Entry]:
+        """Only among the latest entries, so that a long recurrence does not take quadratic time."""
+        return [
+            entry for entry in self.entries[-_RECENT:] if entry.is_call and entry.models[0].root is module
+        ]
+
+    def parameters(self) -> list[Tensor]:
+        """What a backward through these entries may leave a gradient in."""
+        found: dict[int, Tensor] = {}
+        seen: set[int] = set()
+        for entry in self.entries:
+            for state in entry.models:
+                if id(state.root) not in seen:
+                    seen.add(id(state.root))
+                    found.update(
+                        {id(item): item for item in state.parameters if item.requires_grad and item.is_leaf}
+                    )
+            for held in entry.held:
+                if held.tensor.requires_grad and held.tensor.is_leaf:
+                    found[id(held.tensor)] = held.tensor
+        return list(found.values())
+
+    def awaiting_backward(self) -> set[Entry]:
+        return ancestors(entry for entry in self.entries if entry.differentiable and entry.is_alive())
+
+    def worth_keeping(self) -> set[Entry]:
+        """All that may yet reach a loss; if that pins much memory, only what has a graph."""
+        kept = ancestors(entry for entry in self.entries if entry.is_alive())
+        return kept if sum(entry.weight() for entry in kept) < _MAX_IDLE_WEIGHT else self.awaiting_backward()
+
+    def is_due_for_pruning(self) -> bool:
+        return self._weight >= self._prune_at
+
+    def keep_ancestors_of(self, wanted: Iterable[Entry]) -> None:
+        kept = ancestors(wanted)
+        self._keep(kept if len(kept) < MAX_ENTRIES // 2 else set())
+
+    def drop_with_descendants(self, is_dropped: Callable[[Entry], bool]) -> None:
+        kept: set[Entry] = set()
+        for entry in self.entries:
+            if not is_dropped(entry) and kept.issuperset(entry.parents):
+                kept.add(entry)
+        self._keep(kept)
+
+    def clear(self) -> None:
+        self.raised_in_backward = None
+        self._keep(set())
+
+    def _keep(self, kept: set[Entry]) -> None:
+        for entry in self.entries:
+            if entry in kept:
+                continue
+            entry.writers.clear()  # a cycle would keep the batch alive until the next collection
+            if entry.is_call:
+                self.saw_overwrite |= any(
+                    item.is_outdated() and _is_batch(item.tensor) for item in entry.held
+                )
+            for output in entry.outputs:
+                if (
+                    (tensor := output()) is not None
+                    and (ref := self._refs.get(tensor))
+                    and ref.entry is entry
+                ):
+                    self._refs.remove(tensor)
+        self.entries = [entry for entry in self.entries if entry in kept]
+        self._held = {id(held.tensor): held for entry in self.entries for held in entry.held}
+        self._weight = sum(entry.weight() for entry in self.entries)
+        self._prune_at = max(2 * self._weight, _MIN_PRUNE_WEIGHT)
+        self.copied_bytes = 0
+
+
+def ancestors(entries: Iterable[Entry], *, differentiable: bool = False) -> set[Entry]:
+    """These entries and all that they were computed from; with `differentiable`, only as far as gradients flow."""
+    found, pending = set(), list(entries)
+    while pending:
+        entry = pending.pop()
+        if entry not in found and (entry.differentiable or not differentiable):
+            found.add(entry)
+            pending += entry.parents + entry.writers
+    return found

@@ -1,0 +1,199 @@
+"""The dispatch mode of a replay. It sees every op, forward and backward, and tells `Provenance` about it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensorsight import torch_private
+from tensorsight.capture import frames, measure
+from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.structures import tensors_in
+from tensorsight.nan import derivatives, explain
+from tensorsight.nan.ops import OpCall
+from tensorsight.nan.provenance import (
+    Kind,
+    Origin,
+    Provenance,
+    Site,
+    Suspect,
+    Taint,
+    first_index,
+    inherited,
+    non_finite,
+    storage_key,
+)
+from tensorsight.nan.sandbox import Sandbox
+from tensorsight.nan.tape import Entry
+from tensorsight.trace.records import Phase
+
+_COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
+_NAMED_BY_FRAME = ("nn/functional.py", "functional.py")
+
+
+class Abandoned(BaseException):
+    """The replay cannot go on. The user's `except Exception` must not swallow this."""
+
+
+class Tracer(torch_private.DispatchMode):
+    def __init__(self, sandbox: Sandbox, boundary: CodeType, phase: Phase) -> None:
+        """`boundary` is the code that runs each entry: the frames outside it are the replay's own."""
+        super().__init__()
+        self.provenance = Provenance()
+        self.entry: Entry
+        self.modules: list[str] = []  # the names of those being called
+        self.refused: list[Tensor] = []  # the inputs of the latest op that raised
+        self.on_output: Callable[[Tensor], None] | None = None
+        self.on_origin: Callable[[int, OpCall, Tensor], None] | None = None
+        self._sandbox, self._boundary, self._phase = sandbox, boundary, phase
+        self._order = 0
+        self._nodes: dict[int, Site] = {}  # where each autograd node was made, by its number
+        self._next_node = torch_private.next_node_number()
+        self._last_site: Site | None = None
+
+    def taint_of(self, tensor: Tensor) -> Taint | None:
+        """What best explains the non-finite elements of a tensor, if it has any."""
+        site = Site(self.entry.name, self._phase, self.entry.stack, None, self.entry)
+        suspects = self.provenance.suspects(tensor, self._order, lambda: site)
+        return min((suspect.taint for suspect in suspects), key=Taint.rank, default=None)
+
+    def function_applied(self, cls: type) -> None:
+        """A custom Function's node belongs to the line of its `apply`, not to the ops of its `forward`."""
+        self._assign_nodes(None)
+        self._nodes[self._next_node] = self._site(f"{cls.__name__}Backward", None)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace in _COLLECTIVES:
+            raise Abandoned("a step that communicates with other ranks cannot be replayed")
+        if not hasattr(func, "overloadpacket") or func.namespace in ("profiler", "prim"):
+            return func(*args, **kwargs)
+        self._order += 1
+        call = OpCall(func, args, kwargs)
+        site = functools.cache(lambda: self._site(call.title, call))
+        if torch_private.next_node_number() != self._next_node:
+            makes_node = torch.is_grad_enabled() and any(item.requires_grad for item in call.inputs())
+            self._assign_nodes(site() if makes_node else None)
+        # Under inference_mode, ops that only may return a view, such as `to` and `reshape`, arrive whole.
+        if func.is_view and not call.name.startswith("lift_fresh") and not torch.is_inference_mode_enabled():
+            return self._announced(func(*args, **kwargs))
+        with torch_private.without_function_modes():
+            self._protect(call)
+            inputs = call.inputs()
+            suspects = [self.provenance.suspects(tensor, self._order, site) for tensor in inputs]
+            call.keep_values()
+        try:
+            result = func(*args, **kwargs)
+        except Exception:
+            self.refused = inputs
+            raise
+        with torch_private.without_function_modes():
+            self._follow(call, site, inputs, suspects, tensors_in(result))
+        return self._announced(result)
+
+    def _announced(self, result: Any) -> Any:
+        if self.on_output is not None:
+            for tensor in tensors_in(result):
+                self.on_output(tensor)
+        return result
+
+    def _protect(self, call: OpCall) -> None:
+        if torch.Tag.inplace_view not in call.op.tags:
+            for tensor in call.written:
+                if storage_key(tensor) not in self.provenance.made_here:
+                    self._sandbox.before_write(tensor)
+        if isinstance(generator := call.arguments.get("generator"), torch.Generator):
+            self._sandbox.before_draw(generator)
+
+    def _follow(
+        self,
+        call: OpCall,
+        site: Callable[[], Site],
+        inputs: list[Tensor],
+        suspects: list[list[Suspect]],
+        results: list[Tensor],
+    ) -> None:
+        is_literal = call.name == "lift_fresh"
+        old = {storage_key(tensor) for tensor in inputs + call.written}
+        new = [tensor for tensor in results if is_literal or storage_key(tensor) not in old]
+        everything = [] if is_literal else [suspect for group in suspects for suspect in group]
+        for outputs in (new, call.written):
+            for position, output in enumerate(outputs):
+                single = call.narrow_to(position)
+                relevant = everything if single is call else _every(suspects, position, len(outputs))
+                taints = {
+                    kind: self._taint(single, site(), output, kind, where, relevant)
+                    for kind, where in non_finite(output)
+                }
+                self.provenance.record(output, taints, is_new=outputs is new)
+        if is_literal:  # it may share a NumPy array's memory
+            self.provenance.made_here.discard(storage_key(results[0]))
+
+    def _taint(
+        self, call: OpCall, site: Site, output: Tensor, kind: Kind, where: Tensor, suspects: list[Suspect]
+    ) -> Taint:
+        earlier = inherited(call, kind, where, suspects)
+        if earlier is not None:
+            return Taint(earlier.origin, site, earlier)
+        origin = Origin(self._order, site, "made", measure.examine(output), first_index(where))
+        if call.makes_constants:
+            origin.how = "deliberate"
+        shown = site.forward if site.phase == "backward" and site.forward else call
+        origin.operands = shown.operands()
+        origin.explanation = explain.explain(call, site, output, where)
+        if self.on_origin is not None:
+            self.on_origin(self._order, shown, output)
+        return Taint(origin, site, None)
+
+    def _assign_nodes(self, site: Site | None) -> None:
+        """Autograd makes an op's node just before the op, and those of an in-place op on a view just after."""
+        end = torch_private.next_node_number()
+        for number in range(self._next_node, end):
+            owner = site if number == end - 1 and site else self._last_site or site
+            if owner is not None:
+                self._nodes.setdefault(number, owner)
+        self._next_node, self._last_site = end, site or self._last_site
+
+    def _site(self, title: str, call: OpCall | None) -> Site:
+        stack, is_recomputed = [], False
+        node = torch_private.running_node()
+        for frame in frames.outward(sys._getframe(1), self._boundary):
+            code = frame.f_code
+            part = frames.torch_part(code.co_filename)
+            if node is not None and part == "autograd/graph.py":
+                break
+            if frames.is_users(code.co_filename):
+                stack.append((code, frame.f_lasti))
+            elif (
+                not stack
+                and call
+                and part in _NAMED_BY_FRAME
+                and not code.co_name.startswith(("_", "multi_"))
+            ):
+                title = code.co_name if code.co_name != "fn" else title
+            is_recomputed |= part == "utils/checkpoint.py"
+        module = self.modules[-1] if self.modules else None
+        forward = call if call and derivatives.can_fail(call.name) else None
+        if node is None:
+            return Site(title, self._phase, (*stack, *self.entry.stack), module, self.entry, forward)
+        maker = self._nodes.get(torch_private.node_number(node))
+        if maker is None:
+            return Site(title, "backward", (*stack, *self.entry.stack), module, self.entry)
+        if is_recomputed:
+            return Site(
+                title, "forward", (*stack, *maker.stack), module or maker.module, maker.entry, forward
+            )
+        return dataclasses.replace(maker, phase="backward", inside=tuple(stack))
+
+
+def _every(suspects: list[list[Suspect]], position: int, count: int) -> list[Suspect]:
+    """Those at one position of each of a `_foreach` op's lists, and those of a trailing scalar tensor."""
+    whole = len(suspects) - len(suspects) % count
+    return [suspect for group in suspects[position:whole:count] + suspects[whole:] for suspect in group]

@@ -1,0 +1,85 @@
+"""Runs an optimizer's step again, on a twin of the optimizer.
+
+The real step is over by then, and keeping a copy of the state for every step would double its memory. So the twin
+starts from the state after the step, and from the old weights only if the model is small. The op counts as
+reproduced when the twin's step spoils the same weight.
+"""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import measure
+from tensorsight.capture.structures import Rebuilder
+from tensorsight.nan.replay import Replay
+from tensorsight.nan.tape import Entry
+from tensorsight.torch_private import Unobserved
+
+MAX_COPIED_ELEMENTS = 1 << 18
+_STAND_IN_WEIGHT = 0.01
+
+
+class Update:
+    """One call of `step`, from just before it."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, step: int) -> None:
+        self.optimizer = optimizer
+        self.entry = Entry(f"{type(optimizer).__name__}.step", step)
+        self.parameters: list[Tensor] = [item for group in optimizer.param_groups for item in group["params"]]
+        self._before: dict[int, Tensor] = {}
+        self.is_checked = self.has_inner_steps = False
+
+    def keep_weights(self) -> None:
+        with Unobserved():
+            is_plain = all(measure.floats_of(item) is item for item in self.parameters)
+            if is_plain and sum(item.numel() for item in self.parameters) <= MAX_COPIED_ELEMENTS:
+                copies = torch_private.foreach_mul(self.parameters, 1)
+                self._before = dict(zip(map(id, self.parameters), copies, strict=True))
+
+    def undo(self) -> None:
+        """Put back the weights, if they were kept."""
+        with Unobserved():
+            for parameter in self.parameters if self._before else ():
+                parameter.copy_(self._before[id(parameter)])
+
+    def was_finite(self, parameter: Tensor) -> bool:
+        """True too if that is not known."""
+        with Unobserved():
+            return id(parameter) not in self._before or measure.is_finite(self._before[id(parameter)])
+
+    def run_again(self, replay: Replay) -> dict[int, Tensor]:
+        """The twin's weights after its step, by the id of the real ones."""
+        weights = {id(item): self._twin_weight(item, replay) for item in self.parameters}
+
+        def twin_of(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                return weights[id(value)] if id(value) in weights else _finite_copy(value, 0.0)
+            if id(value) not in twins:
+                twins[id(value)] = twin = object.__new__(type(value))
+                vars(twin).update(rebuild(torch_private.without_step_hooks(vars(value))))
+            return twins[id(value)]
+
+        twins: dict[int, torch.optim.Optimizer] = {}
+        rebuild = Rebuilder((Tensor, torch.optim.Optimizer), twin_of)
+        twin = twin_of(self.optimizer)
+        replay.sandbox.guard_class(type(twin))
+        replay.traced(self.entry, inspect.getattr_static(type(twin), "step"), (twin,), {})
+        return weights
+
+    def _twin_weight(self, parameter: Tensor, replay: Replay) -> Tensor:
+        weight = _finite_copy(self._before.get(id(parameter), parameter), _STAND_IN_WEIGHT)
+        twin = nn.Parameter(weight, parameter.requires_grad)
+        if parameter.grad is not None:
+            twin.grad = replay.stand_in(parameter.grad)
+        return twin
+
+
+def _finite_copy(tensor: Tensor, filler: float) -> Tensor:
+    tensor = tensor.detach()
+    is_float = measure.floats_of(tensor) is tensor
+    return tensor.nan_to_num(filler, filler, filler) if is_float else tensor.clone()

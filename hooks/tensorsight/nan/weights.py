@@ -1,0 +1,119 @@
+"""Checks what changes weights: an optimizer's step, and the user's own code.
+
+Reading the weights after a step would make an accelerator wait a second time. There it is done only where an
+update is likely to fail: in the first steps, and in float16. Otherwise the next loss shows the damage.
+"""
+
+from __future__ import annotations
+
+import weakref
+
+import torch
+from torch import Tensor
+
+from tensorsight.capture.steps import Steps, is_nested_update
+from tensorsight.nan.recorder import Recorder
+from tensorsight.nan.response import Response
+from tensorsight.nan.sentinel import Alarm, Checked, spoiled_among
+from tensorsight.nan.tape import Entry
+from tensorsight.nan.update import Update
+from tensorsight.torch_private import Unobserved
+
+FIRST_STEPS = 3
+
+
+class Weights:
+    def __init__(self, steps: Steps, recorder: Recorder, response: Response) -> None:
+        self.last_write: Entry | None = None  # the latest update, whether or not it was checked
+        self._steps, self._recorder, self._response = steps, recorder, response
+        self._trained: list[weakref.ref[Tensor]] = []  # by the latest backward
+        self._gradients_were_finite = True
+        self._update: Update | None = None
+        self._is_unchecked = False
+
+    @property
+    def is_updating(self) -> bool:
+        """True while an optimizer runs its closure."""
+        return self._update is not None
+
+    def forget(self) -> None:
+        self._update = None
+
+    def backward_ended(self, parameters: list[Tensor], checked: Checked) -> None:
+        self._trained = list(map(weakref.ref, parameters))
+        self._gradients_were_finite = not checked.spoiled_parameters
+        self._is_unchecked = False
+
+    def update_began(self, optimizer: torch.optim.Optimizer) -> None:
+        if self._update is not None and is_nested_update():
+            self._update.has_inner_steps = True
+            return
+        self._steps.update_began()
+        self.check_edits()
+        self._update = update = Update(optimizer, self._steps.current)
+        update.is_checked = self._response.is_alert and self._can_check(update.parameters)
+        if update.is_checked:
+            update.keep_weights()
+        self._response.before_update(update.parameters)
+
+    def update_ended(self, optimizer: torch.optim.Optimizer) -> None:
+        update = self._update
+        if update is None or (update.has_inner_steps and is_nested_update()):
+            return
+        self._update, self.last_write, self._is_unchecked = None, update.entry, not update.is_checked
+        self._response.after_update()
+        found_inf = getattr(optimizer, "found_inf", None)  # a GradScaler leaves skipping to a fused optimizer
+        if found_inf is None or self._gradients_were_finite:
+            self._steps.update_ended()
+        if update.is_checked:
+            spoiled = [item for item in spoiled_among(update.parameters) if update.was_finite(item)]
+            if spoiled:
+                alarm = Alarm("weight", update.entry.step, update.entry, tensors=spoiled)
+                self._response.handle(alarm, self._recorder.edits, update)
+
+    def check_edits(self) -> None:
+        """Of the weights and gradients that the user's own code has written to since the last call."""
+        edits = self._recorder.edits
+        if not edits.entries:
+            return
+        try:
+            writes = [entry for entry in edits.entries if entry.writes]
+            if writes:
+                self.last_write = writes[-1].as_marker()
+                parameters = self._parameters()
+                self._is_unchecked = not self._can_check(parameters)
+                if not self._is_unchecked:
+                    self._check(parameters)
+        finally:
+            edits.clear()
+
+    def check_finally(self) -> None:
+        self._update = None
+        self.check_edits()
+        if self._is_unchecked:
+            self._is_unchecked = False
+            self._check(self._parameters())
+
+    def _check(self, parameters: list[Tensor]) -> None:
+        if not self._response.is_alert or self.last_write is None:
+            return
+        with Unobserved():
+            graded = {id(item.grad): item for item in parameters if item.grad is not None}
+            gradients = [item.grad for item in graded.values() if item.grad is not None]
+        spoiled = spoiled_among(parameters + (gradients if self._gradients_were_finite else []))
+        if spoiled:
+            weights = [item for item in spoiled if id(item) not in graded]
+            tensors = weights or [graded[id(item)] for item in spoiled]
+            alarm = Alarm("weight" if weights else "edited gradient", self.last_write.step, self.last_write)
+            alarm.tensors = tensors
+            self._response.handle(alarm, self._recorder.edits)
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for ref in self._trained if (parameter := ref()) is not None]
+
+    def _can_check(self, parameters: list[Tensor]) -> bool:
+        if not parameters:
+            return False
+        with Unobserved():
+            is_cheap_or_risky = parameters[0].device.type == "cpu" or parameters[0].dtype == torch.float16
+        return is_cheap_or_risky or self._response.interrupts or self._steps.current < FIRST_STEPS

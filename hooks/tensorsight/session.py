@@ -1,0 +1,201 @@
+"""One run: hears torch's calls, decides which of them count, and hands them to sampling and the NaN monitor.
+
+One thread is watched: the first that calls a module, until another one turns out to do the training. A fault in
+our own code costs one warning, and then the session stands down.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from tensorsight import torch_private
+from tensorsight.capture.crash import describe_crash
+from tensorsight.capture.layers import Layers
+from tensorsight.capture.observer import Observer
+from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
+from tensorsight.capture.sampler import total_norm
+from tensorsight.capture.sampling import Sampling
+from tensorsight.capture.steps import Steps
+from tensorsight.capture.weak import WeakIdMap
+from tensorsight.console import say
+from tensorsight.nan.investigation import Investigator
+from tensorsight.nan.monitor import Monitor
+from tensorsight.nan.response import Response
+from tensorsight.options import NanError, Options
+from tensorsight.trace import text
+from tensorsight.trace.records import Point
+from tensorsight.trace.writer import TraceWriter, new_header
+
+DEBUG_VARIABLE = "TENSORSIGHT_DEBUG"
+
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+class Session(Listener):
+    def __init__(self, options: Options, folder: Path | None = None) -> None:
+        self.writer = TraceWriter(new_header(torch=str(torch.__version__)), say, folder)
+        self.layers, self.steps = Layers(self.writer.write), Steps()
+        self.observers: list[Observer] = []
+        self._patches = Patches(self, self._fault)
+        self._sampling = Sampling(self.writer, self.layers, self._patches.guarded, self.observers)
+        investigator = Investigator(self.layers, self._sampling, self._patches, self._observers_paused)
+        self._response = Response(options, self.writer, investigator)
+        self._monitor = Monitor(
+            self.steps, self.layers, self._sampling, self._response, self._patches.guarded
+        )
+        self._thread: threading.Thread | None = None
+        self._thread_id = 0
+        self._open: list[nn.Module] = []  # the calls under way, outermost first
+        self._drivers: WeakIdMap[bool] = WeakIdMap()  # modules whose `forward` is a training loop
+        self._is_up = True
+        _sessions.add(self)
+        if torch_private.missing:
+            lost = "; ".join(sorted(set(torch_private.missing.values())))
+            say(f"torch {torch.__version__} lacks {', '.join(torch_private.missing)}. That costs: {lost}.")
+        self._patches.guarded(self._patches.install)
+
+    def configure(self, options: Options, model: nn.Module | None) -> None:
+        self._response.options = options
+        self._sampling.every_pass = not options.replay
+        if self._is_up:
+            self._patches.guarded(self._sampling.restrict_to, model)
+            self._patches.guarded(self._monitor.start)
+
+    def settle(self, error: BaseException | None = None) -> None:
+        """The user's code has come to rest, maybe by an error. Judge what is pending, and let go of its tensors."""
+        if self._is_up:
+            with contextlib.suppress(NanError):
+                self._patches.guarded(self._settle, error)
+
+    def close(self, error: BaseException | None = None) -> None:
+        try:
+            self.settle(error)
+        finally:
+            self._stand_down()
+            self._patches.remove()
+            self.writer.close(self.steps.completed, _failure(error))
+
+    def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        if threading.get_ident() != self._thread_id and not self._takes_over(trains=False):
+            return None
+        is_outermost = not self._open
+        if not is_outermost and self._sampling.sampler is None:
+            return None
+        if torch_private.in_backward() or torch_private.is_transformed():
+            return self._monitor.recorder.suspend()
+        module, calls = args[0], self._open
+        if self._drivers.get(module):
+            return None
+        checked = self._monitor.call_began(module, args[1:], kwargs) if is_outermost else None
+        sampled = self._sampling.module_called(args, kwargs)
+        calls.append(module)
+
+        def finish(result: Any, error: BaseException | None) -> None:
+            calls.pop()
+            if sampled is not None and self._is_up:
+                sampled(result, error)
+            if checked is not None and calls is self._open:
+                checked(result, error)
+
+        return finish
+
+    def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return self._monitor.function_began(args[0], args[1:], kwargs) if self._is_in_loop() else None
+
+    def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        if torch_private.in_backward() or torch_private.is_transformed():
+            return None
+        if threading.get_ident() != self._thread_id and not self._takes_over(trains=True):
+            return None
+        for module in self._open:
+            self._drivers.set(module, True)
+        self._open = []
+        return self._monitor.backward_began(args, kwargs, self._plot)
+
+    def loss_scaled(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return self._monitor.scaling.began(args, kwargs) if threading.get_ident() == self._thread_id else None
+
+    def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return self._monitor.recorder.suspend()
+
+    def before_update(self, optimizer: torch.optim.Optimizer) -> None:
+        if self._is_in_loop():
+            self._monitor.update_began(optimizer)
+
+    def after_update(self, optimizer: torch.optim.Optimizer) -> None:
+        if self._is_in_loop():
+            self._monitor.update_ended(optimizer)
+
+    def _is_in_loop(self) -> bool:
+        """Whether this is the training loop's own code, and not a module's, autograd's or another thread's."""
+        if self._open or threading.get_ident() != (self._thread_id or threading.get_ident()):
+            return False
+        return not (torch_private.in_backward() or torch_private.is_transformed())
+
+    def _takes_over(self, *, trains: bool) -> bool:
+        self._monitor.recorder.leave_thread()
+        is_taken = self._thread is not None and self._thread.is_alive()
+        if self._open or torch_private.in_backward() or (is_taken and (self.steps.trains or not trains)):
+            return False
+        self._thread, self._thread_id = threading.current_thread(), threading.get_ident()
+        return True
+
+    def _plot(self, step: int, loss: float | None, norms: list[float]) -> None:
+        self.writer.point(Point(step, time.time(), loss, total_norm(norms) if norms else None))
+
+    def _settle(self, error: BaseException | None) -> None:
+        self._open = []
+        crash = describe_crash(error, self.steps.current, self.layers) if error else None
+        if not self._monitor.settle(error, is_about_shapes=crash is not None) and crash is not None:
+            self.writer.write(crash)
+            say(text.crash_report(crash))
+
+    @contextlib.contextmanager
+    def _observers_paused(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for observer in self.observers:
+                stack.enter_context(observer.paused())
+            yield
+
+    def _fault(self, fault: Exception) -> None:
+        if self._is_up:
+            details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
+            say(
+                f"stopped watching after an error of its own ({type(fault).__name__}: {fault}). Training goes on."
+                + (f"\n{details}" if details else f" Set {DEBUG_VARIABLE}=1 to see where.")
+            )
+            self._stand_down()
+
+    def _stand_down(self) -> None:
+        self._is_up, self._open = False, []
+        self._patches.mute()
+        for close in (self._monitor.close, self._sampling.close, *[item.close for item in self.observers]):
+            with contextlib.suppress(Exception):
+                close()
+        self.observers.clear()
+
+
+def _failure(error: BaseException | None) -> str | None:
+    if isinstance(error, SystemExit):
+        return f"exit {error.code if isinstance(error.code, int) else 1}" if error.code else None
+    return None if error is None else type(error).__name__
+
+
+def _stand_down_in_child() -> None:
+    for session in list(_sessions):
+        session._stand_down()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stand_down_in_child)

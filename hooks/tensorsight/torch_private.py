@@ -1,0 +1,193 @@
+"""Every private torch API that we use. Each is probed here: a missing one costs a feature, with a warning."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+missing: dict[str, str] = {}  # an API, and what is lost without it
+
+
+def _probe(path: str, feature: str, fallback: Any) -> Any:
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        missing[f"torch.{path}"] = feature
+        return fallback
+
+
+def _norms(tensors: list[torch.Tensor], order: int, dtype: torch.dtype | None = None) -> list[torch.Tensor]:
+    return [torch.linalg.vector_norm(tensor, order, dtype=dtype) for tensor in tensors]
+
+
+def _products(tensors: list[torch.Tensor], factor: int) -> list[torch.Tensor]:
+    return [tensor * factor for tensor in tensors]
+
+
+REPLAY, _BACKWARD, _SPEED = "the exact op of a NaN", "the line of a NaN in backward", "some speed"
+_ALONGSIDE = "keeping out of torch's own modes and transforms"
+_nothing = contextlib.nullcontext
+
+DispatchMode: Any = _probe("utils._python_dispatch.TorchDispatchMode", REPLAY, object)
+without_dispatch_modes = _probe("utils._python_dispatch._disable_current_modes", REPLAY, _nothing)
+_mode_count = _probe("_C._len_torch_function_stack", REPLAY, lambda: 0)
+_push_mode = _probe("_C._push_on_torch_function_stack", REPLAY, lambda mode: None)
+_pop_mode = _probe("_C._pop_torch_function_stack", REPLAY, lambda: None)
+_preserve_version = _probe("autograd._unsafe_preserve_version_counter", REPLAY, _nothing)
+next_node_number: Callable[[], int] = _probe("_C._autograd._get_sequence_nr", _BACKWARD, lambda: 0)
+running_node: Callable[[], Any] = _probe("_C._current_autograd_node", _BACKWARD, lambda: None)
+_graph_task = _probe("_C._current_graph_task_id", _ALONGSIDE, lambda: -1)
+_transforms_active = _probe("_C._are_functorch_transforms_active", _ALONGSIDE, lambda: False)
+_tracing_state = _probe("_C._get_tracing_state", _ALONGSIDE, lambda: None)
+_dispatch_mode = _probe("_C._get_dispatch_mode", _ALONGSIDE, lambda key: None)
+_mode_keys = _probe("_C._TorchDispatchModeKey", _ALONGSIDE, None)
+_TRACING_MODES = (_mode_keys.FAKE, _mode_keys.PROXY) if _mode_keys else ()
+without_function_modes = _probe("_C.DisableTorchFunction", _ALONGSIDE, _nothing)
+_without_dispatch = _probe("_C._DisableTorchDispatch", _ALONGSIDE, _nothing)
+_PLAIN_DISPATCH = _probe("Tensor.__torch_dispatch__", _ALONGSIDE, None)
+foreach_norm = _probe("_foreach_norm", _SPEED, _norms)
+foreach_mul = _probe("_foreach_mul", _SPEED, _products)
+
+
+class Unobserved:
+    """Our own ops go in here: no autograd, no autocast, and neither the user's modes nor ours see them."""
+
+    __slots__ = ("_dispatch", "_functions", "_grad")
+
+    def __enter__(self) -> None:
+        self._functions = without_function_modes()
+        self._functions.__enter__()
+        self._dispatch = _without_dispatch()
+        self._dispatch.__enter__()
+        self._grad = torch.no_grad()
+        self._grad.__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        self._grad.__exit__(*details)
+        self._dispatch.__exit__(*details)
+        self._functions.__exit__(*details)
+
+
+def in_backward() -> bool:
+    """Whether autograd is running this code, as it does a hook or a checkpoint's recomputation."""
+    return bool(_graph_task() != -1)
+
+
+def is_transformed() -> bool:
+    """Whether jit.trace, export, fx or a torch.func transform is running the code, on stand-in tensors."""
+    if _transforms_active() or _tracing_state() is not None:
+        return True
+    fx = sys.modules.get("torch.fx._symbolic_trace")
+    if getattr(fx, "CURRENT_PATCHER", None) is not None:
+        return True
+    return any(_dispatch_mode(key) is not None for key in _TRACING_MODES)
+
+
+def insert_mode(mode: TorchFunctionMode) -> None:
+    """Put a function mode below the user's, whose `with` blocks pop the top, but above the default device's."""
+    _rearrange_modes(mode, insert=True)
+
+
+def remove_mode(mode: TorchFunctionMode) -> None:
+    _rearrange_modes(mode, insert=False)
+
+
+@contextlib.contextmanager
+def without_our_modes() -> Iterator[None]:
+    """The user's function modes stay: the step ran under them."""
+    stack = [_pop_mode() for _ in range(_mode_count())][::-1]
+    ours = [mode for mode in stack if type(mode).__module__.startswith("tensorsight.")]
+    for mode in stack:
+        if mode not in ours:
+            _push_mode(mode)
+    try:
+        yield
+    finally:
+        for mode in ours:
+            insert_mode(mode)
+
+
+def _rearrange_modes(mode: TorchFunctionMode, *, insert: bool) -> None:
+    others = [other for other in [_pop_mode() for _ in range(_mode_count())] if other is not mode]
+    others.reverse()
+    if insert:
+        others.insert(int(bool(others) and type(others[0]).__name__ == "DeviceContext"), mode)
+    for other in others:
+        _push_mode(other)
+
+
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    """Whether this is a subclass whose data lives elsewhere, such as a DTensor or a fake tensor."""
+    return type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH
+
+
+def version(tensor: torch.Tensor) -> int | None:
+    """Counts in-place changes. Tensors made under inference_mode have no counter."""
+    return None if tensor.is_inference() else tensor._version
+
+
+@contextlib.contextmanager
+def version_kept(tensor: torch.Tensor) -> Iterator[None]:
+    with _nothing() if tensor.is_inference() else _preserve_version(tensor):
+        yield
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
+def sparse_values(tensor: torch.Tensor) -> torch.Tensor:
+    """The stored values, without coalescing."""
+    return tensor._values() if tensor.layout == torch.sparse_coo else tensor.values()
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def op_arguments(op: Any) -> list[tuple[str, bool]]:
+    """The name of each argument of an ATen op, and whether the op says that it writes to it."""
+    return [(item.name, bool(item.alias_info and item.alias_info.is_write)) for item in op._schema.arguments]
+
+
+def own_members(module: torch.nn.Module) -> tuple[Any, Any, Any]:
+    """A module's own children, parameters and buffers by name. The public iterators are ten times slower."""
+    members = module.__dict__
+    return members["_modules"], members["_parameters"], members["_buffers"]
+
+
+def with_members(attributes: dict[str, Any], parameters: Any, buffers: Any) -> dict[str, Any]:
+    """A module's `__dict__` with other parameters and buffers."""
+    return {**attributes, "_parameters": parameters, "_buffers": buffers}
+
+
+def without_step_hooks(attributes: dict[str, Any]) -> dict[str, Any]:
+    """An optimizer's `__dict__` without the user's hooks, and without the `step` that a scheduler binds."""
+    rest = {name: value for name, value in attributes.items() if name != "step"}
+    return {**rest, "_optimizer_step_pre_hooks": {}, "_optimizer_step_post_hooks": {}}
+
+
+def loss_scale(scaler: Any) -> torch.Tensor | None:
+    """A GradScaler's scale where it lives: `get_scale` would wait for the device."""
+    return getattr(scaler, "_scale", None)
+
+
+def is_loss_module(module: object) -> bool:
+    return any(cls.__module__ == "torch.nn.modules.loss" for cls in type(module).__mro__)
+
+
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
+    """The module inside what `torch.compile` returns."""
+    inner = own_members(module)[0]
+    return inner["_orig_mod"] if "_orig_mod" in inner else module  # noqa: SIM401 - scripted: no `get`
+
+
+def eagerly() -> contextlib.AbstractContextManager[Any]:
+    """Compiled code runs as plain Python in here. The compiler is not imported just to be turned off."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else _nothing()

@@ -1,0 +1,112 @@
+"""`watch()`. At most one session runs in a process; a watch inside another one joins it."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from tensorsight.options import OnNan, Options
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from tensorsight.session import Session
+
+_open: list[Watch] = []  # outermost first
+
+
+class Watch:
+    """An open watch. Leave its `with` block or call `close` to end it; entering it again starts a new run."""
+
+    def __init__(self, options: Options, model: nn.Module | None = None, folder: Path | None = None) -> None:
+        from tensorsight.capture.weak import weak_or_none
+
+        self._options, self._model, self._folder = options, weak_or_none(model), folder
+        self._session: Session | None = None
+        self._entered = 0
+        self._start()
+
+    @property
+    def run_folder(self) -> Path:
+        """Where the trace of the latest run of this watch is."""
+        return self._run_folder if self._session is None else self._session.writer.run_folder
+
+    def close(self) -> None:
+        """Stop watching and finish the trace. Closing twice is harmless."""
+        self._finish(None)
+
+    def __enter__(self) -> Watch:
+        if self._session is None:
+            self._start()
+        self._entered += 1
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._entered -= 1
+        if not self._entered:
+            self._finish(error)
+
+    def _start(self) -> None:
+        from tensorsight.session import Session
+
+        if _open and not _open[-1]._entered:
+            _open[-1].close()  # left open by an earlier run of the same cell or function
+        self._session = _open[0]._session if _open else Session(self._options, self._folder)
+        if not _open:
+            atexit.register(_close_at_exit)
+        _open.append(self)
+        self._configure()
+
+    def _configure(self) -> None:
+        assert self._session is not None
+        self._session.configure(self._options, self._model())
+
+    def _finish(self, error: BaseException | None) -> None:
+        if self._session is None:
+            return
+        self._run_folder: Path = self._session.writer.run_folder
+        session, self._session = self._session, None
+        _open.remove(self)
+        if _open:
+            _open[-1]._configure()
+        else:
+            atexit.unregister(_close_at_exit)
+            session.close(error)
+
+
+def _close_at_exit() -> None:
+    # At a prompt, the last exception did not end the process.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    while _open:
+        _open[-1]._finish(error)
+
+
+def watch(
+    model: nn.Module | None = None,
+    *,
+    on_nan: OnNan = "report",
+    replay: bool = True,
+    save_batch: bool = False,
+) -> Watch:
+    """Start watching the PyTorch code that runs from now on. Use it in a `with`, or leave it open.
+
+    Args:
+        model: Keep layer statistics for this model only. By default every module that is called has them.
+        on_nan: What follows the report of the first NaN. "report" lets training go on untouched, "raise"
+            raises NanError before the weights change, "skip" drops each spoiled update, and "debug" stops in
+            the debugger at the op.
+        replay: Run the failing step a second time to find the op. Without it the report names a layer.
+        save_batch: Save the inputs of the failing step beside the trace, with `torch.save`.
+    """
+    options = Options(on_nan=on_nan, replay=replay, save_batch=save_batch)
+    if model is not None:
+        from torch import nn
+
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    return Watch(options, model)
