@@ -63,7 +63,7 @@ def parse(line: bytes) -> dict[str, Any]:
 def decode(line: bytes) -> Record | None:
     """The record on a line, or None for a type that a later release added."""
     data = parse(line)
-    cls = RECORD_TYPES.get(data["type"])
+    cls: Any = RECORD_TYPES.get(data["type"])
     if cls is None:
         return None
     try:

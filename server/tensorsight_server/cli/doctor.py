@@ -1,4 +1,4 @@
-"""Say what is set up and what is not. The exit status is 1 if something would keep a run from being watched."""
+"""Say what is set up and what is not. The exit status is 1 if something needed does not work."""
 
 import argparse
 import importlib.metadata
@@ -49,7 +49,7 @@ def _python() -> Iterator[Check]:
         yield Check(
             "note",
             "environment",
-            f"{active} is active, but `tensorsight run` uses {sys.prefix}. Install tensorsight where you train.",
+            f"{active} is active, but `tensorsight run` uses {sys.prefix}. Install it where you train.",
         )
 
 

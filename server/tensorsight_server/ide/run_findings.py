@@ -110,7 +110,7 @@ class _Locator:
         return self._whole_line(Path(now.file), now.line) if now else None
 
     def _in_cell(self, cell: records.Cell, recorded: records.Location) -> Location | None:
-        if cell.cell_id not in self._open_cells:
+        if cell.cell_id is None or cell.cell_id not in self._open_cells:
             return None
         path, lines = self._open_cells[cell.cell_id]
         expected = lines.start - 1 + recorded.line + cell.offset
