@@ -114,9 +114,9 @@ def to_bool(op: Op, value: Value) -> bool:
 
 
 def to_str(op: Op, value: Value) -> str:
-    if isinstance(value, Const) and isinstance(value.value, str):
-        return value.value
-    op.unsure(value, "its text arguments")
+    if not (isinstance(value, Const) and isinstance(value.value, str)):
+        op.unsure(value, "its text arguments")
+    return value.value
 
 
 def items_of(op: Op, value: Value) -> Sequence[Value]:
@@ -125,9 +125,9 @@ def items_of(op: Op, value: Value) -> Sequence[Value]:
         return value.items
     if isinstance(value, Repeated) and value.count.value is not None:
         return (value.item,) * value.count.value
-    if isinstance(value, Int):
-        return (value,)
-    op.unsure(value, "the length of its list argument")
+    if not isinstance(value, Int):
+        op.unsure(value, "the length of its list argument")
+    return (value,)
 
 
 def to_ints(op: Op, value: Value) -> Ints:

@@ -1,9 +1,9 @@
 """Scaled dot-product attention."""
 
 from ..dims import ONE
-from ..values import NONE, Tensor, Value
-from .arguments import Flag
-from .axes import trailing
+from ..values import NONE, Seq, Tensor, Unknown, Value
+from .arguments import Flag, to_tensor
+from .axes import exactly, one_of, trailing
 from .broadcasting import broadcast_shapes, require_fit
 from .op import Op, describe_shape
 from .promotion import BOOLEAN, is_exact, same_dtype
@@ -36,3 +36,23 @@ def attend(
             )
             op.report("dtype-mismatch", message, attn_mask, anchored=True)
     return result(op, (*batch, length, width), same_dtype(op, query, key, value))
+
+
+@rule("f: multi_head_attention_forward")
+def multi_head(
+    op: Op,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *more: Value,
+    out_proj_weight: Value = NONE,
+    **options: Value,
+) -> Value:
+    position = 8  # of `out_proj_weight`, after the three inputs
+    outputs, _ = exactly(op, to_tensor(op, more[position] if len(more) > position else out_proj_weight), 2)
+    op.positional = True
+    output = result(
+        op, (*one_of(op, query, (3, 2), "T B _")[:-1], outputs), same_dtype(op, query, key, value)
+    )
+    output.requires_grad = output.leaf = None
+    return Seq((output, Unknown("the attention weights depend on many settings")))

@@ -13,9 +13,9 @@ _FULL_RANK = 3
 
 
 def never_fit(op: Op, left: Dim, right: Dim, stretch_left: bool = True) -> bool:
-    if compare(left, right) is DIFFERENT and compare(right, 1) is DIFFERENT:
-        if not stretch_left or compare(left, 1) is DIFFERENT:
-            return True
+    stretchable = (left, right) if stretch_left else (right,)
+    if compare(left, right) is DIFFERENT and all(compare(dim, 1) is DIFFERENT for dim in stretchable):
+        return True
     for root, value, (first, second) in cases(left, right):
         if first != second and second != 1 and (first != 1 or not stretch_left):
             op.case = root, value

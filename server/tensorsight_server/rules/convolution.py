@@ -138,6 +138,8 @@ def power_pool(
 @rule(
     "f: adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d",
     "f: adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
+    "f: adaptive_max_pool1d_with_indices adaptive_max_pool2d_with_indices adaptive_max_pool3d_with_indices",
+    "t: adaptive_avg_pool1d",
 )
 def adaptive_pool(op: Op, input: Tensor, output_size: Value, return_indices: bool = False) -> Value:
     count = spatial_rank(op)
@@ -156,7 +158,10 @@ def adaptive_pool(op: Op, input: Tensor, output_size: Value, return_indices: boo
     return _pooled(op, input, lead + sizes, return_indices)
 
 
-@rule("f: fractional_max_pool2d fractional_max_pool3d")
+@rule(
+    "f: fractional_max_pool2d fractional_max_pool3d",
+    "f: fractional_max_pool2d_with_indices fractional_max_pool3d_with_indices",
+)
 def fractional_pool(
     op: Op, input: Tensor, kernel_size: Value, output_size: Value = NONE, output_ratio: Value = NONE,
     return_indices: bool = False, _random_samples: Value = NONE,

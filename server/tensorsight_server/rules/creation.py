@@ -163,6 +163,8 @@ def arange(op: Op, *arguments: Value, **options: Value) -> Tensor:
         length = unknown_size()
     kinds = [literal_type(op, value) for value in (start, stop, step)]
     dtype = None if None in kinds else INT64 if all(map(is_exact, kinds)) else default_float(op)
+    if is_exact(chosen(options.get("dtype", NONE), None)) and not all(isinstance(v, Int) for v in whole):
+        length = unknown_size()  # the limits are rounded first
     return create(op, (length,), dtype, options)
 
 

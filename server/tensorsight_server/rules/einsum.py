@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..dims import Dim
-from ..values import NONE, Axis, DType, Seq, Shape, Tensor, Value
+from ..values import NONE, Axis, Seq, Shape, Tensor, Value
 from .arguments import to_str, to_tensors
 from .axes import around, exactly
 from .broadcasting import broadcast_shapes, meet, never_fit
 from .op import Op, Unsure, describe
-from .promotion import is_exact, same_dtype
+from .promotion import INT64, is_exact, same_dtype
 from .registry import rule
 from .results import result
 
@@ -62,15 +62,10 @@ def _contract(op: Op, equation: str, operands: Sequence[Tensor], words: bool) ->
             op.refuse("bad-pattern", f"axis `{name}` is in the result, but in no operand")
         shape += batch if name == "..." else [op.name_size(sizes[name][0], name)]
     # torch promotes where it only multiplies, and refuses mixed types where it calls a matrix product.
-    alike = len({operand.dtype for operand in operands} - {None}) < 2
-    return result(
-        op, shape, same_dtype(op, *operands) if alike and len(operands) > 1 else _lone_type(op, operands)
-    )
-
-
-def _lone_type(op: Op, operands: Sequence[Tensor]) -> DType | None:
     dtype = operands[0].dtype
-    return dtype if len(operands) == 1 and not is_exact(dtype) else None
+    if any(operand.dtype is not dtype for operand in operands) or (is_exact(dtype) and dtype is not INT64):
+        return result(op, shape, None)
+    return result(op, shape, same_dtype(op, *operands) if len(operands) > 1 else dtype)
 
 
 @rule("tn: einsum")

@@ -1,11 +1,12 @@
 """Ops that pick or place elements by index, mask or rank."""
 
+from math import factorial
 from typing import cast
 
-from ..dims import ONE, Dim, less, unknown_size
+from ..dims import ONE, Dim, at_most, less, product, unknown_size
 from ..values import CONTIGUOUS, NONE, Int, Seq, Tensor, Value
 from . import layouts
-from .arguments import Operand, to_dim
+from .arguments import Operand, Sizes, to_dim
 from .axes import exactly, known_dims, locate, locate_one, one_of
 from .broadcasting import broadcast
 from .op import Op, Unsure, describe
@@ -13,14 +14,18 @@ from .promotion import BOOLEAN, INT32, INT64, require_dtype
 from .registry import rule
 from .results import named, result, view
 
+_MOST_COMBINED = 8
+
 
 def _counted(op: Op) -> Dim:
     return unknown_size(op.origin("depends on the tensor's values"))
 
 
 def _require_index_fits(op: Op, input: Tensor, dim: int, index: Tensor) -> None:
+    if not at_most(1, index.numel):
+        return  # torch checks nothing of an empty index
     require_dtype(op, index, (INT64, INT32), "indices")
-    if input.dims is None or index.dims is None or index.numel.form == 0:
+    if input.dims is None or index.dims is None:
         return
     if max(len(input.dims), 1) != max(len(index.dims), 1):
         op.report("rank-mismatch", f"{op.shown(index)} must have as many axes as {op.shown(input)}", index)
@@ -61,6 +66,7 @@ def written(op: Op, input: Tensor, *arguments: Value, **options: Value) -> Tenso
 
 @rule("tm: masked_scatter")
 def masked_scatter(op: Op, input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    op.rank_is_guess |= mask.rank is None
     return result(op, input.shape if mask.rank is None else broadcast(op, (input, mask)), input.dtype)
 
 
@@ -237,3 +243,17 @@ def embedding_bag(
     if len(options) > 6:
         raise Unsure("`include_last_offset` is given by position")
     return result(op, (exactly(op, offsets, 1)[0] - int(include_last_offset), width), weight.dtype)
+
+
+@rule("t: unravel_index")
+def unravel_index(op: Op, indices: Tensor, shape: Sizes) -> Value:
+    return Seq(tuple(result(op, indices.shape, INT64) for _ in shape))
+
+
+@rule("t: combinations")
+def combinations(op: Op, input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    if not 0 < r <= _MOST_COMBINED:
+        raise Unsure("the combinations are empty or very long")
+    (size,) = exactly(op, input, 1)
+    ways = product(size + step if with_replacement else size - step for step in range(r))
+    return result(op, (ways // factorial(r), Dim(r)), input.dtype)

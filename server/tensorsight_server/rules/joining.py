@@ -213,7 +213,7 @@ def chunk(op: Op, input: Tensor, chunks: Dim, dim: int = 0) -> Value:
         input,
         shape,
         at,
-        [piece if not piece.is_anonymous else unknown_size() for _ in range(chunks.value)],
+        [piece if not piece.is_anonymous else unknown_size().as_guess() for _ in range(chunks.value)],
     )
 
 

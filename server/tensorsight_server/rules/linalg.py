@@ -1,7 +1,7 @@
 """Decompositions, solvers and other functions of a batch of matrices."""
 
 from ..dims import DIFFERENT, EQUAL, ONE, ZERO, Dim, compare, minimum
-from ..values import NONE, Shape, Tensor, Value
+from ..values import NONE, Seq, Shape, Tensor, Unknown, Value
 from .arguments import is_none, to_dim
 from .axes import known_dims, trailing
 from .broadcasting import broadcast_shapes
@@ -157,7 +157,7 @@ def householder_product(op: Op, A: Tensor, tau: Tensor) -> Tensor:
 
 @rule("l: vander", "t: vander")
 def vander(op: Op, x: Tensor, N: Value = NONE, increasing: Value = NONE) -> Tensor:
-    lead, (size,) = trailing(op, x, 1)
+    lead, (size,) = trailing(op, x, 1) if x.shape else ((), (ONE,))
     return result(op, (*lead, size, size if is_none(N) else to_dim(op, N)), accumulated(x.dtype))
 
 
@@ -168,3 +168,22 @@ def covariance(op: Op, input: Tensor, **options: Value) -> Tensor:
     if count.form != 1 and compare(count, 1) is not DIFFERENT:
         op.rank_is_guess = True
     return result(op, () if count.form == 1 else (count, count), floating(op, input.dtype))
+
+
+@rule("l: lstsq")
+def least_squares(op: Op, A: Tensor, B: Tensor, rcond: Value = NONE, *, driver: Value = NONE) -> Value:
+    if len(known_dims(op, A)) != len(known_dims(op, B)):
+        raise Unsure("the right-hand side may be vectors or a matrix")
+    (batch, _, unknowns), (others, _, columns) = _matrices(op, A), _matrices(op, B)
+    solution = result(op, (*broadcast_shapes(op, batch, others, A, B), unknowns, columns), A.dtype)
+    extras = [Unknown("it depends on the driver")] * 3
+    return Seq((solution, *extras), fields=("solution", "residuals", "rank", "singular_values"))
+
+
+@rule("t: svd_lowrank pca_lowrank")
+def low_rank(op: Op, A: Tensor, q: Value = NONE, *more: Value, **options: Value) -> Value:
+    batch, rows, columns = _matrices(op, A)
+    rank = minimum(Dim(6) if is_none(q) else to_dim(op, q), minimum(rows, columns))
+    return Seq(
+        tuple(result(op, (*batch, *sizes), A.dtype) for sizes in ((rows, rank), (rank,), (columns, rank)))
+    )

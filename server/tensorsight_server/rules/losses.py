@@ -123,11 +123,12 @@ def _class_targets(op: Op, input: Tensor, target: Tensor, probabilities: bool) -
     """Checks the targets against scores with the classes on axis 1, and gives the shape of the losses."""
     scores, labels = input.dims, target.dims
     if scores is None:
+        op.rank_is_guess = True  # one sample's scores may come with a target of shape [1]
         return target.shape if is_exact(target.dtype) else (Rest("the scores' number of axes is not known"),)
     wanted = scores[:1] + scores[2:] if len(scores) > 1 else ()
     if labels is None:
-        if is_exact(target.dtype) or not probabilities:
-            exactly(op, target, len(wanted)) if wanted else None
+        if wanted and (is_exact(target.dtype) or not probabilities):
+            exactly(op, target, len(wanted))
         return wanted
     if probabilities and len(labels) == len(scores) and not any(map(op.differ, scores, labels)):
         if len(scores) > 1 and all(compare(a, b) is EQUAL for a, b in zip(scores, labels, strict=True)):

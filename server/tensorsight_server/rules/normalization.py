@@ -4,7 +4,7 @@ from ..dims import ZERO, Dim
 from ..values import CONTIGUOUS, NONE, DType, Shape, Tensor, Value
 from . import layouts
 from .axes import find_rest, leading, trailing
-from .op import Op, describe
+from .op import Op, Unsure, describe
 from .promotion import FLOAT64, cast_call, is_exact, require_floating
 from .registry import rule
 from .results import result
@@ -59,6 +59,9 @@ def batch_norm(
     op: Op, input: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None,
     weight: Tensor | None = None, bias: Tensor | None = None, *more: Value, **options: Value,
 ) -> Tensor:  # fmt: skip
+    if input.numel.form == 0:
+        raise Unsure("the input is empty")
+    op.positional = True
     front, others = leading(op, input, 2)
     return per_channel(op, input, front + others, 1, weight, running_mean)
 

@@ -205,7 +205,7 @@ class Op:
             tensor,
             (expected, actual),
             fix=fix,
-            anchored=True,
+            anchored=not self.positional,
         )
         return expected.as_guess()
 

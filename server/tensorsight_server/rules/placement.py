@@ -130,7 +130,7 @@ def cast(op: Op, input: Tensor, *, memory_format: Value = NONE) -> Tensor:
     converted = convert(op, input, input.device, DTYPES[CAST_METHODS[op.short_name]])
     if not is_none(memory_format):
         converted = converted.copy()
-        converted.layout = None
+        converted.layout = converted.leaf = None
     return converted
 
 

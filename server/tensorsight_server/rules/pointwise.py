@@ -301,5 +301,11 @@ def masked_fill(op: Op, input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     require_dtype(op, mask, (BOOLEAN,), "masks")
     # A mask may enlarge the input, but code does not rely on that: one of unknown rank is taken to fit.
     if mask.rank is None or input.rank is None:
+        op.rank_is_guess = True
         return result(op, input.shape, input.dtype, CONTIGUOUS, (input, mask))
     return result(op, broadcast(op, (input, mask)), input.dtype, CONTIGUOUS, (input, mask))
+
+
+@rule("t: fill")
+def fill(op: Op, input: Tensor, value: Value) -> Tensor:
+    return result(op, input.shape, input.dtype)

@@ -142,15 +142,10 @@ def multi_dot(op: Op, tensors: list[Tensor]) -> Tensor:
 def linear(op: Op, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     *outputs, wanted = one_of(op, weight, (2, 1))
     lead, (features,) = trailing(op, input, 1)
-    fix = None
-    if (
-        features.form != wanted.form
-        and features.value is not None
-        and wanted.origin
-        and wanted.origin.location
-    ):
-        if wanted.origin.note.endswith("`in_features`"):
-            fix = Fix(f"Set in_features to {features.value}", wanted.origin.location, str(features.value))
+    fix, origin = None, wanted.origin
+    literal = origin and origin.note.endswith("`in_features`") and isinstance(wanted.spelling, int)
+    if literal and origin and origin.location and features.value not in (None, wanted.value):
+        fix = Fix(f"Set in_features to {features.value}", origin.location, str(features.value))
     op.expect(input, features, wanted, "features", fix)
     return result(op, (*lead, *outputs), same_dtype(op, input, weight), CONTIGUOUS)
 

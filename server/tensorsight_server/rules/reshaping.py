@@ -147,10 +147,7 @@ def _view_layout(input: Tensor, shape: Shape) -> tuple[bool | None, Layout | Non
             steps[at], step = step, step * new[at]
     memory = input.layout.order or range(len(old))
     order = [at for _, targets in sorted(runs, key=lambda pair: memory.index(pair[0][0])) for at in targets]
-    if order == sorted(order):
-        order = []
-    else:
-        order = [at for at in range(len(new)) if at not in order] + order
+    order = [] if order == sorted(order) else [at for at in range(len(new)) if at not in order] + order
     return True, Layout(tuple(order), None if input.layout.strides is None else tuple(steps))
 
 
