@@ -1,4 +1,4 @@
-"""Real torch as the judge: turns real arguments into abstract ones, and checks a rule's claims against a result."""
+"""Real torch as the judge: makes real arguments abstract, and checks a rule's claims against a result."""
 
 import traceback
 import warnings
@@ -45,6 +45,9 @@ class Concrete:
 
     def number_of(self, dim):
         return dim.value
+
+    def remember(self, real, claim):
+        pass
 
     def tensor(self, real):
         shape = tuple(map(self.size, real.shape))
@@ -135,6 +138,20 @@ class Forgetful(Concrete):
         if choice == 3:
             tensor.dtype = tensor.requires_grad = tensor.leaf = None
         return tensor
+
+
+class Following(Concrete):
+    """Gives the rules their own earlier results, so that they can follow the autograd graph."""
+
+    def __init__(self):
+        self.known = {}
+
+    def tensor(self, real):
+        return self.known.setdefault(id(real), (real, super().tensor(real)))[1]
+
+    def remember(self, real, claim):
+        if isinstance(claim, Tensor):
+            self.known[id(real)] = real, claim
 
 
 def contradictions(claim: Value, real, view: Concrete) -> Iterator[str]:
@@ -258,7 +275,7 @@ def faults_of(outcome, real, view, failure=None) -> list[str]:
 
 @dataclass
 class Judge(TorchFunctionMode):
-    """Replays every torch call that is made under it through the rules, once for each view of the arguments."""
+    """Replays every torch call made under it through the rules, once for each view of the arguments."""
 
     views: object = lambda: [Concrete()]
     faults: list[str] = field(default_factory=list)
@@ -294,6 +311,7 @@ class Judge(TorchFunctionMode):
             result = args[0] if name.endswith("__setitem__") else real
             for fault in faults_of(outcome, result, view) if outcome else ():
                 self.faults.append(f"{call} [{type(view).__name__}]: {fault}")
+            view.remember(result, outcome and outcome.value)
         return real
 
 

@@ -14,22 +14,23 @@ FUNCTIONS = [
     ("array", [[1, 2], [3, 4]]), ("array", [1.0, 2]), ("array", [A, A]), ("asarray", A, "float64"),
     ("arange", 5), ("arange", 0, 1, 0.25), ("linspace", 0, 1, 7), ("eye", 3), ("stack", [A, A], 1),
     ("concatenate", [A, A], -1), ("vstack", [V, V]), ("hstack", [V, V]), ("column_stack", [V, V]),
-    ("expand_dims", A, 1), ("squeeze", A[:1]), ("transpose", A), ("transpose", A, (1, 2, 0)), ("reshape", A, (6, -1)),
-    ("swapaxes", A, 0, 2), ("moveaxis", A, 0, -1), ("tile", V, (2, 2)), ("repeat", A, 2, 1), ("split", A, 2, 2),
-    ("pad", A, 1), ("pad", A, ((0, 0), (1, 2), (0, 3))), ("sin", V), ("exp", A), ("clip", A, 0, 1),
-    ("where", A > 0, A, 0.5), ("maximum", A, V), ("dot", A, V), ("matmul", A, np.ones((4, 5))), ("outer", V, V),
-    ("einsum", "abc,c->ab", A, A[0, 0]), ("sum", V), ("mean", V), ("mean", A, 0), ("argmax", A, 1), ("cumsum", A),
-    ("sort", A), ("linalg.norm", A, None, 1), ("meshgrid", V, V[:3]), ("triu", A), ("random.rand", 2, 3),
-    ("random.randn", 5), ("random.randint", 0, 5, (2, 3)), ("random.normal", 0, 1, (2, 3)),
-    ("random.permutation", 6), ("random.choice", 5, 3),
+    ("expand_dims", A, 1), ("squeeze", A[:1]), ("transpose", A), ("transpose", A, (1, 2, 0)),
+    ("reshape", A, (6, -1)), ("swapaxes", A, 0, 2), ("moveaxis", A, 0, -1), ("tile", V, (2, 2)),
+    ("repeat", A, 2, 1), ("split", A, 2, 2), ("pad", A, 1), ("pad", A, ((0, 0), (1, 2), (0, 3))), ("sin", V),
+    ("exp", A), ("clip", A, 0, 1), ("where", A > 0, A, 0.5), ("maximum", A, V), ("dot", A, V),
+    ("matmul", A, np.ones((4, 5))), ("outer", V, V), ("einsum", "abc,c->ab", A, A[0, 0]), ("sum", V),
+    ("mean", V), ("mean", A, 0), ("argmax", A, 1), ("cumsum", A), ("sort", A), ("linalg.norm", A, None, 1),
+    ("meshgrid", V, V[:3]), ("triu", A), ("random.rand", 2, 3), ("random.randn", 5),
+    ("random.randint", 0, 5, (2, 3)), ("random.normal", 0, 1, (2, 3)), ("random.permutation", 6),
+    ("random.choice", 5, 3),
 ]  # fmt: skip
 METHODS = [
     ("astype", np.int32), ("reshape", 6, 4), ("transpose", 2, 0, 1), ("flatten",), ("copy",), ("max", 1),
     ("std",), ("any", 0), ("tolist",),
 ]  # fmt: skip
 INDICES = [
-    0, (slice(None), None), (..., slice(None, None, -1)), (0, slice(None), [1, 2]), (slice(None), [0, 1], [1, 2]),
-    (0, 1, 2), [1, 0, 1],
+    0, (slice(None), None), (..., slice(None, None, -1)), (0, slice(None), [1, 2]),
+    (slice(None), [0, 1], [1, 2]), (0, 1, 2), [1, 0, 1],
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""torch's own operator samples, replayed through the rules. Set ALL_SAMPLES=1 to take every sample and dtype."""
+"""torch's own operator samples, replayed through the rules. ALL_SAMPLES=1 takes every sample."""
 
 import contextlib
 import os

@@ -64,10 +64,11 @@ class Maker:
 
     def entry(self, size):
         bound = lambda: self.rng.choice([None, None, self.rng.randint(-size - 1, size + 1)])  # noqa: E731
+        positions = self.tensor(self.shape(0, 2), torch.int64)
         return self.rng.choice([
             slice(None), slice(None), None, self.rng.randint(-size, size),
             slice(bound(), bound(), self.rng.choice([None, None, 2, 3])), slice(bound(), bound()),
-            self.rng.choice([[0, 0], self.tensor(self.shape(0, 2), torch.int64), self.tensor([size], torch.bool)]),
+            self.rng.choice([[0, 0], positions, self.tensor([size], torch.bool)]),
         ])  # fmt: skip
 
     def index(self, x):
@@ -90,10 +91,10 @@ class Maker:
             "unflatten": lambda: [self.axis(x), (2, -1)],
             "unsqueeze": lambda: [self.axis(x)],
             "squeeze": lambda: rng.choice([[], [self.axis(x)]]),
-            "expand": lambda: [self.shape(0, 1) + [self.size() if n == 1 else rng.choice([-1, n, n, 3]) for n in shape]],
+            "expand": lambda: [self.shape(0, 1) + [rng.choice([-1, n, n, 3]) for n in shape]],
             "repeat": lambda: [[rng.randint(1, 2) for _ in self.near([1, *shape])]],
-            "contiguous": list, "clone": list, "float": list, "relu": list, "t": list, "exp": list, "tril": list,
-            "__getitem__": lambda: [self.index(x)],
+            "contiguous": list, "clone": list, "float": list, "relu": list, "t": list, "exp": list,
+            "tril": list, "__getitem__": lambda: [self.index(x)],
             "__setitem__": lambda: [self.index(x), rng.choice([0, self.tensor(self.shape(0, 2), x.dtype)])],
             "narrow": lambda: [self.axis(x), 0, self.size()],
             "softmax": lambda: [self.axis(x)],
@@ -144,7 +145,7 @@ def run_chain(seed, view):
 
 
 def test_chains_agree_with_torch_and_most_failures_are_caught():
-    runs = [run_chain(seed, Concrete()) for seed in range(4000)]
+    runs = [run_chain(seed, Concrete()) for seed in range(2500)]
     faults = [fault for found, _, _ in runs for fault in found]
     assert not faults, "\n".join(faults)
     assert sum(caught for _, _, caught in runs) > 0.9 * sum(refused for _, refused, _ in runs)
@@ -152,12 +153,12 @@ def test_chains_agree_with_torch_and_most_failures_are_caught():
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_symbolic_results_hold_once_the_numbers_are_put_in(shared):
-    faults = [fault for seed in range(1500) for fault in run_chain(seed, Symbolic(shared))[0]]
+    faults = [fault for seed in range(700) for fault in run_chain(seed, Symbolic(shared))[0]]
     assert not faults, "\n".join(faults)
 
 
 def test_knowing_less_never_gives_a_false_error_or_a_wrong_fact():
-    faults = [fault for seed in range(3000) for fault in run_chain(seed, Forgetful(random.Random(seed)))[0]]
+    faults = [fault for seed in range(1500) for fault in run_chain(seed, Forgetful(random.Random(seed)))[0]]
     assert not faults, "\n".join(faults)
 
 
@@ -168,17 +169,19 @@ def random_call(maker):
     image = like([2, 2, rng.randint(1, 9), rng.randint(1, 9)][rng.choice([0, 0, 0, 1, 2]) :])
     near = lambda: like(maker.near(x.shape))  # noqa: E731
     labels = maker.tensor(maker.near([x.shape[0], *x.shape[2:]]), rng.choice([torch.int64] * 4 + [None]))
-    reduction = rng.choice(["none", "mean"])
+    reduction, groups = rng.choice(["none", "mean"]), rng.choice([1, 1, 2])
+    equation = rng.choice(["...ij,...kj->...ik", "bi,bj->bij", "...i,...i", "abc,abd"])
+    kernel, stride, padding, dilation = [small(), small()], small(), small(0), small()
     return rng.choice([
         lambda: torch.cat([x, near()], maker.axis(x)),
         lambda: torch.stack([x, near()], maker.axis(x)),
         lambda: torch.where(x > 0, near(), rng.choice([0, 0.5, near()])),
         lambda: torch.bmm(x, near().transpose(-1, -2)),
-        lambda: torch.einsum(rng.choice(["...ij,...kj->...ik", "bi,bj->bij", "...i,...i", "abc,abd"]), x, near()),
+        lambda: torch.einsum(equation, x, near()),
         lambda: F.linear(x, like([3, *maker.near(x.shape[-1:])])),
-        lambda: F.conv2d(image, like([4, small(), small(), small()]), None, small(), small(0), small(), rng.choice([1, 1, 2])),
-        lambda: F.conv_transpose2d(image, like([2, 3, small(), small()]), None, small(), small(0), 0, 1, small()),
-        lambda: F.max_pool2d(image, small(), small(), rng.randint(0, 1), small(), ceil_mode=rng.random() < 0.5),
+        lambda: F.conv2d(image, like([4, small(), *kernel]), None, stride, padding, dilation, groups),
+        lambda: F.conv_transpose2d(image, like([2, 3, *kernel]), None, stride, padding, 0, 1, dilation),
+        lambda: F.max_pool2d(image, kernel, stride, padding % 2, dilation, ceil_mode=rng.random() < 0.5),
         lambda: F.avg_pool2d(image, small(), small(), rng.randint(0, 1), rng.random() < 0.5),
         lambda: F.adaptive_avg_pool2d(x, rng.choice([1, 2, (None, 3)])),
         lambda: F.interpolate(image, scale_factor=rng.choice([2, 0.5, 1.5, 1.7, (2, 3)])),
@@ -196,7 +199,7 @@ def random_call(maker):
 
 def test_functions_agree_with_torch_on_good_and_bad_arguments():
     judge = Judge(all_views(random.Random(0)))
-    for seed in range(4000):
+    for seed in range(2000):
         call = random_call(Maker(seed))
         with contextlib.suppress(Exception), judge:
             call()

@@ -31,6 +31,8 @@ Flag: TypeAlias = Annotated[bool | None, "None if it is not known"]
 Ints: TypeAlias = tuple[int, ...]
 Sizes: TypeAlias = tuple[Dim, ...]
 
+MOST_ITEMS = 256
+
 _NUMBERS = {
     kind: Tensor((), DTYPES[name], None, False, True, CONTIGUOUS, kind="number")
     for kind, name in (("bool", "bool"), ("int", "int64"), ("float", "float64"), ("complex", "complex128"))
@@ -123,7 +125,7 @@ def items_of(op: Op, value: Value) -> Sequence[Value]:
     """The items of a sequence of known length, or a lone integer as one item."""
     if isinstance(value, Seq) and Rest not in map(type, value.items):
         return value.items
-    if isinstance(value, Repeated) and value.count.value is not None:
+    if isinstance(value, Repeated) and value.count.value is not None and value.count.value <= MOST_ITEMS:
         return (value.item,) * value.count.value
     if not isinstance(value, Int):
         op.unsure(value, "the length of its list argument")

@@ -1,6 +1,6 @@
 """NumPy, where it differs from torch. The functions that are alike share torch's rules."""
 
-from ..dims import ONE, Dim
+from ..dims import ONE, Dim, unknown_size
 from ..values import (
     DTYPES,
     FLOAT,
@@ -15,6 +15,7 @@ from ..values import (
 from .arguments import Ints, is_none, items_of, number, per_axis, to_dim, to_shape
 from .axes import known_dims
 from .creation import create, literal_type, measure
+from .joining import concatenate
 from .op import Op, Unsure
 from .permuting import permute, reverse_axes
 from .placement import python_number
@@ -176,3 +177,21 @@ def choice(op: Op, a: Value, size: Value = NONE, replace: Value = NONE, p: Value
 def generator(op: Op, seed: Value = NONE) -> Value:
     """Its methods are the functions of `numpy.random`."""
     return Layer("numpy.random", {}, {})
+
+
+@rule("n: append")
+def append(op: Op, arr: Value, values: Value, axis: int | None = None) -> Tensor:
+    parts = [Tensor(*measure(op, part), kind="array") for part in (arr, values)]
+    return concatenate(
+        op, [part.with_shape((part.numel,)) for part in parts] if axis is None else parts, axis or 0
+    )
+
+
+@rule("n: unique")
+def unique(op: Op, ar: Tensor) -> Value:
+    return result(op, (unknown_size(),), ar.dtype)
+
+
+@rule("n: hanning hamming blackman bartlett")
+def window(op: Op, M: Dim) -> Tensor:
+    return result(op, (M,), FLOAT64)

@@ -13,9 +13,17 @@ from .results import result
 
 @rule("f: scaled_dot_product_attention")
 def attend(
-    op: Op, query: Tensor, key: Tensor, value: Tensor, attn_mask: Value = NONE, dropout_p: Value = NONE,
-    is_causal: Value = NONE, *, scale: Value = NONE, enable_gqa: Flag = False,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Value = NONE,
+    dropout_p: Value = NONE,
+    is_causal: Value = NONE,
+    *,
+    scale: Value = NONE,
+    enable_gqa: Flag = False,
+) -> Tensor:
     """[..., L, E], [..., S, E] and [..., S, V] give [..., L, V]."""
     batch, (length, features) = trailing(op, query, 2)
     key_batch, (sources, key_features) = trailing(op, key, 2)

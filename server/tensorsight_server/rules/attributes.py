@@ -23,10 +23,10 @@ from ..values import (
 )
 from .arguments import is_none, to_int
 from .axes import known_dims, locate_one
-from .op import Op
+from .op import Op, Unsure
 from .permuting import matrix_transpose, part, reverse_axes
 from .placement import detach
-from .promotion import is_complex
+from .promotion import is_complex, promote
 from .registry import rule
 
 
@@ -102,7 +102,7 @@ def nothing(op: Op, input: Tensor, *options: Value) -> Value:
     return NONE
 
 
-@rule("t: finfo iinfo")
+@rule("tn: finfo iinfo")
 def limits(op: Op, type: Value = NONE) -> Value:
     fields = ("min", "max", "eps", "tiny", "smallest_normal", "resolution")
     if op.short_name == "iinfo":
@@ -150,3 +150,10 @@ def plain_attribute(owner: Value, name: str) -> Value | None:
     if isinstance(owner, Device) and name == "type":
         return Scalar("str") if owner.or_cpu else Const(owner.kind)
     return None
+
+
+@rule("t: promote_types")
+def promote_types(op: Op, type1: Value, type2: Value) -> Value:
+    if not (isinstance(type1, DType) and isinstance(type2, DType)):
+        raise Unsure("the dtypes are not known")
+    return promote(type1, type2)

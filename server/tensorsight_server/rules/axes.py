@@ -12,6 +12,7 @@ from ..values import Axis, Rest, Shape, Tensor
 from .op import Op, Unsure
 
 Dims = tuple[Dim, ...]
+MOST_AXES = 64
 
 
 def find_rest(shape: Sequence[Axis]) -> int | None:
@@ -73,10 +74,12 @@ def one_of(op: Op, tensor: Tensor, ranks: Sequence[int], labels: str = "") -> Di
 
 
 def expose(op: Op, shape: Shape, front: int, back: int) -> Shape:
-    """A shape that starts with `front` sizes and ends with `back` sizes, if it holds a run of unknown axes."""
+    """Makes a shape with a run of unknown axes start with `front` sizes and end with `back` sizes."""
     at = find_rest(shape)
     if at is None:
         return shape
+    if front + back > MOST_AXES:
+        raise Unsure(f"no tensor has more than {MOST_AXES} axes")
     head, rest, tail = shape[:at], cast(Rest, shape[at]), shape[at + 1 :]
     before, after = max(front - len(head), 0), max(back - len(tail), 0)
     if not before and not after:
@@ -151,7 +154,7 @@ def require_distinct(op: Op, positions: Sequence[int]) -> None:
 
 
 def around(op: Op, tensor: Tensor, front: Sequence[str], back: Sequence[str]) -> tuple[Dims, Shape, Dims]:
-    """The sizes for a pattern such as `b ... n d`, with what its ellipsis covers. `_` is an axis with no name."""
+    """The sizes for a pattern such as `b ... n d`, and what its ellipsis covers. `_` names nothing."""
     shape = op.shape(tensor)
     at = find_rest(shape)
     if at is not None and at <= len(front) and len(shape) - at - 1 <= len(back):

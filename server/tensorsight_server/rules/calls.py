@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ..dims import Dim
 from ..values import NONE, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
-from . import attributes, indexing, operators
+from . import attributes, distributions, indexing, operators
 from .arguments import to_tensor
 from .catalog import LAYERS, RULES
 from .layers import methods
@@ -98,6 +98,8 @@ def call_method(
         if f"{owner.name}.{name}" in RULES:
             return call_function(site, f"{owner.name}.{name}", args, kwargs)
         op = Op(site, owner.name, args, kwargs)
+        if owner.name.startswith(distributions.PACKAGE):
+            return _run(op, lambda: distributions.call(op, owner, name), False)
         if name in ("forward", "__call__", "_conv_forward") and owner.name in LAYERS:
             gives_tensor = LAYERS[owner.name].forward.gives_tensor
             return _run(op, lambda: run_forward(op, owner, args, kwargs), gives_tensor)

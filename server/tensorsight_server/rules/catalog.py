@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     attributes,
     convolution,
     creation,
+    distributions,
     einops,
     einsum,
     fourier,

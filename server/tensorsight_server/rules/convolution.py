@@ -6,6 +6,7 @@ from ..dims import ONE, ZERO, Dim, less, minimum, product, unknown_size
 from ..values import CONTIGUOUS, NONE, Const, Int, Seq, Tensor, Value
 from . import layouts
 from .arguments import is_none, items_of, per_axis, to_dim
+from .autograd import saves_a_copy
 from .axes import Dims, exactly, one_of, spatial, trailing
 from .op import Op, describe
 from .promotion import INT64, same_dtype
@@ -40,9 +41,15 @@ def _windows(size: Dim, kernel: Dim, stride: Dim, padding: Dim, dilation: Dim, c
 
 
 def slide(
-    op: Op, input: Tensor, sizes: Dims, kernel: Dims, stride: Value, padding: Value, dilation: Value,
+    op: Op,
+    input: Tensor,
+    sizes: Dims,
+    kernel: Dims,
+    stride: Value,
+    padding: Value,
+    dilation: Value,
     ceil_mode: bool = False,
-) -> Dims:  # fmt: skip
+) -> Dims:
     """How many places a window takes along each axis."""
     settings = (per_axis(op, value, len(sizes)) for value in (stride, padding, dilation))
     counts = []
@@ -63,9 +70,15 @@ def slide(
 
 @rule("tf: conv1d conv2d conv3d")
 def convolve(
-    op: Op, input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Value = UNIT,
-    padding: Value = NO_PADDING, dilation: Value = UNIT, groups: Dim = ONE,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Value = UNIT,
+    padding: Value = NO_PADDING,
+    dilation: Value = UNIT,
+    groups: Dim = ONE,
+) -> Tensor:
     count = spatial_rank(op)
     outputs, per_group, *kernel = exactly(op, weight, count + 2)
     batch, channels, sizes = spatial(op, input, count)
@@ -74,14 +87,22 @@ def convolve(
         padding = NO_PADDING if padding == Const("valid") else padding
         sizes = slide(op, input, sizes, tuple(kernel), stride, padding, dilation)
     dtype = same_dtype(op, input, weight)
-    return result(op, (*batch, outputs, *sizes), dtype, layouts.if_contiguous(input, weight))
+    made = result(op, (*batch, outputs, *sizes), dtype, layouts.if_contiguous(input, weight))
+    return made if isinstance(padding, Int | Seq) else saves_a_copy(made)
 
 
 @rule("tf: conv_transpose1d conv_transpose2d conv_transpose3d")
 def convolve_transposed(
-    op: Op, input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Value = UNIT,
-    padding: Value = NO_PADDING, output_padding: Value = NO_PADDING, groups: Dim = ONE, dilation: Value = UNIT,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Value = UNIT,
+    padding: Value = NO_PADDING,
+    output_padding: Value = NO_PADDING,
+    groups: Dim = ONE,
+    dilation: Value = UNIT,
+) -> Tensor:
     count = spatial_rank(op)
     inputs, per_group, *kernel = exactly(op, weight, count + 2)
     batch, channels, sizes = spatial(op, input, count)
@@ -109,9 +130,15 @@ def _pooled(op: Op, input: Tensor, shape: Dims, with_indices: bool) -> Value:
     "f: max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices",
 )
 def max_pool(
-    op: Op, input: Tensor, kernel_size: Value, stride: Value = NONE, padding: Value = NO_PADDING,
-    dilation: Value = UNIT, ceil_mode: bool = False, return_indices: bool = False,
-) -> Value:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    kernel_size: Value,
+    stride: Value = NONE,
+    padding: Value = NO_PADDING,
+    dilation: Value = UNIT,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Value:
     count = spatial_rank(op)
     batch, channels, sizes = spatial(op, input, count)
     if is_none(stride) or (isinstance(stride, Seq) and not stride.items):
@@ -122,9 +149,15 @@ def max_pool(
 
 @rule("f: avg_pool1d avg_pool2d avg_pool3d", "t: avg_pool1d")
 def average_pool(
-    op: Op, input: Tensor, kernel_size: Value, stride: Value = NONE, padding: Value = NO_PADDING,
-    ceil_mode: bool = False, count_include_pad: Value = NONE, divisor_override: Value = NONE,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    kernel_size: Value,
+    stride: Value = NONE,
+    padding: Value = NO_PADDING,
+    ceil_mode: bool = False,
+    count_include_pad: Value = NONE,
+    divisor_override: Value = NONE,
+) -> Tensor:
     return cast(Tensor, max_pool(op, input, kernel_size, stride, padding, UNIT, ceil_mode))
 
 
@@ -163,9 +196,14 @@ def adaptive_pool(op: Op, input: Tensor, output_size: Value, return_indices: boo
     "f: fractional_max_pool2d_with_indices fractional_max_pool3d_with_indices",
 )
 def fractional_pool(
-    op: Op, input: Tensor, kernel_size: Value, output_size: Value = NONE, output_ratio: Value = NONE,
-    return_indices: bool = False, _random_samples: Value = NONE,
-) -> Value:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    kernel_size: Value,
+    output_size: Value = NONE,
+    output_ratio: Value = NONE,
+    return_indices: bool = False,
+    _random_samples: Value = NONE,
+) -> Value:
     count = spatial_rank(op)
     batch, channels, sizes = spatial(op, input, count)
     sizes = scaled(op, sizes, output_ratio) if is_none(output_size) else per_axis(op, output_size, count)
@@ -194,9 +232,14 @@ def scaled(op: Op, sizes: Dims, factors: Value) -> Dims:
 
 @rule("f: max_unpool1d max_unpool2d max_unpool3d")
 def unpool(
-    op: Op, input: Tensor, indices: Tensor, kernel_size: Value, stride: Value = NONE, padding: Value = NO_PADDING,
+    op: Op,
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Value,
+    stride: Value = NONE,
+    padding: Value = NO_PADDING,
     output_size: Value = NONE,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     count = spatial_rank(op)
     batch, channels, sizes = spatial(op, input, count)
     if not is_none(output_size):
@@ -219,9 +262,13 @@ def last_sizes(op: Op, output_size: Value, count: int) -> Dims:
 
 @rule("f: unfold")
 def unfold(
-    op: Op, input: Tensor, kernel_size: Value, dilation: Value = UNIT, padding: Value = NO_PADDING,
+    op: Op,
+    input: Tensor,
+    kernel_size: Value,
+    dilation: Value = UNIT,
+    padding: Value = NO_PADDING,
     stride: Value = UNIT,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     batch, channels, sizes = spatial(op, input, 2)
     kernel = per_axis(op, kernel_size, 2)
     places = product(slide(op, input, sizes, kernel, stride, padding, dilation))

@@ -1,7 +1,6 @@
 """Ops that make a tensor from sizes or from Python data."""
 
 from math import ceil
-from typing import cast
 
 from ..dims import ONE, ZERO, Dim, at_most, less, maximum, unknown_size
 from ..values import (
@@ -33,9 +32,9 @@ from .registry import rule
 from .results import result
 
 LEGACY_TYPES = {
-    "FloatTensor": "float32", "DoubleTensor": "float64", "HalfTensor": "float16", "BFloat16Tensor": "bfloat16",
-    "LongTensor": "int64", "IntTensor": "int32", "ShortTensor": "int16", "CharTensor": "int8",
-    "ByteTensor": "uint8", "BoolTensor": "bool",
+    "FloatTensor": "float32", "DoubleTensor": "float64", "HalfTensor": "float16",
+    "BFloat16Tensor": "bfloat16", "LongTensor": "int64", "IntTensor": "int32", "ShortTensor": "int16",
+    "CharTensor": "int8", "ByteTensor": "uint8", "BoolTensor": "bool",
 }  # fmt: skip
 
 
@@ -253,10 +252,16 @@ def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
     known = [shape for shape, _ in parts if Rest not in map(type, shape)] or [parts[0][0]]
     inner = known[0]
     for shape in known[1:]:
-        if shape and inner and isinstance(shape[0], Dim) and op.differ(cast(Dim, inner[0]), shape[0]):
+        if (
+            shape
+            and inner
+            and isinstance(shape[0], Dim)
+            and isinstance(inner[0], Dim)
+            and op.differ(inner[0], shape[0])
+        ):
             message = f"the rows of {op.label(data)} differ in length: {inner[0]} and {shape[0]}"
             if not op.numpy:
-                op.report("size-mismatch", message, data, (cast(Dim, inner[0]), shape[0]))
+                op.report("size-mismatch", message, data, (inner[0], shape[0]))
         inner = inner if shape == inner else join_shapes(inner, shape)
     dtype = parts[0][1]
     for _, other in parts:

@@ -56,6 +56,8 @@ def _contract(op: Op, equation: str, operands: Sequence[Tensor], words: bool) ->
                 sizes[name] = meet(earlier, size), holder
     uses = Counter(name for term in terms for name in term if name != "...")
     output = split(right) if arrow else ["...", *sorted(name for name, count in uses.items() if count == 1)]
+    if len(set(output)) < len(output):
+        op.refuse("bad-pattern", f"the result of `{equation}` names an axis twice")
     shape: list[Axis] = []
     for name in output:
         if name != "..." and name not in sizes:

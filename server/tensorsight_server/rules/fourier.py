@@ -60,10 +60,18 @@ def frequencies(op: Op, n: Dim, d: Value = NONE, **options: Value) -> Tensor:
 
 @rule("tm: stft")
 def stft(
-    op: Op, input: Tensor, n_fft: Dim, hop_length: Value = NONE, win_length: Value = NONE,
-    window: Tensor | None = None, center: bool = True, pad_mode: Value = NONE, normalized: Value = NONE,
-    onesided: Value = NONE, return_complex: Value = NONE,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    n_fft: Dim,
+    hop_length: Value = NONE,
+    win_length: Value = NONE,
+    window: Tensor | None = None,
+    center: bool = True,
+    pad_mode: Value = NONE,
+    normalized: Value = NONE,
+    onesided: Value = NONE,
+    return_complex: Value = NONE,
+) -> Tensor:
     op.positional = True
     *batch, length = one_of(op, input, (2, 1), "B L")
     hop = n_fft // 4 if is_none(hop_length) else to_dim(op, hop_length)
@@ -78,10 +86,18 @@ def stft(
 
 @rule("tm: istft")
 def istft(
-    op: Op, input: Tensor, n_fft: Dim, hop_length: Value = NONE, win_length: Value = NONE,
-    window: Tensor | None = None, center: bool = True, normalized: Value = NONE, onesided: Value = NONE,
-    length: Value = NONE, return_complex: bool = False,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    n_fft: Dim,
+    hop_length: Value = NONE,
+    win_length: Value = NONE,
+    window: Tensor | None = None,
+    center: bool = True,
+    normalized: Value = NONE,
+    onesided: Value = NONE,
+    length: Value = NONE,
+    return_complex: bool = False,
+) -> Tensor:
     batch, (_, frames) = trailing(op, input, 2)
     hop = n_fft // 4 if is_none(hop_length) else to_dim(op, hop_length)
     samples = hop * (frames - 1) + (n_fft % 2 if center else n_fft) if is_none(length) else to_dim(op, length)

@@ -22,7 +22,7 @@ def _counted(op: Op) -> Dim:
 
 
 def _require_index_fits(op: Op, input: Tensor, dim: int, index: Tensor) -> None:
-    if not at_most(1, index.numel):
+    if index.rank is None or not at_most(1, index.numel):
         return  # torch checks nothing of an empty index
     require_dtype(op, index, (INT64, INT32), "indices")
     if input.dims is None or index.dims is None:
@@ -53,7 +53,8 @@ def scatter(
 
 
 @rule(
-    "tm: index_add index_copy index_fill index_reduce index_put put slice_scatter select_scatter diagonal_scatter",
+    "tm: index_add index_copy index_fill index_reduce index_put put slice_scatter select_scatter",
+    "tm: diagonal_scatter",
     "tm: as_strided_scatter",
 )
 def written(op: Op, input: Tensor, *arguments: Value, **options: Value) -> Tensor:
@@ -145,9 +146,13 @@ def _unique(op: Op, input: Tensor, inverse: bool, counts: bool, dim: int | None)
 
 @rule("tm: unique")
 def unique(
-    op: Op, input: Tensor, sorted: Value = NONE, return_inverse: bool = False, return_counts: bool = False,
+    op: Op,
+    input: Tensor,
+    sorted: Value = NONE,
+    return_inverse: bool = False,
+    return_counts: bool = False,
     dim: int | None = None,
-) -> Value:  # fmt: skip
+) -> Value:
     return _unique(op, input, return_inverse, return_counts, dim)
 
 
@@ -233,9 +238,14 @@ def embedding(op: Op, input: Tensor, weight: Tensor, *options: Value, **settings
 
 @rule("f: embedding_bag")
 def embedding_bag(
-    op: Op, input: Tensor, weight: Tensor, offsets: Tensor | None = None, *options: Value,
-    include_last_offset: bool = False, **settings: Value,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    *options: Value,
+    include_last_offset: bool = False,
+    **settings: Value,
+) -> Tensor:
     require_dtype(op, input, (INT64, INT32), "indices")
     _, width = exactly(op, weight, 2)
     if offsets is None or input.rank == 2:

@@ -18,7 +18,7 @@ from ..values import (
     Value,
 )
 from . import layouts
-from .arguments import to_dim, to_sizes, to_tensor, to_tensors
+from .arguments import MOST_ITEMS, to_dim, to_sizes, to_tensor, to_tensors
 from .axes import exactly, find_rest, known_dims, leading, locate, locate_one
 from .indexing import slice_length
 from .op import Op, Unsure, describe
@@ -26,8 +26,6 @@ from .promotion import promote, result_type
 from .registry import rule
 from .reshaping import at_least
 from .results import result, view
-
-_MOST_PIECES = 256
 
 
 def _members(op: Op, tensors: Value) -> tuple[list[Tensor], Dim]:
@@ -155,7 +153,7 @@ def _split_evenly(op: Op, input: Tensor, shape: list[Axis], at: int, step: Dim) 
     if step.form == 0 or size.form == 0:
         raise Unsure("the parts are empty")
     whole, left = size // step, size % step
-    if whole.value is not None and left.value is not None and whole.value <= _MOST_PIECES:
+    if whole.value is not None and left.value is not None and whole.value <= MOST_ITEMS:
         pieces = _pieces(op, input, shape, at, [step] * whole.value + [left] * bool(left.value))
         op.rank_is_guess |= size.guessed or step.guessed
         return pieces
@@ -206,7 +204,7 @@ def chunk(op: Op, input: Tensor, chunks: Dim, dim: int = 0) -> Value:
         # A size that is only a name is taken to divide evenly, as it does in code that unpacks the parts.
         piece = size.divided_exactly(chunks) if left.form == 0 else (size // chunks).as_guess()
         piece = unknown_size() if left.form != 0 and any(root.values for root in size.symbols()) else piece
-    if chunks.value is None or chunks.value > _MOST_PIECES:
+    if chunks.value is None or chunks.value > MOST_ITEMS:
         return Repeated(_pieces(op, input, shape, at, [piece]).items[0], chunks)
     return _pieces(
         op,
@@ -226,7 +224,7 @@ def tensor_split(op: Op, input: Tensor, indices_or_sections: Value, dim: int = 0
             op, input, shape, at, [slice_length(size, Slice(start, stop, NONE)) for start, stop in cuts]
         )
     count = to_dim(op, indices_or_sections).value
-    if count is None or not 0 < count <= _MOST_PIECES:
+    if count is None or not 0 < count <= MOST_ITEMS:
         op.unsure(indices_or_sections, "where to cut")
     return _pieces(op, input, shape, at, [(size + count - 1 - index) // count for index in range(count)])
 
@@ -247,7 +245,7 @@ def slices_of(op: Op, input: Tensor, dim: int) -> Repeated:
 def unbind(op: Op, input: Tensor, dim: int = 0) -> Value:
     slices = slices_of(op, input, dim)
     count = slices.count.value
-    if count is None or count > _MOST_PIECES:
+    if count is None or count > MOST_ITEMS:
         return slices
     return Seq(tuple(cast(Tensor, slices.item).copy() for _ in range(count)))
 

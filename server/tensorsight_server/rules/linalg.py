@@ -167,7 +167,8 @@ def covariance(op: Op, input: Tensor, **options: Value) -> Tensor:
     count = dims[0] if len(dims) == 2 else ONE
     if count.form != 1 and compare(count, 1) is not DIFFERENT:
         op.rank_is_guess = True
-    return result(op, () if count.form == 1 else (count, count), floating(op, input.dtype))
+    dtype = None if "aweights" in options else floating(op, input.dtype)
+    return result(op, () if count.form == 1 else (count, count), dtype)
 
 
 @rule("l: lstsq")

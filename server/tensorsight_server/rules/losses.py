@@ -44,9 +44,15 @@ def _float_type(op: Op, *operands: Tensor) -> DType | None:
 
 @rule("f: mse_loss l1_loss smooth_l1_loss soft_margin_loss kl_div")
 def elementwise_loss(
-    op: Op, input: Tensor, target: Tensor, size_average: Value = NONE, reduce: Value = NONE,
-    reduction: Value = MEAN, *more: Value, **options: Value,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    target: Tensor,
+    size_average: Value = NONE,
+    reduce: Value = NONE,
+    reduction: Value = MEAN,
+    *more: Value,
+    **options: Value,
+) -> Tensor:
     dtype = input.dtype if input.dtype is target.dtype and not is_exact(input.dtype) else None
     dtype = dtype if not is_complex(dtype) else real_of(dtype)
     return _loss(op, broadcast(op, (input, target)), dtype, _reduces(op, reduction, size_average, reduce))
@@ -61,9 +67,14 @@ def huber_loss(
 
 @rule("f: hinge_embedding_loss")
 def hinge_loss(
-    op: Op, input: Tensor, target: Tensor, margin: Value = NONE, size_average: Value = NONE, reduce: Value = NONE,
+    op: Op,
+    input: Tensor,
+    target: Tensor,
+    margin: Value = NONE,
+    size_average: Value = NONE,
+    reduce: Value = NONE,
     reduction: Value = MEAN,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     return _loss(
         op, broadcast(op, (input, target)), input.dtype, _reduces(op, reduction, size_average, reduce)
     )
@@ -71,9 +82,16 @@ def hinge_loss(
 
 @rule("f: poisson_nll_loss")
 def poisson_loss(
-    op: Op, input: Tensor, target: Tensor, log_input: Value = NONE, full: Value = NONE, size_average: Value = NONE,
-    eps: Value = NONE, reduce: Value = NONE, reduction: Value = MEAN,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    target: Tensor,
+    log_input: Value = NONE,
+    full: Value = NONE,
+    size_average: Value = NONE,
+    eps: Value = NONE,
+    reduce: Value = NONE,
+    reduction: Value = MEAN,
+) -> Tensor:
     return elementwise_loss(op, input, target, size_average, reduce, reduction)
 
 
@@ -109,9 +127,15 @@ def _same_shape(op: Op, input: Tensor, target: Tensor) -> Shape:
 
 @rule("f: binary_cross_entropy binary_cross_entropy_with_logits")
 def binary_cross_entropy(
-    op: Op, input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Value = NONE,
-    reduce: Value = NONE, reduction: Value = MEAN, pos_weight: Tensor | None = None,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Value = NONE,
+    reduce: Value = NONE,
+    reduction: Value = MEAN,
+    pos_weight: Tensor | None = None,
+) -> Tensor:
     shape = _same_shape(op, input, target)
     require_floating(op, input)
     require_floating(op, target)
@@ -150,9 +174,16 @@ def _class_targets(op: Op, input: Tensor, target: Tensor, probabilities: bool) -
 
 @rule("f: cross_entropy nll_loss")
 def cross_entropy(
-    op: Op, input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Value = NONE,
-    ignore_index: Value = NONE, reduce: Value = NONE, reduction: Value = MEAN, label_smoothing: Value = NONE,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Value = NONE,
+    ignore_index: Value = NONE,
+    reduce: Value = NONE,
+    reduction: Value = MEAN,
+    label_smoothing: Value = NONE,
+) -> Tensor:
     op.positional = True
     shape = _class_targets(op, input, target, "nll" not in op.short_name.lower())
     if weight is not None and weight.rank == 1 and input.dims:
@@ -183,18 +214,30 @@ def multilabel_margin_loss(
 
 @rule("f: multilabel_soft_margin_loss")
 def multilabel_soft_margin_loss(
-    op: Op, input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Value = NONE,
-    reduce: Value = NONE, reduction: Value = MEAN,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Value = NONE,
+    reduce: Value = NONE,
+    reduction: Value = MEAN,
+) -> Tensor:
     both = input.with_shape(broadcast(op, op.inputs))
     return _per_row(op, both, _reduces(op, reduction, size_average, reduce))
 
 
 @rule("f: multi_margin_loss")
 def multi_margin_loss(
-    op: Op, input: Tensor, target: Tensor, p: Value = NONE, margin: Value = NONE, weight: Tensor | None = None,
-    size_average: Value = NONE, reduce: Value = NONE, reduction: Value = MEAN,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    target: Tensor,
+    p: Value = NONE,
+    margin: Value = NONE,
+    weight: Tensor | None = None,
+    size_average: Value = NONE,
+    reduce: Value = NONE,
+    reduction: Value = MEAN,
+) -> Tensor:
     reduces = _reduces(op, reduction, size_average, reduce)
     if not reduces and input.rank != 2:
         raise Unsure("the losses of one sample have no fixed shape")
@@ -203,9 +246,15 @@ def multi_margin_loss(
 
 @rule("f: cosine_embedding_loss margin_ranking_loss")
 def pair_loss(
-    op: Op, input1: Tensor, input2: Tensor, target: Tensor, margin: Value = NONE, size_average: Value = NONE,
-    reduce: Value = NONE, reduction: Value = MEAN,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: Value = NONE,
+    size_average: Value = NONE,
+    reduce: Value = NONE,
+    reduction: Value = MEAN,
+) -> Tensor:
     both = input1.with_shape(broadcast(op, (input1, input2)))
     if "cosine" in op.short_name.lower():
         both = both.with_shape(trailing(op, both, 1)[0])
@@ -215,10 +264,19 @@ def pair_loss(
 
 @rule("f: triplet_margin_loss triplet_margin_with_distance_loss")
 def triplet_loss(
-    op: Op, anchor: Tensor, positive: Tensor, negative: Tensor, margin: Value = NONE, p: Value = NONE,
-    eps: Value = NONE, swap: Value = NONE, size_average: Value = NONE, reduce: Value = NONE,
-    reduction: Value = MEAN, distance_function: Value = NONE,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: Value = NONE,
+    p: Value = NONE,
+    eps: Value = NONE,
+    swap: Value = NONE,
+    size_average: Value = NONE,
+    reduce: Value = NONE,
+    reduction: Value = MEAN,
+    distance_function: Value = NONE,
+) -> Tensor:
     reduces = _reduces(op, reduction, size_average, reduce)
     if is_none(distance_function):
         together = anchor.with_shape(broadcast(op, (anchor, positive, negative)))
@@ -231,8 +289,14 @@ def triplet_loss(
 
 @rule("f: ctc_loss")
 def ctc_loss(
-    op: Op, log_probs: Tensor, targets: Value, input_lengths: Value, target_lengths: Value, blank: Value = NONE,
-    reduction: Value = MEAN, zero_infinity: Value = NONE,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    log_probs: Tensor,
+    targets: Value,
+    input_lengths: Value,
+    target_lengths: Value,
+    blank: Value = NONE,
+    reduction: Value = MEAN,
+    zero_infinity: Value = NONE,
+) -> Tensor:
     op.positional = True
     return _loss(op, one_of(op, log_probs, (3, 2), "T B _")[1:-1], log_probs.dtype, _reduces(op, reduction))

@@ -1,6 +1,7 @@
 """Ops that change a tensor in place."""
 
 from ..values import NONE, Rest, Tensor, Value
+from . import autograd
 from .arguments import Flag, Operand
 from .broadcasting import require_fit
 from .op import Op
@@ -21,7 +22,10 @@ def write_in_place(op: Op, target: Tensor, computed: Tensor | None = None) -> Te
     changed = target
     if computed is not None:
         if target.dtype and computed.dtype and computed.dtype.category > target.dtype.category:
-            message = f"the result is {computed.dtype}, which cannot be stored in place in {op.label(target)} ({target.dtype})"
+            message = (
+                f"the result is {computed.dtype}, which cannot be stored in place in "
+                f"{op.label(target)} ({target.dtype})"
+            )
             op.report("dtype-mismatch", message, target, anchored=True)
         if (
             target.requires_grad is False
@@ -30,6 +34,9 @@ def write_in_place(op: Op, target: Tensor, computed: Tensor | None = None) -> Te
         ):
             changed = target.copy()
             changed.requires_grad, changed.leaf = computed.requires_grad, computed.leaf
+    if (history := autograd.overwrite(op, target, computed)) and history is not target.history:
+        changed = changed.copy()
+        changed.history = history
     if op.args and op.args[0] is target:
         op.updated = changed
     return changed
@@ -42,7 +49,8 @@ def require_same_shape(op: Op, target: Tensor) -> None:
 
 
 @rule(
-    "m: zero_ fill_ fill_diagonal_ normal_ uniform_ random_ bernoulli_ exponential_ geometric_ cauchy_ log_normal_",
+    "m: zero_ fill_ fill_diagonal_ normal_ uniform_ random_ bernoulli_ exponential_ geometric_",
+    "m: cauchy_ log_normal_",
     *(
         f"torch.nn.init.{name}_"
         for name in [
@@ -83,6 +91,7 @@ def set_requires_grad(op: Op, input: Tensor, requires_grad: Flag = True) -> Tens
         op.report("dtype-mismatch", message, input, anchored=True)
     op.updated = changed = input.copy()
     changed.requires_grad = requires_grad
+    changed.history = input.history if requires_grad else None
     return changed
 
 

@@ -16,6 +16,7 @@ _MOVED = {
 _PREFIXES = (
     (re.compile(r"torch\.nn\.modules\.(?:[a-z_]+\.)?(?=[A-Z])"), "torch.nn."),
     (re.compile(r"torch\.(?:functional|_VF|_C\._VariableFunctions)\."), "torch."),
+    (re.compile(r"torch\.distributions\.[a-z_]+\."), "torch.distributions."),
     (re.compile(r"torch\._C\._nn\."), "torch.nn.functional."),
     (re.compile(r"einops\.(?:einops|packing)\."), "einops."),
 )

@@ -31,9 +31,13 @@ def last_axes(op: Op, input: Tensor, wanted: Shape) -> Shape:
 
 @rule("tf: layer_norm")
 def layer_norm(
-    op: Op, input: Tensor, normalized_shape: Shape, weight: Tensor | None = None, bias: Tensor | None = None,
+    op: Op,
+    input: Tensor,
+    normalized_shape: Shape,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
     eps: Value = NONE,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     return result(op, last_axes(op, input, normalized_shape), _dtype(op, input, weight), CONTIGUOUS)
 
 
@@ -56,21 +60,32 @@ def per_channel(op: Op, input: Tensor, shape: Shape, at: int, *statistics: Tenso
 
 @rule("f: batch_norm instance_norm")
 def batch_norm(
-    op: Op, input: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None,
-    weight: Tensor | None = None, bias: Tensor | None = None, *more: Value, **options: Value,
-) -> Tensor:  # fmt: skip
+    op: Op,
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *more: Value,
+    **options: Value,
+) -> Tensor:
     if input.numel.form == 0:
         raise Unsure("the input is empty")
     op.positional = True
+    op.rank_is_guess |= input.rank is None
     front, others = leading(op, input, 2)
     return per_channel(op, input, front + others, 1, weight, running_mean)
 
 
 @rule("tf: group_norm")
 def group_norm(
-    op: Op, input: Tensor, num_groups: Dim, weight: Tensor | None = None, bias: Tensor | None = None,
+    op: Op,
+    input: Tensor,
+    num_groups: Dim,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
     eps: Value = NONE,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     op.positional = True
     front, others = leading(op, input, 2)
     normalized = per_channel(op, input, front + others, 1, weight)

@@ -26,11 +26,12 @@ from ..values import (
 )
 from . import layouts
 from .arguments import Flag, is_none, to_flag
+from .autograd import run_backward
 from .axes import known_dims
 from .op import Op, Unsure
 from .promotion import ALIASES, is_exact
 from .registry import rule
-from .results import tracks_grad
+from .results import tracked, tracks_grad
 
 CAST_METHODS = ALIASES | {"bool": "bool", "bfloat16": "bfloat16", "byte": "uint8", "char": "int8"}
 _CHANNELS_LAST = {"torch.channels_last": (0, 2, 3, 1), "torch.channels_last_3d": (0, 2, 3, 4, 1)}
@@ -98,7 +99,9 @@ def convert(op: Op, input: Tensor, device: Device | None, dtype: DType | None) -
     layout = input.layout if input.layout is None or input.layout.strides is None else None
     if changes and input.layout and not input.layout.order:
         layout = CONTIGUOUS
-    return Tensor(input.shape, dtype, device, grad, leaf, layout)
+    made = tracked(op, Tensor(input.shape, dtype, device, layout=layout), grad, (input,))
+    made.leaf = leaf
+    return made
 
 
 def _formatted(input: Tensor, memory_format: Value, default: Layout | None) -> Layout | None:
@@ -158,14 +161,14 @@ def to_device(op: Op, input: Tensor, device: Value = NONE, *options: Value, **se
     return convert(op, input, Device(op.short_name, index), input.dtype)
 
 
-@rule("m: pin_memory share_memory_ resolve_conj resolve_neg", "t: resolve_conj resolve_neg")
-def unchanged(op: Op, input: Tensor) -> Tensor:
+@rule("m: as_subclass pin_memory share_memory_ resolve_conj resolve_neg", "t: resolve_conj resolve_neg")
+def unchanged(op: Op, input: Tensor, *options: Value) -> Tensor:
     return input
 
 
 def _copy(op: Op, input: Tensor, layout: Layout | None) -> Tensor:
-    grad = tracks_grad(op, input.dtype, [input])
-    return Tensor(input.shape, input.dtype, input.device, grad, None if grad is None else not grad, layout)
+    made = Tensor(input.shape, input.dtype, input.device, layout=layout)
+    return tracked(op, made, tracks_grad(op, input.dtype, [input]), (input,))
 
 
 @rule("Tensor.contiguous")
@@ -216,7 +219,10 @@ def numpy(op: Op, input: Tensor, *, force: Flag = False) -> Tensor:
         op.report("numpy-needs-detach", message, input, fix=op.method_fix(input, "detach()"), anchored=True)
     if force is False and input.device and input.device.kind != "cpu":
         when = " when that is available" * input.device.or_cpu
-        message = f"{op.label(input)} is on {input.device.kind}{when}, where NumPy cannot read it: call `.cpu()` first"
+        message = (
+            f"{op.label(input)} is on {input.device.kind}{when}, where NumPy cannot read "
+            "it: call `.cpu()` first"
+        )
         op.report("device-mismatch", message, input, fix=op.method_fix(input, "cpu()"), anchored=True)
     return Tensor(input.shape, input.dtype, CPU, False, kind="array")
 
@@ -260,12 +266,18 @@ def tolist(op: Op, input: Tensor) -> Value:
 
 @rule("Tensor.backward")
 def backward(
-    op: Op, input: Tensor, gradient: Value = NONE, retain_graph: Value = NONE, create_graph: Value = NONE,
+    op: Op,
+    input: Tensor,
+    gradient: Value = NONE,
+    retain_graph: Value = NONE,
+    create_graph: Value = NONE,
     inputs: Value = NONE,
-) -> Value:  # fmt: skip
+) -> Value:
     if is_none(gradient):
         require_one_element(op, input, "backward-non-scalar", "`backward` without a gradient")
     if input.requires_grad is False:
         message = f"{op.label(input)} does not require grad, so `backward` has nothing to differentiate"
         op.report("backward-without-grad", message, input, anchored=True)
+    if is_none(inputs):
+        run_backward(op, input, to_flag(op, create_graph if is_none(retain_graph) else retain_graph))
     return NONE

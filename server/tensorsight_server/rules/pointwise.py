@@ -36,7 +36,7 @@ def elementwise(op: Op, dtype: DType | None, *operands: Tensor) -> Tensor:
     "tm: neg negative positive ceil floor round trunc fix frac sign sgn square bitwise_not nan_to_num",
     "tm: conj_physical hardshrink",
     "s: round",
-    "n: negative ceil floor round around trunc sign square nan_to_num conj copy",
+    "n: negative ceil floor round around rint trunc sign square nan_to_num conj copy",
     "a: round copy conj",
 )
 def keep_dtype(op: Op, input: Operand, *options: Value, **settings: Value) -> Tensor:
@@ -46,14 +46,17 @@ def keep_dtype(op: Op, input: Operand, *options: Value, **settings: Value) -> Te
 
 @rule(
     "tm: acos acosh asin asinh atan atanh arccos arccosh arcsin arcsinh arctan arctanh cos cosh sin sinh tan",
-    "tm: tanh exp exp2 expm1 log log2 log10 log1p logit sqrt rsqrt reciprocal sigmoid erf erfc erfinv digamma",
+    "tm: tanh exp exp2 expm1 log log2 log10 log1p logit sqrt rsqrt reciprocal sigmoid erf erfc",
+    "tm: erfinv digamma",
     "tm: lgamma mvlgamma i0 sinc deg2rad rad2deg",
     "f: sigmoid tanh",
-    "s: entr erf erfc erfcx erfinv exp2 expit expm1 digamma psi gammaln i0 i0e i1 i1e log1p log_ndtr logit ndtr",
+    "s: entr erf erfc erfcx erfinv exp2 expit expm1 digamma psi gammaln i0 i0e i1 i1e log1p",
+    "s: log_ndtr logit ndtr",
     "s: ndtri sinc multigammaln airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_i0",
     "s: modified_bessel_i1 modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0",
     "s: scaled_modified_bessel_k1 spherical_bessel_j0",
-    "n: sin cos tan arcsin arccos arctan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt deg2rad rad2deg",
+    "n: sin cos tan arcsin arccos arctan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt",
+    "n: deg2rad rad2deg degrees radians",
     "Tensor.polygamma",
 )
 def to_float(op: Op, input: Operand, *options: Value, **settings: Value) -> Value:
@@ -177,7 +180,8 @@ def glu(op: Op, input: Tensor, dim: int = -1) -> Tensor:
 
 
 @rule(
-    "tm: add sub subtract mul multiply floor_divide remainder fmod maximum minimum fmax fmin gcd lcm heaviside",
+    "tm: add sub subtract mul multiply floor_divide remainder fmod maximum minimum fmax fmin gcd",
+    "tm: lcm heaviside",
     "tm: bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift nextafter hypot",
     "t: rsub",
     "n: add subtract multiply floor_divide mod remainder maximum minimum power",
@@ -262,6 +266,7 @@ def clamp(op: Op, input: Operand, min: Operand | None = None, max: Operand | Non
     # A bound of which nothing is known is nearly always a number, and never meant to enlarge the input.
     bounds = [bound for bound in (min, max) if bound is not None]
     shaped = [bound for bound in bounds if bound.rank is not None]
+    op.rank_is_guess |= len(shaped) < len(bounds)
     floats = input.dtype is not None and input.dtype.category is Category.FLOATING
     return elementwise(op, result_type(op, [input, *(shaped if floats else bounds)]), input, *shaped)
 

@@ -6,7 +6,7 @@ from .arguments import is_none, real, to_int, to_ints
 from .axes import exactly, known_dims, locate, one_of, trailing, wrong_rank
 from .broadcasting import broadcast, broadcast_shapes, require_fit
 from .op import Op, Unsure
-from .promotion import floating, result_type, same_dtype
+from .promotion import floating, real_of, result_type, same_dtype
 from .records import Fix
 from .reductions import reduced_shape
 from .registry import rule
@@ -187,7 +187,9 @@ def cosine_similarity(op: Op, x1: Tensor, x2: Tensor, dim: int = 1, eps: Value =
 def pairwise_distance(
     op: Op, x1: Tensor, x2: Tensor, p: Value = NONE, eps: Value = NONE, keepdim: bool = False
 ) -> Tensor:
-    return _contracted(op, x1, x2, -1, keepdim)
+    distance = _contracted(op, x1, x2, -1, keepdim)
+    distance.dtype = real_of(distance.dtype)
+    return distance
 
 
 @rule("l: vecdot")

@@ -87,7 +87,7 @@ def _promote_arrays(left: DType, right: DType) -> DType:
 
 
 def result_type(op: Op, operands: Sequence[Tensor]) -> DType | None:
-    """Tensors with axes decide first, then those without, then Python numbers; a higher category always wins."""
+    """Tensors with axes decide, then those without, then Python numbers; but a higher category wins."""
     first = operands[0].dtype
     if all(operand.dtype is first and operand.kind != "number" for operand in operands):
         return first

@@ -36,6 +36,10 @@ class Site:
         """The owner of the names that a pattern gives to sizes."""
         return None
 
+    def write(self, store: dict[str, Value], key: str, value: Value) -> None:
+        """Changes what autograd remembers. The interpreter undoes and joins such writes like a variable's."""
+        store[key] = value
+
     def text(self, key: Key) -> str | None:
         """The source text of an argument, or of the `CALLEE`."""
         return None

@@ -63,9 +63,14 @@ def mean(
 
 @rule("tm: std var", "t: std_mean var_mean")
 def spread(
-    op: Op, input: Tensor, dim: Value = NONE, unbiased: Value = NONE, keepdim: bool = False, *,
+    op: Op,
+    input: Tensor,
+    dim: Value = NONE,
+    unbiased: Value = NONE,
+    keepdim: bool = False,
+    *,
     correction: Value = NONE,
-) -> Value:  # fmt: skip
+) -> Value:
     axes = None if isinstance(dim, Const | Scalar) else to_ints(op, dim)
     dtype = require_floating(op, input)
     if op.name.endswith("_mean"):

@@ -28,9 +28,14 @@ def pad(op: Op, input: Tensor, pad: Sizes, mode: Value = NONE, value: Value = NO
 
 @rule("f: interpolate upsample upsample_nearest upsample_bilinear")
 def interpolate(
-    op: Op, input: Tensor, size: Value = NONE, scale_factor: Value = NONE, mode: Value = NONE, *more: Value,
+    op: Op,
+    input: Tensor,
+    size: Value = NONE,
+    scale_factor: Value = NONE,
+    mode: Value = NONE,
+    *more: Value,
     **options: Value,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     op.positional = True
     target = scale_factor if is_none(size) else size
     count = _MODE_RANKS.get(str(mode.value)) if isinstance(mode, Const) else None

@@ -101,7 +101,7 @@ def _as_factor(dim: Dim, whole: Dim, factors: list[Dim]) -> Dim:
 
 
 def groups(old: Dims, new: Dims) -> list[tuple[list[int], list[int]]]:
-    """Runs of old axes and of new axes that hold the same elements, as short as can be proven. Sizes of 1 are left out."""
+    """The shortest runs of old and of new axes that are proven to hold the same elements, without 1s."""
     left = [at for at, dim in enumerate(old) if dim.form != 1]
     right = [at for at, dim in enumerate(new) if dim.form != 1]
     last = []
@@ -179,7 +179,7 @@ def _target(op: Op, sizes: tuple[Value, ...], keyword: Value) -> Shape:
     return to_shape(op, *(sizes or (keyword,)))
 
 
-@rule("tma: reshape")
+@rule("tmna: reshape")
 def reshape(op: Op, input: Tensor, *sizes: Value, shape: Value = NONE, order: Value = NONE) -> Tensor:
     return reshaped(op, input, regroup(op, input, input.shape, _target(op, sizes, shape)))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..values import CPU, Axis, Device, DType, Layout, Seq, Tensor
+from .autograd import record
 from .op import Op
 from .promotion import is_exact
 
@@ -60,6 +61,14 @@ def tracks_grad(op: Op, dtype: DType | None, sources: Iterable[Tensor]) -> bool 
     return answer
 
 
+def tracked(op: Op, made: Tensor, grad: bool | None, sources: Sequence[Tensor]) -> Tensor:
+    """Enters a tensor that nobody has seen yet into the autograd graph, if it requires grad."""
+    made.requires_grad, made.leaf = grad, None if grad is None else not grad
+    if grad:
+        made.history = record(op, sources)
+    return made
+
+
 def result(
     op: Op,
     shape: Iterable[Axis],
@@ -76,9 +85,7 @@ def result(
     grad = differentiable and tracks_grad(op, dtype, sources)
     if op.site.modes.autocast is not False and dtype and dtype.itemsize == 2 and not is_exact(dtype):
         dtype = None  # autocast runs many ops in float32, and which ones depends on the device
-    return Tensor(
-        tuple(shape), dtype, common_device(op, sources), grad, None if grad is None else not grad, layout
-    )
+    return tracked(op, Tensor(tuple(shape), dtype, common_device(op, sources), layout=layout), grad, sources)
 
 
 def view(op: Op, base: Tensor, shape: Iterable[Axis], layout: Layout | None) -> Tensor:
@@ -87,7 +94,7 @@ def view(op: Op, base: Tensor, shape: Iterable[Axis], layout: Layout | None) -> 
         return Tensor(tuple(shape), base.dtype, CPU, False, kind="array")
     # Under no_grad a view of a tensor that requires grad still says that it does, but a copy does not.
     grad = base.requires_grad and (op.site.modes.grad_enabled or None)
-    return Tensor(tuple(shape), base.dtype, base.device, grad, None if grad is None else not grad, layout)
+    return tracked(op, Tensor(tuple(shape), base.dtype, base.device, layout=layout), grad, (base,))
 
 
 def named(fields: str, *items: Tensor) -> Seq:

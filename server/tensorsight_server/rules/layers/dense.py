@@ -70,7 +70,8 @@ def pretrained_embedding(
 
 @layer(
     "EmbeddingBag",
-    "num_embeddings embedding_dim max_norm=None norm_type=2.0 scale_grad_by_freq=False mode='mean' sparse=False "
+    "num_embeddings embedding_dim max_norm=None norm_type=2.0 scale_grad_by_freq=False "
+    "mode='mean' sparse=False "
     "_weight=None include_last_offset=False padding_idx=None device=None dtype=None",
     _build_table,
 )

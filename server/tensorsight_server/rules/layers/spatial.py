@@ -1,9 +1,10 @@
 """Convolution, pooling, padding and resizing layers."""
 
 from ...dims import ZERO
-from ...values import NONE, Int, Seq, Tensor, Value
+from ...values import NONE, Const, Int, Seq, Tensor, Value
 from .. import convolution, resampling
 from ..arguments import is_none, per_axis, to_bool, to_sizes
+from ..autograd import saves_a_copy
 from ..axes import spatial
 from ..convolution import spatial_rank
 from ..op import Op, describe
@@ -41,7 +42,8 @@ def _build_convolution(op: Op, s: Settings) -> None:
 def convolve(op: Op, s: Settings, input: Tensor, weight: Tensor | None = None, bias: Value = NONE) -> Tensor:
     """With a weight, this is `_conv_forward`, which subclasses call."""
     settings = s["stride"], s["padding"], s["dilation"], s.size("groups")
-    return convolution.convolve(op, input, weight or s.weight(), s.tensor("bias"), *settings)
+    made = convolution.convolve(op, input, weight or s.weight(), s.tensor("bias"), *settings)
+    return made if s["padding_mode"] == Const("zeros") else saves_a_copy(made)
 
 
 @layer(_each("ConvTranspose"), "in_channels out_channels " + _TRANSPOSED, _build_convolution)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...dims import ONE, ZERO, Dim
-from ...values import FALSE, NONE, TRUE, Int, Layer, Seq, Tensor, Unknown, Value
+from ...values import FALSE, NONE, Int, Layer, Seq, Tensor, Unknown, Value
 from ..arguments import Flag, is_none, to_bool, to_tensor
 from ..axes import Dims, one_of
 from ..creation import create
@@ -16,7 +16,8 @@ from .registry import Settings, layer, run_forward
 
 _MOST_LAYERS = 64
 _BLOCK = (
-    "dim_feedforward=2048 dropout=0.1 activation='relu' layer_norm_eps=1e-5 batch_first=False norm_first=False "
+    "dim_feedforward=2048 dropout=0.1 activation='relu' layer_norm_eps=1e-5 "
+    "batch_first=False norm_first=False "
     "bias=True device=None dtype=None"
 )
 
@@ -74,9 +75,17 @@ def _check_mask(op: Op, mask: Value, role: str, shapes: Sequence[Dims]) -> None:
     _build_attention,
 )
 def attend(
-    op: Op, s: Settings, query: Tensor, key: Tensor, value: Tensor, key_padding_mask: Value = NONE,
-    need_weights: Flag = True, attn_mask: Value = NONE, average_attn_weights: Flag = True, is_causal: Value = FALSE,
-) -> Value:  # fmt: skip
+    op: Op,
+    s: Settings,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    key_padding_mask: Value = NONE,
+    need_weights: Flag = True,
+    attn_mask: Value = NONE,
+    average_attn_weights: Flag = True,
+    is_causal: Value = FALSE,
+) -> Value:
     op.positional = True
     batch, length = _sequence(op, s, query, "embed_dim")
     key_batch, sources = _sequence(op, s, key, "kdim", len(batch) + 2)
@@ -86,7 +95,7 @@ def attend(
         op.require_equal(batch[0], key_batch[0], "batch sizes", query, key)
     heads = s.size("num_heads")
     _check_mask(op, key_padding_mask, "a padding mask", [(*batch, sources)])
-    if is_causal == FALSE:  # with the hint, torch may not look at the mask
+    if is_causal in (FALSE, NONE):  # with the hint, torch may not look at the mask
         stacked = batch[0] * heads if batch else heads
         _check_mask(op, attn_mask, "an attention mask", [(length, sources), (stacked, length, sources)])
     dtype = same_dtype(op, query, key, value, s.weight("out_proj.weight"))
@@ -116,32 +125,45 @@ def _build_block(op: Op, s: Settings) -> None:
 
 
 def _attend_with(
-    op: Op, s: Settings, name: str, query: Tensor, key: Tensor, mask: Value, padding: Value
+    op: Op, s: Settings, name: str, query: Tensor, key: Tensor, mask: Value, padding: Value, causal: Value
 ) -> Tensor:
     attention = attribute(s.layer, name)
     if not isinstance(attention, Layer) or attention.name != "torch.nn.MultiheadAttention":
         raise Unsure(f"`{name}` was replaced")
-    # torch may detect a causal mask and never look at its size.
-    attended = attend(op, Settings(op, attention), query, key, key, padding, False, mask, is_causal=TRUE)
+    attended = attend(op, Settings(op, attention), query, key, key, padding, False, mask, is_causal=causal)
     assert isinstance(attended, Seq) and isinstance(attended.items[0], Tensor)
     return attended.items[0]
 
 
 @layer("TransformerEncoderLayer", "d_model nhead " + _BLOCK, _build_block)
 def encode(
-    op: Op, s: Settings, src: Tensor, src_mask: Value = NONE, src_key_padding_mask: Value = NONE,
+    op: Op,
+    s: Settings,
+    src: Tensor,
+    src_mask: Value = NONE,
+    src_key_padding_mask: Value = NONE,
     is_causal: Value = NONE,
-) -> Tensor:  # fmt: skip
-    return _attend_with(op, s, "self_attn", src, src, src_mask, src_key_padding_mask)
+) -> Tensor:
+    return _attend_with(op, s, "self_attn", src, src, src_mask, src_key_padding_mask, is_causal)
 
 
 @layer("TransformerDecoderLayer", "d_model nhead " + _BLOCK, _build_block)
 def decode(
-    op: Op, s: Settings, tgt: Tensor, memory: Tensor, tgt_mask: Value = NONE, memory_mask: Value = NONE,
-    tgt_key_padding_mask: Value = NONE, memory_key_padding_mask: Value = NONE, *more: Value, **options: Value,
-) -> Tensor:  # fmt: skip
-    _attend_with(op, s, "self_attn", tgt, tgt, tgt_mask, tgt_key_padding_mask)
-    return _attend_with(op, s, "multihead_attn", tgt, memory, memory_mask, memory_key_padding_mask)
+    op: Op,
+    s: Settings,
+    tgt: Tensor,
+    memory: Tensor,
+    tgt_mask: Value = NONE,
+    memory_mask: Value = NONE,
+    tgt_key_padding_mask: Value = NONE,
+    memory_key_padding_mask: Value = NONE,
+    tgt_is_causal: Value = NONE,
+    memory_is_causal: Value = NONE,
+) -> Tensor:
+    _attend_with(op, s, "self_attn", tgt, tgt, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+    return _attend_with(
+        op, s, "multihead_attn", tgt, memory, memory_mask, memory_key_padding_mask, memory_is_causal
+    )
 
 
 def _build_stack(op: Op, s: Settings) -> None:
