@@ -9,14 +9,11 @@ from typing import Annotated, Any, TypeAlias
 
 from ..dims import Dim, unknown_size
 from ..values import (
-    CONTIGUOUS,
-    DTYPES,
     Axis,
     Const,
     Int,
     Repeated,
     Rest,
-    Scalar,
     Seq,
     Shape,
     Tensor,
@@ -24,6 +21,7 @@ from ..values import (
     Value,
     unknown_tensor,
 )
+from .literals import measure, number
 from .op import Op
 
 Operand: TypeAlias = Annotated[Tensor, "or a Python number"]
@@ -33,22 +31,9 @@ Sizes: TypeAlias = tuple[Dim, ...]
 
 MOST_ITEMS = 256
 
-_NUMBERS = {
-    kind: Tensor((), DTYPES[name], None, False, True, CONTIGUOUS, kind="number")
-    for kind, name in (("bool", "bool"), ("int", "int64"), ("float", "float64"), ("complex", "complex128"))
-}
-
 
 def is_none(value: Value) -> bool:
     return isinstance(value, Const) and value.value is None
-
-
-def number(value: Value) -> Tensor | None:
-    if isinstance(value, Int):
-        return _NUMBERS["int"]
-    if isinstance(value, Const):
-        return _NUMBERS.get(type(value.value).__name__)
-    return _NUMBERS.get(value.kind) if isinstance(value, Scalar) else None
 
 
 def real(value: Value) -> float | None:
@@ -64,7 +49,9 @@ def to_tensor(op: Op, value: Value) -> Tensor:
             message = f"{op.subject} needs a tensor, but {op.label(value)} is a NumPy array"
             op.report("not-a-tensor", message, value, anchored=True)
         tensor = value
-    elif isinstance(value, Seq) and not op.numpy and value.kind != "size":
+    elif op.numpy and not isinstance(value, Unknown):
+        tensor = Tensor(*measure(op, value), kind="array")
+    elif isinstance(value, Seq) and value.kind != "size":
         wanted = f"`.{value.fields[0]}`" if value.fields else "one of its items"
         kind = f"({', '.join(value.fields)})" if value.fields else f"a {value.kind} of {len(value.items)}"
         message = f"{op.subject} needs a tensor, but {op.label(value)} is {kind}: take {wanted}"
@@ -144,8 +131,19 @@ def to_tensors(op: Op, value: Value) -> list[Tensor]:
     return [to_tensor(op, item) for item in items_of(op, value)]
 
 
+def require_whole(op: Op, sizes: Value) -> None:
+    for size in sizes.items if isinstance(sizes, Seq) else (sizes,):
+        if isinstance(size, Const) and isinstance(size.value, float):
+            message = (
+                f"{op.subject} needs integer sizes, but is given the float {size.value}: use `//` or `int`"
+            )
+            op.report("bad-argument", message, sizes, anchored=True)
+
+
 def to_shape(op: Op, *values: Value) -> Shape:
     """A shape given as one sequence, or spread over several arguments."""
+    for value in values:
+        require_whole(op, value)
     if len(values) == 1 and not isinstance(values[0], Int | Rest):
         whole = values[0]
         if isinstance(whole, Tensor) and whole.rank == 0:

@@ -12,10 +12,11 @@ from ..values import (
     Tensor,
     Value,
 )
-from .arguments import Ints, is_none, items_of, number, per_axis, to_dim, to_shape
+from .arguments import Ints, is_none, items_of, per_axis, to_dim, to_shape
 from .axes import known_dims
-from .creation import create, literal_type, measure
+from .creation import create
 from .joining import concatenate
+from .literals import literal_type, measure, number
 from .op import Op, Unsure
 from .permuting import permute, reverse_axes
 from .placement import python_number

@@ -13,21 +13,21 @@ from ..values import (
     DType,
     Int,
     Layout,
-    Repeated,
     Rest,
     Seq,
     Shape,
     Tensor,
     Unknown,
     Value,
-    join_shapes,
 )
 from . import layouts
-from .arguments import is_none, number, real, to_dim, to_flag, to_operand, to_shape
+from .arguments import is_none, real, to_dim, to_flag, to_operand, to_shape
 from .broadcasting import broadcast
+from .extents import Extent
+from .literals import literal_type, measure
 from .op import Op, describe
 from .placement import device_of
-from .promotion import INT64, chosen, complex_of, default_float, is_complex, is_exact, promote
+from .promotion import INT64, chosen, default_float, is_complex, is_exact
 from .registry import rule
 from .results import result
 
@@ -69,14 +69,6 @@ def _sizes(op: Op, sizes: tuple[Value, ...], options: dict[str, Value]) -> Shape
     return to_shape(
         op, *(sizes or ([options["size"]] if "size" in options else [Unknown("no size is given")]))
     )
-
-
-def literal_type(op: Op, value: Value) -> DType | None:
-    """The dtype that a Python number asks for."""
-    scalar = number(value)
-    if scalar is None or is_exact(scalar.dtype):
-        return scalar.dtype if scalar else None
-    return complex_of(default_float(op)) if is_complex(scalar.dtype) else default_float(op)
 
 
 @rule("t: zeros ones empty rand randn")
@@ -164,7 +156,10 @@ def arange(op: Op, *arguments: Value, **options: Value) -> Tensor:
     dtype = None if None in kinds else INT64 if all(map(is_exact, kinds)) else default_float(op)
     if is_exact(chosen(options.get("dtype", NONE), None)) and not all(isinstance(v, Int) for v in whole):
         length = unknown_size()  # the limits are rounded first
-    return create(op, (length,), dtype, options)
+    made = create(op, (length,), dtype, options)
+    if isinstance(stop, Int) and stride == 1 and made.dtype is INT64 and at_most(1, length) and not op.numpy:
+        made.history = Extent(stop.dim)
+    return made
 
 
 @rule("t: linspace logspace")
@@ -230,49 +225,6 @@ def normal(op: Op, mean: Value = NONE, std: Value = NONE, size: Value = NONE, **
 @rule("tm: bernoulli", "t: poisson")
 def draw(op: Op, input: Tensor, p: Value = NONE) -> Tensor:
     return result(op, input.shape, input.dtype)
-
-
-def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
-    """The shape and dtype of nested Python data."""
-    if isinstance(data, Tensor):
-        op.inputs.append(data)
-        return data.shape, data.dtype
-    if number(data):
-        return (), literal_type(op, data)
-    if isinstance(data, Repeated):
-        inner, dtype = _measure_item(op, data.item)
-        return (data.count, *inner), dtype
-    if not isinstance(data, Seq):
-        return (Rest(data.reason if isinstance(data, Unknown) else "the data is not known"),), None
-    if Rest in map(type, data.items):
-        return (unknown_size(),), INT64
-    if not data.items:
-        return (ZERO,), default_float(op)
-    parts = [_measure_item(op, item) for item in data.items]
-    known = [shape for shape, _ in parts if Rest not in map(type, shape)] or [parts[0][0]]
-    inner = known[0]
-    for shape in known[1:]:
-        if (
-            shape
-            and inner
-            and isinstance(shape[0], Dim)
-            and isinstance(inner[0], Dim)
-            and op.differ(inner[0], shape[0])
-        ):
-            message = f"the rows of {op.label(data)} differ in length: {inner[0]} and {shape[0]}"
-            if not op.numpy:
-                op.report("size-mismatch", message, data, (inner[0], shape[0]))
-        inner = inner if shape == inner else join_shapes(inner, shape)
-    dtype = parts[0][1]
-    for _, other in parts:
-        dtype = dtype and other and promote(dtype, other)
-    return (Dim(len(parts)), *inner), dtype
-
-
-def _measure_item(op: Op, item: Value) -> tuple[Shape, DType | None]:
-    """torch reads a tensor inside a list as one number; NumPy reads it as a row."""
-    shape, dtype = measure(op, item)
-    return () if isinstance(item, Tensor) and item.kind != "array" and not op.numpy else shape, dtype
 
 
 @rule("t: tensor")

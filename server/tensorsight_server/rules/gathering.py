@@ -9,6 +9,7 @@ from . import layouts
 from .arguments import Operand, Sizes, to_dim
 from .axes import exactly, known_dims, locate, locate_one, one_of
 from .broadcasting import broadcast
+from .extents import require_within
 from .op import Op, Unsure, describe
 from .promotion import BOOLEAN, INT32, INT64, require_dtype
 from .registry import rule
@@ -232,7 +233,8 @@ def one_hot(op: Op, input: Tensor, num_classes: Value = NONE) -> Tensor:
 @rule("f: embedding")
 def embedding(op: Op, input: Tensor, weight: Tensor, *options: Value, **settings: Value) -> Tensor:
     require_dtype(op, input, (INT64, INT32), "indices")
-    _, width = exactly(op, weight, 2)
+    rows, width = exactly(op, weight, 2)
+    require_within(op, input, rows)
     return result(op, (*input.shape, width), weight.dtype, CONTIGUOUS)
 
 

@@ -20,7 +20,8 @@ from . import layouts
 from .arguments import is_none, to_operand
 from .axes import expose, find_rest
 from .broadcasting import broadcast_shapes, require_fit
-from .creation import measure, range_length
+from .creation import range_length
+from .literals import measure
 from .mutation import write_in_place
 from .op import Op, Unsure, describe, describe_shape
 from .promotion import BOOLEAN, UINT8, is_exact

@@ -34,7 +34,7 @@ def write_in_place(op: Op, target: Tensor, computed: Tensor | None = None) -> Te
         ):
             changed = target.copy()
             changed.requires_grad, changed.leaf = computed.requires_grad, computed.leaf
-    if (history := autograd.overwrite(op, target, computed)) and history is not target.history:
+    if (history := autograd.overwrite(op, target, computed)) is not target.history:
         changed = changed.copy()
         changed.history = history
     if op.args and op.args[0] is target:

@@ -6,8 +6,8 @@ from ..values import BOOL, FALSE, FLOAT, TRUE, Const, Int, Repeated, Scalar, Seq
 from . import pointwise, products
 from .arguments import is_none, to_operand
 from .axes import locate_one
-from .creation import measure
 from .joining import slices_of
+from .literals import measure
 from .op import Op, Unsure
 from .placement import require_one_element
 from .promotion import BOOLEAN

@@ -24,7 +24,7 @@ from ..values import (
     Value,
     unknown_int,
 )
-from . import layouts
+from . import extents, layouts
 from .arguments import Flag, is_none, to_flag
 from .autograd import run_backward
 from .axes import known_dims
@@ -101,6 +101,7 @@ def convert(op: Op, input: Tensor, device: Device | None, dtype: DType | None) -
         layout = CONTIGUOUS
     made = tracked(op, Tensor(input.shape, dtype, device, layout=layout), grad, (input,))
     made.leaf = leaf
+    extents.carry(op, input, made)
     return made
 
 

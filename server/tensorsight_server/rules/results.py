@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..values import CPU, Axis, Device, DType, Layout, Seq, Tensor
+from . import extents
 from .autograd import record
 from .op import Op
 from .promotion import is_exact
@@ -94,7 +95,9 @@ def view(op: Op, base: Tensor, shape: Iterable[Axis], layout: Layout | None) -> 
         return Tensor(tuple(shape), base.dtype, CPU, False, kind="array")
     # Under no_grad a view of a tensor that requires grad still says that it does, but a copy does not.
     grad = base.requires_grad and (op.site.modes.grad_enabled or None)
-    return tracked(op, Tensor(tuple(shape), base.dtype, base.device, layout=layout), grad, (base,))
+    made = Tensor(tuple(shape), base.dtype, base.device, layout=layout)
+    extents.carry(op, base, made)
+    return tracked(op, made, grad, (base,))
 
 
 def named(fields: str, *items: Tensor) -> Seq:
