@@ -75,6 +75,8 @@ class Dim:
     @property
     def is_anonymous(self) -> bool:
         """Whether the spelling has a part without a name, so that it prints as `?`."""
+        if isinstance(self.spelling, int):
+            return False
         return any(isinstance(atom, Leaf) and atom.label is None for atom in poly.atoms(self.spelling))
 
     def symbols(self) -> list[Symbol]:
@@ -114,18 +116,21 @@ class Dim:
     def _with(self, other: "Dim", form: Expr, spelling: Expr) -> "Dim":
         return Dim(form, spelling, None, self.guessed or other.guessed)
 
+    def _combine(self, other: "Dim", operation: Callable[[Expr, Expr], Expr]) -> "Dim":
+        form = operation(self.form, other.form)
+        unnamed = self.spelling is self.form and other.spelling is other.form
+        return self._with(other, form, form if unnamed else operation(self.spelling, other.spelling))
+
     def __add__(self, other: "Dim | int") -> "Dim":
         other = as_dim(other)
         if other.spelling == 0 and not other.guessed:
             return self
-        return self._with(other, poly.add(self.form, other.form), poly.add(self.spelling, other.spelling))
+        return self._combine(other, poly.add)
 
     __radd__ = __add__
 
     def __sub__(self, other: "Dim | int") -> "Dim":
-        other = as_dim(other)
-        form = poly.subtract(self.form, other.form)
-        return self._with(other, form, poly.subtract(self.spelling, other.spelling))
+        return self._combine(as_dim(other), poly.subtract)
 
     def __rsub__(self, other: int) -> "Dim":
         return Dim(other) - self
@@ -168,8 +173,7 @@ class Dim:
         other = as_dim(other)
         if other.form == 0:
             return unknown_size()
-        form = algebra.remainder(self.form, other.form)
-        return self._with(other, form, algebra.remainder(self.spelling, other.spelling))
+        return self._combine(other, algebra.remainder)
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -9,7 +9,7 @@ from enum import Enum
 from math import gcd, inf
 
 from . import algebra, poly
-from .dim import Dim, Symbol, as_dim, substitute_symbols
+from .dim import Dim, Symbol, substitute_symbols
 from .poly import Expr
 
 
@@ -48,7 +48,10 @@ def compare(left: Dim, right: Dim | int) -> Verdict:
 
 def at_most(left: Dim | int, right: Dim | int) -> bool | None:
     """Whether `left <= right`, or None if that cannot be told."""
-    gap = _difference(as_dim(right).form, as_dim(left).form)
+    first, second = (side if isinstance(side, int) else side.form for side in (left, right))
+    if isinstance(first, int) and isinstance(second, int):
+        return first <= second
+    gap = second if first == 0 else _difference(second, first)
     if algebra.is_nonnegative(gap):
         return True
     return False if algebra.is_nonnegative(poly.subtract(-1, gap)) else None

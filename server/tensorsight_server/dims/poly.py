@@ -32,11 +32,12 @@ Terms: TypeAlias = dict[Monomial, int]
 
 
 class Poly:
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_interval", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = 0
+        self._interval: tuple[float, float] | None = None
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Poly and self.terms == other.terms
@@ -74,8 +75,10 @@ def lone_term(expr: Expr) -> tuple[Monomial, int] | None:
 
 
 def lone_atom(expr: Expr) -> Atom | None:
-    term = lone_term(expr)
-    return term[0][0] if term and term[1] == 1 and len(term[0]) == 1 else None
+    if isinstance(expr, int) or len(expr.terms) > 1:
+        return None
+    ((monomial, factor),) = expr.terms.items()
+    return monomial[0] if factor == 1 and len(monomial) == 1 else None
 
 
 def atoms(expr: Expr) -> Iterator[Atom]:
@@ -110,11 +113,13 @@ def multiply(left: Expr, right: Expr) -> Expr:
         if isinstance(right, int):
             return left * right
         left, right = right, left
-    if right == 1:
-        return left
+    if isinstance(right, int):
+        if right in (0, 1):
+            return left if right else 0
+        return _rejoin({monomial: factor * right for monomial, factor in terms_of(left).items()})
     terms: Terms = {}
     for first, first_factor in terms_of(left).items():
-        for second, second_factor in terms_of(right).items():
+        for second, second_factor in right.terms.items():
             monomial = tuple(sorted(first + second, key=_by_serial)) if first and second else first or second
             terms[monomial] = terms.get(monomial, 0) + first_factor * second_factor
     return _rejoin(terms)
@@ -173,6 +178,8 @@ def interval(expr: Expr) -> tuple[float, float]:
     """Bounds that treat every term as independent: quick, and never too tight."""
     if isinstance(expr, int):
         return expr, expr
+    if expr._interval:
+        return expr._interval
     total_low: float = 0
     total_high: float = 0
     for monomial, factor in expr.terms.items():
@@ -183,4 +190,5 @@ def interval(expr: Expr) -> tuple[float, float]:
             low, high = min(corners), max(corners)
         total_low = -inf if low == -inf else total_low + low
         total_high = inf if high == inf else total_high + high
-    return total_low, total_high
+    expr._interval = total_low, total_high
+    return expr._interval
