@@ -27,6 +27,7 @@ class Project:
         self._cache: OrderedDict[Path, tuple[Stamp, Parsed]] = OrderedDict()
         self._cached_characters = 0
         self._lock = threading.Lock()
+        self.analysing = threading.Lock()  # analyses share what they have derived, so they take turns
 
     def set_text(self, path: Path, text: str) -> None:
         """Use this text instead of the disk's. The file need not exist."""
@@ -96,11 +97,20 @@ class Project:
             return self._module_at(package.parent / name)
         return None if package.suffix == ".py" else self._module_at(package / name)
 
-    def _import_folders(self, importer: Path) -> list[Path]:
-        top = importer.parent
+    def top_package(self, path: Path) -> str:
+        """The name of the outermost package that holds a file, or "" for a lone script."""
+        parts = path.relative_to(self._above_packages(path)).parts
+        return parts[0] if parts[1:] else ""
+
+    def _above_packages(self, path: Path) -> Path:
+        top = path.parent
         while top != top.parent and self.stamp(top / "__init__.py") is not None:
             top = top.parent
-        folders = [top, *self.roots, *(root / "src" for root in self.roots), *self.search_paths]
+        return top
+
+    def _import_folders(self, importer: Path) -> list[Path]:
+        folders = [self._above_packages(importer), *self.roots]
+        folders += [*(root / "src" for root in self.roots), *self.search_paths]
         # A script inside a package, or below a project's own top folder, still sees its neighbours.
         folders += [
             folder for folder in importer.parents if any(root in folder.parents for root in self.roots)

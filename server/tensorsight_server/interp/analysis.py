@@ -1,0 +1,127 @@
+"""The one way in: analyse a file, and ask what its expressions are."""
+
+import sys
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ..project import Project
+from ..syntax.source import SourceError
+from ..syntax.spans import Span
+from .budget import PYTHON_DEPTH, Budget
+from .definitions import focus_on
+from .entries import Calls
+from .interpreter import Interpreter
+from .machine import Machine
+from .objects import Module
+from .results import Entry, Role, Seeds
+from .roots import Uncalled, run_script
+from .seeding import run_observed, seed_variables
+from .world import world_of
+
+_NO_SEEDS = Seeds()
+
+
+class Analysis:
+    """Entries are built when they are first asked for."""
+
+    def __init__(self, m: Machine, scripts: Iterable[Module]) -> None:
+        assert m.module.parsed
+        self.source = m.module.parsed.source
+        self.reports = tuple(m.reports)
+        self.exhausted = m.budget.exhausted
+        self.dependencies = _files_read(scripts) - {m.path}
+        self._focus = m.focus
+        self._calls: dict[object, Calls] = {}
+        for frame in m.frames:
+            node = frame.function.node if frame.function else None
+            self._calls.setdefault(node, Calls(self.source, node)).frames.append(frame)
+        for stage in m.stages:
+            function = stage[1].function
+            self._calls.setdefault((function and function.node,), Calls(self.source, None)).stages.append(
+                stage
+            )
+
+    def covers(self, line: int) -> bool:
+        """An analysis with a focus is good for only some lines."""
+        return self._focus is None or line in self._focus.lines
+
+    def at(self, line: int, column: int) -> Entry | None:
+        """The innermost expression at a position that is, or may be, a tensor, a module or holds some."""
+        found = [
+            (span, calls, node)
+            for calls in self._calls.values()
+            if calls.function is None or calls.function.lineno <= line <= (calls.function.end_lineno or line)
+            for node in calls.seen
+            if node.lineno <= line <= (node.end_lineno or line)
+            and (span := calls.span(node)).contains(line, column)  # type: ignore[attr-defined]
+        ]
+        if not found:
+            return None
+        _, calls, node = min(found, key=lambda item: (_extent(item[0]), bool(item[1].stages)))
+        return calls.entry(node)
+
+    def entries(self, roles: Collection[Role] | None = None, lines: range | None = None) -> list[Entry]:
+        """In source order. `lines` are where they end."""
+        found: dict[tuple[Span, Role], Entry] = {}
+        for calls in self._calls.values():
+            for node in calls.seen:
+                role, span = calls.role(node), calls.span(node)
+                if (roles is None or role in roles) and (lines is None or span.end_line in lines):
+                    if (span, role) not in found:
+                        found[span, role] = calls.entry(node)
+        return sorted(found.values(), key=lambda entry: entry.span)
+
+
+def _extent(span: Span) -> tuple[int, int]:
+    return span.end_line - span.line, span.end_column - span.column
+
+
+def _files_read(scripts: Iterable[Module]) -> frozenset[Path]:
+    seen, waiting = set(), list(scripts)
+    while waiting:
+        if (module := waiting.pop()) not in seen:
+            seen.add(module)
+            waiting += module.imported
+    return frozenset(module.path for module in seen)
+
+
+def analyze(
+    project: Project,
+    path: Path,
+    callers: Iterable[Path] = (),
+    seeds: Seeds = _NO_SEEDS,
+    focus: int | None = None,
+    cancelled: Callable[[], bool] = lambda: False,
+    *,
+    strict: bool = False,
+) -> Analysis:
+    """Raises SourceError and Cancelled.
+
+    `callers` are scripts that may call into the file. With `focus`, only what that line needs is run. With
+    `strict`, a fault in the interpreter is raised instead of costing one statement.
+    """
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), PYTHON_DEPTH))
+    with project.analysing:
+        world = world_of(project)
+        world.refresh()
+        module = world.load(path)
+        parsed = module.parsed
+        assert parsed
+        world.align(module)
+        budget = Budget(len(parsed.source.lines), cancelled)
+        m = Interpreter(world, module, budget, None if focus is None else focus_on(parsed, focus), strict)
+        scripts = [module]
+        try:
+            seed_variables(m, module, seeds.variables)
+            run_script(m, module)
+            for caller in callers:
+                with suppress(SourceError):
+                    scripts.append(world.load(caller))
+                    run_script(m, scripts[-1])
+            run_observed(m, seeds.modules)
+            Uncalled(m, module).run()
+        finally:
+            for store, key in m.borrowed:
+                store.pop(key, None)
+        return Analysis(m, scripts)

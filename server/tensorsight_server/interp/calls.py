@@ -1,0 +1,125 @@
+"""Calling any value."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+
+from .. import rules
+from ..values import Tensor, Unknown, Value
+from .attributes import ancestors_of, is_layer_class
+from .classes import instantiate
+from .effects import forget, forget_placement
+from .functions import call_function
+from .joining import is_fixed, present
+from .library.registry import BASES, NATIVES
+from .machine import CallSite, Machine
+from .objects import (
+    ANY_KEYWORDS,
+    Bound,
+    Class,
+    Context,
+    Either,
+    External,
+    Function,
+    Items,
+    Keywords,
+    Native,
+    Object,
+)
+from .ops import call_rule, call_tensor_method
+from .paths import fork_values
+
+# Libraries that look at what they are given, and change none of it.
+_OBSERVERS = (
+    "print", "repr", "logging", "warnings", "os", "sys", "json", "time", "pprint", "inspect", "re", "wandb", "tqdm",
+    "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref",
+)  # fmt: skip
+
+
+def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSite) -> Value:
+    if isinstance(callee, Bound):
+        if isinstance(callee.receiver, Tensor) and isinstance(callee.function, External):
+            receiver = getattr(site.callee, "value", None)
+            site = site.with_operands([receiver, *site.operands], site.callee)
+            return call_tensor_method(m, callee.receiver, callee.function.name, args, kwargs, site)
+        callee, args = callee.function, (callee.receiver, *args)
+    if isinstance(callee, Function):
+        return call_function(m, callee, args, kwargs, site)
+    if isinstance(callee, External):
+        return _call_external(m, callee, args, kwargs, site)
+    if isinstance(callee, Object):
+        m.site = site
+        return call(m, m.attribute(callee, "__call__"), args, kwargs, site)
+    if isinstance(callee, Class):
+        return instantiate(m, callee, args, kwargs, site)
+    if isinstance(callee, Native):
+        return _call_native(m, callee.function, args, kwargs, site, is_closure=True)
+    if isinstance(callee, Bound):
+        return call(m, callee, args, kwargs, site)
+    if isinstance(callee, Either):
+        callee = present(callee)
+        if isinstance(callee, Either):
+            return fork_values(m, [partial(call, m, option, args, kwargs, site) for option in callee.options])
+        return call(m, callee, args, kwargs, site)
+    if isinstance(callee, Context) and len(args) == 1:
+        return call(m, External("<in context>"), (callee, *args), {}, site)
+    _unfollowed(m, args, kwargs, site)
+    return callee if isinstance(callee, Unknown) else Unknown("what is called here is not known")
+
+
+def _call_external(m: Machine, callee: External, args: Items, kwargs: Keywords, site: CallSite) -> Value:
+    name = callee.name
+    if model := NATIVES.get(name):
+        return _call_native(m, model, args, kwargs, site)
+    if name in BASES or is_layer_class(name):
+        return instantiate(m, callee, args, kwargs, site, ancestors_of(callee))
+    if rules.has_function(name):
+        return call_rule(m, name, args, kwargs, site)
+    if name.partition(".")[0] in _OBSERVERS:
+        m.unsure += 1
+    else:
+        _unfollowed(m, args, kwargs, site)
+    is_op = name.startswith(("torch.", "numpy.", "einops."))
+    return Unknown(f"`{name}` has no shape rule" if is_op else f"`{name}` is not followed")
+
+
+def _unfollowed(m: Machine, args: Items, kwargs: Keywords, site: CallSite) -> None:
+    m.unsure += 1
+    for value in (*args, *kwargs.values()):
+        forget_placement(m, value)
+        if site.node is m.discarded and not isinstance(value, Object):
+            forget(m, value)
+
+
+@cache
+def _signature(model: Callable[..., Value]) -> inspect.Signature:
+    return inspect.signature(model)
+
+
+def _call_native(
+    m: Machine,
+    model: Callable[..., Value],
+    args: Items,
+    kwargs: Keywords,
+    site: CallSite,
+    is_closure: bool = False,
+) -> Value:
+    """A model sees a stretch of unknown arguments only in its `*args`, and unknown keywords only in `**kwargs`."""
+    m.site = site
+    code = model.__code__
+    named = code.co_argcount - 1
+    has_args, has_kwargs = code.co_flags & inspect.CO_VARARGS, code.co_flags & inspect.CO_VARKEYWORDS
+    fits = is_fixed(args[:named] if has_args else args) and (has_kwargs or ANY_KEYWORDS not in kwargs)
+    if fits and (kwargs or code.co_kwonlyargcount):
+        try:
+            (inspect.signature(model) if is_closure else _signature(model)).bind(m, *args, **kwargs)
+        except TypeError:
+            fits = False
+    elif fits:
+        fits = named - len(model.__defaults__ or ()) <= len(args) and (has_args or len(args) <= named)
+    if fits:
+        return model(m, *args, **kwargs)
+    m.unsure += 1
+    for value in args[:1]:
+        forget(m, value)
+    return Unknown("the call has a form that is not followed")

@@ -1,0 +1,42 @@
+"""Applying decorators. One that cannot be followed is taken to leave its function as it is."""
+
+import ast
+import re
+from collections.abc import Sequence
+
+from ..values import NONE, Unknown, Value
+from .machine import Machine
+from .objects import Function
+
+# A wrapper that never mentions one of these passes its tensors through, so it is not worth running.
+_RESHAPES = re.compile(
+    r"\.(view|reshape|(un)?squeeze|(un)?flatten|permute|transpose|movedim|expand|repeat|mean|sum|chunk)\(\s*[-\d(\[*a-z)]"
+    r"|torch\.(cat|stack|vmap|tensor|from_numpy|as_tensor)\b|\b(rearrange|(un)?pack|property|classmethod|staticmethod|dataclass)\(|\[\s*None\b"
+)
+
+
+def decorate(m: Machine, value: Value, decorators: Sequence[ast.expr]) -> Value:
+    for node in reversed(decorators):
+        if _passes_through(m, m.evaluate(node.func if isinstance(node, ast.Call) else node)):
+            continue
+        decorator = m.evaluate(node)
+        m.doubt += 1
+        try:
+            decorated = m.call(decorator, (value,), {}, m.at(node))
+        finally:
+            m.doubt -= 1
+        if not isinstance(decorated, Unknown) and decorated != NONE:
+            value = decorated
+    return value
+
+
+def _passes_through(m: Machine, decorator: Value) -> bool:
+    if not isinstance(decorator, Function):
+        return isinstance(decorator, Unknown)
+    module, node = decorator.scope.module, decorator.node
+    if not module.package or not module.parsed or module is m.frame.scope.module:
+        return False
+    if node not in module.wrappers:
+        text = "\n".join(module.parsed.source.lines[node.lineno - 1 : node.end_lineno])
+        module.wrappers[node] = not _RESHAPES.search(text)
+    return module.wrappers[node]

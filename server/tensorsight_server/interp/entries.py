@@ -1,0 +1,188 @@
+"""Turns the calls of one function into an entry for each of its expressions."""
+
+import ast
+from collections.abc import Iterator
+from typing import cast
+
+from ..dims import Dim
+from ..syntax.outline import FunctionNode
+from ..syntax.source import Positioned, Source
+from ..syntax.spans import Location, Span
+from ..values import Int, Tensor, Unknown, Value, substitute
+from .general import Generaliser
+from .library.module_tree import describe_module
+from .machine import Evidence, Frame
+from .naming import Namer, sizes_in
+from .objects import MODULE, Object
+from .results import Entry, Instance, Role
+
+MAX_CALLS = 48  # that go into one general shape; its first and its last ones
+
+Observation = tuple[Frame, Value]
+
+
+class Calls:
+    """The calls of one function, or the runs of a file's top level."""
+
+    def __init__(self, source: Source, function: FunctionNode | None) -> None:
+        self.source = source
+        self.function = function
+        self.frames: list[Frame] = []
+        self._seen: dict[ast.AST, list[Observation]] | None = None
+        self._namers: dict[Frame, Namer] = {}
+        self._generalisers: dict[object, Generaliser] = {}
+        self._generals: dict[ast.AST, tuple[Value, Generaliser, Frame]] = {}
+        self.stages: list[tuple[ast.AST, Frame, Value]] = []
+
+    @property
+    def seen(self) -> dict[ast.AST, list[Observation]]:
+        if self._seen is None:
+            self._seen = {}
+            for node, frame, value in self.stages:
+                self._seen.setdefault(node, []).append((frame, value))
+            for frame in self.frames:
+                for node, value in frame.log or ():
+                    if not isinstance(value, Int) and not (
+                        isinstance(value, Object) and not value.is_a(MODULE)
+                    ):
+                        self._seen.setdefault(node, []).append((frame, value))
+        return self._seen
+
+    def role(self, node: ast.AST) -> Role:
+        if self.stages:
+            return Role.STAGE
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            return Role.TARGET
+        return _ROLES.get(type(node), Role.EXPRESSION)
+
+    def span(self, node: ast.AST) -> Span:
+        span = self.source.span(cast(Positioned, node))
+        return (
+            Span(span.line, span.column, span.line, span.column + len(node.arg))
+            if isinstance(node, ast.arg)
+            else span
+        )
+
+    def entry(self, node: ast.AST) -> Entry:
+        if not self._generals:  # short names are given in one order, whichever entry is asked for first
+            for known in sorted(self.seen, key=lambda known: self.role(known) not in _DECLARING):
+                if self.role(known) in _DECLARING:
+                    self._general(known)
+        value, generaliser, frame = self._general(node)
+        span = self.span(node)
+        labels = {name.label for dim, _ in sizes_in(value) for name in dim.names()}
+        formulas = {label: formula for label, formula in generaliser.formulas.items() if label in labels}
+        function = frame.function
+        owner = function.scope.owner if function else None
+        name = "" if function is None else f"{owner.name}.{function.name}" if owner else function.name
+        instances = tuple(self._instances(node))
+        return Entry(
+            span,
+            self.role(node),
+            self.source.excerpt(span),
+            name,
+            value,
+            instances,
+            formulas,
+            frame.root.guess,
+        )
+
+    def _namer(self, frame: Frame) -> Namer:
+        if frame not in self._namers:
+            self._namers[frame] = Namer(frame, frame.original and self._namer(frame.original))
+        return self._namers[frame]
+
+    def _general(self, node: ast.AST) -> tuple[Value, Generaliser, Frame]:
+        if node not in self._generals:
+            tiers: dict[object, list[Observation]] = {}
+            for frame, value in self.seen[node]:
+                tiers.setdefault(_tier(frame), []).append((frame, value))
+            best = (
+                min(tiers.values(), key=lambda seen: (_vagueness(seen), seen[0][0].root.evidence))
+                if len(tiers) > 1
+                else self.seen[node]
+            )
+            frame = best[0][0]
+            best = _distinct(best)
+            key = _tier(frame.original or frame)
+            generaliser = self._generalisers.setdefault(key, Generaliser())
+            value = best[0][1]
+            if isinstance(value, Object):
+                general = self._module(value, frame, generaliser)
+            else:
+                general = generaliser.value([(self._namer(call), seen) for call, seen in best])
+            self._generals[node] = general, generaliser, frame
+        return self._generals[node]
+
+    def _module(self, module: Object, frame: Frame, generaliser: Generaliser) -> Value:
+        namer = self._namer(frame)
+        return describe_module(module, lambda dim: namer.spell(dim) or Dim(dim.form))
+
+    def _instances(self, node: ast.AST) -> Iterator[Instance]:
+        observations = [pair for pair in self.seen[node] if pair[0].root.evidence is not Evidence.WHAT_IF]
+        for frame, value in _distinct(observations, limit=len(observations)):
+            evidence = frame.root.evidence
+            shown = (
+                describe_module(value, lambda dim: dim)
+                if isinstance(value, Object)
+                else substitute(value, frame.root.facts)
+            )
+            yield Instance(shown, _caller(frame), evidence is Evidence.SCRIPT, evidence is Evidence.RUN)
+
+
+_ROLES = {
+    ast.arg: Role.PARAMETER,
+    ast.Return: Role.RETURN,
+    ast.Name: Role.NAME,
+    ast.Attribute: Role.ATTRIBUTE,
+}
+_DECLARING = (Role.PARAMETER, Role.TARGET, Role.RETURN, Role.STAGE)
+
+
+def _tier(frame: Frame) -> object:
+    """Calls from scripts are taken together, as are those from a run. Each other entry point stands alone."""
+    return frame.root.evidence if frame.root.evidence <= Evidence.RUN else frame.root
+
+
+def _vagueness(seen: list[Observation]) -> int:
+    def of(frame: Frame, value: Value) -> int:
+        if isinstance(value, Unknown):
+            return 100
+        shape = frame.root.facts.shape(value.shape) if isinstance(value, Tensor) else ()
+        if not all(isinstance(axis, Dim) for axis in shape):
+            return 50 - len(shape)
+        return sum(
+            isinstance(axis, Dim) and not all(s.label or s.free for s in frame.root.facts.dim(axis).symbols())
+            for axis in shape
+        )
+
+    return min(of(frame, value) for frame, value in seen[:8])
+
+
+def _distinct(seen: list[Observation], limit: int = MAX_CALLS) -> list[Observation]:
+    """Without the repeats that loops make. Past the limit, one call for each different shape is enough."""
+    if len(seen) < 2:
+        return seen
+    per_call = len(seen) <= limit
+    unique: dict[object, Observation] = {}
+    for frame, value in seen:
+        is_tensor = isinstance(value, Tensor)
+        key = (
+            (
+                tuple(getattr(axis, "form", axis) for axis in value.shape),
+                value.dtype,
+                value.device,
+                value.requires_grad,
+            )
+            if isinstance(value, Tensor)
+            else id(value)
+        )
+        unique.setdefault((frame if per_call or not is_tensor else frame.root.evidence, key), (frame, value))
+    return list(unique.values())
+
+
+def _caller(frame: Frame) -> Location | None:
+    """The nearest call in another file, or else the call itself."""
+    sites = [call.site.location for call in frame.stack() if call.site and call.site.location]
+    path = frame.scope.module.path
+    return next((site for site in sites if site.path != path), sites[0] if sites else None)

@@ -1,0 +1,214 @@
+"""Defining and calling the functions that are read from source."""
+
+import ast
+from collections.abc import Iterator
+from math import inf
+
+from ..dims import Origin
+from ..syntax.outline import FunctionNode, is_generator
+from ..values import NONE, Const, Int, Seq, Tensor, Unknown, Value
+from .annotations import refine
+from .assignment import name_size
+from .budget import IDLE_STATEMENT_STEPS, IDLE_STEPS, MAX_CALL_DEPTH, MAX_RECURSION, Idle
+from .effects import forget
+from .joining import is_fixed, join_all, typical_item
+from .machine import CallSite, Frame, Machine, Raised
+from .objects import ANY_KEYWORDS, MODULE, OPAQUE, Entries, Function, Items, Keywords, Object, Scope
+from .paths import close
+from .scopes import in_isolation
+
+_CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+def define(m: Machine, node: FunctionNode) -> Function:
+    scope = m.frame.scope
+    function = Function(node, scope)
+    if not scope.before:  # on demand, defaults are evaluated on demand too
+        for default in (*node.args.defaults, *node.args.kw_defaults):
+            if isinstance(default, ast.Name | ast.Attribute):
+                function.defaults[default] = m.evaluate(default)
+    if scope.module is m.module:
+        m.defined.setdefault(node, (function, m.root))
+    return function
+
+
+def parameters(node: FunctionNode) -> Iterator[tuple[ast.arg, ast.expr | None]]:
+    """Each named parameter with its default."""
+    args = node.args
+    positional = [*args.posonlyargs, *args.args]
+    defaults: list[ast.expr | None] = [None] * (len(positional) - len(args.defaults))
+    yield from zip(positional, [*defaults, *args.defaults], strict=True)
+    yield from zip(args.kwonlyargs, args.kw_defaults, strict=True)
+
+
+def default_of(m: Machine, function: Function, node: ast.expr) -> Value:
+    if type(node) is ast.Constant:
+        return m.evaluate(node)
+    if node not in function.defaults:
+        value = in_isolation(m, function.scope, lambda: m.evaluate(node))
+        function.defaults[node] = value or Unknown("its default raises")
+    return function.defaults[node]
+
+
+def bind_arguments(m: Machine, function: Function, args: Items, kwargs: Keywords) -> Keywords | None:
+    """None if the arguments do not fit."""
+    signature = function.node.args
+    count = len(signature.posonlyargs) + len(signature.args)
+    fixed = (
+        len(args)
+        if is_fixed(args)
+        else next(at for at in range(len(args)) if not is_fixed(args[at : at + 1]))
+    )
+    if fixed > count and not signature.vararg:
+        return None
+    bound: Keywords = {}
+    left = dict(kwargs)
+    for position, (parameter, default) in enumerate(parameters(function.node)):
+        name = parameter.arg
+        if position < min(fixed, count):
+            bound[name] = args[position]
+        elif name in left:
+            bound[name] = left.pop(name)
+        elif position < count and fixed < len(args):
+            bound[name] = Unknown("it may come from `*args`") if default else typical_item(args[fixed:])
+        elif ANY_KEYWORDS in left:
+            bound[name] = Unknown("it may come from `**kwargs`")
+        elif default:
+            bound[name] = default_of(m, function, default)
+        else:
+            return None
+    if signature.vararg:
+        extra = args[count:] if fixed >= count or fixed == len(args) else args[fixed:]
+        bound[signature.vararg.arg] = Seq(extra)
+    others = left.pop(ANY_KEYWORDS, None)
+    if signature.kwarg:
+        bound[signature.kwarg.arg] = m.new_dict(
+            Entries({Const(key): held for key, held in left.items()}, others)
+        )
+    elif left:
+        return None
+    return bound
+
+
+def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords, site: CallSite) -> Value:
+    m.budget.spend()
+    name = function.name
+    if m.depth >= MAX_CALL_DEPTH or (m.depth >= MAX_RECURSION and _is_recursing(m, function, args)):
+        m.unsure += 1
+        return Unknown(f"`{name}` is nested too deeply to follow")
+    bound = bind_arguments(m, function, args, kwargs)
+    if bound is None:
+        if m.trying:
+            raise Raised("TypeError")
+        return Unknown(f"the arguments do not fit `{name}`")
+    module = function.scope.module
+    if (
+        module.package
+        and module.path != m.path
+        and not name.startswith("__")
+        and Tensor not in map(type, bound.values())
+    ):
+        return _run_unless_idle(m, function, bound, site)
+    return _run(m, function, bound, site)
+
+
+def _is_recursing(m: Machine, function: Function, args: Items) -> bool:
+    """Calls on different objects do not count: one class may hold many of its own kind."""
+    receiver = args[0] if args and isinstance(args[0], Object) else None
+    same = [frame for frame in m.frame.stack() if frame.function and frame.function.node is function.node]
+    limit = MAX_RECURSION if m.doubt == 0 or len(same) < 2 else 2 + MAX_RECURSION // 2
+    return sum(receiver is None or frame.receiver is receiver for frame in same) >= limit
+
+
+def _run_unless_idle(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Value:
+    """Packages spend most of their code on logging, checks and loading, which tell nothing about shapes."""
+    budget, receiver = m.budget, next(iter(bound.values()), None)
+    is_chore = site.node is m.discarded and isinstance(receiver, Object) and receiver.is_a(MODULE)
+    outer, progress, mark = budget.deadline, budget.progress, m.trail.mark()
+    own = budget.steps + (IDLE_STATEMENT_STEPS if is_chore else IDLE_STEPS)
+    if function.node not in m.idle:
+        budget.deadline = min(outer, own)
+        slack = outer - budget.deadline if outer < inf else inf
+        try:
+            return _run(m, function, bound, site)
+        except Idle:
+            if not slack:
+                raise
+            m.trail.undo(mark)
+            m.pending = None
+            m.idle.add(function.node)
+        finally:
+            budget.deadline = budget.deadline + slack if budget.progress == progress else inf
+    m.unsure += 1
+    for value in bound.values():
+        if isinstance(value, Object) and (value.is_a(MODULE) or site.node is not m.discarded):
+            m.trail.write(value.attributes, OPAQUE, NONE)
+        elif site.node is m.discarded:
+            forget(m, value)
+    return Unknown(f"`{function.name}` does too much to follow")
+
+
+def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Value:
+    node, outer = function.node, function.scope
+    scope = Scope(outer.module, outer.closure)
+    scope.owner = outer.owner
+    frame = Frame(scope, m.root, m.trail.mark(), m.frame)
+    frame.function, frame.site, frame.arguments = function, site, bound
+    if function.name in _CONSTRUCTORS and isinstance(receiver := frame.receiver, Object):
+        frame.owner = receiver
+    if outer.module.path == m.path and m.trail is m.main_trail:
+        frame.log = []
+        m.frames.append(frame)
+    saved = m.frame, m.site, m.discarded
+    m.frame = frame
+    m.depth += 1
+    try:
+        _bind_parameters(m, function, bound, site)
+        if isinstance(node, ast.Lambda):
+            return m.evaluate(node.body)
+        return _run_body(m, frame, node)
+    finally:
+        m.depth -= 1
+        m.frame, m.site, m.discarded = saved
+
+
+def _bind_parameters(m: Machine, function: Function, bound: Keywords, site: CallSite) -> None:
+    frame, signature = m.frame, function.node.args
+    variables = frame.scope.variables
+    variables.update(bound)
+    is_named = not isinstance(function.node, ast.Lambda)
+    for parameter in (*signature.posonlyargs, *signature.args, *signature.kwonlyargs):
+        value = bound[parameter.arg]
+        if type(value) is Int and is_named:
+            value = Int(name_size(value.dim, parameter.arg, Origin(site.location), frame.owner))
+        elif isinstance(parameter.annotation, ast.Subscript | ast.Constant) and isinstance(
+            value, Tensor | Unknown
+        ):
+            value = refine(m, parameter.annotation, value, parameter)
+        variables[parameter.arg] = value
+        m.record(parameter, value)
+
+
+def _run_body(m: Machine, frame: Frame, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Value:
+    if node not in m.generators:
+        m.generators[node] = is_generator(node)
+    if m.generators[node]:
+        frame.yielded = m.new_list((), "iterator")
+    try:
+        alive = m.run_block(node.body)
+        if alive:
+            frame.results.append(NONE)
+    except Raised:
+        alive = False
+        if not frame.exit.paths and not frame.yielded:
+            if m.catching or m.trying:
+                raise
+            m.root.assumed = True
+            return Unknown(f"`{node.name}` raises")
+    close(m, frame.exit, alive)
+    result = frame.yielded or join_all(
+        frame.results if len(frame.results) < 2 else map(m.current, frame.results)
+    )
+    if isinstance(node.returns, ast.Subscript | ast.Constant) and isinstance(result, Tensor | Unknown):
+        return refine(m, node.returns, result, node.returns)
+    return result

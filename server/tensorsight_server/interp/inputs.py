@@ -1,0 +1,298 @@
+"""Arguments for a class or a function that nothing calls.
+
+Sizes become symbols named after their parameters, even where they have defaults. Flags, texts and layer
+classes keep their defaults. A tensor starts with no known shape, for its uses to fill in.
+"""
+
+import ast
+import re
+from functools import cached_property
+
+from ..dims import Origin, symbol
+from ..syntax.parse import parse_expression
+from ..values import BOOL, FLOAT, NONE, TRUE, Int, Rest, Seq, Tensor, Unknown, Value
+from . import usage
+from .annotations import declared_shape
+from .attributes import own_member
+from .classes import find_initialiser, new_object
+from .constants import TEXT
+from .functions import default_of, parameters
+from .guesses import guess_input
+from .library.records import record_fields
+from .machine import Machine, locate
+from .objects import FIELDS, MODULE, Class, Descriptor, External, Function, Keywords, Object, Run, Scope
+from .scopes import in_isolation
+from .settings import setting_by_name, size_setting
+
+_CONFIG = re.compile(r"(\w+_)?(config|cfg|conf|args|opts?|options|hparams|hps|params)")
+_SIZE = re.compile(
+    r"[HWBTCNDLhwn]|(n|num)_\w+|(\w+_)?(size|len|length|dim|heads|steps|width|height|channels|count)"
+)
+_NOT_A_SIZE = re.compile(r"(\w+_)?(id|idx|index|axis|seed)")
+_TENSOR_USES = {usage.OPERAND} | {
+    f".{name}"
+    for name in ["shape", "size", "view", "reshape", "permute", "transpose", "unsqueeze", "squeeze", "contiguous", "dim", "ndim", "dtype", "device", "flatten", "float", "long", "to", "sum", "mean", "chunk", "softmax", "masked_fill", "expand", "T", "detach", "clone", "pow", "abs"]
+}
+_PLAIN = {"bool": BOOL, "float": FLOAT, "str": TEXT}
+_MAX_NESTING = 2  # of objects that are built to be arguments
+
+
+class Parameter:
+    """A function's parameter or a dataclass's field."""
+
+    def __init__(
+        self, name: str, node: ast.AST, annotation: ast.expr | None, scope: Scope, owner: "Signature"
+    ) -> None:
+        if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
+            annotation = parse_expression(annotation.value)
+        self.name, self.node, self.annotation, self.scope, self.owner = name, node, annotation, scope, owner
+        self.words = re.findall(r"\w+", ast.unparse(annotation)) if annotation else []
+        self.origin = Origin(locate(scope.module, node))
+
+    @property
+    def uses(self) -> set[str]:
+        return self.owner.uses[self.name]
+
+
+class Signature:
+    def __init__(self, nodes: list[ast.AST], cls: Class | None = None) -> None:
+        self.nodes = nodes
+        self.cls = cls
+
+    @cached_property
+    def uses(self) -> dict[str, set[str]]:
+        return usage.uses(self.nodes)
+
+
+def construct(m: Machine, cls: Class, given: Keywords | None = None, depth: int = 0) -> Value:
+    """An instance with symbols for its sizes, except those that are `given`."""
+    given = given or {}
+    initialiser = find_initialiser(m, cls.ancestors)
+    arguments: Keywords = {}
+    if isinstance(initialiser, Function) and (named := list(parameters(initialiser.node))[1:]):
+        home = initialiser.scope.owner
+        signature = Signature([home.node if home and home.node else initialiser.node], cls)
+        for node, default in named:
+            parameter = Parameter(node.arg, node, node.annotation, initialiser.scope, signature)
+            value = default_of(m, initialiser, default) if default else None
+            arguments[node.arg] = given.get(node.arg) or _setting(m, parameter, value, depth)
+    else:
+        for field in record_fields(m, cls):
+            if field.node and field.is_argument:
+                parameter = Parameter(
+                    field.name, field.node, field.node.annotation, field.scope, Signature([])
+                )
+                value = given.get(field.name) or _setting(
+                    m, parameter, field.default or (field.factory and NONE), depth
+                )
+                if value is not field.default and not (field.factory and value == NONE):
+                    arguments[field.name] = value
+    return m.call(cls, (), arguments)
+
+
+def _setting(m: Machine, parameter: Parameter, default: Value | None, depth: int) -> Value:
+    name, words = parameter.name, parameter.words
+    if default is not None and default != NONE:
+        return _generalised(m, parameter, default)
+    if default is None or _CONFIG.fullmatch(name):
+        if config := _instance(m, parameter, depth):
+            return config
+    if default is not None:
+        is_size = set(words) - {"Optional", "None", "Union", "typing"} == {
+            "int"
+        } and not _NOT_A_SIZE.fullmatch(name)
+        return size_setting(m, name, parameter.origin) if is_size else default
+    if "Tensor" in words or declared_shape(parameter.annotation):
+        return _tensor(parameter)
+    if words[:1] and words[0] in _PLAIN:
+        return _PLAIN[words[0]]
+    if "int" in words and words[0].lower() not in ("list", "tuple", "sequence", "dict"):
+        return _size(m, parameter)
+    uses = parameter.uses
+    if uses & _TENSOR_USES:
+        return _tensor(parameter)
+    if _CONFIG.fullmatch(name) or (
+        not words and usage.CALLED not in uses and any(use[0] == "." for use in uses)
+    ):
+        return _config(m) if usage.KEYED not in uses and _CONFIG.fullmatch(name) else _not_given(name)
+    if uses & {usage.ITERATED, usage.INDEXED} or "int" in words:
+        count = symbol(None)
+        return (
+            Seq((Run((Int(symbol(None, guessed=True)),), count),))
+            if "int" in words or not words
+            else _not_given(name)
+        )
+    if words or uses & {usage.CALLED, usage.KEYED}:
+        return _not_given(name)
+    return BOOL if uses == {usage.TESTED} else _size(m, parameter, by_name=True)
+
+
+def _not_given(name: str) -> Unknown:
+    return Unknown(f"nothing shows what `{name}` is")
+
+
+def _size(m: Machine, parameter: Parameter, by_name: bool = False) -> Value:
+    if by_name:
+        return setting_by_name(m, parameter.name, parameter.origin)
+    return size_setting(m, parameter.name, parameter.origin)
+
+
+def _generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
+    name = parameter.name
+    if isinstance(default, Int) and (number := default.dim.value) is not None and number > 0:
+        is_axis = _NOT_A_SIZE.fullmatch(name) or (number <= 4 and usage.AXIS in parameter.uses)
+        return default if is_axis else size_setting(m, name, parameter.origin, number)
+    items = getattr(default, "items", ())
+    if (
+        isinstance(items, tuple)
+        and items
+        and all(isinstance(item, Int) and (item.dim.value or 0) > 0 for item in items)
+    ):
+        if not re.fullmatch(r"dims?|axes|.*indices", name) or any(item.dim.value > 4 for item in items):
+            sizes = tuple(
+                size_setting(m, f"{name}[{at}]", parameter.origin, item.dim.value)
+                for at, item in enumerate(items)
+            )
+            return Seq(sizes) if isinstance(default, Seq) else m.new_list(sizes)
+    return default
+
+
+def _config(m: Machine) -> Object:
+    config = new_object(m, External("object"))
+    config.attributes[FIELDS] = TRUE
+    return config
+
+
+def _instance(m: Machine, parameter: Parameter, depth: int) -> Value | None:
+    """For a parameter whose class is declared, by its annotation or by one of the same name in its class."""
+    cls = _declared_class(m, parameter) if depth < _MAX_NESTING else None
+    if cls is None or (cls.is_a(MODULE) and cls.scope.module.path != m.path):
+        return None
+    made = construct(m, cls, depth=depth + 1)
+    if isinstance(made, Object) and not made.is_a(MODULE):
+        if _CONFIG.fullmatch(parameter.name) and not parameter.annotation:
+            made.attributes[FIELDS] = TRUE
+        _generalise_properties(m, made)
+    return made
+
+
+def _generalise_properties(m: Machine, config: Object) -> None:
+    """An integer property that can be set is a size like any field."""
+    for cls in config.ancestors:
+        for node in cls.node.body if isinstance(cls, Class) and cls.node else ():
+            if isinstance(node, ast.FunctionDef) and node.decorator_list and len(node.args.args) == 2:
+                annotation = node.args.args[1].annotation
+                if isinstance(annotation, ast.Name) and annotation.id == "int" and isinstance(cls, Class):
+                    if isinstance(own_member(m, cls, node.name), Descriptor):
+                        config.attributes[node.name] = size_setting(
+                            m, node.name, Origin(locate(cls.scope.module, node))
+                        )
+
+
+def _declared_class(m: Machine, parameter: Parameter) -> Class | None:
+    candidates = [(parameter.annotation, parameter.scope)]
+    if _CONFIG.fullmatch(parameter.name) and (cls := parameter.owner.cls):
+        candidates += _class_annotations(cls, parameter.name) + _file_annotations(parameter)
+    for annotation, scope in candidates:
+        for node in _alternatives(annotation):
+            found = in_isolation(m, scope, lambda node=node: m.evaluate(node))  # type: ignore[misc]
+            if isinstance(found, Class):
+                return found
+    return None
+
+
+def _alternatives(annotation: ast.expr | None) -> list[ast.expr]:
+    match annotation:
+        case ast.Name() | ast.Attribute():
+            return [annotation]
+        case ast.BinOp(left, _, right):
+            return _alternatives(left) + _alternatives(right)
+        case ast.Subscript(ast.Name("Optional"), inner):
+            return _alternatives(inner)
+    return []
+
+
+def _class_annotations(cls: Class, name: str) -> list[tuple[ast.expr | None, Scope]]:
+    found: list[tuple[ast.expr | None, Scope]] = []
+    for ancestor in cls.ancestors:
+        if isinstance(ancestor, Class) and ancestor.node:
+            for node in ancestor.node.body:
+                match node:
+                    case ast.AnnAssign(ast.Name(field), annotation, None) if field == name:
+                        found.append((annotation, ancestor.scope.closure))
+                    case ast.Assign([ast.Name(field)], value) if field == f"{name}_class":
+                        found.append((value, ancestor.scope.closure))
+    return found
+
+
+def _file_annotations(parameter: Parameter) -> list[tuple[ast.expr | None, Scope]]:
+    """The file's one class that is named like a configuration, if it defines or imports just one."""
+    module = parameter.scope.module
+    names = [name for name in module.scope.bindings or () if re.fullmatch(r"\w*(Config|Args)", name)]
+    return [(ast.Name(names[0], lineno=1, col_offset=0), module.scope)] if len(names) == 1 else []
+
+
+def _tensor(parameter: Parameter) -> Value:
+    reason = f"nothing shows how many axes `{parameter.name}` has"
+    return Unknown(reason) if declared_shape(parameter.annotation) else Tensor((Rest(reason, free=True),))
+
+
+def arguments_for(m: Machine, function: Function, skip: int, is_forward: bool) -> Keywords:
+    """`skip` is 1 for a method."""
+    signature = Signature([function.node])
+    arguments: Keywords = {}
+    for node, default in list(parameters(function.node))[skip:]:
+        parameter = Parameter(node.arg, node, node.annotation, function.scope, signature)
+        value = default_of(m, function, default) if default else None
+        if value == NONE and (declared_shape(parameter.annotation) or (is_forward and not arguments)):
+            value = None
+        arguments[node.arg] = (
+            _input(m, parameter, is_forward) if value is None else _generalised(m, parameter, value)
+        )
+    return arguments
+
+
+def _input(m: Machine, parameter: Parameter, is_forward: bool) -> Value:
+    name, words = (
+        parameter.name,
+        [word for word in parameter.words if word not in ("Optional", "typing", "None")],
+    )
+    if declared_shape(parameter.annotation):
+        return _tensor(parameter)
+    if any(word.endswith("Tensor") for word in words):
+        kind = words[0].lower()
+        if kind not in ("list", "tuple", "sequence", "dict", "iterable") or parameter.uses & _TENSOR_USES:
+            return _tensor(parameter)
+        count = sum(word.endswith("Tensor") for word in words)
+        return (
+            Seq(tuple(_tensor(parameter) for _ in range(count)))
+            if kind == "tuple" and count > 1
+            else _not_given(name)
+        )
+    if words:
+        return _setting(m, parameter, None, _MAX_NESTING - bool(_CONFIG.fullmatch(name)))
+    uses = parameter.uses
+    if uses & _TENSOR_USES:
+        return _tensor(parameter)
+    if usage.SIZE in uses or (_SIZE.fullmatch(name) and name != "h"):
+        return (
+            _size(m, parameter) if usage.AXIS not in uses and usage.INDEXED not in uses else _not_given(name)
+        )
+    if _CONFIG.fullmatch(name) and usage.KEYED not in uses:
+        return _config(m)
+    if uses - {usage.INDEXED} or not is_forward:
+        return _not_given(name)
+    return _tensor(parameter)
+
+
+def optional_input(m: Machine, function: Function, name: str) -> Value:
+    """What a variable that is None might be otherwise."""
+    node = next((node for node, _ in parameters(function.node) if node.arg == name), None)
+    if node is None:
+        return _not_given(name)
+    value = _input(
+        m, Parameter(name, node, node.annotation, function.scope, Signature([function.node])), True
+    )
+    if isinstance(value, Tensor):
+        guess_input(m, function, node, value)
+    return m.current(value)

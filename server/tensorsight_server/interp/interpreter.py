@@ -1,0 +1,74 @@
+"""Joins the parts of the interpreter into one machine."""
+
+import ast
+import logging
+from collections.abc import Sequence
+
+from ..syntax.outline import bound_names, own_statements
+from ..values import Seq, Tensor, Unknown, Value
+from .assignment import bind
+from .attributes import find_attribute
+from .branching import run_if
+from .budget import Cancelled, Idle, OutOfBudget
+from .calls import call
+from .expressions import EVALUATORS
+from .library import models  # noqa: F401  (fills the tables)
+from .machine import CallSite, Machine, Raised
+from .objects import UNSUPPORTED, Dict, Either, Items, Keywords, List, Object
+from .statements import RUNNERS
+from .subscripts import items_of
+
+_RECORDED = frozenset([Tensor, Seq, List, Dict, Either, Object, Unknown])
+_FAILED = Unknown("tensorsight could not follow this statement")
+_logger = logging.getLogger(__name__)
+
+
+class Interpreter(Machine):
+    def evaluate(self, node: ast.expr) -> Value:
+        evaluator = EVALUATORS.get(type(node))
+        value = evaluator(self, node) if evaluator else UNSUPPORTED
+        if self.frame.log is not None and type(value) in _RECORDED:
+            self.record(node, value)
+        return value
+
+    def run_block(self, body: Sequence[ast.stmt]) -> bool:
+        for statement in body:
+            self.budget.spend()
+            try:
+                if type(statement) is ast.If:
+                    alive = run_if(self, statement, body)
+                else:
+                    runner = RUNNERS.get(type(statement))
+                    alive = runner(self, statement) if runner else True
+            except (Raised, Cancelled, OutOfBudget, Idle):
+                raise
+            except Exception as error:
+                if self.strict and not isinstance(error, RecursionError):
+                    raise
+                alive = self._recover(statement, error)
+            if not alive:
+                return False
+        return True
+
+    def _recover(self, statement: ast.stmt, error: Exception) -> bool:
+        """A fault of ours costs one statement, and all later reports."""
+        if not isinstance(error, RecursionError):
+            _logger.exception("failed on line %d of %s", statement.lineno, self.frame.scope.module.path)
+        self.root.assumed, self.pending = True, None
+        for inner in own_statements([statement]):
+            for name in bound_names(inner):
+                bind(self, name, _FAILED)
+            if isinstance(inner, ast.Return):
+                self.frame.results.append(_FAILED)
+        return True
+
+    def call(
+        self, callee: Value, args: Items = (), kwargs: Keywords | None = None, site: CallSite | None = None
+    ) -> Value:
+        return call(self, callee, args, kwargs or {}, site or self.site.with_operands(()))
+
+    def find_attribute(self, value: Value, name: str) -> Value | None:
+        return find_attribute(self, value, name)
+
+    def items(self, value: Value) -> Items:
+        return items_of(self, value)

@@ -1,0 +1,349 @@
+"""Python's built-in functions over sequences, and the methods of lists, tuples and sets."""
+
+from ...dims import ONE, ZERO, Dim, unknown_size
+from ...values import FALSE, NONE, Const, Int, Rest, Seq, Slice, Tensor, Unknown, Value, unknown_int
+from ..arithmetic import binary
+from ..comparisons import all_of, any_of, decide, equal, truth_of
+from ..constants import NotConstant, as_key, plain
+from ..joining import count_items, is_fixed, join, join_all, present, typical_item
+from ..machine import Machine, Raised
+from ..objects import CONTENT, Dict, Either, Items, List, Object, Range, Run
+from ..ops import tensor_unary
+from ..sequences import (
+    compact,
+    item_at,
+    known_int,
+    number_items,
+    range_length,
+    reverse,
+    some_items,
+    zip_items,
+)
+from ..subscripts import entries_of, keys_of, missing, sequence_item, with_item
+from .registry import members, model_class, native
+
+for _name in ("object", "list", "tuple", "set", "frozenset"):
+    model_class(_name)
+
+
+def content(owner: Value) -> Items:
+    """The items of a sequence, or of an instance of a subclass of one."""
+    held = owner.attributes.get(CONTENT) if isinstance(owner, List | Object) else owner
+    return held.items if isinstance(held, Seq) else ()
+
+
+def iterator(m: Machine, items: Items) -> List:
+    return m.new_list(compact(items), "iterator")
+
+
+def as_size(value: Value) -> Dim:
+    if isinstance(value, Const) and isinstance(value.value, bool):
+        return Dim(int(value.value))
+    return value.dim if isinstance(value, Int) else unknown_size()
+
+
+@native("print", "random.seed", "object.__init__", "object.__init_subclass__")
+def nothing(m: Machine, *args: Value, **kwargs: Value) -> Value:
+    return NONE
+
+
+@native("random.shuffle")
+def shuffle(m: Machine, owner: Value) -> Value:
+    if isinstance(owner, List) and owner.items:
+        m.set_items(owner, (Run((typical_item(owner.items),), count_items(owner.items)),))
+    return NONE
+
+
+@native("random.choice")
+def choice(m: Machine, iterable: Value) -> Value:
+    return typical_item(m.items(iterable))
+
+
+@native("exit", "quit", "sys.exit", "os._exit")
+def leave(m: Machine, *args: Value) -> Value:
+    raise Raised("SystemExit")
+
+
+@native("len", *members("list tuple", "__len__"))
+def length(m: Machine, value: Value) -> Value:
+    value = present(value)
+    if isinstance(value, Tensor):
+        return tensor_unary(m, "len", value)
+    if isinstance(value, Seq | List):
+        return Int(count_items(value.items))
+    if isinstance(value, Range):
+        return Int(range_length(value))
+    if isinstance(value, Dict):
+        return Int(count_items(keys_of(entries_of(value))))
+    if isinstance(value, Either):
+        return join_all(length(m, option) for option in value.options)
+    if isinstance(value, Object):
+        found = (
+            Int(count_items(content(value)))
+            if value.is_a("list") or value.is_a("tuple")
+            else m.call_method(value, "__len__")
+        )
+        return found if isinstance(found, Int) else Int(unknown_size())
+    return Int(
+        Dim(len(value.value)) if isinstance(value, Const) and isinstance(value.value, str) else unknown_size()
+    )
+
+
+@native("range", "tqdm.trange", "tqdm.auto.trange")
+def make_range(m: Machine, *bounds: Value, **options: Value) -> Value:
+    step = known_int(bounds[2]) if len(bounds) == 3 else 1
+    if not bounds or not is_fixed(bounds) or not step:
+        return Seq(some_items(unknown_int()))
+    return Range(
+        *((ZERO, as_size(bounds[0])) if len(bounds) == 1 else (as_size(bounds[0]), as_size(bounds[1]))), step
+    )
+
+
+@native("slice")
+def make_slice(m: Machine, first: Value, stop: Value | None = None, step: Value = NONE) -> Value:
+    return Slice(first, stop, step) if stop else Slice(NONE, first, NONE)
+
+
+@native("list")
+def make_list(m: Machine, iterable: Value | None = None) -> Value:
+    return m.new_list(m.items(iterable) if iterable else ())
+
+
+@native("tuple")
+def make_tuple(m: Machine, iterable: Value | None = None) -> Value:
+    return Seq(m.items(iterable) if iterable else ())
+
+
+@native("torch.Size")
+def make_size(m: Machine, sizes: Value) -> Value:
+    items = m.items(sizes)
+    return Seq(items if Run not in map(type, items) else (Rest("its sizes are not known"),), "size")
+
+
+@native("set", "frozenset")
+def make_set(m: Machine, iterable: Value | None = None) -> Value:
+    items = m.items(iterable) if iterable else ()
+    keys = [as_key(item) for item in items]
+    return m.new_list(
+        some_items(typical_item(items)) if None in keys else tuple(filter(None, dict.fromkeys(keys))), "set"
+    )
+
+
+@native("iter", *members("list tuple", "__iter__"))
+def iterate(m: Machine, iterable: Value) -> Value:
+    is_plain = isinstance(iterable, Object) and (iterable.is_a("list") or iterable.is_a("tuple"))
+    return iterator(m, content(iterable) if is_plain else m.items(iterable))
+
+
+@native("next")
+def next_item(m: Machine, source: Value, default: Value | None = None) -> Value:
+    if isinstance(source, Object):
+        return m.call_method(source, "__next__")
+    if not isinstance(source, List):
+        return source if isinstance(source, Unknown) else Unknown("the iterator is not followed")
+    items = source.items
+    if not items:
+        return default or missing(m, "StopIteration")
+    if is_fixed(items[:1]):
+        m.set_items(source, items[1:])
+        return items[0]
+    m.unsure += 1
+    found = item_at(items, 0) or typical_item(items)
+    m.set_items(source, some_items(typical_item(items)))
+    return join(found, default) if default else found
+
+
+@native("enumerate")
+def enumerated(m: Machine, iterable: Value, start: Value | None = None) -> Value:
+    return iterator(m, number_items(m.items(iterable), as_size(start) if start else ZERO))
+
+
+@native("zip")
+def zipped(m: Machine, *iterables: Value, strict: Value = FALSE) -> Value:
+    if is_fixed(iterables):
+        return iterator(m, zip_items([m.items(iterable) for iterable in iterables]))
+    count, row = count_items(iterables), m.items(typical_item(iterables))  # `zip(*rows)` transposes
+    return iterator(
+        m,
+        tuple(Seq((Run((item,), count),)) for item in row)
+        if is_fixed(row)
+        else some_items(typical_item(row)),
+    )
+
+
+@native("reversed")
+def backwards(m: Machine, iterable: Value) -> Value:
+    return iterator(m, reverse(m.items(iterable)))
+
+
+def mapped(m: Machine, function: Value, rows: Items) -> Items:
+    """Calls the function on each tuple of arguments."""
+    return tuple(
+        Run(mapped(m, function, row.items), row.count, row.index)
+        if isinstance(row, Run)
+        else m.call(function, m.items(row))
+        for row in rows
+    )
+
+
+@native("map")
+def map_items(m: Machine, function: Value, *iterables: Value) -> Value:
+    return iterator(m, mapped(m, function, zip_items([m.items(iterable) for iterable in iterables])))
+
+
+@native("filter")
+def filtered(m: Machine, function: Value, iterable: Value) -> Value:
+    kept: list[Value] = []
+    for item in m.items(iterable):
+        answer = (
+            decide(m, item if function == NONE else m.call(function, (item,))) if is_fixed((item,)) else None
+        )
+        kept += some_items(typical_item((item,))) if answer is None else [item] * answer
+    return iterator(m, tuple(kept))
+
+
+@native("sorted")
+def in_order(m: Machine, iterable: Value, *, key: Value = NONE, reverse: Value = FALSE) -> Value:
+    items = m.items(iterable)
+    try:
+        keys = (
+            [plain(item if key == NONE else m.call(key, (item,))) for item in items]
+            if is_fixed(items)
+            else None
+        )
+        order = sorted(range(len(items)), key=keys.__getitem__, reverse=plain(reverse)) if keys else None
+    except (NotConstant, TypeError):
+        order = None
+    if order is None:
+        return m.new_list((Run((typical_item(items),), count_items(items)),) if items else ())
+    return m.new_list(tuple(items[at] for at in order))
+
+
+def _verdicts(m: Machine, iterable: Value) -> list[Value]:
+    return [truth_of(m, item if is_fixed((item,)) else Unknown("")) for item in m.items(iterable)]
+
+
+@native("all")
+def all_true(m: Machine, iterable: Value) -> Value:
+    return all_of(_verdicts(m, iterable))
+
+
+@native("any")
+def any_true(m: Machine, iterable: Value) -> Value:
+    return any_of(_verdicts(m, iterable))
+
+
+@native("sum")
+def total(m: Machine, iterable: Value, start: Value | None = None) -> Value:
+    result = start or Int(ZERO)
+    m.site = m.site.with_operands(())
+    for item in m.items(iterable):
+        if not is_fixed((item,)):
+            count, item = count_items((item,)), typical_item((item,))
+            if isinstance(item, Int):
+                item = Int(unknown_size() if item.dim.is_anonymous else item.dim * count)
+            elif isinstance(item, Seq | List):
+                item = Seq(some_items(typical_item(item.items)))
+        result = binary(m, "+", result, item)
+    return result
+
+
+@native("math.prod", "tuple.numel")
+def multiplied(m: Machine, iterable: Value) -> Value:
+    result: Value = Int(ONE)
+    for item in m.items(iterable):
+        size = item.count if isinstance(item, Rest) else unknown_size() if isinstance(item, Run) else None
+        result = binary(m, "*", result, Int(size) if size else item)
+    return result
+
+
+@native("list.__init__", "tuple.__init__")
+def fill(m: Machine, owner: Object, iterable: Value | None = None) -> Value:
+    m.set_items(owner, m.items(iterable) if iterable else ())
+    return NONE
+
+
+@native(*members("list tuple", "__getitem__"))
+def item(m: Machine, owner: Value, index: Value) -> Value:
+    return sequence_item(m, Seq(content(owner)), index)
+
+
+@native("list.append")
+def append(m: Machine, owner: List, value: Value) -> Value:
+    m.set_items(owner, compact((*content(owner), value)))
+    return NONE
+
+
+@native("list.extend")
+def extend(m: Machine, owner: List, iterable: Value) -> Value:
+    m.set_items(owner, compact(content(owner) + m.items(iterable)))
+    return NONE
+
+
+@native("list.insert")
+def insert(m: Machine, owner: List, index: Value, value: Value) -> Value:
+    items, at = content(owner), known_int(index)
+    if at is not None and is_fixed(items[:at] if at >= 0 else items[at:]):
+        m.set_items(owner, (*items[:at], value, *items[at:]))
+    else:
+        m.set_items(owner, (Run((typical_item((*items, value)),), count_items(items) + 1),))
+    return NONE
+
+
+@native("list.pop")
+def pop(m: Machine, owner: List, index: Value | None = None) -> Value:
+    index = index or Int(Dim(-1))
+    found = item(m, owner, index)
+    m.set_items(owner, with_item(m, content(owner), index, None) if content(owner) else ())
+    return found
+
+
+@native("list.remove", "set.remove", "set.discard")
+def remove(m: Machine, owner: List, value: Value) -> Value:
+    m.set_items(
+        owner, with_item(m, content(owner), index_of(m, owner, value), None) if content(owner) else ()
+    )
+    return NONE
+
+
+@native(*members("list tuple", "index"))
+def index_of(m: Machine, owner: Value, value: Value) -> Value:
+    for at, held in enumerate(content(owner)):
+        answer = decide(m, equal(m, held, value)) if is_fixed((held,)) else None
+        if answer is not False:
+            return Int(Dim(at) if answer else unknown_size())
+    return Int(unknown_size())
+
+
+@native(*members("list set", "clear"))
+def clear(m: Machine, owner: List) -> Value:
+    m.set_items(owner, ())
+    return NONE
+
+
+@native(*members("list set", "copy"))
+def copied(m: Machine, owner: List) -> Value:
+    return m.new_list(content(owner), getattr(owner, "kind", "list"))
+
+
+@native("list.reverse")
+def reverse_in_place(m: Machine, owner: List) -> Value:
+    m.set_items(owner, reverse(content(owner)))
+    return NONE
+
+
+@native("list.sort")
+def sort_in_place(m: Machine, owner: List, *, key: Value = NONE, reverse: Value = FALSE) -> Value:
+    m.set_items(owner, content(in_order(m, Seq(content(owner)), key=key, reverse=reverse)))
+    return NONE
+
+
+@native("set.add")
+def add(m: Machine, owner: List, value: Value) -> Value:
+    return update(m, owner, Seq((value,)))
+
+
+@native("set.update")
+def update(m: Machine, owner: List, iterable: Value) -> Value:
+    m.set_items(owner, content(make_set(m, Seq(content(owner) + m.items(iterable)))))
+    return NONE

@@ -1,0 +1,230 @@
+"""torch's containers of modules, and its wrappers around a module or a function."""
+
+import ast
+from dataclasses import replace
+
+from ...values import NONE, Int, Seq, Slice, Tensor, Value
+from ..classes import new_object
+from ..constants import text_of
+from ..joining import count_items, is_fixed
+from ..loops import each
+from ..machine import CallSite, Machine
+from ..objects import CONTENT, MODULE, OPAQUE, Dict, External, Function, Items, Object
+from ..sequences import some_items
+from ..subscripts import sequence_item, with_item
+from . import builtins, layers  # noqa: F401  (nn.Module must be modelled first)
+from .builtins import content, iterator
+from .mappings import MODULE_DICT
+from .registry import ALIASES, members, model_class, native
+
+SEQUENTIAL, MODULE_LIST = "torch.nn.Sequential", "torch.nn.ModuleList"
+_LISTS = f"{SEQUENTIAL} {MODULE_LIST}"
+_PARALLEL, _FUNCTION = "torch.nn.DataParallel", "torch.autograd.Function"
+
+for _name in (SEQUENTIAL, MODULE_LIST, MODULE_DICT, _PARALLEL):
+    model_class(_name, MODULE)
+model_class(_FUNCTION)
+ALIASES.update(
+    {
+        "torch.nn.ParameterList": MODULE_LIST,
+        "torch.nn.ParameterDict": MODULE_DICT,
+        "torch.nn.parallel.DataParallel": _PARALLEL,
+        "torch.nn.parallel.DistributedDataParallel": _PARALLEL,
+        "torch.autograd.function.Function": _FUNCTION,
+    }
+)
+
+
+def _names(container: Object) -> tuple[str, ...]:
+    held = container.attributes.get(CONTENT)
+    return held.fields if isinstance(held, Seq) else ()
+
+
+def set_children(m: Machine, container: Object, items: Items, names: tuple[str, ...] = ()) -> None:
+    m.trail.write(container.attributes, CONTENT, Seq(items, "list", names))
+
+
+@native(f"{SEQUENTIAL}.__init__")
+def sequential(m: Machine, container: Object, *modules: Value) -> Value:
+    if len(modules) == 1 and isinstance(modules[0], Dict):
+        entries = modules[0].entries
+        names = tuple(text_of(key) or "" for key in entries.known)
+        set_children(
+            m,
+            container,
+            (*entries.known.values(), *(some_items(entries.others) if entries.others else ())),
+            names,
+        )
+    else:
+        set_children(m, container, modules)
+    return NONE
+
+
+@native(f"{MODULE_LIST}.__init__")
+def module_list(m: Machine, container: Object, modules: Value = NONE) -> Value:
+    set_children(m, container, () if modules == NONE else m.items(modules))
+    return NONE
+
+
+@native(*members(_LISTS, "append"))
+def append(m: Machine, container: Object, module: Value) -> Value:
+    set_children(m, container, (*content(container), module), _names(container))
+    return container
+
+
+@native(*members(_LISTS, "extend __iadd__"))
+def extend(m: Machine, container: Object, modules: Value) -> Value:
+    set_children(m, container, content(container) + m.items(modules), _names(container))
+    return container
+
+
+@native(*members(_LISTS, "add_module"))
+def add_module(m: Machine, container: Object, name: Value, module: Value) -> Value:
+    items, names, text = content(container), _names(container), text_of(name)
+    if text in names:
+        at = names.index(text)
+        set_children(m, container, (*items[:at], module, *items[at + 1 :]), names)
+    else:
+        named = (*names, *[""] * (len(items) - len(names)), text) if text and is_fixed(items) else names
+        set_children(m, container, (*items, module), named)
+    return NONE
+
+
+@native(*members(_LISTS, "insert"))
+def insert(m: Machine, container: Object, index: Value, module: Value) -> Value:
+    builtins.insert(m, container, index, module)  # type: ignore[arg-type]
+    return container
+
+
+@native(*members(_LISTS, "__add__"))
+def added(m: Machine, container: Object, other: Value) -> Value:
+    return _like(m, container, content(container) + m.items(other))
+
+
+def _like(m: Machine, container: Object, items: Items) -> Object:
+    made = new_object(m, External(SEQUENTIAL if container.is_a(SEQUENTIAL) else MODULE_LIST))
+    set_children(m, made, items)
+    return made
+
+
+@native(*members(_LISTS, "__getitem__"))
+def item(m: Machine, container: Object, index: Value) -> Value:
+    found = sequence_item(m, Seq(content(container)), index)
+    return _like(m, container, content(found)) if isinstance(index, Slice) else found
+
+
+@native(*members(_LISTS, "__setitem__ __delitem__"))
+def set_item(m: Machine, container: Object, index: Value, module: Value | None = None) -> Value:
+    set_children(
+        m, container, with_item(m, content(container), index, module), _names(container) if module else ()
+    )
+    return NONE
+
+
+@native(*members(_LISTS, "__iter__"))
+def iterate(m: Machine, container: Object) -> Value:
+    return iterator(m, content(container))
+
+
+@native(*members(_LISTS, "__len__"))
+def length(m: Machine, container: Object) -> Value:
+    return Int(count_items(content(container)))
+
+
+@native(f"{SEQUENTIAL}.forward")
+def run_stages(m: Machine, container: Object, input: Value) -> Value:
+    site, state = m.site, {"value": input}
+
+    def stage(module: Value) -> bool:
+        made_at = module.made_at if isinstance(module, Object) else None
+        is_ours = made_at and made_at[0].path == m.path and isinstance(made_at[1], ast.Call)
+        here = site.with_operands(())
+        if made_at and is_ours and isinstance(module, Object) and isinstance(module.cls, External):
+            here = CallSite(made_at[0], made_at[1], m.modes, (), site.owner)  # a misfit is shown on the layer
+            here.callee = made_at[1]
+        output = m.call(module, (m.current(state["value"]),), {}, here)
+        if made_at and is_ours and m.trail is m.main_trail:
+            m.stages.append((made_at[1], m.frame, output))
+        m.trail.write(state, "value", output)
+        return True
+
+    each(m, Seq(content(container)), stage)
+    return state["value"]
+
+
+@native(f"{_PARALLEL}.__init__")
+def parallel(m: Machine, wrapper: Object, module: Value, *args: Value, **kwargs: Value) -> Value:
+    m.trail.write(wrapper.attributes, "module", module)
+    return NONE
+
+
+@native(f"{_PARALLEL}.forward")
+def run_parallel(m: Machine, wrapper: Object, /, *args: Value, **kwargs: Value) -> Value:
+    """It moves the inputs to the module's device, whichever that is."""
+    moved = tuple(_unplaced(arg) for arg in args)
+    return m.call(
+        m.attribute(wrapper, "module"), moved, {name: _unplaced(arg) for name, arg in kwargs.items()}
+    )
+
+
+def _unplaced(value: Value) -> Value:
+    if isinstance(value, Tensor):
+        value = value.copy()
+        value.device = None
+    return value
+
+
+@native("torch.utils.checkpoint.checkpoint")
+def checkpoint(m: Machine, function: Value, *args: Value, **kwargs: Value) -> Value:
+    own = ("use_reentrant", "context_fn", "determinism_check", "debug", "preserve_rng_state")
+    return m.call(function, args, {name: value for name, value in kwargs.items() if name not in own})
+
+
+@native("torch.utils.checkpoint.checkpoint_sequential")
+def checkpoint_stages(m: Machine, functions: Value, segments: Value, input: Value, **options: Value) -> Value:
+    return run_stages(m, _like(m, new_object(m, External(SEQUENTIAL)), m.items(functions)), input)
+
+
+@native(f"{_FUNCTION}.apply")
+def apply_function(m: Machine, cls: Value, /, *args: Value) -> Value:
+    """Also runs `backward`, on gradients shaped like the outputs, if it is in the analysed file."""
+    context = new_object(m, External("<autograd context>"))
+    m.trail.write(context.attributes, OPAQUE, NONE)
+    forward, backward = m.attribute(cls, "forward"), m.find_attribute(cls, "backward")
+    set_up = m.find_attribute(cls, "setup_context")
+    modes, m.modes = m.modes, replace(m.modes, grad_enabled=False)
+    try:
+        output = m.call(forward, args if isinstance(set_up, Function) else (context, *args))
+        if isinstance(set_up, Function):
+            m.call(set_up, (context, Seq(args), output))
+        if isinstance(backward, Function) and backward.scope.module.path == m.path:
+            m.doubt += 1
+            try:
+                m.call(
+                    backward,
+                    (context, *map(_untracked, output.items if isinstance(output, Seq) else (output,))),
+                )
+            finally:
+                m.doubt -= 1
+    finally:
+        m.modes = modes
+    return _untracked(output)
+
+
+def _untracked(value: Value) -> Value:
+    if isinstance(value, Seq):
+        return Seq(tuple(map(_untracked, value.items)), value.kind)
+    return (
+        Tensor(value.shape, value.dtype, value.device, guessed=value.guessed)
+        if isinstance(value, Tensor)
+        else value
+    )
+
+
+model_class("<autograd context>")
+
+
+@native("<autograd context>.save_for_backward")
+def save_for_backward(m: Machine, context: Object, *tensors: Value) -> Value:
+    m.trail.write(context.attributes, "saved_tensors", Seq(tensors))
+    return NONE

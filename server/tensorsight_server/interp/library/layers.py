@@ -1,0 +1,163 @@
+"""nn.Module itself, and the instances of built-in layer classes, whose rules are elsewhere."""
+
+from collections.abc import Callable, Iterable
+
+from ... import rules
+from ...dims import Dim, unknown_size
+from ...values import BOOL, NONE, TRUE, Const, Layer, Seq, Unknown, Value
+from ..attributes import is_layer_class, set_any_attribute, set_attribute
+from ..constants import TEXT, text_of
+from ..machine import Evidence, Machine
+from ..objects import ANY_KEYWORDS, BUFFERS, LAYER, MODULE, OPAQUE, External, Items, Object, Run
+from ..ops import call_layer, operands
+from ..reporting import report
+from .module_tree import is_module, members_of, move, parameters_of, walk
+from .registry import NATIVES, members, model_class, native, native_property
+
+model_class(MODULE)
+model_class("<layer>", MODULE)
+
+
+@native(
+    f"{MODULE}.__init__",
+    *members(MODULE, "zero_grad"),
+    *members("<layer>", "reset_parameters flatten_parameters"),
+)
+def nothing(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return NONE
+
+
+@native(
+    *members(
+        MODULE, "state_dict load_state_dict get_submodule get_parameter get_buffer buffers named_buffers"
+    ),
+    *members(MODULE, "register_forward_hook register_forward_pre_hook register_full_backward_hook compile"),
+    *members(MODULE, "_register_load_state_dict_pre_hook register_load_state_dict_pre_hook"),
+)
+def not_followed(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return Unknown("a module's state and hooks are not followed")
+
+
+@native(f"{MODULE}.forward")
+def missing_forward(m: Machine, module: Object, /, *args: Value, **kwargs: Value) -> Value:
+    return Unknown(f"the `forward` of `{module.class_name}` is not known")
+
+
+@native(f"{MODULE}.__call__")
+def call_module(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
+    site = m.site
+    return m.call(m.attribute(module, "forward"), args, kwargs, site)
+
+
+@native("<layer>.__init__")
+def build(m: Machine, module: Object, /, *args: Value, **kwargs: Value) -> Value:
+    name = next(
+        cls.name for cls in module.ancestors if isinstance(cls, External) and is_layer_class(cls.name)
+    )
+    if rules.is_layer(name) and ANY_KEYWORDS not in kwargs and Run not in map(type, args):
+        site = m.site
+        outcome = rules.call_function(site, name, *operands(m, args, kwargs))
+        for problem in outcome.problems:
+            report(m, problem, site)
+        if isinstance(outcome.value, Layer):
+            m.trail.write(module.attributes, LAYER, outcome.value)
+    return NONE
+
+
+def _layer_method(name: str) -> Callable[..., Value]:
+    def model(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
+        if not isinstance(module, Object):
+            return Unknown("the layer is not known")
+        return call_layer(m, module, name, args, kwargs, m.site)
+
+    return model
+
+
+def _mover(name: str) -> Callable[..., Value]:
+    def model(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
+        if isinstance(module, Object):
+            hidden = kwargs.get(ANY_KEYWORDS)
+            move(m, module, "to" if hidden else name, (hidden,) if hidden else args, {} if hidden else kwargs)
+        return module
+
+    return model
+
+
+NATIVES.update({f"<layer>.{name}": _layer_method(name) for name in ("forward", "_conv_forward")})
+NATIVES.update(
+    {
+        f"{MODULE}.{name}": _mover(name)
+        for name in ["to", "to_empty", "cpu", "cuda", "xpu", "float", "double", "half", "bfloat16", "type", "requires_grad_"]
+    }
+)
+
+
+@native(*members(MODULE, "apply share_memory"))
+def unchanged(m: Machine, module: Value, /, *args: Value) -> Value:
+    return module
+
+
+@native(f"{MODULE}.train")
+def train(m: Machine, module: Value, mode: Value = TRUE) -> Value:
+    for _, current, _ in walk(module) if isinstance(module, Object) else ():
+        m.trail.write(current.attributes, "training", mode)
+    return module
+
+
+@native(f"{MODULE}.eval")
+def evaluate(m: Machine, module: Value) -> Value:
+    return train(m, module, Const(False))
+
+
+@native_property(f"{MODULE}.training")
+def is_training(m: Machine, module: Object) -> Value:
+    return TRUE if m.root.evidence is Evidence.SCRIPT and OPAQUE not in module.attributes else BOOL
+
+
+@native(*members(MODULE, "add_module register_module register_parameter"))
+def add_member(m: Machine, module: Value, name: Value, value: Value = NONE, **named: Value) -> Value:
+    value = next(iter(named.values()), value)
+    if (text := text_of(name)) is not None:
+        set_attribute(m, module, text, value)
+    elif isinstance(module, Object):
+        set_any_attribute(m, module, value)
+        m.trail.write(module.attributes, f"member {len(module.attributes)}", value)
+    return NONE
+
+
+@native(f"{MODULE}.register_buffer")
+def register_buffer(m: Machine, module: Value, name: Value, tensor: Value, persistent: Value = TRUE) -> Value:
+    if isinstance(module, Object):
+        known = module.attributes.get(BUFFERS, Seq(()))
+        m.trail.write(module.attributes, BUFFERS, Seq((*known.items, name)))
+    return add_member(m, module, name, tensor)
+
+
+def _listed(m: Machine, found: Iterable[tuple[str, Value, Dim | None]], named: bool) -> Value:
+    items: Items = ()
+    for name, value, count in found:
+        is_one = count is not None and count.value == 1 and not isinstance(value, Unknown)
+        item = Seq((Const(name) if is_one else TEXT, m.current(value))) if named else m.current(value)
+        items += (item if is_one else Run((item,), count or unknown_size()),)
+        m.budget.spend()
+    return m.new_list(items, "iterator")
+
+
+def _lister(
+    source: Callable[[Object], Iterable[tuple[str, Value, Dim | None]]], named: bool
+) -> Callable[..., Value]:
+    def model(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
+        if not isinstance(module, Object) or args or kwargs:
+            return Unknown("it is listed in a way that is not followed")
+        return _listed(m, source(module), named)
+
+    return model
+
+
+def _children(module: Object) -> Iterable[tuple[str, Value, Dim | None]]:
+    return (member for member in members_of(module) if is_module(member[1]))
+
+
+for _name, _source in (("parameters", parameters_of), ("children", _children), ("modules", walk)):
+    NATIVES[f"{MODULE}.{_name}"] = _lister(_source, named=False)
+    NATIVES[f"{MODULE}.named_{_name}"] = _lister(_source, named=True)

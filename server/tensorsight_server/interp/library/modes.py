@@ -1,0 +1,133 @@
+"""torch's global state, the context managers that set it, and the parts of a training loop."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ...rules.placement import device_of
+from ...values import BOOL, DTYPES, FALSE, NONE, TRUE, Const, DType, Tensor, Unknown, Value, truth
+from ..comparisons import decide
+from ..machine import Machine
+from ..objects import OPAQUE, Context, Native, Object
+from .registry import ALIASES, NATIVES, members, model_class, native
+
+_SCALER = "torch.amp.GradScaler"
+model_class(_SCALER)
+ALIASES["torch.cuda.amp.GradScaler"] = ALIASES["torch.GradScaler"] = _SCALER
+
+
+def _set(m: Machine, name: str, value: object) -> None:
+    """Modes are not taken back with a branch, so one that is set in a branch is no longer known."""
+    m.modes = replace(m.modes, **{name: None if m.doubt else value})  # type: ignore[arg-type]
+
+
+def _context(m: Machine, modes: dict[str, object], function: Value | None) -> Value:
+    """Some of these are also decorators without brackets."""
+    context = Context(modes)
+    return (
+        context
+        if function is None or isinstance(function, Const) or function == BOOL
+        else in_context(m, context, function)
+    )
+
+
+@native("torch.no_grad", "torch.autograd.no_grad")
+def no_grad(m: Machine, function: Value | None = None) -> Value:
+    return _context(m, {"grad_enabled": False}, function)
+
+
+@native("torch.enable_grad")
+def enable_grad(m: Machine, function: Value | None = None) -> Value:
+    return _context(m, {"grad_enabled": True}, function)
+
+
+@native("torch.inference_mode")
+def inference_mode(m: Machine, mode: Value = TRUE) -> Value:
+    answer = decide(m, mode)
+    return _context(m, {} if answer is False else {"grad_enabled": answer and False}, mode)
+
+
+@native("torch.set_grad_enabled", "torch.autograd.set_grad_enabled")
+def set_grad_enabled(m: Machine, mode: Value) -> Value:
+    if m.site.node is m.discarded:
+        _set(m, "grad_enabled", decide(m, mode))
+    return Context({"grad_enabled": decide(m, mode)})
+
+
+@native("torch.is_grad_enabled")
+def is_grad_enabled(m: Machine) -> Value:
+    return truth(m.modes.grad_enabled)
+
+
+@native("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
+def autocast(m: Machine, *args: Value, dtype: Value = NONE, enabled: Value = TRUE, **options: Value) -> Value:
+    dtype = next((arg for arg in args if isinstance(arg, DType)), dtype)
+    if dtype == NONE and (kind := device_of(args[0] if args else options.get("device_type", NONE), None)):
+        dtype = DTYPES["bfloat16" if kind.kind == "cpu" else "float16"] if not kind.or_cpu else NONE
+    answer = False if FALSE in args else decide(m, enabled)
+    return Context({"autocast": answer and (dtype if isinstance(dtype, DType) else None)})
+
+
+@native("<in context>")
+def in_context(m: Machine, context: Context, function: Value) -> Value:
+    def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
+        before = {name: getattr(m.modes, name) for name in context.modes}
+        m.modes = replace(m.modes, **context.modes)  # type: ignore[arg-type]
+        try:
+            return m.call(function, args, kwargs, m.site)
+        finally:
+            m.modes = replace(m.modes, **before)
+
+    return Native(model, function)
+
+
+@native(
+    "open", "contextlib.nullcontext", "torch.profiler.profile", "torch.profiler.record_function", "torch.cuda.device",
+    "torch.autograd.profiler.record_function", "torch.autograd.detect_anomaly", "torch.nn.attention.sdpa_kernel",
+    "torch.cuda.stream", "torch.random.fork_rng", "warnings.catch_warnings", "tempfile.TemporaryDirectory",
+    "tensorsight.watch",
+)  # fmt: skip
+def plain_context(m: Machine, *args: Value, **kwargs: Value) -> Value:
+    m.unsure += 1
+    return Context()
+
+
+@native("torch.set_default_dtype", "torch.set_default_tensor_type")
+def set_default_dtype(m: Machine, dtype: Value) -> Value:
+    _set(m, "default_dtype", dtype if isinstance(dtype, DType) else None)
+    if not isinstance(dtype, DType):
+        _set(m, "default_device", None)
+    return NONE
+
+
+@native("torch.set_default_device")
+def set_default_device(m: Machine, device: Value) -> Value:
+    _set(m, "default_device", device_of(device, None))
+    return NONE
+
+
+def _fixed(answer: Value) -> Callable[..., Value]:
+    return lambda m, *args, **kwargs: answer
+
+
+NATIVES.update(
+    dict.fromkeys(
+        members("torch.jit", "is_scripting is_tracing")
+        + members("torch.compiler torch._dynamo", "is_compiling is_dynamo_compiling is_exporting")
+        + ["torch.onnx.is_in_onnx_export", "torch._C._get_tracing_state"],
+        _fixed(FALSE),
+    )
+)
+NATIVES.update(
+    dict.fromkeys(members("torch.cuda torch.backends.mps torch.xpu", "is_available"), _fixed(BOOL))
+)
+
+
+@native(f"{_SCALER}.__init__")
+def make_scaler(m: Machine, scaler: Object, *args: Value, **kwargs: Value) -> Value:
+    m.trail.write(scaler.attributes, OPAQUE, NONE)
+    return NONE
+
+
+@native(f"{_SCALER}.scale")
+def scale(m: Machine, scaler: Object, loss: Value) -> Value:
+    return loss if isinstance(loss, Tensor) else Unknown("the loss is not known")

@@ -1,0 +1,136 @@
+"""Walking a module's children, parameters and buffers."""
+
+from collections.abc import Callable, Iterator
+
+from ... import rules
+from ...dims import ONE, ZERO, Dim
+from ...values import Const, Int, Layer, Seq, Tensor, Unknown, Value
+from ..constants import text_of
+from ..joining import options
+from ..machine import Machine
+from ..objects import BUFFERS, BUILT, CONTENT, LAYER, MODULE, OPAQUE, Entries, Keywords, Object, Run
+from ..ops import call_layer, layer_of, operands
+from ..results import ModuleInfo
+
+_MAIN_SETTINGS = 2
+
+
+def is_module(value: Value) -> bool:
+    return isinstance(value, Object) and value.is_a(MODULE)
+
+
+def members_of(module: Object) -> Iterator[tuple[str, Value, Dim | None]]:
+    """What a module holds, by name, each with how many there are of it; None where that is not known."""
+    content = module.attributes.get(CONTENT)
+    if isinstance(content, Seq):
+        yield from _numbered(content.items, ONE, content.fields)
+    elif isinstance(content, Entries):
+        yield from ((text_of(key) or "", held, ONE) for key, held in content.known.items())
+        yield from [("", content.others, None)] if content.others else ()
+    for name, held in module.attributes.items():
+        if not name.startswith("<"):
+            choices = options(held)
+            yield from ((name, choice, ONE if len(choices) == 1 else None) for choice in choices)
+
+
+def _numbered(
+    items: tuple[Value, ...], count: Dim | None, names: tuple[str, ...]
+) -> Iterator[tuple[str, Value, Dim | None]]:
+    for at, item in enumerate(items):
+        if isinstance(item, Run):
+            yield from _numbered(item.items, count and count * item.count, ())
+        else:
+            choices = options(item)
+            name = names[at] if at < len(names) else str(at)
+            yield from ((name, choice, count if len(choices) == 1 else None) for choice in choices)
+
+
+def walk(module: Object, name: str = "") -> Iterator[tuple[str, Object, Dim | None]]:
+    """The module and all below it, each once, with its dotted name and how many there are of it."""
+    seen: set[Object] = set()
+    waiting: list[tuple[str, Object, Dim | None]] = [(name, module, ONE)]
+    while waiting:
+        path, current, count = waiting.pop()
+        if current not in seen:
+            seen.add(current)
+            yield path, current, count
+            children = [(key, held, more) for key, held, more in members_of(current) if is_module(held)]
+            for key, held, more in reversed(children):
+                assert isinstance(held, Object)
+                waiting.append((f"{path}.{key}" if path else key, held, count and more and count * more))
+
+
+def parameters_of(module: Object) -> Iterator[tuple[str, Value, Dim | None]]:
+    """An `Unknown` stands for parameters that may be there."""
+    seen: set[int] = set()
+    for path, current, count in walk(module):
+        layer = current.attributes.get(LAYER)
+        own = (
+            [(name, held, ONE) for name, held in rules.parameters(layer).items()]
+            if isinstance(layer, Layer)
+            else []
+        )
+        own += [member for member in members_of(current) if _may_be_parameter(member[1])]  # type: ignore[misc]
+        if (
+            BUILT not in current.attributes
+            or OPAQUE in current.attributes
+            or (current.is_a("<layer>") and not layer)
+        ):
+            yield path, Unknown("some of its layers are not known"), None
+        for name, held, more in own:
+            if id(held) not in seen:
+                seen.add(id(held))
+                yield f"{path}.{name}" if path else name, held, count and more and count * more
+
+
+def _may_be_parameter(value: Value) -> bool:
+    return isinstance(value, Unknown) or (isinstance(value, Tensor) and value.kind == "parameter")
+
+
+def describe_module(module: Object, spell: Callable[[Dim], Dim]) -> ModuleInfo:
+    total: Dim | None = ZERO
+    for _, held, count in parameters_of(module):
+        if not isinstance(held, Tensor) or held.dims is None or count is None or total is None:
+            total = None
+            break
+        total += Dim((held.numel * count).form)
+    layer = module.attributes.get(LAYER)
+    settings = (
+        list(layer.settings.items()) if isinstance(layer, Layer) and module.cls.name == layer.name else []
+    )
+    shown = [
+        str(spell(value.dim)) if isinstance(value, Int) else repr(value.value)
+        for _, value in settings[:_MAIN_SETTINGS]
+        if isinstance(value, Int) or (isinstance(value, Const) and isinstance(value.value, str))
+    ]
+    return ModuleInfo(module.class_name, total and spell(total), ", ".join(shown))
+
+
+def move(m: Machine, module: Object, method: str, args: tuple[Value, ...], kwargs: Keywords) -> None:
+    """`to`, `cuda`, `half` and the like: they reach parameters and buffers, but no other tensor."""
+    for _, current, _ in list(walk(module)):
+        m.budget.spend()
+        if layer_of(m, current):
+            call_layer(m, current, method, args, kwargs, m.site)
+        buffers = {text_of(name) for name in getattr(current.attributes.get(BUFFERS), "items", ())}
+        held = {
+            name: m.current(tensor)
+            for name, tensor in current.attributes.items()
+            if isinstance(tensor, Tensor) and (tensor.kind == "parameter" or name in buffers)
+        }
+        listed = [
+            (str(at), m.current(item))
+            for at, (_, item, _) in enumerate(members_of(current))
+            if isinstance(item, Tensor)
+        ]
+        held |= dict(listed) if CONTENT in current.attributes else {}
+        if held:
+            moved = rules.call_method(
+                m.site, Layer("torch.nn.Identity", {}, held), method, *operands(m, args, kwargs)
+            ).updated
+            for name, tensor in moved.tensors.items() if isinstance(moved, Layer) else ():
+                before = held[name]
+                if isinstance(before, Tensor) and before.kind == "parameter":
+                    m.supersede(before, tensor)
+                if name in current.attributes:
+                    m.trail.write(current.attributes, name, tensor)

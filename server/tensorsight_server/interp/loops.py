@@ -1,0 +1,250 @@
+"""Loops and comprehensions.
+
+Known items are unrolled while that is cheap. The rest is summarised: the body runs on a typical item until
+the variables that it carries from one turn to the next stop changing, each time knowing less of them.
+"""
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ..dims import Dim, at_most, unknown_size
+from ..values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value, substitute
+from .assignment import assign
+from .budget import LOOP_STEPS, MAX_PASSES, MAX_UNROLL
+from .comparisons import settle
+from .conditions import narrow, test
+from .joining import count_items, join, typical_item
+from .machine import Exit, Machine
+from .objects import Either, Entries, Items, List, Object, Range, Run, Scope
+from .paths import close, fork, hand_over
+from .sequences import compact, range_items, range_length
+from .state import Store
+
+Body = Callable[[Value], bool]
+_CHANGES = Unknown("it changes from one turn of a loop to the next")
+
+
+def run_for(m: Machine, node: ast.For | ast.AsyncFor) -> bool:
+    iterable = m.evaluate(node.iter)
+    m.at(node.iter, [node.iter])
+
+    def body(item: Value) -> bool:
+        assign(m, node.target, item, named=False)
+        return _turn(m, node.body)
+
+    return _loop(m, node.orelse, partial(each, m, iterable, body))
+
+
+def run_while(m: Machine, node: ast.While) -> bool:
+    def body(_: Value) -> bool:
+        test(m, node.test)
+        return _turn(m, node.body)
+
+    def turns() -> bool:
+        start = m.budget.steps
+        for _ in range(MAX_UNROLL):
+            answer = settle(m, test(m, node.test))
+            if answer is False:
+                return True
+            if answer is None or m.budget.steps - start > LOOP_STEPS or m.frame.loops[-1][0].paths:
+                break
+            if not _turn(m, node.body):
+                return False
+        alive = _summarise(m, Run((NONE,), unknown_size()), body)
+        leaves = m.frame.loops[-1][0].paths or m.frame.exit.paths
+        return alive and not (isinstance(node.test, ast.Constant) and leaves)
+
+    return _loop(m, node.orelse, turns)
+
+
+def _loop(m: Machine, orelse: Sequence[ast.stmt], turns: Callable[[], bool]) -> bool:
+    leave, loops = Exit(m.trail.mark()), m.frame.loops
+    loops.append((leave, leave))
+    try:
+        alive = turns()
+    finally:
+        loops.pop()
+    if alive and orelse:
+        m.doubt += bool(leave.paths)
+        try:
+            alive = m.run_block(orelse)
+        finally:
+            m.doubt -= bool(leave.paths)
+    return close(m, leave, alive)
+
+
+def _turn(m: Machine, body: Sequence[ast.stmt]) -> bool:
+    loops, skip = m.frame.loops, Exit(m.trail.mark())
+    loops[-1] = loops[-1][0], skip
+    return close(m, skip, m.run_block(body))
+
+
+def each(m: Machine, iterable: Value, body: Body) -> bool:
+    """Runs the body on every item. Returns whether some path gets to the end."""
+    items = range_items(iterable, MAX_UNROLL) if isinstance(iterable, Range) else m.items(iterable)
+    start, layers = m.budget.steps, m.layers_built
+    for position, item in enumerate(items):
+        m.budget.spend()
+        if m.budget.steps - start > LOOP_STEPS and m.layers_built == layers and len(items) - position > 2:
+            if rest := _remainder(iterable, items, position):
+                return _summarise(m, rest, body)
+        if isinstance(item, Rest):
+            item = Run((Int(unknown_size()),), unknown_size())
+        if not (_summarise(m, item, body) if isinstance(item, Run) else body(item)):
+            return False
+    return True
+
+
+def _remainder(iterable: Value, items: Items, position: int) -> Run | None:
+    """What is left as one run, unless a typical item would lose the layers among them."""
+    if isinstance(iterable, Range):
+        (run,) = range_items(
+            Range(iterable.start + position * iterable.step, iterable.stop, iterable.step), 0
+        )
+        return run if isinstance(run, Run) and range_length(iterable).value else None
+    if any(_holds_objects(item) for item in items[position:]):
+        return None
+    return Run((typical_item(items[position:]),), count_items(items[position:]))
+
+
+def _holds_objects(value: Value) -> bool:
+    if isinstance(value, Seq | Run):
+        return any(map(_holds_objects, value.items))
+    return not isinstance(value, Tensor | Int | Unknown | Const | Scalar)
+
+
+def _summarise(m: Machine, run: Run, body: Body) -> bool:
+    def turn() -> bool:
+        return all(_summarise(m, item, body) if isinstance(item, Run) else body(item) for item in run.items)
+
+    # A loop of unknown length is taken to run at least once, but nothing in it is then certain.
+    doubt = int(not at_most(1, run.count))
+    for number in range(MAX_PASSES):
+        mark = m.trail.mark()
+        m.doubt += doubt
+        try:
+            if not turn():
+                return bool(doubt) and not number and _skip(m, mark)
+        finally:
+            m.doubt -= doubt
+        grown, carried = _effects(m, mark)
+        if carried and run.count.value != 1:
+            for store, key, before, after in carried:
+                m.trail.write(store, key, _widened(m, before, after, last=number >= MAX_PASSES - 2))
+            if number < MAX_PASSES - 1:
+                for store, key, before, _ in grown:
+                    m.trail.write(store, key, before)
+                doubt = 1
+                continue
+        for store, key, before, after in grown:
+            added = Run(after.items[len(before.items) :], run.count, run.index)
+            m.trail.write(store, key, Seq((*before.items, added), after.kind))
+        break
+    return True
+
+
+def _skip(m: Machine, mark: int) -> bool:
+    """Every turn leaves the loop, so only a loop of no turns gets to the end."""
+    hand_over(m)
+    m.trail.undo(mark)
+    return True
+
+
+Effect = tuple[Store, object, Value, Value]
+Growth = tuple[Store, object, Seq, Seq]
+
+
+def _effects(m: Machine, mark: int) -> tuple[list[Growth], list[Effect]]:
+    """The sequences that one turn extended, and whatever else it left different."""
+    grown: list[Growth] = []
+    carried: list[Effect] = []
+    facts = m.root.facts
+    for store, key, before, after in m.trail.changes(mark).values():
+        if before is None or after is None or before is after:
+            continue
+        if isinstance(before, Seq) and isinstance(after, Seq) and _extends(after.items, before.items):
+            grown.append((store, key, before, after))
+        elif not _covers(before, after) and not _covers(substitute(before, facts), substitute(after, facts)):
+            carried.append((store, key, before, after))
+    return grown, carried
+
+
+def _extends(longer: Items, shorter: Items) -> bool:
+    return len(longer) > len(shorter) and all(a is b for a, b in zip(longer, shorter, strict=False))
+
+
+def _covers(before: Value, after: Value, depth: int = 0) -> bool:
+    """Whether another turn would tell nothing new about shapes."""
+    if before is after or isinstance(before, Unknown) or depth > 3:
+        return True
+    if isinstance(before, Tensor) and isinstance(after, Tensor):
+        if before.dtype not in (None, after.dtype) or before.device not in (None, after.device):
+            return False
+        if len(before.shape) != len(after.shape):
+            return len(before.shape) == 1 and isinstance(rest := before.shape[0], Rest) and not rest.free
+        return all(
+            (isinstance(a, Rest) and isinstance(b, Rest) and (a is b or not a.free))
+            or (isinstance(a, Dim) and isinstance(b, Dim) and a.form == b.form)
+            for a, b in zip(before.shape, after.shape, strict=True)
+        )
+    if isinstance(before, Int) and isinstance(after, Int):
+        return before.dim.form == after.dim.form
+    if isinstance(before, Seq | List | Run) and isinstance(after, Seq | List | Run):
+        pairs = zip(before.items, after.items, strict=False)
+        return len(before.items) == len(after.items) and all(_covers(a, b, depth + 1) for a, b in pairs)
+    if isinstance(before, Entries) and isinstance(after, Entries):
+        same = before.known.keys() == after.known.keys() and bool(before.others) == bool(after.others)
+        return same and all(
+            _covers(value, after.known[key], depth + 1) for key, value in before.known.items()
+        )
+    if isinstance(before, Object) and isinstance(after, Object):  # built anew in each turn, not carried
+        return before.made_at == after.made_at
+    if isinstance(before, Either):
+        return any(_covers(option, after, depth + 1) for option in before.options) or before == after
+    return before == after or (type(before) is type(after) and hasattr(before, "attributes"))
+
+
+def _widened(m: Machine, before: Value, after: Value, last: bool) -> Value:
+    joined = join(substitute(before, m.root.facts), substitute(after, m.root.facts))
+    if isinstance(joined, Tensor):
+        return joined.copy()
+    return _CHANGES if last and isinstance(joined, Either) else joined
+
+
+def comprehension(m: Machine, generators: list[ast.comprehension], element: Callable[[], Value]) -> Items:
+    frame, outer = m.frame, m.frame.scope
+    collected = m.new_list(())
+
+    def clause(index: int, iterable: Value) -> bool:
+        return each(m, iterable, partial(visit, index))
+
+    def visit(index: int, item: Value) -> bool:
+        assign(m, generators[index].target, item, named=False)
+        return accept(index, generators[index].ifs)
+
+    def accept(index: int, conditions: list[ast.expr]) -> bool:
+        for position, condition in enumerate(conditions):
+            answer = settle(m, test(m, condition))
+            if answer is None:
+                return fork(m, [partial(accept_if, index, conditions[position:]), lambda: True])
+            if not answer:
+                return True
+        if index + 1 < len(generators):
+            return clause(index + 1, m.evaluate(generators[index + 1].iter))
+        value = element()
+        m.set_items(collected, (*collected.items, value))
+        return True
+
+    def accept_if(index: int, conditions: list[ast.expr]) -> bool:
+        narrow(m, conditions[0], True)
+        return accept(index, conditions[1:])
+
+    first = m.evaluate(generators[0].iter)
+    m.at(generators[0].iter, [generators[0].iter])
+    frame.scope = Scope(outer.module, outer)
+    try:
+        clause(0, first)
+    finally:
+        frame.scope = outer
+    return compact(collected.items)

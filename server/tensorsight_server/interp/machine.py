@@ -1,0 +1,278 @@
+"""The state of one analysis, and the hooks through which the parts of the interpreter call each other.
+
+`Interpreter` fills the hooks in. Every other module depends on this class alone, which keeps imports one-way.
+"""
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple, cast
+
+from ..dims import Dim, Symbol
+from ..rules.records import CALLEE, Key, Modes, Site
+from ..syntax.source import Positioned
+from ..syntax.spans import Location
+from ..values import Facts, Rest, Seq, Tensor, Unknown, Value, substitute
+from .budget import Budget
+from .joining import freeze
+from .objects import CONTENT, Class, Dict, Entries, Function, Items, Keywords, List, Module, Object, Scope
+from .results import Report
+from .state import Changes, Store, Trail
+from .world import World
+
+
+class Raised(Exception):
+    """The analysed code raises on this path. `kind` is the exception's name, if it is a built-in one."""
+
+    def __init__(self, kind: str = "") -> None:
+        self.kind = kind
+
+
+class Evidence(IntEnum):
+    """Where a call's arguments come from, best first."""
+
+    SCRIPT = 0
+    RUN = 1  # seen in a real run
+    MODEL = 2  # from a class built with symbols for sizes
+    WHAT_IF = 3  # a branch that these arguments do not take
+    FUNCTION = 4  # from a function that nothing calls
+
+
+@dataclass(slots=True, eq=False)
+class Root:
+    """One entry point: a script, or a class or function that is run without a caller."""
+
+    evidence: Evidence
+    facts: Facts = field(default_factory=Facts)
+    guess: str | None = None  # what was guessed of the inputs
+    assumed: bool = False  # set once a path was chosen without proof, after which nothing is reported
+    settings: dict[Symbol, int | None] = field(
+        default_factory=dict
+    )  # constructors' sizes, with their defaults
+    symbols: dict[object, Dim] = field(default_factory=dict)  # by name, or by the formula that they replace
+
+    def variant(self, evidence: Evidence) -> "Root":
+        """One that starts from what this one knows, and teaches it nothing."""
+        facts = Facts(dict(self.facts.axes), dict(self.facts.sizes))
+        return Root(evidence, facts, self.guess, self.assumed, self.settings, self.symbols)
+
+
+class Focus(NamedTuple):
+    """The one function that an analysis is asked about, or one line outside any."""
+
+    lines: range
+    name: str
+
+
+class Exit:
+    """A place where paths meet: the end of a function, of a loop or of one iteration."""
+
+    __slots__ = ("mark", "paths")
+
+    def __init__(self, mark: int) -> None:
+        self.mark = mark
+        self.paths: list[Changes] = []
+
+
+class CallSite(Site):
+    """`operands` are the argument expressions by position, as far as that is certain."""
+
+    __slots__ = ("_owner", "callee", "module", "node", "operands")
+
+    def __init__(
+        self,
+        module: Module,
+        node: ast.AST,
+        modes: Modes,
+        operands: Sequence[ast.expr | None] = (),
+        owner: object = None,
+    ) -> None:
+        self.location = locate(module, node)
+        self.modes = modes
+        self.module = module
+        self.node = node
+        self.operands = operands
+        self._owner = owner
+        self.callee: ast.AST | None = None
+
+    @property
+    def owner(self) -> object:
+        return self._owner
+
+    def with_operands(self, operands: Sequence[ast.expr | None], callee: ast.AST | None = None) -> "CallSite":
+        site = CallSite(self.module, self.node, self.modes, operands, self._owner)
+        site.location, site.callee = self.location, callee
+        return site
+
+    def text(self, key: Key) -> str | None:
+        location = self.locate(key)
+        return self.module.parsed.source.excerpt(location.span) if location and self.module.parsed else None
+
+    def locate(self, key: Key) -> Location | None:
+        node: ast.AST | None = None
+        if key == CALLEE:
+            node = self.callee
+        elif isinstance(key, int):
+            node = self.operands[key] if key < len(self.operands) else None
+        elif isinstance(self.node, ast.Call) and self.callee is self.node.func:
+            node = next((keyword.value for keyword in self.node.keywords if keyword.arg == key), None)
+        return locate(self.module, node) if node else None
+
+
+def locate(module: Module, node: ast.AST) -> Location:
+    location = module.locations.get(node)
+    if location is None:
+        assert module.parsed
+        span = module.parsed.source.span(cast(Positioned, node))
+        location = module.locations[node] = Location(module.path, span)
+    return location
+
+
+class Frame:
+    """One call. `log` has what each expression was, and is kept only for the analysed file."""
+
+    __slots__ = (
+        "aliases", "arguments", "caller", "exit", "function", "log", "loops", "original", "owner", "results",
+        "root", "runs", "scope", "site", "yielded",
+    )  # fmt: skip
+
+    def __init__(self, scope: Scope, root: Root, mark: int, caller: "Frame | None" = None) -> None:
+        self.scope = scope
+        self.root = root
+        self.caller = caller
+        self.original: Frame | None = None  # the call in which this one explores a branch not taken
+        self.function: Function | None = None
+        self.site: CallSite | None = None
+        self.arguments: Keywords = {}
+        self.owner: object = self  # of the names given here; for a method, its instance
+        self.log: list[tuple[ast.AST, Value]] | None = None
+        self.aliases: list[Dim] = []  # names that were read from a tensor's shape
+        self.runs: dict[str, Rest] = {}  # the `*batch` of annotations
+        self.exit = Exit(mark)
+        self.results: list[Value] = []
+        self.loops: list[tuple[Exit, Exit]] = []  # where `break` and `continue` lead
+        self.yielded: List | None = None
+
+    @property
+    def receiver(self) -> Value | None:
+        """The first argument, which is `self` in a method."""
+        return next(iter(self.arguments.values()), None)
+
+    def stack(self) -> "Iterator[Frame]":
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
+
+class Machine(ABC):
+    frame: Frame
+    site: CallSite
+
+    def __init__(
+        self, world: World, module: Module, budget: Budget, focus: Focus | None, strict: bool
+    ) -> None:
+        self.world = world
+        self.module = module  # the analysed file, run as a script
+        self.path = module.path
+        self.budget = budget
+        self.focus = focus
+        self.strict = strict
+        self.trail = self.main_trail = Trail()
+        self.modes = Modes()
+        self.root = Root(Evidence.SCRIPT)
+        self.depth = 0
+        self.doubt = 0  # above 0 in code that may not run, or whose errors may be caught
+        self.catching = 0  # above 0 where a raise ends a path rather than the program
+        self.trying = 0  # above 0 where a failing op leads to a handler
+        self.unsure = 0  # counts the steps that might raise for all we know
+        self.layers_built = 0
+        self.discarded: ast.AST | None = None  # the call that is running as a statement of its own
+        self.pending: Exit | None = None  # the exit that the present state is on its way to
+        self.successors: Store = {}  # by id: what a tensor became through changes in place
+        self.superseded: list[Tensor] = []  # keeps those ids taken
+        self.frames: list[Frame] = []
+        self.stages: list[tuple[ast.AST, Frame, Value]] = []
+        self.reports: list[Report] = []
+        self.entered: set[ast.AST] = set()  # first statements of the branches that have run
+        self.defined: dict[ast.AST, tuple[Function | Class, Root]] = {}  # what each definition first made
+        self.generators: dict[ast.AST, bool] = {}
+        self.idle: set[ast.AST] = set()  # functions that were given up on
+        self.instances: dict[ast.AST, tuple[Object, Root]] = {}  # the first one built, by class
+        self.borrowed: list[tuple[Store, str]] = []  # keys added to what outlives the analysis
+        self.evaluating: set[tuple[Scope, str, int]] = set()
+
+    @abstractmethod
+    def evaluate(self, node: ast.expr) -> Value: ...
+
+    @abstractmethod
+    def run_block(self, body: Sequence[ast.stmt]) -> bool:
+        """Whether some path reaches the end."""
+
+    @abstractmethod
+    def call(
+        self, callee: Value, args: Items = (), kwargs: Keywords | None = None, site: CallSite | None = None
+    ) -> Value:
+        """Give `site` only if its operands are these arguments."""
+
+    @abstractmethod
+    def find_attribute(self, value: Value, name: str) -> Value | None:
+        """None if the attribute is certain to be missing."""
+
+    @abstractmethod
+    def items(self, value: Value) -> Items:
+        """What iterating over the value gives."""
+
+    def at(self, node: ast.AST, operands: Sequence[ast.expr | None] = ()) -> CallSite:
+        self.site = CallSite(self.frame.scope.module, node, self.modes, operands, self.frame.owner)
+        return self.site
+
+    def record(self, node: ast.AST, value: Value) -> None:
+        if self.frame.log is not None:
+            self.frame.log.append((node, value if type(value) is Tensor else freeze(value)))
+
+    def attribute(self, value: Value, name: str) -> Value:
+        found = self.find_attribute(value, name)
+        if found is None and self.trying:
+            raise Raised("AttributeError")
+        return found or Unknown(f"`{name}` is not set")
+
+    def call_method(self, owner: Value, name: str, *args: Value) -> Value:
+        return self.call(self.attribute(owner, name), args)
+
+    def current(self, value: Value) -> Value:
+        """A stored value, with what has been learnt or changed in place since."""
+        if self.successors and type(value) is Tensor:
+            while (successor := self.successors.get(id(value), value)) is not value:
+                value = successor
+        return substitute(value, self.root.facts) if self.root.facts else value
+
+    def supersede(self, tensor: Tensor, successor: Value) -> None:
+        """Every variable that holds `tensor` holds `successor` from now on."""
+        self.superseded.append(tensor)
+        self.successors.setdefault(id(tensor), tensor)  # what it is on a path without the change
+        self.trail.write(self.successors, id(tensor), successor)
+
+    def new_list(self, items: Items, kind: str = "list") -> List:
+        made = List("set" if kind == "set" else "iterator" if kind == "iterator" else "list")
+        self.set_items(made, items)
+        return made
+
+    def set_items(self, container: List | Object, items: Items) -> None:
+        self.trail.write(container.attributes, CONTENT, Seq(items, "list"))
+
+    def new_dict(self, entries: Entries) -> Dict:
+        made = Dict()
+        self.trail.write(made.attributes, CONTENT, entries)
+        return made
+
+    def is_certain(self) -> bool:
+        """Whether the code that is running now is sure to, on inputs that are no guess."""
+        if self.doubt or self.root.guess or self.root.assumed or self.root.evidence is Evidence.RUN:
+            return False
+        return not any(
+            frame.exit.paths or any(leave.paths or skip.paths for leave, skip in frame.loops)
+            for frame in self.frame.stack()
+        )

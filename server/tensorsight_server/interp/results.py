@@ -1,0 +1,91 @@
+"""The plain records that an analysis is given and gives back."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ..dims import Dim
+from ..rules.records import Problem
+from ..syntax.spans import Location, Span
+from ..values import Value
+
+
+class Role(Enum):
+    TARGET = "target"
+    PARAMETER = "parameter"
+    NAME = "name"
+    ATTRIBUTE = "attribute"
+    EXPRESSION = "expression"
+    RETURN = "return"
+    STAGE = "stage"  # a layer of an nn.Sequential, where it is built; the value is what it puts out
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class ModuleInfo(Value):
+    """Any nn.Module. `settings` is the text of a built-in layer's main arguments."""
+
+    name: str
+    parameters: Dim | None
+    settings: str = ""
+
+
+class Instance(NamedTuple):
+    """A value in one call. Only those `from_script` or `from_run` may give a line of sizes."""
+
+    value: Value
+    caller: Location | None
+    from_script: bool
+    from_run: bool = False
+
+
+@dataclass(slots=True, frozen=True)
+class Entry:
+    """What an expression is. Within one function, a name in `value` always stands for the same size."""
+
+    span: Span
+    role: Role
+    label: str
+    function: str
+    value: Value
+    instances: tuple[Instance, ...]
+    formulas: dict[str, str]  # what the short names in `value` stand for
+    guess: str | None  # what was assumed, if anything
+
+
+@dataclass(slots=True, frozen=True)
+class Report:
+    code: str
+    severity: Literal["error", "warning"]
+    message: str
+    location: Location
+    notes: tuple[tuple[Location, str], ...]
+    calls: tuple[Location, ...]  # outermost first
+    problem: Problem
+
+
+@dataclass(slots=True, frozen=True)
+class ObservedModule:
+    """A module that a real run called: its class, its scalar attributes and its `forward`'s arguments."""
+
+    path: Path
+    class_name: str
+    settings: dict[str, object]
+    args: tuple[Value, ...] = ()
+    kwargs: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class LiveModule(Value):
+    """A module in a running interpreter. `class_name` is qualified: `__main__.Net`, `torch.nn.Linear`."""
+
+    class_name: str
+    settings: dict[str, object]
+    children: dict[str, "LiveModule"]
+    tensors: dict[str, Value]
+
+
+@dataclass(slots=True, frozen=True)
+class Seeds:
+    modules: tuple[ObservedModule, ...] = ()
+    variables: dict[str, Value] = field(default_factory=dict)  # globals that exist before the file runs

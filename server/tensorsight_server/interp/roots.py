@@ -1,0 +1,320 @@
+"""Choosing and running entry points: scripts first, then whatever they leave without good inputs."""
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ..dims import Dim
+from ..rules import Modes
+from ..syntax.outline import binding_statements
+from ..values import Const, Tensor, Unknown, Value
+from .attributes import own_member, user_member
+from .budget import ROOT_STEPS, SCRIPT_STEPS, OutOfBudget
+from .definitions import Definition, Method, definitions, handles_tensors, holds, methods, users_first
+from .functions import parameters
+from .guesses import IDS, guess_input
+from .inputs import arguments_for, construct
+from .machine import Evidence, Frame, Machine, Raised, Root
+from .objects import MODULE, Bound, Class, Descriptor, Function, Keywords, Module, Object, Scope
+
+_CONSTRUCTORS = ("__init__", "__post_init__")
+
+
+def enter(
+    m: Machine, scope: Scope, root: Root, steps: int, action: Callable[[], object], logged: bool = False
+) -> None:
+    """Runs one entry point. What it overwrites is given back afterwards, and what it builds stays."""
+    m.root, m.modes, m.pending = root, Modes(), None
+    if root.evidence is not Evidence.SCRIPT:  # whoever calls it may have changed these
+        m.modes = Modes(grad_enabled=None, autocast=None)
+    m.depth = m.doubt = m.catching = m.trying = 0
+    m.frame = Frame(scope, root, 0)
+    m.frame.owner = scope.module
+    if logged:
+        m.frame.log = []
+        m.frames.append(m.frame)
+    m.budget.allow(steps)
+    assert scope.module.parsed
+    m.at(ast.Pass(lineno=1, col_offset=0))
+    m.site.location = None
+    try:
+        action()
+    except (Raised, OutOfBudget, RecursionError):
+        pass
+    finally:
+        m.trail.restore()
+
+
+def run_script(m: Machine, module: Module) -> None:
+    assert module.parsed
+    body = module.parsed.tree.body
+    module.scope.variables["__name__"] = Const("__main__")
+    enter(
+        m,
+        module.scope,
+        Root(Evidence.SCRIPT),
+        SCRIPT_STEPS,
+        partial(_run_top_level, m, body),
+        module.path == m.path,
+    )
+    module.scope.bindings = binding_statements(body)  # for what a script that ended early did not define
+
+
+def _run_top_level(m: Machine, body: Sequence[ast.stmt]) -> None:
+    m.run_block(body)
+
+
+class Coverage:
+    """Which functions have been run, and which of them on inputs that were good enough."""
+
+    def __init__(self, m: Machine) -> None:
+        self._m = m
+        self._seen = 0
+        self._frames: dict[ast.AST, list[Frame]] = {}
+
+    def frames(self, node: ast.AST) -> list[Frame]:
+        for frame in self._m.frames[self._seen :]:
+            if frame.function and not frame.original:
+                self._frames.setdefault(frame.function.node, []).append(frame)
+        self._seen = len(self._m.frames)
+        return self._frames.get(node, [])
+
+    def is_good(self, node: ast.AST, worst: Evidence = Evidence.FUNCTION) -> bool:
+        return any(frame.root.evidence <= worst and _went_well(frame) for frame in self.frames(node))
+
+
+def _went_well(frame: Frame) -> bool:
+    assert frame.function
+    if frame.function.name in _CONSTRUCTORS:
+        return not any(isinstance(value, Unknown) for value in frame.arguments.values())
+    values = [
+        value
+        for node, value in frame.log or ()
+        if isinstance(value, Tensor | Unknown)
+        and (isinstance(node, ast.arg | ast.Return) or _is_target(node))
+    ]
+    known = [_is_known(frame, value) for value in values]
+    return not known or (known[0] and 2 * sum(known) >= len(known))
+
+
+def _is_target(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def _is_known(frame: Frame, value: Value) -> bool:
+    return isinstance(value, Tensor) and all(
+        isinstance(axis, Dim) for axis in frame.root.facts.shape(value.shape)
+    )
+
+
+class Uncalled:
+    """Runs a file's classes and functions on made-up arguments, users before what they use."""
+
+    def __init__(self, m: Machine, module: Module) -> None:
+        assert module.parsed
+        self.m, self.module, self.parsed = m, module, module.parsed
+        self.coverage = Coverage(m)
+
+    def run(self) -> None:
+        m = self.m
+        nodes = users_first(self.parsed, definitions(self.parsed.tree.body), m.focus)
+        target = self._focused(nodes)
+        for node in nodes:
+            is_home = m.focus is None or holds(node, m.focus.lines.start)
+            if isinstance(node, ast.ClassDef) and (is_home or (target and not self.coverage.frames(target))):
+                if not (target and self.coverage.is_good(target, Evidence.MODEL)):
+                    self._run_model(node)
+        for node in nodes:
+            if m.focus is None or holds(node, m.focus.lines.start):
+                self._run_leftovers(node, target)
+        done: set[ast.AST] = set()
+        while waiting := [node for node in m.defined if node not in done]:
+            for inner in waiting:
+                done.add(inner)
+                self._run_local(inner)
+
+    def _focused(self, nodes: list[Definition]) -> Method | None:
+        focus = self.m.focus
+        inner = [
+            item for node in nodes for item in (methods(node) if isinstance(node, ast.ClassDef) else [node])
+        ]
+        return next((node for node in inner if focus and node.lineno == focus.lines.start), None)
+
+    def _value(self, node: Definition) -> Value | None:
+        if known := self.m.defined.get(node):
+            return known[0]
+        name = ast.copy_location(ast.Name(node.name), node)
+        enter(self.m, self.module.scope, Root(Evidence.FUNCTION), ROOT_STEPS, partial(self.m.evaluate, name))
+        return self.m.defined.get(node, (None,))[0]
+
+    def _run_model(self, node: ast.ClassDef) -> None:
+        m, cls = self.m, self._value(node)
+        if not isinstance(cls, Class) or not cls.is_a(MODULE):
+            return
+        own = {method.name: method for method in methods(node)}
+        main = own.get("forward") or own.get("__init__")
+        if main is None or self.coverage.is_good(main, Evidence.MODEL):
+            return
+        instance, root = m.instances.get(node, (None, None))
+        if instance and root and root.evidence is Evidence.SCRIPT and not self.coverage.frames(main):
+            enter(m, cls.scope.closure, Root(Evidence.MODEL), ROOT_STEPS, partial(self._forward, instance))
+        if not self.coverage.is_good(main, Evidence.MODEL):
+            enter(
+                m,
+                cls.scope.closure,
+                Root(Evidence.MODEL),
+                ROOT_STEPS,
+                lambda: self._forward(self._build(cls)),
+            )
+
+    def _build(self, cls: Class) -> Value:
+        m = self.m
+        instance = construct(m, cls)
+        if isinstance(instance, Object) and cls.node:
+            m.instances[cls.node] = instance, m.root
+        return instance
+
+    def _forward(self, instance: Value) -> None:
+        if isinstance(instance, Object):
+            forward = user_member(self.m, instance.ancestors, "forward")
+            inner = _innermost(forward)
+            if forward and inner:
+                self._call(Bound(forward, instance), inner, 1, is_forward=True)
+
+    def _call(self, callee: Value, function: Function, skip: int, is_forward: bool) -> None:
+        """Once to learn the inputs' shapes from their uses, and again if that, or a guess, has told more."""
+        m = self.m
+        arguments = arguments_for(m, function, skip, is_forward)
+        inputs = [
+            (node, value)
+            for node, _ in parameters(function.node)
+            if isinstance(value := arguments.get(node.arg), Tensor)
+        ]
+        for node, tensor in inputs:
+            if IDS.fullmatch(node.arg):
+                guess_input(m, function, node, tensor)
+        before = [m.root.facts.shape(tensor.shape) for _, tensor in inputs]
+        mark, frames, stages, entered, assumed = (
+            m.trail.mark(),
+            len(m.frames),
+            len(m.stages),
+            set(m.entered),
+            m.root.assumed,
+        )
+        self._apply(callee, function, skip, arguments)
+        guessed = [guess_input(m, function, node, tensor) for node, tensor in inputs]
+        learnt = [
+            len(m.root.facts.shape(tensor.shape)) != len(shape) or _rank(m, tensor) != Tensor(shape).rank
+            for (_, tensor), shape in zip(inputs, before, strict=True)
+        ]
+        if any(guessed) or (any(learnt) and not all(map(_is_complete, m.frames[frames:]))):
+            m.trail.undo(mark)
+            del m.frames[frames:], m.stages[stages:]
+            m.entered, m.root.assumed = entered, assumed
+            self._apply(callee, function, skip, arguments)
+
+    def _apply(self, callee: Value, function: Function, skip: int, arguments: Keywords) -> None:
+        signature, m = function.node.args, self.m
+        count = max(len(signature.posonlyargs) - skip, 0)
+        values = [(name, m.current(value)) for name, value in arguments.items()]
+        args = tuple(value for _, value in values[:count])
+        if signature.vararg and not values:
+            args = (Unknown("nothing shows what it is given"),)
+        m.call(callee, args, dict(values[count:]))
+
+    def _run_leftovers(self, node: Definition, target: Method | None) -> None:
+        if not isinstance(node, ast.ClassDef):
+            return self._run_function(node)
+        cls = self._value(node)
+        if not isinstance(cls, Class):
+            return None
+        for method in users_first(self.parsed, list(methods(node)), self.m.focus):
+            is_wanted = target is None or method is target or not self.coverage.frames(target)
+            if is_wanted and self._needs_run(method, cls.is_a(MODULE)):
+                self._run_method(cls, node, method)
+        return None
+
+    def _needs_run(self, node: Definition, in_module: bool = False) -> bool:
+        if self.coverage.is_good(node) or any(
+            frame.caller and not frame.caller.function and frame.root.evidence > Evidence.RUN
+            for frame in self.coverage.frames(node)
+        ):
+            return False
+        return handles_tensors(self.parsed, node) or (in_module and "forward" in node.name)
+
+    def _run_function(self, node: Method) -> None:
+        if self._needs_run(node) and isinstance(function := self._value(node), Function):
+            action = partial(self._call, function, function, 0, False)
+            enter(self.m, function.scope.closure, Root(Evidence.FUNCTION), ROOT_STEPS, action)
+
+    def _run_method(self, cls: Class, home: ast.ClassDef, node: Definition) -> None:
+        m = self.m
+        instance, root = m.instances.get(home, (None, Root(Evidence.FUNCTION)))
+
+        def action() -> None:
+            member = own_member(m, cls, node.name)
+            kind = member.kind if isinstance(member, Descriptor) else "method"
+            known = m.defined.get(node)
+            function = known[0] if known else None
+            if not isinstance(function, Function):
+                return
+            if kind == "staticmethod":
+                self._call(function, function, 0, False)
+            elif node.name in _CONSTRUCTORS:
+                self._build(cls)
+            else:
+                receiver = cls if kind == "classmethod" else instance or self._build(cls)
+                self._call(Bound(function, receiver), function, 1, "forward" in node.name)
+
+        variant = root.variant(Evidence.FUNCTION)
+        variant.guess = None
+        variant.assumed = (
+            True  # other methods may have changed the instance by the time that this one is called
+        )
+        enter(m, cls.scope.closure, variant, ROOT_STEPS, action)
+
+    def _run_local(self, node: ast.AST) -> None:
+        """A class or function that is defined inside a function."""
+        value, root = self.m.defined[node]
+        focus = self.m.focus
+        if not isinstance(node, Definition) or (focus and node.lineno not in focus.lines):
+            return
+        if isinstance(value, Class) and isinstance(node, ast.ClassDef) and value.scope.closure.parent:
+            self._run_model(node)
+            self._run_leftovers(node, None)
+        elif (
+            isinstance(value, Function)
+            and value.scope.closure is value.scope
+            and value.scope.parent
+            and self._needs_run(node)
+        ):
+            variant = root.variant(Evidence.FUNCTION)
+            variant.assumed = True
+            enter(self.m, value.scope, variant, ROOT_STEPS, partial(self._call, value, value, 0, False))
+
+
+def _rank(m: Machine, tensor: Tensor) -> int | None:
+    return tensor.with_shape(m.root.facts.shape(tensor.shape)).rank
+
+
+def _is_complete(frame: Frame) -> bool:
+    """Whether what was learnt on the way explains every tensor of this call."""
+    return frame.original is not None or all(
+        _is_known(frame, value)
+        for node, value in frame.log or ()
+        if isinstance(value, Tensor | Unknown) and _is_target(node)
+    )
+
+
+def _innermost(member: Value | None) -> Function | None:
+    """The function behind any wrappers, whose parameters say what it takes."""
+    for _ in range(8):
+        inner = (
+            member.attributes.get("__wrapped__")
+            if isinstance(member, Function)
+            else getattr(member, "wrapped", None)
+        )
+        if inner is None:
+            break
+        member = inner
+    return member if isinstance(member, Function) else None

@@ -1,0 +1,6 @@
+def seed_variables(m, module, variables):
+    pass
+
+
+def run_observed(m, modules):
+    pass

@@ -1,0 +1,168 @@
+"""Arithmetic on the items of a sequence, some of which may stand for any number of items."""
+
+from math import inf
+
+from ..dims import ZERO, Dim, at_most, bounds, maximum, minimum, substitute_symbols, symbol, unknown_size
+from ..values import NONE, Const, Facts, Int, Rest, Seq, Slice, Unknown, Value, substitute
+from .budget import MAX_ITEMS
+from .joining import count_items, is_fixed, typical_item
+from .objects import Items, Range, Run
+
+
+def some_items(typical: Value) -> Items:
+    """Any number of items like this one."""
+    return (Run((typical,), unknown_size()),)
+
+
+def known_int(value: Value) -> int | None:
+    if isinstance(value, Int):
+        return value.dim.value
+    return int(value.value) if isinstance(value, Const) and isinstance(value.value, bool) else None
+
+
+def counter(count: Dim) -> Dim:
+    """Any position below `count`. It stands for several numbers at once, so no report may rest on it."""
+    limits = bounds(count)
+    return symbol(None, low=0, high=max(limits[1] - 1, 0) if limits else inf, guessed=True)
+
+
+def range_length(numbers: Range) -> Dim:
+    span = numbers.stop - numbers.start if numbers.step > 0 else numbers.start - numbers.stop
+    return maximum((span + (abs(numbers.step) - 1)) // abs(numbers.step), ZERO)
+
+
+def range_items(numbers: Range, limit: int = MAX_ITEMS) -> Items:
+    count = range_length(numbers)
+    if count.value is not None and count.value <= limit:
+        start = numbers.start if numbers.start.value is None else Dim(numbers.start.form)
+        return tuple(Int(start + step * numbers.step) for step in range(count.value))
+    index = counter(count)
+    return (Run((Int(numbers.start + index * numbers.step),), count, index),)
+
+
+def compact(items: Items) -> Items:
+    return items if len(items) <= MAX_ITEMS else (Run((typical_item(items),), count_items(items)),)
+
+
+def repeat(items: Items, count: Dim) -> Items:
+    if not items:
+        return items
+    if count.value is not None and count.value * len(items) <= MAX_ITEMS:
+        return items * count.value
+    return (Run(items, maximum(count, ZERO)),)
+
+
+def _is_stretch(item: Value) -> bool:
+    return type(item) is Run or type(item) is Rest
+
+
+def item_at(items: Items, index: int) -> Value | None:
+    """None if the index is certain to be out of range."""
+    if is_fixed(items):
+        return items[index] if -len(items) <= index < len(items) else None
+    ordered, distance = (items, index) if index >= 0 else (items[::-1], -index - 1)
+    for position, item in enumerate(ordered):
+        if (
+            isinstance(item, Run)
+            and is_fixed(item.items)
+            and at_most(distance - position + 1, count_items((item,)))
+        ):
+            turn, offset = divmod(distance - position, len(item.items))
+            found = item.items[offset if index >= 0 else -offset - 1]
+            return _in_turn(found, item, Dim(turn) if index >= 0 else item.count - (turn + 1))
+        if _is_stretch(item):
+            return typical_item(ordered[position:])
+        if position == distance:
+            return item
+    return None
+
+
+def _in_turn(value: Value, run: Run, turn: Dim) -> Value:
+    root = run.index and run.index.symbol
+    if root and isinstance(value, Int):
+        return Int(substitute_symbols(value.dim, {root: turn}))
+    return substitute(value, Facts(sizes={root: turn})) if root else value
+
+
+def slice_items(items: Items, cut: Slice) -> Items:
+    parts = (cut.start, cut.stop, cut.step)
+    start, stop, step = map(known_int, parts)
+    if step == 0 or any(
+        number is None and part != NONE for number, part in zip((start, stop, step), parts, strict=True)
+    ):
+        return _slice_by_symbol(items, cut)
+    if is_fixed(items):
+        return items[start:stop:step]
+    if step == -1 and start is None and stop is None:
+        return reverse(items)
+    stretches = [position for position, item in enumerate(items) if _is_stretch(item)]
+    head, tail = stretches[0], len(items) - 1 - stretches[-1]
+    start = start or 0
+    if step in (None, 1):
+        fits = all(end is None or -tail <= end <= head for end in (start, stop))
+        if fits and not (start < 0 and stop is not None and stop > 0):
+            return items[start:stop]
+        if len(items) == 1 and isinstance(run := items[0], Run) and start >= 0 and (stop is None or stop < 0):
+            dropped = start - (stop or 0)
+            return (Run((typical_item(items),), maximum(count_items((run,)) - dropped, ZERO)),)
+    return _some_of(items)
+
+
+def _slice_by_symbol(items: Items, cut: Slice) -> Items:
+    if items and cut.start == NONE == cut.step and isinstance(cut.stop, Int) and at_most(0, cut.stop.dim):
+        return (Run((typical_item(items),), minimum(cut.stop.dim, count_items(items))),)
+    return _some_of(items)
+
+
+def _some_of(items: Items) -> Items:
+    if any(type(item) is Rest for item in items):
+        return (Rest("it is cut from a shape of unknown length"),)
+    return some_items(typical_item(items)) if items else ()
+
+
+def reverse(items: Items) -> Items:
+    return tuple(
+        Run(reverse(item.items), item.count)
+        if isinstance(item, Run)
+        else Rest("it reverses a shape of unknown length")
+        if isinstance(item, Rest)
+        else item
+        for item in items[::-1]
+    )
+
+
+def zip_items(columns: list[Items]) -> Items:
+    rows: list[Value] = []
+    while columns and all(len(column) > len(rows) for column in columns):
+        row = tuple(column[len(rows)] for column in columns)
+        if not is_fixed(row):
+            break
+        rows.append(Seq(row))
+    rests = [column[len(rows) :] for column in columns]
+    if not rests or not all(rests):
+        return tuple(rows)
+    if fixed := [len(rest) for rest in rests if is_fixed(rest)]:  # the others are taken to be long enough
+        unknown = Unknown("it is past the end of a sequence")
+        return (
+            *rows,
+            *(Seq(tuple(item_at(rest, at) or unknown for rest in rests)) for at in range(min(fixed))),
+        )
+    count = count_items(rests[0])
+    for rest in rests[1:]:
+        count = minimum(count, count_items(rest))
+    return (*rows, Run((Seq(tuple(map(typical_item, rests))),), count))
+
+
+def number_items(items: Items, start: Dim) -> Items:
+    """As `enumerate` does."""
+    numbered: list[Value] = []
+    for item in items:
+        if _is_stretch(item):
+            count = count_items((item,))
+            index = counter(count)
+            numbered.append(Run((Seq((Int(start + index), typical_item((item,)))),), count, index))
+            start = start + count
+        else:
+            numbered.append(Seq((Int(start), item)))
+            start = start + 1
+    return tuple(numbered)

@@ -1,0 +1,41 @@
+"""Symbols for the settings of a class that nothing constructs."""
+
+import re
+
+from ..dims import Origin, symbol
+from ..values import BOOL, FLOAT, Int, Unknown, Value
+from .machine import Machine
+from .objects import Object
+
+_FLAG = re.compile(
+    r"(use|is|has|enable|with|do|add|no|return|output|tie)_.*|(.*_)?(bias|causal|training|flag)"
+)
+_FRACTION = re.compile(r"(.*_)?(p?drop(out)?|eps(ilon)?|rate|prob|lr|std|momentum|temperature|decay)(_.*)?")
+_OTHER = re.compile(
+    r"(.*_)?(act|activation|function|fn|type|name|mode|path|dir|device|dtype|cls|class|implementation)"
+)
+
+
+def size_setting(m: Machine, label: str, origin: Origin | None, default: int | None = None) -> Int:
+    """Within one entry point, settings of one name are one size."""
+    if label not in m.root.symbols:
+        size = m.root.symbols[label] = symbol(label, origin)
+        assert size.symbol
+        m.root.settings[size.symbol] = default
+    return Int(m.root.symbols[label])
+
+
+def setting_by_name(m: Machine, name: str, origin: Origin | None) -> Value:
+    """Most settings are sizes; the rest can mostly be told by their names."""
+    if _FLAG.fullmatch(name):
+        return BOOL
+    if _FRACTION.fullmatch(name):
+        return FLOAT
+    if _OTHER.fullmatch(name) or name.startswith("_"):
+        return Unknown(f"`{name}` is not given")
+    return size_setting(m, name, origin)
+
+
+def field_setting(m: Machine, config: Object, name: str, origin: Origin | None) -> Value:
+    value = config.attributes[name] = setting_by_name(m, name, origin)
+    return value

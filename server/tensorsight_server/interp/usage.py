@@ -1,0 +1,134 @@
+"""What the text of a function says about its parameters: how they are used, and what comments claim."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..syntax.outline import FunctionNode, dotted_name
+from ..syntax.source import Source
+
+CALLED, ITERATED, INDEXED, KEYED, TESTED, SIZE, AXIS, OPERAND = (
+    "()", "for", "[]", "['']", "if", "size", "axis", "operand",
+)  # fmt: skip
+_TAKES_SIZES = frozenset(
+    [
+        "range",
+        "view",
+        "reshape",
+        "expand",
+        "repeat",
+        "zeros",
+        "ones",
+        "empty",
+        "randn",
+        "rand",
+        "arange",
+        "eye",
+    ]
+)
+_TAKES_AXES = frozenset(
+    [
+        "chunk",
+        "cat",
+        "stack",
+        "softmax",
+        "log_softmax",
+        "unsqueeze",
+        "squeeze",
+        "transpose",
+        "mean",
+        "sum",
+        "size",
+        "flatten",
+    ]
+)
+_ITERATES = frozenset(["len", "enumerate", "zip", "sum", "reversed", "list", "tuple"])
+_AXES = r"[(\[]\s*((?:[\w*+/. -]{1,24},\s*){1,7}[\w*+/. -]{1,24}),?\s*[)\]]"
+
+
+def uses(nodes: Iterable[ast.AST]) -> dict[str, set[str]]:
+    """For each name, and each `self.name`, the ways it is used. An attribute that is read shows as `.name`."""
+    found: dict[str, set[str]] = defaultdict(set)
+    stored: list[tuple[str, str]] = []
+
+    def note(node: ast.AST | None, use: str) -> None:
+        if isinstance(node, ast.Name | ast.Attribute) and (name := dotted_name(node)):
+            found[name].add(use)
+
+    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+        match node:
+            case ast.Attribute(owner, attribute):
+                note(owner, f".{attribute}")
+            case ast.Subscript(owner, index):
+                note(
+                    owner,
+                    KEYED if isinstance(index, ast.Constant) and isinstance(index.value, str) else INDEXED,
+                )
+                if isinstance(index, ast.Tuple):
+                    note(owner, OPERAND)
+            case ast.For(_, iterable) | ast.comprehension(_, iterable) | ast.Starred(iterable):
+                note(iterable, ITERATED)
+            case ast.If(condition) | ast.IfExp(condition) | ast.UnaryOp(ast.Not(), condition):
+                note(condition, TESTED)
+            case ast.BinOp(left, ast.MatMult(), right):
+                note(left, OPERAND)
+                note(right, OPERAND)
+            case ast.Assign([ast.Tuple()], value):
+                note(value, ITERATED)
+            case ast.Assign([ast.Attribute() as target], ast.Name(name)):
+                stored.append((name, dotted_name(target) or ""))
+            case ast.Call(callee, args, keywords):
+                note(callee, CALLED)
+                for argument, use in _argument_uses(callee, args, keywords):
+                    note(argument, use)
+    for name, attribute in stored:
+        found[name] |= found[attribute]
+    return found
+
+
+def _argument_uses(
+    callee: ast.expr, args: list[ast.expr], keywords: list[ast.keyword]
+) -> list[tuple[ast.expr, str]]:
+    name = callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
+    is_op = (dotted_name(callee) or "").startswith(("torch.", "F.", "rearrange", "einsum")) and name.islower()
+    if name in _TAKES_SIZES:
+        flat = [
+            item for arg in args for item in (arg.elts if isinstance(arg, ast.Tuple | ast.List) else [arg])
+        ]
+        return [(item, SIZE) for item in flat]
+    if name in _ITERATES and isinstance(callee, ast.Name):
+        return [(arg, ITERATED) for arg in args]
+    found = [(arg, ITERATED if name in ("cat", "stack") else OPERAND) for arg in args[:1] if is_op]
+    if name in _TAKES_AXES or name in ("Softmax", "LogSoftmax", "GLU"):
+        found += [(arg, AXIS) for arg in args[is_op + (name == "chunk") :]]
+        found += [(keyword.value, AXIS) for keyword in keywords if keyword.arg in ("dim", "axis")]
+    return found
+
+
+def commented_shape(source: Source, function: FunctionNode, parameter: ast.arg) -> list[str] | None:
+    """The axes that a comment or the docstring gives for a parameter, as in `# x: (B, T, C)`."""
+    if isinstance(function, ast.Lambda):
+        return None
+    name = re.escape(parameter.arg)
+    code = next((statement for statement in function.body if not _is_docstring(statement)), function.body[-1])
+    head = source.lines[function.lineno - 1 : code.lineno - 1]
+    patterns = [
+        (rf"(?m)^[\s#\"'*-]*(?::param\s+)?`?{name}`?(?:\.shape)?\s*(?:\([^)\n]*?(?=shape)|\([^)\n]*\)\s*:|[:=-]|\s)[^(\[\n]{{0,60}}{_AXES}", head[1:]),
+        (rf"\b{name}\b[^#,\n]*,?[^#\w\n]*#[^(\[\n]{{0,20}}{_AXES}", source.lines[parameter.lineno - 1 : parameter.lineno]),
+    ]  # fmt: skip
+    for pattern, lines in patterns:
+        if found := re.search(pattern, "\n".join(line[:300] for line in lines)):
+            axes = [axis.strip() for axis in found[1].split(",")]
+            if not any(
+                axis in ("optional", "int", "float", "Tensor", "torch.Tensor")
+                or "..." in axis
+                or axis[:1] == "*"
+                for axis in axes
+            ):
+                return axes
+    return None
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

@@ -1,0 +1,82 @@
+"""The imported modules, kept from one analysis to the next.
+
+A module's globals are evaluated on demand and stay. They are dropped when its file changes, or a file
+that it has read from, so an edit costs only the edited file and what imports it.
+"""
+
+from pathlib import Path
+from weakref import WeakKeyDictionary, proxy
+
+from ..project import Project
+from ..project.project import CACHED_CHARACTERS
+from ..syntax.outline import binding_statements
+from ..syntax.source import SourceError
+from .objects import Module
+
+
+class World:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.modules: dict[Path, Module] = {}
+        self._folders: list[Path] = []
+        self._found: dict[tuple[str, Path, int], Path | None] = {}
+
+    def refresh(self) -> None:
+        """Drop what is out of date, or everything if it has grown too large."""
+        self._found.clear()
+        folders = [*self.project.roots, *self.project.search_paths]
+        size = sum(len(module.parsed.source.text) for module in self.modules.values() if module.parsed)
+        if folders != self._folders or size > CACHED_CHARACTERS:
+            self._folders = folders
+            self.modules.clear()
+        stale = {
+            module for module in self.modules.values() if module.stamp != self.project.stamp(module.path)
+        }
+        while stale:
+            for module in stale:
+                del self.modules[module.path]
+            stale = {module for module in self.modules.values() if not stale.isdisjoint(module.imported)}
+
+    def align(self, script: Module) -> None:
+        """Makes an import of the analysed file give the very same syntax tree, whose nodes key the results."""
+        known = self.modules.get(script.path)
+        if known and known.parsed is not script.parsed:
+            known.stamp = None
+            self.refresh()
+        if script.path not in self.modules and script.parsed:
+            self.modules[script.path] = twin = Module(
+                script.path, script.parsed, script.package, script.stamp
+            )
+            twin.scope.bindings = binding_statements(script.parsed.tree.body)
+
+    def find(self, name: str, importer: Path, level: int) -> Path | None:
+        """`Project.find_module`, asked once in each analysis."""
+        key = name, importer.parent, level
+        if key not in self._found:
+            self._found[key] = self.project.find_module(name, importer, level)
+        return self._found[key]
+
+    def module(self, path: Path) -> Module | None:
+        """The file as an import sees it; None if it cannot be read."""
+        if path not in self.modules:
+            try:
+                module = self.modules[path] = self.load(path, is_folder=path.suffix != ".py")
+            except SourceError:
+                return None
+            module.scope.bindings = binding_statements(module.parsed.tree.body) if module.parsed else {}
+        return self.modules[path]
+
+    def load(self, path: Path, is_folder: bool = False) -> Module:
+        """A new, empty module. Raises SourceError."""
+        stamp = self.project.stamp(path)
+        parsed = None if is_folder else self.project.parsed(path)
+        return Module(path, parsed, self.project.top_package(path), stamp)
+
+
+_worlds: WeakKeyDictionary[Project, World] = WeakKeyDictionary()
+
+
+def world_of(project: Project) -> World:
+    if project not in _worlds:
+        _worlds[project] = World(proxy(project))
+    return _worlds[project]
