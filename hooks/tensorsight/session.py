@@ -20,6 +20,7 @@ import torch
 from torch import nn
 
 from tensorsight import torch_private
+from tensorsight.capture.backward import Backward
 from tensorsight.capture.crash import describe_crash
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.observer import Observer
@@ -121,7 +122,11 @@ class Session(Listener):
         for module in self._open:
             self._drivers.set(module, True)
         self._open = []
-        return self._monitor.backward_began(args, kwargs, self._plot)
+        return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._plot)
+
+    def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        backward = Backward.of_grad(args, kwargs) if self._is_in_loop() else None
+        return None if backward is None else self._monitor.backward_began(backward, self._plot)
 
     def loss_scaled(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return self._monitor.scaling.began(args, kwargs) if threading.get_ident() == self._thread_id else None

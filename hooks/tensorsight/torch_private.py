@@ -51,6 +51,7 @@ _TRACING_MODES = (_mode_keys.FAKE, _mode_keys.PROXY) if _mode_keys else ()
 without_function_modes = _probe("_C.DisableTorchFunction", _ALONGSIDE, _nothing)
 _without_dispatch = _probe("_C._DisableTorchDispatch", _ALONGSIDE, _nothing)
 _PLAIN_DISPATCH = _probe("Tensor.__torch_dispatch__", _ALONGSIDE, None)
+is_symbolic_zero = _probe("Tensor._is_zerotensor", _BACKWARD, lambda tensor: False)  # it has no memory
 foreach_norm = _probe("_foreach_norm", _SPEED, _norms)
 foreach_mul = _probe("_foreach_mul", _SPEED, _products)
 
@@ -136,6 +137,10 @@ def version(tensor: torch.Tensor) -> int | None:
 def version_kept(tensor: torch.Tensor) -> Iterator[None]:
     with _nothing() if tensor.is_inference() else _preserve_version(tensor):
         yield
+
+
+def gradient_hooks(tensor: torch.Tensor) -> list[Callable[..., Any]]:
+    return list((tensor._backward_hooks or {}).values())
 
 
 def view_base(tensor: torch.Tensor) -> torch.Tensor | None:

@@ -124,7 +124,8 @@ class Layers:
             )
         for part, child in inner.named_children():
             if self._known.get(child) is None:
-                self._add(child, (*key, part), prefix + part, layer, f"{prefix}{part}.")
+                path = f"{name}.{part}" if not prefix and part.isdigit() else prefix + part
+                self._add(child, (*key, part), path, layer, f"{path}.")
 
 
 def _owner(module: nn.Module) -> nn.Module:

@@ -26,7 +26,8 @@ def has_data(tensor: Tensor) -> bool:
         torch_private.has_own_dispatch(tensor) or torch.nn.parameter.is_lazy(tensor)
     ):
         return False
-    return not (tensor.is_meta or tensor.is_nested or tensor.is_mkldnn or tensor.is_quantized)
+    is_special = tensor.is_meta or tensor.is_nested or tensor.is_mkldnn or tensor.is_quantized
+    return not (is_special or torch_private.is_symbolic_zero(tensor))
 
 
 def is_dense(tensor: Tensor) -> bool:

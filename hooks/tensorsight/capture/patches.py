@@ -18,7 +18,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from tensorsight.capture.frames import hide_our_frames
 from tensorsight.options import NanError
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 Finish = Callable[[Any, BaseException | None], None]  # takes the result, or the exception
 
 
@@ -32,6 +33,9 @@ class Listener:
         return None
 
     def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
+    def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return None
 
     def loss_scaled(self, args: Args, kwargs: Kwargs) -> Finish | None:
@@ -56,6 +60,7 @@ class Patches:
         self._patch(torch.nn.Module, "__call__", "module_called")
         self._patch(torch.autograd.Function, "apply", "function_applied")
         self._patch(torch.autograd, "backward", "backward_called")
+        self._patch(torch.autograd, "grad", "grad_called")
         self._patch(torch.amp.GradScaler, "scale", "loss_scaled")
         self._patch(torch.optim.Optimizer, "zero_grad", "gradients_zeroed")
         self._patch(torch.nn.Module, "zero_grad", "gradients_zeroed")

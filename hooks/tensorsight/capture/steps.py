@@ -14,6 +14,7 @@ from tensorsight.capture.weak import WeakIdMap
 class Steps:
     def __init__(self) -> None:
         self.has_optimizer = self.trains = False
+        self.of_last_backward = 0  # what the user's own code then does to the weights belongs to that step
         self._updates = self._backwards = self._calls = 0
         self._calls_of: WeakIdMap[int] = WeakIdMap()
 
@@ -26,11 +27,6 @@ class Steps:
     @property
     def completed(self) -> int:
         return self.current if self.has_optimizer or self.trains else self._calls
-
-    @property
-    def of_update(self) -> int:
-        """The step that an update belongs to. One written by hand is part of the step of its backward."""
-        return self._updates if self.has_optimizer else max(self._backwards - 1, 0)
 
     def expects_training(self) -> bool:
         return self.trains or self.has_optimizer or bool(_optimizers())
@@ -51,6 +47,7 @@ class Steps:
             self.has_optimizer = self.has_optimizer or _is_optimized(parameters)
 
     def backward_ended(self) -> None:
+        self.of_last_backward = self.current
         self._backwards += 1
 
     def update_began(self) -> None:

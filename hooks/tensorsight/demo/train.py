@@ -30,7 +30,7 @@ optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
 for step, batch in enumerate(data.split(BATCH_SIZE)):
     started = time.monotonic()
     logits = model(batch[:, :-1])
-    loss = F.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten(), ignore_index=0)
+    loss = F.cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()

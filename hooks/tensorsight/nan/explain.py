@@ -59,7 +59,7 @@ def _rule(names: str) -> Callable[[_Rule], _Rule]:
 
 
 def explain(call: OpCall, site: Site, output: Tensor, where: Tensor) -> Explanation:
-    is_derivative = site.phase == "backward" and not site.inside
+    is_derivative = site.phase == "backward" and not (site.inside or site.is_hook)
     title = f"the backward of {site.op}" if is_derivative else call.title if site.inside else site.op
     fault = _Fault(call, title, output, where, site.phase == "optimizer")
     rules: list[_Rule] = [_constant, _RULES.get(call.name, _nothing), _masked, _overflow]
@@ -99,9 +99,14 @@ def _constant(fault: _Fault) -> Explanation | None:
     if fault.call.is_uninitialised:
         cause = f"{fault.title} leaves memory as it finds it, and some of it was used without being written"
         return Explanation(cause, "write every element before it is read, or use torch.zeros")
-    if fault.call.makes_constants:
+    numbers = [value for value in fault.call.numbers() if not math.isfinite(value)]
+    if fault.call.name == "mul" and numbers and math.isinf(numbers[0]) and fault.output.isnan().any():
+        cause = f"{fault.title} multiplied 0 by {numbers[0]} in {count(fault.output.isnan(), 'place')}"
+        return Explanation(cause, "build the mask with masked_fill or torch.where")
+    if fault.call.name.startswith("lift_fresh") or (numbers and not fault.call.name.endswith("norm")):
+        value = numbers[0] if numbers else float(fault.output[fault.where][0])
         return Explanation(
-            f"{fault.title} was given a non-finite number", "check where that number comes from"
+            f"{fault.title} was given the number {value}", "check where that number comes from"
         )
     return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -62,28 +63,45 @@ class Investigator:
         """None if the value is deliberate, or if an exception has nothing to do with one."""
         reporter = Reporter(alarm, tape, self._layers)
         rows = self._sampling.rows_of(alarm.step)
-        why = "replay is switched off"
-        if replays and torch_private.REPLAY in torch_private.missing.values():
-            why = "this version of torch cannot replay a step"
-        elif replays:
-            is_sampled = any(row.forward != "ok" or row.backward != "ok" for row in rows)
-            sampler = None if is_sampled else self._sampling.new_sampler()
-            try:
-                replay = self._new_replay(alarm, tape, sampler)
-                found = self._search(replay, alarm, tape, update, reporter)
-            except Abandoned as reason:
-                why = str(reason)
-            except Exception as error:  # running out of memory, above all
-                why = f"the replay failed with {_summary(error)}"
-            else:
-                if _is_excused(alarm, found.taint.origin):
-                    return None
-                self._publish(alarm, sampler)
-                return Verdict(reporter.exact(found.taint, found.spoiled, replay), found.taint.origin)
-        if alarm.kind == "exception":
+        is_sampled = any(row.forward != "ok" or row.backward != "ok" for row in rows)
+        sampler = None if is_sampled else self._sampling.new_sampler()
+        try:
+            if not replays:
+                raise Abandoned("replay is switched off")
+            if torch_private.REPLAY in torch_private.missing.values():
+                raise Abandoned("this version of torch cannot replay a step")
+            verdict = self._reproduce(alarm, tape, update, reporter, sampler)
+        except (Abandoned, Exception) as error:  # running out of memory, above all
+            if alarm.kind == "exception":
+                return None
+            why = str(error) if isinstance(error, Abandoned) else f"the replay failed with {_summary(error)}"
+            self._publish(alarm, None)
+            return Verdict(nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why), None)
+        if verdict.origin is not None and _is_excused(alarm, verdict.origin):
             return None
-        self._publish(alarm, None)
-        return Verdict(nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why), None)
+        self._publish(alarm, sampler)
+        return verdict
+
+    def _reproduce(
+        self, alarm: Alarm, tape: Tape, update: Update | None, reporter: Reporter, sampler: Sampler | None
+    ) -> Verdict:
+        replay = self._new_replay(alarm, tape, sampler)
+        try:
+            found = self._search(replay, alarm, tape, update, reporter)
+        except Abandoned as failure:
+            if not replay.tracer.saw_unwritten_memory:
+                raise
+            # Garbage differs from run to run. With NaN in its place, it shows whether any is read.
+            replay = self._new_replay(alarm, tape, None)
+            replay.tracer.poisons_unwritten_memory = True
+            try:
+                found = self._search(replay, alarm, tape, update, reporter)
+            except Abandoned:
+                raise failure from None
+            note = "the replay filled that memory with NaN; what it held in the real step is not known"
+            source = reporter.exact(found.taint, found.spoiled, replay)
+            return Verdict(dataclasses.replace(source, reproduced=False, note=note), found.taint.origin)
+        return Verdict(reporter.exact(found.taint, found.spoiled, replay), found.taint.origin)
 
     def debug(self, alarm: Alarm, tape: Tape, update: Update | None, verdict: Verdict) -> bool:
         """Replay once more, and stop at the op. False if the user quit the debugger."""

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from tensorsight.capture import measure
+from tensorsight.capture.backward import Backward
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.sampling import Sampling
@@ -28,7 +29,7 @@ from tensorsight.nan.replay import leaves_below, tensors_in_frames
 from tensorsight.nan.response import Response
 from tensorsight.nan.scaling import HOPELESS, Scaling
 from tensorsight.nan.sentinel import Alarm, Checked, Sentinel, is_spoiled, probe, spoiled_among
-from tensorsight.nan.state import ModelState, Modes
+from tensorsight.nan.state import ModelState
 from tensorsight.nan.tape import Entry, Probe, ancestors
 from tensorsight.nan.weights import Weights
 from tensorsight.torch_private import Unobserved
@@ -100,16 +101,22 @@ class Monitor:
             trains = entry.differentiable and self._steps.trains and module.training
             if not self._fills_nan_in.get(module):
                 outputs.probe_outputs(entry, module, found, scalars_only=trains)
-        if entry.failed or not state.parameters or (entry.differentiable and not self._has_run.get(module)):
-            state.pin()  # it may have been made for this one call
-        if entry.differentiable and not self._has_run.get(module):
+        if entry.failed or not state.parameters:
+            state.pin()
+        elif entry.differentiable and not self._has_run.get(
+            module
+        ):  # it may have been made for this one call
             self._has_run.set(module, True)
+            state.pin_to_graph(found)
+            if not self._steps.trains:
+                self._peek(entry)
         if not (entry.failed or entry.differentiable or self._feeds_backward.get(module)):
             self._check_at_once(entry, module)
         self._prune_if_due()
         self._resume("forward")
 
     def _check_at_once(self, entry: Entry, module: nn.Module) -> None:
+        entry.is_checked = True
         ends_pass = not any(other.differentiable and other.models for other in self._tape.entries)
         statistics = self._sampling.readings() if ends_pass else ()
         buffers = self._sentinel.without_backward(entry.models, [*outputs.readings([entry]), *statistics])
@@ -125,8 +132,11 @@ class Monitor:
 
     def function_began(self, cls: Any, args: Args, kwargs: Kwargs) -> Finish | None:
         stage = self.recorder.stage
-        if stage is None or self.recorder.is_handling or not tensors_in((args, kwargs)):
+        if self._function is not None or self.recorder.is_handling or not self.recorder.is_wanted:
             return None
+        with Unobserved():
+            if stage != "forward" and not any(item.requires_grad for item in tensors_in((args, kwargs))):
+                return None
         self.recorder.pause()
         entry = Entry(cls.__name__, self._steps.current)
         entry.function = cls.apply
@@ -138,24 +148,19 @@ class Monitor:
             with Unobserved():
                 self._tape.append(entry, tensors_in(result))
             self._prune_if_due()
-            self._resume("forward" if entry.differentiable else stage)
+            if (following := "forward" if entry.differentiable else stage) is not None:
+                self._resume(following)
 
         return finish
 
-    def backward_began(self, args: Args, kwargs: Kwargs, plot: Plot) -> Finish:
+    def backward_began(self, backward: Backward, plot: Plot) -> Finish:
         self.recorder.pause()
         self._function = None
         self._weights.check_edits()
-        given = (
-            dict(zip(("tensors", "grad_tensors", "retain_graph", "create_graph"), args, strict=False))
-            | kwargs
-        )
-        roots = tensors_in(given.get("tensors"))
         entry = Entry("backward", self._steps.current)
         with Unobserved():
-            self._tape.capture(entry, (roots, given.get("grad_tensors")), {}, lambda tensor: False)
-            parameters = self._tape.parameters() or leaves_below(roots)
-        entry.modes = Modes(entry.devices)
+            self._tape.capture(entry, (backward.losses, backward.weights), {}, lambda tensor: False)
+            parameters = backward.inputs or self._tape.parameters() or leaves_below(backward.losses)
         self._steps.backward_began(parameters)
         entry.step = self._steps.current
 
@@ -163,40 +168,45 @@ class Monitor:
             if error is not None:
                 self._tape.raised_in_backward = entry
                 return
-            losses, scale = self.scaling.undo(roots)
+            losses, scale = self.scaling.undo(backward.losses)
+            gradients = backward.gradients(parameters, result)
             others = [*self._sampling.readings(), *outputs.readings(self._tape.entries)]
-            checked = self._sentinel.after_backward(losses, parameters, self._tape.models(), scale, others)
+            checked = self._sentinel.after_backward(losses, gradients, self._tape.models(), scale, others)
             plot(entry.step, checked.loss, list(checked.norms.values()))
             self._sampling.end_pass(entry.step, checked.norms, checked.scale or 1.0)
             self._steps.backward_ended()
             self._weights.backward_ended(parameters, checked)
             try:
+                self._judge_side_outputs(entry)
                 self._judge_backward(entry, checked)
             finally:
-                self._release(entry, keeps_graph=bool(given.get("retain_graph") or given.get("create_graph")))
+                self._release(entry, keeps_graph=backward.keeps_graph)
 
         return finish
 
-    def _judge_backward(self, entry: Entry, checked: Checked) -> None:
-        used = ancestors([entry])
-        for other in self._tape.entries:
-            if other in used or any(parent in used and parent.differentiable for parent in other.parents):
-                used.add(other)
-                other.probes.clear()
-                if other.is_call and not other.differentiable and (root := other.models[0].root) is not None:
+    def _judge_side_outputs(self, backward: Entry) -> None:
+        """The loss and the gradients speak for all that led to them or branched off on the way."""
+        used, idle = ancestors([backward]), []
+        for entry in self._tape.entries:
+            if entry in used or any(parent in used and parent.differentiable for parent in entry.parents):
+                used.add(entry)
+                entry.probes.clear()
+                if entry.is_call and not entry.differentiable and (root := entry.models[0].root) is not None:
                     self._feeds_backward.set(root, True)
-        self._response.note_step(entry.step, checked)
-        if len(used) <= len(self._tape.entries):
+            elif entry.probes:
+                idle.append(entry)
+        if idle:
             awaited = self._tape.awaiting_backward()
-            self._sound(outputs.first_spoiled([item for item in self._tape.entries if item not in awaited]))
+            self._sound(outputs.first_spoiled([entry for entry in idle if entry not in awaited]))
+
+    def _judge_backward(self, entry: Entry, checked: Checked) -> None:
+        self._response.note_step(entry.step, checked)
         alarm = Alarm(
             "loss", entry.step, entry, None, checked.spoiled_parameters, checked.spoiled_buffers, checked
         )
-        if not checked.loss_is_spoiled and checked.spoiled_buffers:
-            alarm.kind = "buffer"
-        if checked.loss_is_spoiled or checked.spoiled_buffers:
-            if self._sound(alarm):
-                return
+        alarm.kind = "loss" if checked.loss_is_spoiled else "buffer"
+        if (checked.loss_is_spoiled or checked.spoiled_buffers) and self._sound(alarm):
+            return
         if checked.spoiled_parameters and (checked.scale is None or checked.scale <= self.scaling.alarms_at):
             alarm.kind, alarm.buffers = "gradient", []
             alarm.excuses_overflow = checked.scale is not None and checked.scale > HOPELESS
@@ -255,9 +265,13 @@ class Monitor:
                 if (reading := probe(tensor)) is None:
                     return
                 entry.probes.append(Probe(ref.position, reading, True))
-            if is_read or not entry.differentiable:
-                measure.read(outputs.readings([entry]))
-                self._pin_if_spoiled(entry)
+        if is_read or not entry.differentiable:
+            self._peek(entry)
+
+    def _peek(self, entry: Entry) -> None:
+        with Unobserved():
+            measure.read(outputs.readings([entry]))
+        self._pin_if_spoiled(entry)
 
     def _pin_if_spoiled(self, entry: Entry) -> bool:
         """The verdict may come only after the user's code has let go of its models."""
@@ -270,9 +284,7 @@ class Monitor:
     def _has_idle_call(self, module: nn.Module) -> bool:
         """Whether an earlier call of this module is on the tape, with no backward to come for it."""
         earlier = self._tape.calls_of(module)
-        if not earlier or (earlier[-1].is_alive() and earlier[-1].differentiable and len(earlier) != 2):
-            return False
-        return len(earlier) <= 2 and earlier[0] not in self._tape.awaiting_backward()
+        return 0 < len(earlier) <= 2 and earlier[0] not in self._tape.awaiting_backward()
 
     def _prune_if_due(self) -> None:
         if self._tape.is_due_for_pruning():
@@ -280,7 +292,7 @@ class Monitor:
 
     def _judge_and_keep(self, kept: set[Entry]) -> None:
         leaving = [entry for entry in self._tape.entries if entry not in kept]
-        unchecked = [state for entry in leaving if entry.differentiable for state in entry.models]
+        unchecked = [state for entry in leaving if not entry.is_checked for state in entry.models]
         ends_pass = bool(unchecked) or not any(entry.models for entry in kept)
         statistics = self._sampling.readings() if ends_pass else ()
         buffers = self._sentinel.without_backward(unchecked, [*outputs.readings(leaving), *statistics])

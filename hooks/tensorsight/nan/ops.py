@@ -18,7 +18,7 @@ from tensorsight.trace.records import TensorInfo
 MAX_OPERANDS = 4
 
 _DECORATION = re.compile(
-    r"^_+(foreach_|fused_|safe_)?|^native_|^cudnn_|^linalg_|(_forward|_for_cpu|2d_forward)$"
+    r"^_+(foreach_|fused_|safe_|linalg_)?|^native_|^cudnn_|^linalg_|(_forward|_for_cpu|2d_forward)$"
 )
 _TITLES = {
     "mm": "matmul",
@@ -27,13 +27,16 @@ _TITLES = {
     "to_copy": "to",
     "vector_norm": "norm",
     "rsub": "sub",
+    "prelu_kernel": "prelu",
+    "cross_entropy_loss": "cross_entropy",
     "lift_fresh": "tensor",
     "true_divide": "div",
     "scaled_dot_product_flash_attention": "scaled_dot_product_attention",
     "scaled_dot_product_efficient_attention": "scaled_dot_product_attention",
     "native_batch_norm_legit": "batch_norm",
 }
-_SELECTIONS = frozenset({"where", "masked_fill", "copy", "to_copy", "clone", "nan_to_num"})
+_COPIES = frozenset({"copy", "to_copy", "to", "clone", "nan_to_num"})
+_FILLS = re.compile(r"full|fill|where|scalar_tensor|scatter|pad|nan_to_num|threshold")
 _OVERWRITERS = frozenset({"copy", "fill", "zero", "normal", "uniform", "bernoulli", "random", "exponential"})
 _SHAPE_ONLY = re.compile(r"^new_|_like$")
 _UNDECLARED_WRITES = ("running_mean", "running_var")
@@ -60,7 +63,13 @@ class OpCall:
 
     @property
     def is_elementwise(self) -> bool:
-        return torch.Tag.pointwise in self.op.tags or self.name in _SELECTIONS
+        if "_foreach_" in self.op.name():
+            return self.name not in ("norm", "max")
+        return torch.Tag.pointwise in self.op.tags or self.is_selection or self.name in _COPIES
+
+    @property
+    def is_selection(self) -> bool:
+        return self.name in ("where", "masked_fill")
 
     @property
     def is_softmax(self) -> bool:
@@ -70,12 +79,17 @@ class OpCall:
     def is_uninitialised(self) -> bool:
         return "empty" in self.name
 
-    @property
-    def makes_constants(self) -> bool:
-        """Whether a non-finite output is simply what was asked for."""
-        numbers = (value for value in self.arguments.values() if isinstance(value, float))
-        is_literal = self.name.startswith("lift_fresh") or not all(map(math.isfinite, numbers))
-        return self.is_uninitialised or (is_literal and "norm" not in self.name and "clamp" not in self.name)
+    def asks_for(self, *, is_nan: bool) -> bool:
+        """Whether such an output is simply what the call says: a constant, or memory that is yet to be written."""
+        if self.is_uninitialised or self.name.startswith("lift_fresh"):
+            return True
+        if is_nan:
+            return bool(_FILLS.search(self.name)) and any(map(math.isnan, self.numbers()))
+        is_bound = "clamp" in self.name or self.name.endswith("norm")
+        return not is_bound and any(map(math.isinf, self.numbers()))
+
+    def numbers(self) -> list[float]:
+        return [value for value in self.arguments.values() if isinstance(value, float)]
 
     def inputs(self) -> list[Tensor]:
         """The tensors whose values the op reads."""
@@ -94,6 +108,31 @@ class OpCall:
             return value.clone() if id(value) in written else value
 
         self.arguments = {name: kept(value) for name, value in self.arguments.items()}
+
+    def run_without(self, removed: list[tuple[int, Tensor]]) -> list[Tensor]:
+        """The results if some elements of some inputs were 1. Nothing if the op cannot safely run again."""
+        inputs = self.inputs()
+        is_repeatable = torch.Tag.nondeterministic_seeded not in self.op.tags and self.op.namespace == "aten"
+        if not is_repeatable or not all(measure.floats_of(item) is item for item in self.written):
+            return []
+        changed: dict[int, Tensor] = {}
+        for operand, where in removed:
+            tensor = inputs[operand]
+            if measure.floats_of(tensor) is not tensor:
+                return []
+            changed[id(tensor)] = changed.get(id(tensor), tensor).masked_fill(where, 1)
+
+        def replaced(value: Any) -> Any:
+            if isinstance(value, (list, tuple)):
+                return [replaced(item) for item in value]
+            if not isinstance(value, Tensor):
+                return value
+            return changed[id(value)] if id(value) in changed else value.clone() if self.written else value
+
+        try:
+            return tensors_in(self.op(**{name: replaced(value) for name, value in self.arguments.items()}))
+        except RuntimeError:
+            return []
 
     def narrow_to(self, index: int) -> OpCall:
         """The part of a `_foreach` op that concerns one tensor of its lists."""

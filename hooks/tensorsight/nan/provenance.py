@@ -1,8 +1,7 @@
-"""Follows non-finite values from op to op, by storage.
+"""Remembers, for each storage of a replay, where its non-finite elements came from.
 
-Each storage has at most one taint for each kind of value: NaN, +inf and -inf. An op's output inherits a taint from
-the input that explains it best, and gets a new origin only if none does. A constant such as a -inf mask is
-*deliberate*: the op that turns it into something worse becomes the origin.
+Going by storage covers views and in-place ops. Mostly all the NaNs of a storage have one origin. Where they have
+several, as when missing data meets a real fault, a mask says which elements have which.
 """
 
 from __future__ import annotations
@@ -27,6 +26,8 @@ from tensorsight.trace.records import Phase, TensorInfo
 Kind = Literal["nan", "+inf", "-inf"]
 StorageKey = int  # a serial number: addresses are used again
 
+MAX_MARKS = 8  # of one kind on one storage; later origins are put down to the last of them
+
 _keys: WeakIdMap[StorageKey] = WeakIdMap()
 _serials = itertools.count(1)
 
@@ -41,10 +42,11 @@ class Site:
     module: str | None
     entry: Entry
     forward: OpCall | None = None  # the forward op, kept if its derivative is one that can fail
-    inside: Stack = ()  # the user's frames in a custom backward or a hook
+    inside: Stack = ()  # the user's frames in a custom backward
+    is_hook: bool = False  # the op is the user's own, in a gradient hook
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Origin:
     order: int
     site: Site
@@ -74,13 +76,27 @@ class Taint(NamedTuple):
         return sites[::-1]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Suspect:
-    """The non-finite elements of one kind in one input."""
+    """The elements of one input that have one kind and one origin."""
 
+    operand: int  # its place among the op's inputs
     kind: Kind
     where: Tensor = field(repr=False)
     taint: Taint
+
+
+class Share(NamedTuple):
+    kind: Kind
+    taint: Taint
+    where: Tensor
+
+
+@dataclass(slots=True)
+class _Mark:
+    kind: Kind
+    taint: Taint
+    elements: Tensor | None  # a mask over the whole storage; None for all of this kind
 
 
 def storage_key(tensor: Tensor) -> StorageKey | None:
@@ -112,68 +128,76 @@ def first_index(where: Tensor) -> tuple[int, ...]:
 
 class Provenance:
     def __init__(self) -> None:
-        self.made_here: set[StorageKey] = set()
-        self._taints: dict[StorageKey, dict[Kind, Taint]] = {}
+        self.made_here: set[StorageKey | None] = set()
+        self._marks: WeakIdMap[list[_Mark]] = WeakIdMap()
 
-    def suspects(self, tensor: Tensor, order: int, site: Callable[[], Site]) -> list[Suspect]:
-        key = storage_key(tensor)
-        if key is None or (key in self.made_here and key not in self._taints):
+    def suspects(self, tensor: Tensor, operand: int, order: int, site: Callable[[], Site]) -> list[Suspect]:
+        values = measure.floats_of(tensor)
+        if values is None:
             return []
-        taints, found = self._taints.get(key, {}), list(non_finite(tensor))
-        suspects = []
-        for kind, where in found:
-            taint = taints.get(kind)
-            if taint is None:
+        marks, key = self._marks.get(values.untyped_storage()) or [], storage_key(values)
+        if not marks and key in self.made_here:
+            return []
+        suspects, found = [], list(non_finite(values))
+        for kind, rest in found:
+            for mark in marks:
+                if mark.kind == kind and (where := rest & _seen_by(values, mark.elements)).any():
+                    suspects.append(Suspect(operand, kind, where, mark.taint))
+                    rest = rest & ~where
+            if rest.any():
                 info = measure.examine(tensor)
-                origin = Origin(order, site(), "external", info, first_index(where), storage=key)
+                origin = Origin(order, site(), "external", info, first_index(rest), storage=key)
                 origin.is_like_mask = kind == "-inf" and len(found) == 1
                 if origin.is_like_mask and not info.min and not info.max:
                     origin.how = "deliberate"
-                taint = Taint(origin, origin.site, None)
-            suspects.append(Suspect(kind, where, taint))
+                suspects.append(Suspect(operand, kind, rest, Taint(origin, origin.site, None)))
         return suspects
 
-    def record(self, tensor: Tensor, taints: dict[Kind, Taint], *, is_new: bool) -> None:
-        key = storage_key(tensor)
-        if key is None:
-            return
+    def record(self, tensor: Tensor, shares: list[Share], *, is_new: bool) -> None:
         if is_new:
-            self.made_here.add(key)
-        elif measure.is_dense(tensor) and tensor.nbytes < tensor.untyped_storage().nbytes():
-            for kind, earlier in self._taints.get(key, {}).items():  # the rest of the storage is as it was
-                taints[kind] = min(taints.get(kind, earlier), earlier, key=Taint.rank)
-        if taints:
-            self._taints[key] = taints
+            self.made_here.add(storage_key(tensor))
+        if (values := measure.floats_of(tensor)) is None:
+            return
+        storage = values.untyped_storage()
+        is_whole = is_new or values.nbytes >= storage.nbytes()
+        if is_whole and len({share.kind for share in shares}) == len(shares):
+            marks = [_Mark(share.kind, share.taint, None) for share in shares]
         else:
-            self._taints.pop(key, None)
+            marks = [] if is_whole else self._marks.get(storage) or []
+            for mark in marks:  # the rest of the storage is as it was
+                if mark.elements is None or len(mark.elements) != _size_of_storage(values):
+                    mark.elements = ~_blank(values)
+                _seen_by(values, mark.elements).fill_(False)
+            marks = [mark for mark in marks if mark.elements is not None and mark.elements.any()]
+            for share in shares:
+                _seen_by(values, _mark_for(share, marks, values).elements).logical_or_(share.where)
+        if marks:
+            self._marks.set(storage, marks)
+        else:
+            self._marks.remove(storage)
 
 
-def inherited(call: OpCall, kind: Kind, where: Tensor, suspects: list[Suspect]) -> Taint | None:
-    """The taint that accounts for an output's elements of one kind, or None if the op itself made them."""
-    if kind != "nan":
-        suspects = [suspect for suspect in suspects if suspect.kind != "nan"]
-    is_explained = True
-    if call.is_elementwise and all(_broadcasts(suspect.where, where) for suspect in suspects):
-        suspects = [suspect for suspect in suspects if (suspect.where.to(where.device) & where).any()]
-        rest = where
-        for suspect in suspects:
-            rest = rest & ~suspect.where.to(where.device)
-        is_explained = not rest.any()
-
-    def preference(suspect: Suspect) -> tuple[bool, bool, bool, bool, int]:
-        deliberate, like_mask, order = suspect.taint.rank()
-        return deliberate, like_mask, suspect.kind != kind, call.is_softmax and suspect.kind == "-inf", order
-
-    best = min(suspects, key=preference, default=None)
-    if best is None:
-        return None
-    origin = best.taint.origin
-    if origin.how == "deliberate":
-        gets_worse = best.kind != kind or (kind != "nan" and where.dim() == 0 and best.where.dim() > 0)
-        return best.taint if is_explained and not gets_worse else None
-    return None if origin.is_like_mask and call.is_softmax and kind == "nan" else best.taint
+def _mark_for(share: Share, marks: list[_Mark], values: Tensor) -> _Mark:
+    alike = [mark for mark in marks if mark.kind == share.kind]
+    for mark in alike:
+        if mark.taint.origin is share.taint.origin:
+            return mark
+    if len(alike) >= MAX_MARKS and alike[-1].taint.rank() <= share.taint.rank():
+        return alike[-1]
+    marks.append(_Mark(share.kind, share.taint, _blank(values)))
+    return marks[-1]
 
 
-def _broadcasts(small: Tensor, large: Tensor) -> bool:
-    sizes = zip(reversed(small.shape), reversed(large.shape), strict=False)
-    return small.dim() <= large.dim() and all(size in (1, other) for size, other in sizes)
+def _size_of_storage(values: Tensor) -> int:
+    return values.untyped_storage().nbytes() // values.element_size()
+
+
+def _blank(values: Tensor) -> Tensor:
+    return torch.zeros(_size_of_storage(values), dtype=torch.bool, device=values.device)
+
+
+def _seen_by(values: Tensor, elements: Tensor | None) -> Tensor:
+    """The part of a mask over a storage that one view of the storage covers."""
+    if elements is None or len(elements) != _size_of_storage(values):
+        return torch.ones((), dtype=torch.bool, device=values.device)
+    return elements.as_strided(values.shape, values.stride(), values.storage_offset())

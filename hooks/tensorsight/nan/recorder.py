@@ -38,13 +38,15 @@ MAX_EDIT_BYTES = 8 << 20
 
 _IGNORED = frozenset(
     "backward size dim numel stride tolist numpy data_ptr element_size untyped_storage is_floating_point"  # noqa: SIM905
-    " is_contiguous is_complex register_hook retain_grad share_memory_ pin_memory record_stream __len__ __bool__"
+    " is_contiguous is_complex retain_grad share_memory_ pin_memory record_stream __len__ __bool__"
     " __int__ __index__ __repr__ __array__ __deepcopy__ __reduce_ex__ __setstate__ __hash__ __dlpack__"
     " __delete__ _set_grad_enabled".split()
 )
 _RECORDED_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag", "grad"})
 _INSPECTIONS = frozenset({"item", "__float__", "__format__", "isnan", "isinf", "isfinite"})
-_IN_PLACE = re.compile(r".*[^_]_$|__(setitem|i(add|sub|mul|truediv|div|floordiv|pow|mod|and|or|xor))__$")
+_IN_PLACE = re.compile(
+    r".*[^_]_$|register_hook$|__(setitem|i(add|sub|mul|truediv|div|floordiv|pow|mod|and|or|xor))__$"
+)
 _RANDOM = re.compile(
     r"rand|dropout|normal_?$|uniform|bernoulli|multinomial|poisson|gumbel|rrelu|exponential|gamma$|dirichlet"
     r"|binomial|cauchy|geometric|attention|fractional"
@@ -184,6 +186,8 @@ class Recorder(TorchFunctionMode):
         inputs = tensors_in((args, kwargs))
         if not inputs:
             return None
+        if traits.name == "register_hook" and inputs[0].is_leaf:  # its stand-in gets its hooks anyway
+            return None
         if traits.name in _INSPECTIONS:
             if self.stage == "forward" and inputs[0].requires_grad:
                 self._saw_loss(inputs[0], True)
@@ -196,7 +200,9 @@ class Recorder(TorchFunctionMode):
                 return None
             written = tensors_in(args[0]) if args and (traits.in_place or kwargs.get("inplace")) else []
             written += tensors_in(kwargs.get("out"))
-            entry = Entry(traits.name, self._steps.of_update if tape is self.edits else self._steps.current)
+            entry = Entry(
+                traits.name, self._steps.of_last_backward if tape is self.edits else self._steps.current
+            )
             entry.function = function
             if tape is self.edits:
                 tape.capture(entry, args, kwargs, lambda tensor: True)
@@ -212,7 +218,7 @@ class Recorder(TorchFunctionMode):
         if self.stage == "forward":
             return None if traits.in_place and isinstance(inputs[0], nn.Parameter) else self.tape
         if grad_enabled and traits.name not in (".data", ".grad", "detach"):
-            if any(tensor.requires_grad and tensor.is_leaf for tensor in inputs):
+            if any(item.requires_grad and (item.is_leaf or self.tape.ref_of(item)) for item in inputs):
                 self._busy_gaps.add(self.stage)
                 return self.tape
             if any(self.tape.ref_of(tensor) for tensor in inputs):
@@ -245,6 +251,7 @@ class Recorder(TorchFunctionMode):
         result: Any,
         error: BaseException | None,
     ) -> None:
+        result = None if traits.name == "register_hook" else result
         entry.failed, entry.returns_argument = error is not None, result is None
         with Unobserved():
             outputs = written if result is None else tensors_in(result)

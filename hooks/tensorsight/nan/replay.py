@@ -19,7 +19,7 @@ from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.structures import Rebuilder, tensors_in
 from tensorsight.nan.provenance import StorageKey, Taint, storage_key
 from tensorsight.nan.sandbox import Sandbox
-from tensorsight.nan.state import ModelState, Part, copy_of_generator
+from tensorsight.nan.state import ModelState, Part, copy_of_generator, generator_types
 from tensorsight.nan.tape import Entry, Held, Ref, Tape
 from tensorsight.nan.tracer import Abandoned, Tracer
 from tensorsight.trace.records import Phase
@@ -61,7 +61,7 @@ class Replay(Listener):
                 self.errors[entry] = error
 
     def arguments(self, entry: Entry) -> tuple[Args, Kwargs]:
-        return Rebuilder((Ref, Held, torch.Generator), self._resolve)(entry.arguments, 8)
+        return Rebuilder((Ref, Held, *generator_types()), self._resolve)(entry.arguments, 8)
 
     def result(self, entry: Entry, position: int) -> Tensor:
         if entry in self.errors:
@@ -120,6 +120,9 @@ class Replay(Listener):
             stand_in.requires_grad_()
             if tensor.is_leaf:
                 self.leaves.append((tensor, stand_in))
+                for hook in torch_private.gradient_hooks(tensor):
+                    self.sandbox.guard(hook)
+                    stand_in.register_hook(hook)
             else:
                 with torch.enable_grad():
                     stand_in = stand_in.clone()  # a leaf could not be changed in place
@@ -143,7 +146,7 @@ class Replay(Listener):
 
     def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if threading.get_ident() == self._thread:
-            self.sandbox.guard_class(args[0])
+            self.sandbox.guard(args[0])
             self.tracer.function_applied(args[0])
         return None
 
@@ -158,13 +161,16 @@ class Replay(Listener):
             function = function.module
         if function is None:
             raise Abandoned("the model was deleted before the step could be replayed")
+        for argument in [*args, *kwargs.values()]:
+            if callable(argument):
+                self.sandbox.guard(argument)
         if entry.randomness is not None:
             entry.randomness.restore()
         with entry.modes.entered():
             result = self.traced(entry, function, args, kwargs)
         self.results[entry] = tensors_in(args[0] if entry.returns_argument else result)
 
-    def _resolve(self, value: Ref | Held | torch.Generator) -> Any:
+    def _resolve(self, value: Any) -> Any:
         if isinstance(value, Held):
             return self.stand_in(value.tensor, value.copy)
         if isinstance(value, Ref):
@@ -172,7 +178,7 @@ class Replay(Listener):
         return copy_of_generator(value)
 
     def _swap_in(self, state: ModelState) -> None:
-        rebuild = Rebuilder((Tensor, torch.Generator), functools.partial(self._member, state))
+        rebuild = Rebuilder((Tensor, *generator_types()), functools.partial(self._member, state))
         for module, part in state.modules():
             if type(module).__name__.startswith(("FSDP", "FullySharded")):
                 raise Abandoned("a model whose weights are sharded over ranks cannot be replayed")
@@ -194,7 +200,7 @@ class Replay(Listener):
             attributes, rebuild(part.parameters), torch_private.own_members(module)[2]
         )
 
-    def _member(self, state: ModelState, value: Tensor | torch.Generator) -> Any:
+    def _member(self, state: ModelState, value: Any) -> Any:
         copy = state.copies.get(id(value))
         if not isinstance(value, Tensor):
             return copy_of_generator(value if copy is None else copy)

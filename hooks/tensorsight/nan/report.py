@@ -19,6 +19,7 @@ from tensorsight.nan.tape import Entry, Tape, ancestors
 from tensorsight.trace.records import Hop, NanSource, Phase
 
 MAX_HOPS = 8
+_PLUMBING = frozenset({"t", "view", "unsafe_view", "clone", "expand", "detach", "transpose", "to"})
 
 
 def source_at(stack: Stack, step: int, phase: Phase) -> NanSource:
@@ -71,8 +72,8 @@ class Reporter:
         if site.inside and (inside := frames.innermost(site.inside)):
             cause += f", on line {inside.line} in {inside.function}"
         if self._alarm.kind == "gradient" and site.phase == "forward":
-            cause += ". The loss does not use that value, but backward multiplies by it, and 0 * inf is NaN"
-            fix = f"make the input of {site.op} safe before it runs: masking its result comes too late for backward"
+            cause += ". The loss stayed finite, but backward went through that value"
+            fix = "; ".join(filter(None, [fix, "masking the result afterwards does not protect backward"]))
         step = site.entry.step if self._alarm.is_of_update else self._alarm.step
         return dataclasses.replace(
             source_at(site.stack, step, site.phase),
@@ -96,14 +97,19 @@ class Reporter:
                 fix="look at what runs between backward and the update, such as clipping or a schedule",
                 note="the op that made them was not recorded",
             )
-        if real is not None and real.requires_grad and real.is_leaf and alarm.last_write is not None:
-            if name is not None or not _is_argument(real, site.entry):
-                return dataclasses.replace(
-                    source_at(alarm.last_write.stack, alarm.last_write.step, "optimizer"),
-                    cause=f"{self.parameter(real)} has {values} since this update, whose gradients were finite",
-                    fix="check the learning rate, and that eps is not too small for the dtype of the weights",
-                    note="the update was over before the damage showed, so it could not be replayed",
-                )
+        is_weight = real is not None and real.requires_grad and real.is_leaf
+        if (
+            real is not None
+            and is_weight
+            and alarm.last_write
+            and (name or not _is_argument(real, site.entry))
+        ):
+            return dataclasses.replace(
+                source_at(alarm.last_write.stack, alarm.last_write.step, "optimizer"),
+                cause=f"{self.parameter(real)} has had {values} since this update, whose gradients were finite",
+                fix="check the learning rate, and that eps is not too small for the dtype of the weights",
+                note="the damage showed only in the next step, too late to replay the update",
+            )
         if name is not None or (real is not None and real.grad_fn is not None):
             return dataclasses.replace(
                 source_at(site.stack, alarm.step, "forward"),
@@ -142,6 +148,7 @@ def _hops(path: list[Site], start: Site) -> tuple[Hop, ...]:
     hops = []
     for (place, module, phase), sites in lines:
         ops = dict.fromkeys(site.op for site in sites if site.op != start.op or site.stack != start.stack)
+        ops = {op: None for op in ops if op not in _PLUMBING}
         if ops:
             suffix = " (backward)" if phase == "backward" else ""
             hops.append(Hop(", ".join(list(ops)[:3]) + suffix, place, module))

@@ -13,7 +13,7 @@ import logging
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -55,10 +55,10 @@ class Sandbox(contextlib.ExitStack):
         self.enter_context(torch_private.eagerly())
         self.enter_context(torch.inference_mode(False))
         self.enter_context(torch.autograd.set_multithreading_enabled(False))  # node numbers are per thread
-        self.enter_context(torch.autograd.set_detect_anomaly(False))  # type: ignore[arg-type]
+        self.enter_context(torch.autograd.set_detect_anomaly(False))
         self._streams = sys.stdout, sys.stderr
-        self.enter_context(contextlib.redirect_stdout(_Muted(sys.stdout)))  # type: ignore[type-var]
-        self.enter_context(contextlib.redirect_stderr(_Muted(sys.stderr)))  # type: ignore[type-var]
+        self.enter_context(contextlib.redirect_stdout(_Muted(sys.stdout)))
+        self.enter_context(contextlib.redirect_stderr(_Muted(sys.stderr)))
         self.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
         return self
@@ -71,16 +71,17 @@ class Sandbox(contextlib.ExitStack):
     def swap_attributes(self, module: nn.Module, attributes: dict[str, Any]) -> None:
         if self._is_new(module):
             self.callback(object.__setattr__, module, "__dict__", module.__dict__)
-            self.guard_class(type(module))
+            self.guard(type(module))
             for value in module.__dict__.values():
                 hooks = value.values() if isinstance(value, dict) else [value]
                 for hook in hooks:
-                    if inspect.isroutine(hook) or (callable(hook) and is_record(type(hook))):
+                    if inspect.isroutine(hook) or (callable(hook) and is_record(hook.__class__)):
                         self._guard(hook, _REACH)
         object.__setattr__(module, "__dict__", attributes)
 
-    def guard_class(self, cls: type) -> None:
-        self._guard(cls, _REACH + 1)
+    def guard(self, code: Callable[..., Any]) -> None:
+        """For a class or a function that the replay will run."""
+        self._guard(code, _REACH + 1)
 
     def before_write(self, tensor: Tensor) -> None:
         """Called for a tensor that the replay did not make."""
@@ -129,12 +130,12 @@ class Sandbox(contextlib.ExitStack):
             self.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
         elif type(value).__name__ == "Random":
             self.callback(value.setstate, value.getstate())
-        elif is_record(type(value)) and type(value).__module__.partition(".")[0] not in _NOT_DATA:
+        elif is_record(value.__class__) and type(value).__module__.partition(".")[0] not in _NOT_DATA:
             return [vars(value)]
         return []
 
     def _save_class(self, cls: type) -> list[Any]:
-        members = []
+        members: list[Any] = []
         for base in cls.__mro__:
             if base.__module__.partition(".")[0] not in _NOT_DATA:
                 own = {name: item for name, item in vars(base).items() if not name.startswith("__")}

@@ -66,16 +66,16 @@ class Sentinel:
     def after_backward(
         self,
         losses: list[Tensor],
-        parameters: list[Tensor],
+        pairs: list[tuple[Tensor, Tensor | None]],
         models: list[ModelState],
         scale: Tensor | None,
         others: Iterable[Reading],
     ) -> Checked:
-        """`others` are read in the same transfer."""
+        """`pairs` are the parameters with their gradients. `others` are read in the same transfer."""
         with Unobserved():
             graded, gradients = [], []
-            for parameter in parameters:
-                if parameter.grad is not None and (values := measure.floats_of(parameter.grad)) is not None:
+            for parameter, gradient in pairs:
+                if gradient is not None and (values := measure.floats_of(gradient)) is not None:
                     graded.append(parameter)
                     gradients.append(values)
             ranges = [reading for loss in losses if (reading := probe(loss)) is not None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import random
 import sys
@@ -69,8 +70,16 @@ class Randomness:
             sys.modules["numpy.random"].set_state(self._numpy)
 
 
-def copy_of_generator(generator: torch.Generator) -> torch.Generator:
-    return torch.Generator(generator.device).set_state(generator.get_state())
+def generator_types() -> tuple[type, ...]:
+    numpy_random = sys.modules.get("numpy.random")
+    of_numpy = (numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()
+    return torch.Generator, random.Random, *of_numpy
+
+
+def copy_of_generator(generator: Any) -> Any:
+    if isinstance(generator, torch.Generator):
+        return torch.Generator(generator.device).set_state(generator.get_state())
+    return copy.deepcopy(generator) if type(generator) in generator_types() else generator
 
 
 class Part(NamedTuple):
@@ -82,6 +91,11 @@ class Part(NamedTuple):
     buffers: dict[str, Tensor | None]
 
 
+class _Pin:
+    def __init__(self, root: nn.Module | None) -> None:
+        self.root = root
+
+
 def _empty(parts: list[Part], parameters: list[Tensor], _: object) -> None:
     parts.clear()
     parameters.clear()
@@ -90,7 +104,7 @@ def _empty(parts: list[Part], parameters: list[Tensor], _: object) -> None:
 class ModelState:
     """A module and its descendants just before a call. Of their data, only small buffers are copied."""
 
-    __slots__ = ("_pinned", "_root", "copies", "parameters", "parts")
+    __slots__ = ("_on_graph", "_pinned", "_root", "copies", "parameters", "parts")
 
     def __init__(self, root: nn.Module, *, pinned: bool) -> None:
         self.parts: list[Part] = []
@@ -98,6 +112,7 @@ class ModelState:
         # Unless it is pinned, `del model` frees the weights at once, as it would unwatched.
         self._root = weakref.ref(root, functools.partial(_empty, self.parts, self.parameters))
         self._pinned = root if pinned else None
+        self._on_graph: weakref.ref[_Pin] | None = None
         self.copies: dict[int, Any] = {}  # by the id of a buffer or a generator
         buffers: list[Tensor] = []
         modules, seen = [root], {id(root)}
@@ -129,14 +144,29 @@ class ModelState:
     def pin(self) -> None:
         self._pinned = self._root()
 
+    def pin_to_graph(self, outputs: list[Tensor]) -> None:
+        """Keep the root for as long as a backward can still come for these outputs."""
+        pin = _Pin(self._root())
+        self._on_graph = weakref.ref(pin)
+        with torch_private.Unobserved():
+            for output in outputs:
+                if output.grad_fn is not None:
+                    output.grad_fn.metadata["tensorsight"] = pin  # type: ignore[index]
+
+    def release(self) -> None:
+        self._pinned = None
+        if self._on_graph is not None and (pin := self._on_graph()) is not None:
+            pin.root = None
+
     def modules(self) -> Iterator[tuple[nn.Module, Part]]:
         for part in self.parts:
             if (module := self.root if part.module is None else part.module) is not None:
                 yield module, part
 
     def _copy_generators(self, values: Iterable[Any]) -> None:
+        kinds = generator_types()
         for value in values:
-            if type(value) is torch.Generator:
+            if type(value) in kinds:
                 self.copies[id(value)] = copy_of_generator(value)
 
     def _copy_buffers(self, buffers: list[Tensor]) -> None:

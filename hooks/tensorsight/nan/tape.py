@@ -20,7 +20,7 @@ from tensorsight.capture.measure import Reading
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.capture.weak import WeakIdMap
-from tensorsight.nan.state import ModelState, Modes, Randomness, copy_of_generator
+from tensorsight.nan.state import ModelState, Modes, Randomness, copy_of_generator, generator_types
 
 MAX_ENTRIES = 8192
 MAX_COPY_BYTES = 64 << 20
@@ -74,6 +74,7 @@ class Entry:
         self.randomness: Randomness | None = None
         self.outputs: list[weakref.ref[Tensor]] = []
         self.differentiable = self.failed = False
+        self.is_checked = False  # its buffers have been read since it ran
         self.writes = False  # to a weight or a gradient
         self.returns_argument = False  # it returned None, so its outputs are its first argument
         self.probes: list[Probe] = []
@@ -140,7 +141,7 @@ class Tape:
             entry.held.append(held)
             return held
 
-        rebuild = Rebuilder((Tensor, torch.Generator), store)
+        rebuild = Rebuilder((Tensor, *generator_types()), store)
         entry.arguments = rebuild(args), rebuild(kwargs) if kwargs else {}
 
     def append(self, entry: Entry, outputs: list[Tensor]) -> None:
@@ -212,6 +213,8 @@ class Tape:
         for entry in self.entries:
             if entry in kept:
                 continue
+            for state in entry.models:
+                state.release()
             entry.writers.clear()  # a cycle would keep the batch alive until the next collection
             if entry.is_call:
                 self.saw_overwrite |= any(

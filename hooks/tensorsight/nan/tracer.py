@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import sys
 from collections.abc import Callable
 from types import CodeType
@@ -17,16 +18,17 @@ from tensorsight.capture import frames, measure
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.structures import tensors_in
 from tensorsight.nan import derivatives, explain
+from tensorsight.nan.inheritance import Inheritance
 from tensorsight.nan.ops import OpCall
 from tensorsight.nan.provenance import (
     Kind,
     Origin,
     Provenance,
+    Share,
     Site,
     Suspect,
     Taint,
     first_index,
-    inherited,
     non_finite,
     storage_key,
 )
@@ -36,6 +38,7 @@ from tensorsight.trace.records import Phase
 
 _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
 _NAMED_BY_FRAME = ("nn/functional.py", "functional.py")
+_UNNAMED = ("_", "multi_head", "fn", "<")
 
 
 class Abandoned(BaseException):
@@ -50,6 +53,7 @@ class Tracer(torch_private.DispatchMode):
         self.entry: Entry
         self.modules: list[str] = []  # the names of those being called
         self.refused: list[Tensor] = []  # the inputs of the latest op that raised
+        self.saw_unwritten_memory = self.poisons_unwritten_memory = False
         self.on_output: Callable[[Tensor], None] | None = None
         self.on_origin: Callable[[int, OpCall, Tensor], None] | None = None
         self._sandbox, self._boundary, self._phase = sandbox, boundary, phase
@@ -61,7 +65,7 @@ class Tracer(torch_private.DispatchMode):
     def taint_of(self, tensor: Tensor) -> Taint | None:
         """What best explains the non-finite elements of a tensor, if it has any."""
         site = Site(self.entry.name, self._phase, self.entry.stack, None, self.entry)
-        suspects = self.provenance.suspects(tensor, self._order, lambda: site)
+        suspects = self.provenance.suspects(tensor, 0, self._order, lambda: site)
         return min((suspect.taint for suspect in suspects), key=Taint.rank, default=None)
 
     def function_applied(self, cls: type) -> None:
@@ -87,7 +91,11 @@ class Tracer(torch_private.DispatchMode):
         with torch_private.without_function_modes():
             self._protect(call)
             inputs = call.inputs()
-            suspects = [self.provenance.suspects(tensor, self._order, site) for tensor in inputs]
+            suspects = [
+                suspect
+                for operand, tensor in enumerate(inputs)
+                for suspect in self.provenance.suspects(tensor, operand, self._order, site)
+            ]
             call.keep_values()
         try:
             result = func(*args, **kwargs)
@@ -95,6 +103,10 @@ class Tracer(torch_private.DispatchMode):
             self.refused = inputs
             raise
         with torch_private.without_function_modes():
+            if call.is_uninitialised and isinstance(result, Tensor) and measure.floats_of(result) is result:
+                self.saw_unwritten_memory = True
+                if self.poisons_unwritten_memory:
+                    result.fill_(math.nan)
             self._follow(call, site, inputs, suspects, tensors_in(result))
         return self._announced(result)
 
@@ -117,33 +129,41 @@ class Tracer(torch_private.DispatchMode):
         call: OpCall,
         site: Callable[[], Site],
         inputs: list[Tensor],
-        suspects: list[list[Suspect]],
+        suspects: list[Suspect],
         results: list[Tensor],
     ) -> None:
-        is_literal = call.name == "lift_fresh"
+        if call.name == "lift_fresh":  # a literal, or a NumPy array's memory: the values came from outside
+            if results[0].dim() > 0:
+                return
+            inputs, suspects = [], []
         old = {storage_key(tensor) for tensor in inputs + call.written}
-        new = [tensor for tensor in results if is_literal or storage_key(tensor) not in old]
-        everything = [] if is_literal else [suspect for group in suspects for suspect in group]
+        new = [tensor for tensor in results if storage_key(tensor) not in old]
         for outputs in (new, call.written):
-            for position, output in enumerate(outputs):
-                single = call.narrow_to(position)
-                relevant = everything if single is call else _every(suspects, position, len(outputs))
-                taints = {
-                    kind: self._taint(single, site(), output, kind, where, relevant)
-                    for kind, where in non_finite(output)
-                }
-                self.provenance.record(output, taints, is_new=outputs is new)
-        if is_literal:  # it may share a NumPy array's memory
-            self.provenance.made_here.discard(storage_key(results[0]))
+            for index, output in enumerate(outputs):
+                shares = []
+                if found := list(non_finite(output)):
+                    single = call.narrow_to(index)
+                    if single is call:
+                        position = next((at for at, item in enumerate(results) if item is output), None)
+                        inheritance = Inheritance(call, suspects, position)
+                    else:
+                        inheritance = Inheritance(
+                            single, _every(suspects, index, len(outputs), len(inputs)), None
+                        )
+                    shares = [
+                        Share(kind, self._taint(single, site(), output, kind, part, earlier), part)
+                        for kind, where in found
+                        for earlier, part in inheritance.shares(kind, where)
+                    ]
+                self.provenance.record(output, shares, is_new=outputs is new)
 
     def _taint(
-        self, call: OpCall, site: Site, output: Tensor, kind: Kind, where: Tensor, suspects: list[Suspect]
+        self, call: OpCall, site: Site, output: Tensor, kind: Kind, where: Tensor, earlier: Taint | None
     ) -> Taint:
-        earlier = inherited(call, kind, where, suspects)
         if earlier is not None:
             return Taint(earlier.origin, site, earlier)
         origin = Origin(self._order, site, "made", measure.examine(output), first_index(where))
-        if call.makes_constants:
+        if call.asks_for(is_nan=kind == "nan"):
             origin.how = "deliberate"
         shown = site.forward if site.phase == "backward" and site.forward else call
         origin.operands = shown.operands()
@@ -162,38 +182,34 @@ class Tracer(torch_private.DispatchMode):
         self._next_node, self._last_site = end, site or self._last_site
 
     def _site(self, title: str, call: OpCall | None) -> Site:
-        stack, is_recomputed = [], False
+        stack, parts = [], set()
         node = torch_private.running_node()
         for frame in frames.outward(sys._getframe(1), self._boundary):
             code = frame.f_code
             part = frames.torch_part(code.co_filename)
             if node is not None and part == "autograd/graph.py":
                 break
+            parts.add(part)
             if frames.is_users(code.co_filename):
                 stack.append((code, frame.f_lasti))
-            elif (
-                not stack
-                and call
-                and part in _NAMED_BY_FRAME
-                and not code.co_name.startswith(("_", "multi_"))
-            ):
-                title = code.co_name if code.co_name != "fn" else title
-            is_recomputed |= part == "utils/checkpoint.py"
+            elif call and not stack and part in _NAMED_BY_FRAME and not code.co_name.startswith(_UNNAMED):
+                title = code.co_name
         module = self.modules[-1] if self.modules else None
         forward = call if call and derivatives.can_fail(call.name) else None
         if node is None:
             return Site(title, self._phase, (*stack, *self.entry.stack), module, self.entry, forward)
         maker = self._nodes.get(torch_private.node_number(node))
-        if maker is None:
-            return Site(title, "backward", (*stack, *self.entry.stack), module, self.entry)
-        if is_recomputed:
+        if maker is not None and "utils/checkpoint.py" in parts:  # a recomputation
+            module = module or maker.module
+            return Site(title, "forward", (*stack, *maker.stack), module, maker.entry, forward)
+        if maker is None or (stack and "autograd/function.py" not in parts):  # a hook
             return Site(
-                title, "forward", (*stack, *maker.stack), module or maker.module, maker.entry, forward
+                title, "backward", (*stack, *self.entry.stack), module, self.entry, is_hook=bool(stack)
             )
         return dataclasses.replace(maker, phase="backward", inside=tuple(stack))
 
 
-def _every(suspects: list[list[Suspect]], position: int, count: int) -> list[Suspect]:
-    """Those at one position of each of a `_foreach` op's lists, and those of a trailing scalar tensor."""
-    whole = len(suspects) - len(suspects) % count
-    return [suspect for group in suspects[position:whole:count] + suspects[whole:] for suspect in group]
+def _every(suspects: list[Suspect], index: int, count: int, inputs: int) -> list[Suspect]:
+    """Those at one index of each of a `_foreach` op's lists, and those of a trailing scalar tensor."""
+    listed = inputs - inputs % count
+    return [item for item in suspects if item.operand >= listed or item.operand % count == index]

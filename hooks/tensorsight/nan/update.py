@@ -47,11 +47,6 @@ class Update:
             for parameter in self.parameters if self._before else ():
                 parameter.copy_(self._before[id(parameter)])
 
-    def was_finite(self, parameter: Tensor) -> bool:
-        """True too if that is not known."""
-        with Unobserved():
-            return id(parameter) not in self._before or measure.is_finite(self._before[id(parameter)])
-
     def run_again(self, replay: Replay) -> dict[int, Tensor]:
         """The twin's weights after its step, by the id of the real ones."""
         weights = {id(item): self._twin_weight(item, replay) for item in self.parameters}
@@ -67,7 +62,7 @@ class Update:
         twins: dict[int, torch.optim.Optimizer] = {}
         rebuild = Rebuilder((Tensor, torch.optim.Optimizer), twin_of)
         twin = twin_of(self.optimizer)
-        replay.sandbox.guard_class(type(twin))
+        replay.sandbox.guard(type(twin))
         replay.traced(self.entry, inspect.getattr_static(type(twin), "step"), (twin,), {})
         return weights
 

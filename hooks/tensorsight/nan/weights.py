@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tensorsight.capture.steps import Steps, is_nested_update
+from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan.recorder import Recorder
 from tensorsight.nan.response import Response
 from tensorsight.nan.sentinel import Alarm, Checked, spoiled_among
@@ -20,6 +21,7 @@ from tensorsight.nan.update import Update
 from tensorsight.torch_private import Unobserved
 
 FIRST_STEPS = 3
+MAX_SETS = 64
 
 
 class Weights:
@@ -30,6 +32,8 @@ class Weights:
         self._gradients_were_finite = True
         self._update: Update | None = None
         self._is_unchecked = False
+        self._met: set[tuple[int, int]] = set()
+        self._excused: WeakIdMap[bool] = WeakIdMap()
 
     @property
     def is_updating(self) -> bool:
@@ -40,6 +44,7 @@ class Weights:
         self._update = None
 
     def backward_ended(self, parameters: list[Tensor], checked: Checked) -> None:
+        self._meet(parameters)
         self._trained = list(map(weakref.ref, parameters))
         self._gradients_were_finite = not checked.spoiled_parameters
         self._is_unchecked = False
@@ -53,6 +58,7 @@ class Weights:
         self._update = update = Update(optimizer, self._steps.current)
         update.is_checked = self._response.is_alert and self._can_check(update.parameters)
         if update.is_checked:
+            self._meet(update.parameters)
             update.keep_weights()
         self._response.before_update(update.parameters)
 
@@ -66,7 +72,7 @@ class Weights:
         if found_inf is None or self._gradients_were_finite:
             self._steps.update_ended()
         if update.is_checked:
-            spoiled = [item for item in spoiled_among(update.parameters) if update.was_finite(item)]
+            spoiled = self._newly_spoiled(update.parameters)
             if spoiled:
                 alarm = Alarm("weight", update.entry.step, update.entry, tensors=spoiled)
                 self._response.handle(alarm, self._recorder.edits, update)
@@ -100,13 +106,25 @@ class Weights:
         with Unobserved():
             graded = {id(item.grad): item for item in parameters if item.grad is not None}
             gradients = [item.grad for item in graded.values() if item.grad is not None]
-        spoiled = spoiled_among(parameters + (gradients if self._gradients_were_finite else []))
+        spoiled = self._newly_spoiled(parameters + (gradients if self._gradients_were_finite else []))
         if spoiled:
             weights = [item for item in spoiled if id(item) not in graded]
             tensors = weights or [graded[id(item)] for item in spoiled]
             alarm = Alarm("weight" if weights else "edited gradient", self.last_write.step, self.last_write)
             alarm.tensors = tensors
             self._response.handle(alarm, self._recorder.edits)
+
+    def _meet(self, parameters: list[Tensor]) -> None:
+        """Some weights are non-finite by design, as a CRF's forbidden transitions are. Each set is read once."""
+        if parameters and len(self._met) < MAX_SETS:
+            key = id(parameters[0]), len(parameters)
+            if key not in self._met:
+                self._met.add(key)
+                for parameter in spoiled_among(parameters):
+                    self._excused.set(parameter, True)
+
+    def _newly_spoiled(self, tensors: list[Tensor]) -> list[Tensor]:
+        return [tensor for tensor in spoiled_among(tensors) if not self._excused.get(tensor)]
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for ref in self._trained if (parameter := ref()) is not None]

@@ -1,0 +1,59 @@
+"""What a call of `torch.autograd.backward` or `torch.autograd.grad` asks for."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.structures import tensors_in
+from tensorsight.torch_private import Unobserved
+
+
+class Backward(NamedTuple):
+    losses: list[Tensor]
+    weights: Any  # the gradients that the losses start with
+    keeps_graph: bool
+    inputs: list[Tensor]  # those whose gradients `grad` returns; none for `backward`
+
+    @classmethod
+    def of_backward(cls, args: Args, kwargs: Kwargs) -> Backward:
+        given = _bind(("tensors", "grad_tensors", "retain_graph", "create_graph"), args, kwargs)
+        return cls(tensors_in(given.get("tensors")), given.get("grad_tensors"), _keeps_graph(given), [])
+
+    @classmethod
+    def of_grad(cls, args: Args, kwargs: Kwargs) -> Backward | None:
+        """None unless it ends a training step. Otherwise it is one more op on the way to a loss."""
+        given = _bind(("outputs", "inputs", "grad_outputs", "retain_graph", "create_graph"), args, kwargs)
+        inputs = given.get("inputs")
+        if (
+            _keeps_graph(given)
+            or given.get("is_grads_batched")
+            or not isinstance(inputs, (Tensor, list, tuple))
+        ):
+            return None
+        inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+        with Unobserved():
+            if not inputs or not all(isinstance(item, Tensor) and item.is_leaf for item in inputs):
+                return None
+        is_training = len(inputs) > 1 or isinstance(inputs[0], nn.Parameter)
+        return (
+            cls(tensors_in(given.get("outputs")), given.get("grad_outputs"), False, inputs)
+            if is_training
+            else None
+        )
+
+    def gradients(self, parameters: list[Tensor], result: Any) -> list[tuple[Tensor, Tensor | None]]:
+        if self.inputs:
+            return list(zip(self.inputs, result, strict=True))
+        with Unobserved():
+            return [(parameter, parameter.grad) for parameter in parameters]
+
+
+def _bind(names: tuple[str, ...], args: Args, kwargs: Kwargs) -> Kwargs:
+    return dict(zip(names, args, strict=False)) | kwargs
+
+
+def _keeps_graph(given: Kwargs) -> bool:
+    return bool(given.get("retain_graph") or given.get("create_graph"))
