@@ -57,4 +57,5 @@ def members(owners: str, names: str) -> list[str]:
 
 
 def model_class(name: str, *bases: str) -> None:
-    BASES[name] = tuple(dict.fromkeys(ancestor for base in bases for ancestor in (base, *BASES[base])))
+    lines = [(base, *BASES.get(base, ())) for base in bases]
+    BASES[name] = tuple(dict.fromkeys(ancestor for line in lines for ancestor in line))
