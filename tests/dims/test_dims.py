@@ -16,6 +16,7 @@ from tensorsight_server.dims import (
     maximum,
     minimum,
     possible_values,
+    product,
     substitute_symbols,
     symbol,
     unknown_size,
@@ -115,3 +116,14 @@ def test_a_varying_size_lists_its_values():
     assert bounds(batch) == (5, 8)
     assert compare(batch, 6) is DIFFERENT
     assert compare(batch, 8) is UNDECIDED
+
+
+def test_sizes_that_grow_without_end_become_unknown_and_stay_true():
+    roots = [symbol(f"n{index}") for index in range(100)]
+    wide = product(root + 1 for root in roots)
+    tall, number = roots[0], Dim(3)
+    for _ in range(100):
+        tall, number = tall * tall, number * number
+    assert [str(size) for size in (wide, tall, number)] == ["?"] * 3
+    assert at_most(1, wide) and at_most(1, tall) and at_most(2**64, number)
+    assert compare(product(roots[:30]), roots[0]) is UNDECIDED

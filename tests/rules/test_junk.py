@@ -6,6 +6,8 @@ import random
 import traceback
 from pathlib import Path
 
+import pytest
+
 from tensorsight_server import rules
 from tensorsight_server.dims import Dim, symbol, unknown_size, varying
 from tensorsight_server.rules.catalog import LAYERS, RULES
@@ -23,6 +25,7 @@ from tensorsight_server.values import (
     Unknown,
     Value,
     lift,
+    show_shape,
     size_of,
     unknown_int,
     unknown_tensor,
@@ -30,6 +33,7 @@ from tensorsight_server.values import (
 
 ROUNDS = int(os.environ.get("JUNK_ROUNDS", 20))
 SITE = rules.Site()
+HUGE = 10**12  # a rule that lists so many things runs out of memory at once
 WORDS = [
     "",
     "same",
@@ -46,7 +50,11 @@ WORDS = [
 
 class Junk(random.Random):
     def size(self):
-        return self.choice([*map(Dim, (0, 1, 2, 2, 3, 4)), symbol("n"), unknown_size(), varying("B", (1, 4))])
+        numbers = map(Dim, (0, 1, 2, 2, 3, 4, HUGE))
+        return self.choice([*numbers, symbol("n"), unknown_size(), varying("B", (1, 4))])
+
+    def integer(self):
+        return lift(self.choice([*range(-2, 5), *range(3), HUGE, -HUGE]))
 
     def shape(self):
         shape = [self.size() for _ in range(self.randint(0, 4))]
@@ -68,16 +76,18 @@ class Junk(random.Random):
     def value(self, depth=0):
         makers = [
             *[self.tensor] * 3,
-            *[lambda: lift(self.choice([-3, -1, 0, 1, 1, 2, 3]))] * 4,
+            *[self.integer] * 4,
             lambda: lift(
-                self.choice([None, None, True, False, ..., 0.5, 0.0, float("inf"), float("nan"), 10**30])
+                self.choice(
+                    [None, None, True, False, ..., 0.5, 0.0, 1e-320, float("inf"), float("nan"), 10**30]
+                )
             ),
             lambda: lift(self.choice(WORDS)),
             lambda: self.choice(
                 [Unknown("junk"), unknown_tensor(), unknown_int(), FLOAT, DTYPES["int8"], Value()]
             ),
             lambda: size_of(self.shape()),
-            lambda: lift([self.randint(-2, 2) for _ in range(self.randint(0, 3))]),
+            lambda: lift([self.integer() for _ in range(self.randint(0, 3))]),
         ]
         if depth < 2:
             makers += [
@@ -96,7 +106,7 @@ class Junk(random.Random):
         )
         fitting = {
             Tensor: self.tensor,
-            int: lambda: lift(self.randint(-2, 2)),
+            int: self.integer,
             str: lambda: lift(self.choice(WORDS)),
         }
         fitting[bool] = lambda: lift(self.random() < 0.5)
@@ -131,7 +141,7 @@ def calls(junk):
             yield name, rules.call_function, (name, arguments)
     for name, declared in LAYERS.items():
         count = junk.randint(0, 2) + list(declared.defaults.values()).count(None)
-        arguments = [lift(junk.randint(0, 4)) if junk.random() < 0.7 else junk.value() for _ in range(count)]
+        arguments = [junk.integer() if junk.random() < 0.7 else junk.value() for _ in range(count)]
         layer = yield name, rules.call_function, (name, arguments)
         for method in ("forward", "forward", "to") if isinstance(layer, Layer) else ():
             yield name, rules.call_method, (layer, method, junk.arguments(declared.forward))
@@ -168,3 +178,24 @@ def test_no_rule_crashes():
                     key = f"{Path(place.filename).name}:{place.lineno} {name * (place.filename == __file__)}"
                     crashes.setdefault(key, f"{name}, seed {seed}: {crash!r} in {place.line}")
     assert not crashes, "\n".join(f"{place} {text}" for place, text in crashes.items())
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda x: rules.call_function(SITE, "torch.kron", (x, x)),
+        lambda x: rules.call_function(SITE, "torch.cat", (Seq((x, x)), lift(-1))),
+        lambda x: rules.call_function(SITE, "torch.stack", (Seq((x, x)),)),
+        lambda x: rules.call_function(SITE, "torch.tensordot", (x, x, lift(0))),
+        lambda x: rules.call_function(
+            SITE, "torch.max_pool2d", [x, *map(lift, (3, symbol("s"), 1, 1, True))]
+        ),
+        lambda x: rules.call_method(SITE, x, "repeat", (size_of(d + symbol("n") for d in x.shape),)),
+    ],
+)
+def test_a_result_that_is_fed_back_stays_small(grow):
+    x = Tensor((Dim(3), symbol("H"), symbol("W")))
+    for _ in range(400):
+        x = grow(x).value
+    assert_well_formed(x)
+    assert len(show_shape(x.shape)) < 20_000

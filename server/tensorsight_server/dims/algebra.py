@@ -21,18 +21,21 @@ from .poly import (
     lone_term,
     multiply,
     of_atom,
+    opaque,
     subtract,
     terms_of,
     without,
 )
 
 _PROOF_DEPTH = 3
+_LONGEST_PROOF = 12  # terms
+_HEAVIEST = 200  # atoms in one formula, where one that is used twice counts twice
 
 
 class Formula(Atom):
     """`//`, `%`, `min`, `max`, or `()` for a sum that a spelling keeps in brackets."""
 
-    __slots__ = ("exact", "operands", "operator")
+    __slots__ = ("exact", "operands", "operator", "weight")
     operator: str
 
 
@@ -43,8 +46,11 @@ def _formula(operator: str, operands: tuple[Expr, ...], low: float, high: float,
     key = operator, frozenset(operands) if operator in ("min", "max") else operands, exact
     formula = _formulas.get(key)
     if formula is None:
+        weight = 1 + sum(atom.weight for side in operands for monomial in terms_of(side) for atom in monomial)
+        if weight > _HEAVIEST:
+            return opaque(low, high)
         formula = Formula(low, high)
-        formula.operator, formula.operands, formula.exact = operator, operands, exact
+        formula.operator, formula.operands, formula.exact, formula.weight = operator, operands, exact, weight
         _formulas[key] = formula
     return of_atom(formula)
 
@@ -167,6 +173,8 @@ def is_nonnegative(expr: Expr, depth: int = _PROOF_DEPTH) -> bool:
     low, high = interval(expr)
     if low >= 0 or high < 0 or isinstance(expr, int):
         return low >= 0
+    if len(expr.terms) > _LONGEST_PROOF:
+        return False
     if _grows_from_its_minimum(expr):
         return True
     if depth:
@@ -208,7 +216,7 @@ def _grows_from_its_minimum(expr: Poly) -> bool:
         for atom in monomial:
             term = multiply(term, add(of_atom(atom), int(atom.low)))
         shifted = add(shifted, term)
-    return all(factor >= 0 for factor in terms_of(shifted).values())
+    return all(factor >= 0 and rising.issuperset(monomial) for monomial, factor in terms_of(shifted).items())
 
 
 def rewrite(expr: Expr, replace: Callable[[Atom], Expr | None], *, loosen: bool = False) -> Expr:

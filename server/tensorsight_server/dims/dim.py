@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from ..syntax.spans import Location
 from . import algebra, poly
-from .poly import Atom, Expr
-from .printing import Leaf, show
+from .poly import Atom, Expr, Leaf
+from .printing import show
 
 
 class Origin(NamedTuple):

@@ -2,6 +2,8 @@
 
 Invariant: an `Expr` is normalised when built. A constant is a plain `int`, a `Poly` has no zero
 coefficient, and a monomial lists its atoms in order of creation. Equal polynomials are equal keys.
+
+Nothing grows without bound: a result that is too large becomes an `opaque` integer, which is always true.
 """
 
 from collections.abc import Iterator
@@ -9,6 +11,10 @@ from itertools import count
 from math import inf
 from operator import attrgetter
 from typing import TypeAlias
+
+MOST_TERMS = 64
+_HIGHEST_DEGREE = 32
+_LARGEST = 2**256  # products of two such numbers still compare with floats
 
 _serials = count()
 _by_serial = attrgetter("serial")
@@ -20,11 +26,19 @@ class Atom:
     __slots__ = ("__weakref__", "high", "low", "serial")
     operands: tuple["Expr", ...] = ()
     exact = False
+    weight = 1  # how many atoms `atoms` finds in it
 
     def __init__(self, low: float, high: float) -> None:
         self.serial = next(_serials)
         self.low = low
         self.high = high
+
+
+class Leaf(Atom):
+    """An atom that prints as its label."""
+
+    __slots__ = ("label",)
+    label: str | None
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -55,6 +69,21 @@ def of_atom(atom: Atom) -> Poly:
     return Poly({(atom,): 1})
 
 
+def opaque(low: float = -inf, high: float = inf) -> Poly:
+    """An integer that has no name and equals only itself."""
+    leaf = Leaf(*_widened(low, high))
+    leaf.label = None
+    return of_atom(leaf)
+
+
+def _widened(low: float, high: float) -> tuple[float, float]:
+    return -inf if low < -_LARGEST else min(low, _LARGEST), inf if high > _LARGEST else max(high, -_LARGEST)
+
+
+def _constant(number: int) -> Expr:
+    return number if -_LARGEST < number < _LARGEST else opaque(number, number)
+
+
 def terms_of(expr: Expr) -> Terms:
     if isinstance(expr, int):
         return {(): expr} if expr else {}
@@ -66,7 +95,14 @@ def from_terms(terms: Terms) -> Expr:
         terms = {monomial: factor for monomial, factor in terms.items() if factor}
     if not terms:
         return 0
-    return terms[()] if len(terms) == 1 and () in terms else Poly(terms)
+    if len(terms) == 1 and () in terms:
+        return _constant(terms[()])
+    if len(terms) > MOST_TERMS:
+        return opaque(*interval(Poly(terms)))
+    for monomial, factor in terms.items():
+        if len(monomial) > _HIGHEST_DEGREE or not -_LARGEST < factor < _LARGEST:
+            return opaque(*interval(Poly(terms)))
+    return Poly(terms)
 
 
 def lone_term(expr: Expr) -> tuple[Monomial, int] | None:
@@ -95,7 +131,7 @@ def add(left: Expr, right: Expr, scale: int = 1) -> Expr:
     """`left + scale*right`."""
     if isinstance(right, int):
         if isinstance(left, int):
-            return left + scale * right
+            return _constant(left + scale * right)
         if not right:
             return left
     terms = dict(terms_of(left))
@@ -111,7 +147,7 @@ def subtract(left: Expr, right: Expr) -> Expr:
 def multiply(left: Expr, right: Expr) -> Expr:
     if isinstance(left, int):
         if isinstance(right, int):
-            return left * right
+            return _constant(left * right)
         left, right = right, left
     if isinstance(right, int):
         if right in (0, 1):
@@ -159,7 +195,7 @@ def divide(numerator: Expr, denominator: Expr) -> Expr | None:
     while remaining:
         top = max(remaining, key=_degree_order)
         monomial = without(top, lead)
-        if monomial is None or remaining[top] % divisor[lead]:
+        if monomial is None or remaining[top] % divisor[lead] or len(result) == MOST_TERMS:
             return None
         factor = result[monomial] = remaining[top] // divisor[lead]
         for other, other_factor in divisor.items():
@@ -186,9 +222,13 @@ def interval(expr: Expr) -> tuple[float, float]:
         low: float = factor
         high: float = factor
         for atom in monomial:
-            corners = [a * b if a and b else 0 for a in (low, high) for b in (atom.low, atom.high)]
-            low, high = min(corners), max(corners)
+            if 0 < low <= high < _LARGEST and 0 < atom.low <= atom.high:
+                low, high = low * atom.low, high * atom.high
+            else:
+                ends = _widened(low, high)
+                corners = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
+                low, high = min(corners), max(corners)
         total_low = -inf if low == -inf else total_low + low
         total_high = inf if high == inf else total_high + high
-    expr._interval = total_low, total_high
+    expr._interval = _widened(total_low, total_high)
     return expr._interval

@@ -1,14 +1,7 @@
 """Prints a polynomial as a Python expression that evaluates to the same number."""
 
 from .algebra import Formula
-from .poly import Atom, Expr, Monomial, atoms, lone_atom, lone_term
-
-
-class Leaf(Atom):
-    """An atom that prints as its label."""
-
-    __slots__ = ("label",)
-    label: str | None
+from .poly import Atom, Expr, Leaf, Monomial, atoms, lone_atom, lone_term
 
 
 def show(expr: Expr) -> str | None:

@@ -21,8 +21,9 @@ from ..values import (
     Value,
     unknown_tensor,
 )
+from .axes import MOST_AXES, TOO_MANY_AXES
 from .literals import measure, number
-from .op import Op
+from .op import Op, Unsure
 
 Operand: TypeAlias = Annotated[Tensor, "or a Python number"]
 Flag: TypeAlias = Annotated[bool | None, "None if it is not known"]
@@ -151,6 +152,8 @@ def to_shape(op: Op, *values: Value) -> Shape:
         if not isinstance(whole, Seq | Repeated):
             return (Rest(whole.reason if isinstance(whole, Unknown) else "the sizes are not known"),)
         values = whole.items if isinstance(whole, Seq) else tuple(items_of(op, whole))
+    if len(values) > MOST_AXES:
+        raise Unsure(TOO_MANY_AXES)
     shape: list[Axis] = [value if isinstance(value, Rest) else to_dim(op, value) for value in values]
     runs = [index for index, axis in enumerate(shape) if isinstance(axis, Rest)]
     if len(runs) > 1:

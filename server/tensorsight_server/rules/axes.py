@@ -13,6 +13,7 @@ from .op import Op, Unsure
 
 Dims = tuple[Dim, ...]
 MOST_AXES = 64
+TOO_MANY_AXES = f"it has more than {MOST_AXES} axes"
 
 
 def find_rest(shape: Sequence[Axis]) -> int | None:
@@ -79,7 +80,7 @@ def expose(op: Op, shape: Shape, front: int, back: int) -> Shape:
     if at is None:
         return shape
     if front + back > MOST_AXES:
-        raise Unsure(f"no tensor has more than {MOST_AXES} axes")
+        raise Unsure(TOO_MANY_AXES)
     head, rest, tail = shape[:at], cast(Rest, shape[at]), shape[at + 1 :]
     before, after = max(front - len(head), 0), max(back - len(tail), 0)
     if not before and not after:

@@ -6,6 +6,7 @@ from ..dims import Dim
 from ..values import NONE, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
 from . import attributes, distributions, indexing, operators
 from .arguments import to_tensor
+from .axes import MOST_AXES, TOO_MANY_AXES
 from .catalog import LAYERS, RULES
 from .layers import methods
 from .layers.registry import construct, run_forward
@@ -38,6 +39,8 @@ def _as_guess(value: Value, sizes_too: bool) -> Value:
 def _run(op: Op, action: Callable[[], Value], gives_tensor: bool = True) -> Outcome:
     try:
         value = action()
+        if type(value) is Tensor and len(value.shape) > MOST_AXES:
+            raise Unsure(TOO_MANY_AXES)
     except Unsure as unsure:
         value = unknown_tensor(str(unsure)) if gives_tensor else Unknown(str(unsure))
         if op.numpy and isinstance(value, Tensor):

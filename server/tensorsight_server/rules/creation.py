@@ -148,7 +148,7 @@ def arange(op: Op, *arguments: Value, **options: Value) -> Tensor:
     if all(isinstance(value, Int) for value in whole):
         length = range_length(*(to_dim(op, value) for value in whole))
         length = length if at_most(0, length) is not False else maximum(length, ZERO)
-    elif first is not None and last is not None and stride and abs(last - first) < float("inf"):
+    elif first is not None and last is not None and stride and abs((last - first) / stride) < 2**63:
         length = Dim(max(ceil((last - first) / stride), 0))
     else:
         length = unknown_size()

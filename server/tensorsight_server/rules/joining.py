@@ -153,18 +153,13 @@ def _split_evenly(op: Op, input: Tensor, shape: list[Axis], at: int, step: Dim) 
     if step.form == 0 or size.form == 0:
         raise Unsure("the parts are empty")
     whole, left = size // step, size % step
-    if whole.value is not None and left.value is not None and whole.value <= MOST_ITEMS:
+    if whole.value is not None and left.value is not None and 0 <= whole.value <= MOST_ITEMS:
         pieces = _pieces(op, input, shape, at, [step] * whole.value + [left] * bool(left.value))
         op.rank_is_guess |= size.guessed or step.guessed
         return pieces
     even = left.form == 0
-    piece = (
-        step
-        if even
-        else step.as_guess()
-        if left.value is None and not left.symbols()[0].values
-        else unknown_size()
-    )
+    taken_as_even = left.value is None and not any(root.values for root in left.symbols())
+    piece = step if even else step.as_guess() if taken_as_even else unknown_size()
     return Repeated(
         _pieces(op, input, shape, at, [piece]).items[0], whole if even else (size + step - 1) // step
     )

@@ -58,7 +58,7 @@ def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
         return (unknown_size(),), INT64
     if not data.items:
         return (ZERO,), default_float(op)
-    parts = [_measure_item(op, item) for item in data.items]
+    parts = [_measure_item(op, item) for item in {id(item): item for item in data.items}.values()]
     known = [shape for shape, _ in parts if Rest not in map(type, shape)] or [parts[0][0]]
     inner = known[0]
     for shape in known[1:]:
@@ -76,7 +76,7 @@ def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
     dtype = parts[0][1]
     for _, other in parts:
         dtype = dtype and other and promote(dtype, other)
-    return (Dim(len(parts)), *inner), dtype
+    return (Dim(len(data.items)), *inner), dtype
 
 
 def _measure_item(op: Op, item: Value) -> tuple[Shape, DType | None]:

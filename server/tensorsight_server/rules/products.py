@@ -104,7 +104,7 @@ def tensordot(op: Op, a: Tensor, b: Tensor, dims: Value = NONE) -> Tensor:
             locate(op, b, *to_ints(op, dims.items[1]))[1],
         )
     else:
-        count = 2 if is_none(dims) else to_int(op, dims)
+        count = min(2 if is_none(dims) else to_int(op, dims), len(left) + 1)
         first, second = list(range(len(left) - count, len(left))), list(range(count))
     if len(first) != len(second) or len(first) > min(len(left), len(right)):
         op.refuse("bad-axis", f"`tensordot` cannot contract those axes of {op.shown(a)} and {op.shown(b)}")

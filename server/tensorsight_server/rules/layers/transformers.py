@@ -14,7 +14,7 @@ from ..results import result
 from .methods import attribute
 from .registry import Settings, layer, run_forward
 
-_MOST_LAYERS = 64
+_MOST_TENSORS = 2048
 _BLOCK = (
     "dim_feedforward=2048 dropout=0.1 activation='relu' layer_norm_eps=1e-5 "
     "batch_first=False norm_first=False "
@@ -169,7 +169,7 @@ def decode(
 def _build_stack(op: Op, s: Settings) -> None:
     block = s.layer.settings.pop("encoder_layer" if "Encoder" in s.class_name else "decoder_layer")
     depth = s.size("num_layers").value
-    known = isinstance(block, Layer) and depth is not None and 0 < depth <= _MOST_LAYERS
+    known = isinstance(block, Layer) and 0 < (depth or 0) * (len(block.tensors) + 1) <= _MOST_TENSORS
     for index in range(depth or 1 if known else 1):
         s.adopt(f"layers.{index}", block)
     if not known:
