@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -q -c constraints.txt
 
-.PHONY: vsix demo test lint editors clean
+.PHONY: vsix demo test lint editors screenshots clean
 
 vsix: $(BIN)/python node_modules/.package-lock.json
 	$(BIN)/python extension/build.py dist/tensorsight.vsix
@@ -25,6 +25,9 @@ lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 
 editors:
 	sh .ci/install-editors
+
+screenshots: $(VENV)/.installed-dev node_modules/.package-lock.json editors
+	$(BIN)/python -m tests.e2e.screenshots
 
 clean:
 	rm -rf build dist extension/bundled extension/dist

@@ -1,4 +1,4 @@
-"""What `pip install` gives a user: a new environment that has only torch, outside the checkout, with no Node."""
+"""What `pip install` gives a user, in a new environment outside the checkout that has torch and no Node."""
 
 import shutil
 import subprocess

@@ -102,7 +102,8 @@ def test_an_untrusted_folder_gets_shapes_and_none_of_it_runs(untrusted):
 def test_hover_then_live_layers_then_the_first_nan(window):
     window.open("train.py")
     expect(window.line("self.embed(x)")).to_contain_text("4, ", timeout=PATIENCE_MS)
-    expect(window.hover("self.embed(x)", "hidden")).to_contain_text(re.compile(r"hidden: \[\w+, 4, "))
+    hover = window.hover("self.embed(x)", "hidden", re.compile(r"hidden: \[\w+, 4, width//4\]"))
+    expect(hover).to_contain_text("= [8, 4, 8]")
 
     window.command("tensorsight: Show Layers")
     with process_group(

@@ -160,7 +160,16 @@ class Window:
         """The visible line of code that holds `text`, with its inlay hints."""
         return self.page.locator(".view-line:visible").filter(has_text=text).first
 
-    def hover(self, line, word):
-        self.page.mouse.move(0, 0)
-        self.page.mouse.move(*self.line(line).evaluate(WORD_CENTRE, word), steps=3)
-        return self.page.locator(".monaco-hover:visible").first
+    def hover(self, line, word, expected):
+        """Points at a word until its hover has `expected`: VS Code drops a hover when hints are redrawn."""
+        hover = self.page.locator(".monaco-hover:visible").filter(has_text=expected).first
+
+        def is_shown():
+            self.page.mouse.move(0, 0)
+            self.page.mouse.move(*self.line(line).evaluate(WORD_CENTRE, word), steps=3)
+            with suppress(PlaywrightTimeout):
+                hover.wait_for(timeout=4000)
+                return True
+
+        self.wait_until(is_shown)
+        return hover

@@ -1,0 +1,141 @@
+"""Takes the pictures in docs/images, of the demo's code and real runs of it: `make screenshots`."""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.e2e.programs import ROOT, chromium, process_group
+from tests.e2e.vscode import Window, build_vsix, code_server
+
+IMAGES = ROOT / "docs" / "images"
+SCALE = 1.5
+
+SETTINGS = {
+    "tensorsight.python": sys.executable,
+    "workbench.colorTheme": "Dark Modern",
+    "workbench.activityBar.location": "hidden",
+    "workbench.layoutControl.enabled": False,
+    "window.menuBarVisibility": "hidden",
+    "breadcrumbs.enabled": False,
+    "editor.fontSize": 13,
+    "editor.fontFamily": "JetBrains Mono, monospace",
+    "editor.hover.above": False,
+    "editor.occurrencesHighlight": "off",
+    "editor.lightbulb.enabled": "off",
+    "editor.cursorBlinking": "solid",
+}
+
+# Where the font is missing, the system's own stands in.
+FONTS = """<fontconfig>
+  <match><test name="family"><string>system-ui</string></test>
+    <edit name="family" mode="prepend" binding="strong"><string>Inter</string></edit></match>
+  <match><test name="family"><string>monospace</string></test>
+    <edit name="family" mode="prepend" binding="strong"><string>JetBrains Mono</string></edit></match>
+  <include>/etc/fonts/fonts.conf</include>
+</fontconfig>"""
+
+
+def save(page, name, **options):
+    """With a palette, which makes the file a third of the size."""
+    page.wait_for_timeout(700)  # hovers fade in
+    image = Image.open(io.BytesIO(page.screenshot(**options))).convert("RGB")
+    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        IMAGES / name, optimize=True
+    )
+    print(IMAGES / name)
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text, f"the demo no longer has `{old}`"
+    path.write_text(text.replace(old, new), encoding="utf-8")
+
+
+def drag_panel_to(page, top):
+    panel = page.locator(".part.panel").bounding_box()
+    page.mouse.move(panel["width"] / 2, panel["y"])
+    page.mouse.down()
+    page.mouse.move(panel["width"] / 2, top, steps=3)
+    page.mouse.up()
+
+
+def scroll_to(window, line):
+    """Puts a line at the top of the editor, and leaves the cursor where it is."""
+    window.command("View: Focus Active Editor Group")
+    numbers = window.page.locator(".editor-container .line-numbers")
+    while (top := min(map(int, numbers.all_inner_texts()))) != line:
+        window.page.keyboard.press("Control+ArrowDown" if top < line else "Control+ArrowUp")
+        window.page.wait_for_timeout(60)
+
+
+def live_and_first_nan(window):
+    page = window.page
+    window.command("tensorsight: Show Layers")
+    drag_panel_to(page, 410)
+    scroll_to(window, 14)
+    edit(window.folder / "train.py", "SECONDS_PER_STEP = 0.08", "SECONDS_PER_STEP = 0.5")
+    command = [sys.executable, "-m", "tensorsight", "train.py"]
+    with process_group(command, cwd=window.folder, stdout=subprocess.DEVNULL) as training:
+        step = window.layers.locator(".ts-step")
+        window.wait_until(lambda: re.fullmatch(r"step (4[5-9]|5\d)", step.text_content()))
+        window.hover("v.view(", "v", "v: [")
+        save(page, "vscode.png")
+        training.wait()
+
+    window.nan_status.click()
+    scroll_to(window, 14)
+    page.mouse.move(0, 0)
+    save(page, "first-nan.png")
+
+
+def underlined_bug(window):
+    window.command("View: Toggle Panel Visibility")
+    shutil.rmtree(window.folder / ".tensorsight")
+    edit(window.folder / "model.py", "k.transpose(-2, -1)", "k")
+    expect(window.nan_status).to_be_hidden()
+    window.page.locator(".squiggly-error").first.wait_for()
+    scroll_to(window, 14)
+    window.hover("scores =", "q", "size-mismatch")
+    editor = window.page.locator(".editor-container").bounding_box()
+    save(window.page, "bug.png", clip=editor | {"height": 330})
+
+
+def report(browser, folder):
+    program = Path(sys.executable).with_name("tensorsight")
+    subprocess.run([program, "report", "--output", folder.parent / "run.html"], cwd=folder, check=True)
+    page = browser.new_page(viewport={"width": 1280, "height": 600}, device_scale_factor=SCALE)
+    page.goto((folder.parent / "run.html").as_uri())
+    save(page, "report.png")
+    page.close()
+
+
+def main():
+    expect.set_options(timeout=30_000)
+    IMAGES.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        home, folder = Path(temporary), Path(temporary) / "gpt"
+        demo = ROOT / "hooks" / "tensorsight" / "demo"
+        shutil.copytree(demo, folder, ignore=shutil.ignore_patterns("__*"))
+        (home / "fonts.conf").write_text(FONTS)
+        os.environ["FONTCONFIG_FILE"] = str(home / "fonts.conf")
+        with code_server(home, build_vsix(home), SETTINGS) as address, chromium() as browser:
+            page = browser.new_page(viewport={"width": 1280, "height": 820}, device_scale_factor=SCALE)
+            window = Window(page, address, folder)
+            window.trust()
+            window.open("model.py")
+            window.command("View: Toggle Primary Side Bar Visibility")
+            live_and_first_nan(window)
+            report(browser, folder)
+            underlined_bug(window)
+
+
+if __name__ == "__main__":
+    main()
