@@ -8,8 +8,9 @@ from pygls.lsp.server import LanguageServer
 from tensorsight_server.lsp.documents import Text
 from tensorsight_server.lsp.session import Session
 
+# A selector without `notebook` means the same, but clients that are built on lsprotocol cannot read it.
 NOTEBOOK_SYNC = types.NotebookDocumentSyncOptions(
-    notebook_selector=[types.NotebookDocumentFilterWithCells(cells=[types.NotebookCellLanguage("python")])]
+    [types.NotebookDocumentFilterWithNotebook("*", [types.NotebookCellLanguage("python")])]
 )
 
 

@@ -1,0 +1,48 @@
+import json
+
+import pytest
+
+CODE = "import torch\nx = torch.zeros(2, 3)\nfirst, second = x.unbind(0)\ny = x @ x\n"
+
+
+def test_shapes_stand_beside_the_code(cli, tmp_path):
+    (tmp_path / "a.py").write_text(CODE)
+    lines = cli("shapes", "a.py").out.splitlines()
+    assert lines[:3] == [
+        "import torch",
+        "x = torch.zeros(2, 3)        # x: [2, 3]",
+        "first, second = x.unbind(0)  # first: [3]  second: [3]",
+    ]
+    assert lines[4].startswith("# error[")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\xef\xbb\xbfimport torch\r\n\xc3\xa9 = torch.ones(4)\r\n",
+        b"# coding: latin-1\nimport torch\n\xe9 = torch.ones(4)",
+        b"import torch\r\x0c\rif 1:\r\t\xc3\xa9 = torch.ones(4)",
+        b"import torch\ndef f(:\n    pass\n\xc3\xa9 = torch.ones(4)",
+    ],
+)
+def test_however_a_file_was_saved_it_has_the_same_shapes(cli, tmp_path, data):
+    (tmp_path / "a.py").write_bytes(data)
+    assert cli("shapes", "a.py").out.endswith("é = torch.ones(4)  # é: [4]\n")
+
+
+def test_a_notebook_is_read_too(cli, tmp_path):
+    cells = [
+        {"cell_type": "code", "source": ["!ls\n", "import torch"]},
+        {"cell_type": "code", "source": "x = torch.eye(2)"},
+    ]
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells}))
+    assert "# x: [2, 2]" in cli("shapes", "a.ipynb").out
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("no.py", "No such file"), (".", "not a regular file"), ("a.ipynb", "not a Jupyter")]
+)
+def test_a_file_that_cannot_be_read_is_named(cli, tmp_path, name, cause):
+    (tmp_path / "a.ipynb").write_text("{")
+    status, _, err = cli("shapes", name)
+    assert status == 2 and cause in err

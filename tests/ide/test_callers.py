@@ -1,0 +1,39 @@
+from tensorsight_server.ide.callers import CallerIndex, imported_words
+from tensorsight_server.project.walk import walk
+
+
+def callers_of(root, name, files, open_files=()):
+    index = CallerIndex()
+    for file, text in files.items():
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
+        (root / file).write_text(text)
+    for folder, names in walk(root):
+        for file in (folder / each for each in names if each.endswith(".py")):
+            index.index(file, in_package="__init__.py" in names)
+    opened = {root / file: imported_words(files[file]) for file in open_files}
+    return [path.relative_to(root).as_posix() for path in index.callers(root / name, files[name], opened)]
+
+
+def test_a_script_is_reached_through_the_modules_between(tmp_path):
+    files = {
+        "layers.py": "",
+        "model.py": "from layers import Block",
+        "train.py": "import model",
+        "other.py": "import os",
+    }
+    assert callers_of(tmp_path, "layers.py", files) == ["train.py", "model.py"]
+
+
+def test_in_a_package_a_closed_script_must_name_something_of_the_file(tmp_path):
+    files = {
+        "zoo/__init__.py": "",
+        "zoo/vit.py": "class ViT: ...",
+        "zoo/uses.py": "from zoo.vit import ViT",
+        "a.py": "from zoo import (\n  Config,\n  ViT,\n)",
+        "b.py": "from zoo import ResNet",
+        ".venv/c.py": "from zoo import ViT",
+        "env/pyvenv.cfg": "",
+        "env/d.py": "from zoo import ViT",
+    }
+    assert callers_of(tmp_path, "zoo/vit.py", files) == ["a.py"]
+    assert callers_of(tmp_path, "zoo/vit.py", files, ["b.py"]) == ["b.py", "a.py"]
