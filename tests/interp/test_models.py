@@ -33,9 +33,10 @@ def test_unannotated_attention_block():
 
             def forward(self, x):  # x: [B, T, C]
                 B, T, C = x.size()
-                q, k, v = self.c_attn(x).split(self.n_embd, dim=2)  # q: [B, T, C]
+                q, k, v = self.c_attn(x).split(self.n_embd, dim=2)  # q: [B, T, n_embd]
                 k = k.view(B, T, self.n_head, C // self.n_head).transpose(1, 2)
-                q = q.view(B, T, self.n_head, C // self.n_head).transpose(1, 2)  # q: [B, n_head, T, C//n_head]
+                q = q.view(B, T, self.n_head, C // self.n_head)
+                q = q.transpose(1, 2)  # q: [B, n_head, T, C//n_head]
                 v = v.view(B, T, self.n_head, C // self.n_head).transpose(1, 2)
                 att = (q @ k.transpose(-2, -1)) * (1.0 / math.sqrt(k.size(-1)))  # att: [B, n_head, T, T]
                 att = att.masked_fill(self.bias[:, :, :T, :T] == 0, float("-inf"))  # att: [B, n_head, T, T]
