@@ -33,6 +33,7 @@ from tensorsight.console import say
 from tensorsight.nan.investigation import Investigator
 from tensorsight.nan.monitor import Monitor
 from tensorsight.nan.response import Response
+from tensorsight.observe.observer import VariableObserver
 from tensorsight.options import NanError, Options
 from tensorsight.trace import text
 from tensorsight.trace.records import Point
@@ -65,6 +66,7 @@ class Session(Listener):
             lost = "; ".join(sorted(set(torch_private.missing.values())))
             say(f"torch {torch.__version__} lacks {', '.join(torch_private.missing)}. That costs: {lost}.")
         self._patches.guarded(self._patches.install)
+        self.observers.append(VariableObserver(self.writer.write))
 
     def configure(self, options: Options, model: nn.Module | None) -> None:
         self._response.options = options

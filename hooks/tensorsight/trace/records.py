@@ -187,6 +187,72 @@ class Cell:
 
 
 @dataclass(frozen=True, slots=True)
+class SizeRange:
+    """The least and the greatest size of each axis, over the shapes of one rank."""
+
+    low: tuple[int, ...] = ()
+    high: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedVariable:
+    """All that a name or a chain of attributes was at one place. Columns count code points from 0."""
+
+    line: int
+    column: int
+    end_column: int
+    role: str  # "parameter", "target", "use" or "return"
+    shapes: tuple[SizeRange, ...]
+    dtypes: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    requires_grad: bool | None = None  # None if it varied
+    contiguous: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedFunction:
+    """`calls` has some distinct calls: the shape of each variable, or None if it had none or several."""
+
+    name: str
+    first_line: int  # of its body
+    last_line: int
+    order: int  # grows with the time of its first call
+    in_model: bool  # it ran only within a module's `__init__` or `forward`
+    variables: tuple[ObservedVariable, ...] = ()
+    calls: tuple[tuple[tuple[int, ...] | None, ...], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedFile:
+    file: str
+    fingerprints: tuple[int, ...]  # one for each line
+    functions: tuple[ObservedFunction, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedCall:
+    """The first call of a class of module, and how that module was built."""
+
+    file: str
+    cls: str
+    order: int
+    outermost: bool  # neither built nor called by another module
+    arguments: dict[str, Any] = field(default_factory=dict)  # of its constructor
+    attributes: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """The tensor variables of the first steps. A later record replaces it, unless it is `final`."""
+
+    step: int
+    final: bool = False
+    files: tuple[ObservedFile, ...] = ()
+    modules: tuple[ObservedCall, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class End:
     """The last line of a log whose process was not killed."""
 
@@ -203,7 +269,7 @@ class Covers:
     size: int
 
 
-Record = Header | Layer | Sample | Point | NanSource | Crash | Finding | Cell | End | Covers
+Record = Header | Layer | Sample | Point | NanSource | Crash | Finding | Cell | Observed | End | Covers
 
 RECORD_TYPES: dict[str, type[Record]] = {
     "header": Header,
@@ -214,6 +280,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "crash": Crash,
     "finding": Finding,
     "cell": Cell,
+    "observed": Observed,
     "end": End,
     "covers": Covers,
 }

@@ -1,0 +1,78 @@
+"""The text of the files that ran, as far as it can be trusted to be the text that is running. Imports no torch."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from types import CodeType, ModuleType
+
+from tensorsight.observe.eligible import is_installed, is_own
+from tensorsight.observe.sites import Plan
+
+MAX_LINES = 20_000
+MAX_OWN_FILES = 100
+MAX_OWN_LINES = 30_000
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._lines: dict[str, list[str]] = {}
+        self._compiled: dict[str, list[CodeType]] = {}
+
+    def lines(self, file: str) -> list[str]:
+        if file not in self._lines:
+            linecache.checkcache(file)
+            lines = linecache.getlines(file)
+            self._lines[file] = lines if len(lines) <= MAX_LINES else []
+        return self._lines[file]
+
+    def plan(self, code: CodeType) -> Plan | None:
+        """None if the source is missing, or was edited after it was imported."""
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Python has already given its own
+                return Plan(code, self.lines(code.co_filename)) if self._is_running(code) else None
+        except (SyntaxError, LookupError, ValueError, RecursionError, SystemError):
+            return None
+
+    def own_files(self) -> list[str]:
+        """The project's modules that are loaded. An edit to any of them, such as a config, may change a shape."""
+        modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
+        files = [vars(module).get("__file__") for module in modules]
+        own = [file for file in files if type(file) is str and file.endswith(".py") and is_own(file)]
+        here, chosen, lines = os.getcwd(), [], 0
+        for file in sorted(own, key=lambda file: (not file.startswith(here), file.count(os.sep)))[
+            :MAX_OWN_FILES
+        ]:
+            if (lines := lines + len(self.lines(file))) > MAX_OWN_LINES:
+                break
+            chosen.append(file)
+        return chosen
+
+    def _is_running(self, code: CodeType) -> bool:
+        file = code.co_filename
+        if not self.lines(file):
+            return False
+        if is_installed(file) or _is_in_memory(file):
+            return True
+        if file not in self._compiled:
+            self._compiled[file] = []
+            self._compiled[file] += _all_code(
+                compile("".join(self.lines(file)), file, "exec", dont_inherit=True)
+            )
+        return code in self._compiled[file]
+
+
+def _is_in_memory(file: str) -> bool:
+    """As a notebook's cell is, which has no time of modification."""
+    entry = linecache.cache.get(file, ())
+    return len(entry) > 1 and entry[1] is None
+
+
+def _all_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _all_code(constant)
