@@ -1,8 +1,9 @@
 """The one way in: analyse a file, and ask what its expressions are."""
 
+import gc
 import sys
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..project import Project
@@ -86,6 +87,18 @@ def _files_read(scripts: Iterable[Module]) -> frozenset[Path]:
     return frozenset(module.path for module in seen)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Walking the cached syntax trees for garbage would take half of the time. The budget bounds memory."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def analyze(
     project: Project,
     path: Path,
@@ -102,7 +115,7 @@ def analyze(
     `strict`, a fault in the interpreter is raised instead of costing one statement.
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), PYTHON_DEPTH))
-    with project.analysing:
+    with project.analysing, _without_collection():
         world = world_of(project)
         world.refresh()
         module = world.load(path)

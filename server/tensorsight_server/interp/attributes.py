@@ -203,9 +203,11 @@ def _class_attribute(m: Machine, cls: Class, name: str) -> Value | None:
 
 def _object_attribute(m: Machine, instance: Object, name: str) -> Value | None:
     is_special = name.startswith("__")
-    if not is_special and (hook := hook_of(m, instance, "__getattribute__")):
+    if not is_special and (hook := _hook_for(m, instance, "__getattribute__", name)):
         found: Value | None = m.call(hook, (instance, Const(name)))
         found = None if found is ABSENT else found
+        if found is not None and _is_same(found, raw_attribute(m, instance, name)):
+            _let_through(m, instance, hook, "__getattribute__", name)
     else:
         found = raw_attribute(m, instance, name)
     if found is not None:
@@ -230,6 +232,22 @@ def hook_of(m: Machine, instance: Object, name: str) -> Value | None:
     return cls.hooks[name]
 
 
+def _hook_for(m: Machine, instance: Object, hook: str, name: str) -> Value | None:
+    cls = instance.cls
+    return hook_of(m, instance, hook) if isinstance(cls, Class) and (hook, name) not in cls.unhooked else None
+
+
+def _is_same(left: Value, right: Value | None) -> bool:
+    return left is right or (isinstance(left, Bound) and left == right)
+
+
+def _let_through(m: Machine, instance: Object, hook: Value, kind: str, name: str) -> None:
+    """A package's hook runs on every access. One that left a name alone is taken to do so again."""
+    home = hook.scope.module if isinstance(hook, Function) else None
+    if home and home.package and home.path != m.path and isinstance(instance.cls, Class):
+        instance.cls.unhooked.add((kind, name))
+
+
 def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
     """As `object.__getattribute__` finds it."""
     if (stored := instance.attributes.get(name)) is not None:
@@ -245,7 +263,7 @@ def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
     if LAYER in instance.attributes and not isinstance(found, Bound) and (layer := layer_of(m, instance)):
         outcome = rules.get_attribute(m.site, layer, name)
         if found is None and outcome is None and not name.startswith("__"):
-            if layer.name.startswith("numpy."):  # a random generator
+            if not instance.is_a(MODULE):  # a random generator or a distribution
                 return Native(lambda m, *args, **kwargs: call_layer(m, instance, name, args, kwargs, m.site))
             return Unknown(f"`{name}` of `{instance.class_name}` is not followed")
         return thaw(m, outcome.value) if outcome else found
@@ -255,8 +273,10 @@ def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
 def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
     owner = present(owner)
     if isinstance(owner, Object):
-        if hook := hook_of(m, owner, "__setattr__"):
+        if hook := _hook_for(m, owner, "__setattr__", name):
             m.call(hook, (owner, Const(name), value))
+            if owner.attributes.get(name) is value and CONTENT not in owner.attributes:
+                _let_through(m, owner, hook, "__setattr__", name)
         else:
             store_attribute(m, owner, name, value)
     elif isinstance(owner, Tensor):

@@ -11,7 +11,8 @@ STEPS_PER_LINE = 40
 SCRIPT_STEPS = 120_000  # one file's top-level code
 ROOT_STEPS = 40_000  # one class or function analysed without a caller
 LOOP_STEPS = 600  # after this many, a loop that builds nothing is summarised instead of unrolled
-IDLE_STEPS = 1_500  # of a call into a package, before it has made a layer or a tensor
+IDLE_STEPS = 700  # of a call into a package, before it has made a layer or a tensor
+TRIVIAL_STEPS = 8  # a call this short is not worth remembering
 IDLE_STATEMENT_STEPS = 80  # the same, for a module's method whose result is not used
 MAX_PASSES = 4  # over the body of a summarised loop
 MAX_UNROLL = 256  # iterations
@@ -38,6 +39,10 @@ class OutOfBudget(Exception):
 
 class Idle(Exception):
     """Ends a call that has gone on for long without touching a layer or a tensor."""
+
+
+class Restart(Exception):
+    """Ends a call whose inputs' ranks have all become known, so that it can be run again with them."""
 
 
 class Budget:

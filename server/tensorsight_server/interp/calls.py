@@ -85,8 +85,11 @@ def _call_external(m: Machine, callee: External, args: Items, kwargs: Keywords, 
 
 def _unfollowed(m: Machine, args: Items, kwargs: Keywords, site: CallSite) -> None:
     m.unsure += 1
-    for value in (*args, *kwargs.values()):
-        forget_placement(m, value)
+    values = (*args, *kwargs.values())
+    computes = Tensor in map(type, values)
+    for value in values:
+        if not computes:
+            forget_placement(m, value)
         if site.node is m.discarded and not isinstance(value, Object):
             forget(m, value)
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from ..dims import Origin, symbol
-from ..syntax.outline import dotted_name
+from ..syntax.outline import dotted_name, once_per_node
 from ..values import FALSE, NONE, TRUE, Int, Rest, Seq, Tensor, Value
 from .comparisons import all_of, any_of, negate, truth_of
 from .joining import is_fixed, join_all
@@ -46,6 +46,7 @@ def _verdicts(m: Machine, node: ast.BoolOp, goes_on: bool) -> Iterator[Value]:
         doubt = doubt or verdict not in (TRUE, FALSE)
 
 
+@once_per_node
 def is_about_shapes(node: ast.expr) -> bool:
     return any(
         isinstance(inner, ast.Attribute) and inner.attr in _SHAPE_WORDS and not _is_setting(inner)
@@ -126,6 +127,7 @@ def ranked(node: ast.expr) -> ast.expr | None:
     return None
 
 
+@once_per_node
 def tests_rank(node: ast.expr) -> bool:
     return any(isinstance(inner, ast.expr) and ranked(inner) for inner in ast.walk(node))
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from ..values import NONE, Unknown, Value
+from .definitions import code_of
 from .machine import Machine
 from .objects import Function
 
@@ -37,6 +38,5 @@ def _passes_through(m: Machine, decorator: Value) -> bool:
     if not module.package or not module.parsed or module is m.frame.scope.module:
         return False
     if node not in module.wrappers:
-        text = "\n".join(module.parsed.source.lines[node.lineno - 1 : node.end_lineno])
-        module.wrappers[node] = not _RESHAPES.search(text)
+        module.wrappers[node] = not _RESHAPES.search(code_of(module.parsed, node))
     return module.wrappers[node]

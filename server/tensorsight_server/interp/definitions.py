@@ -27,7 +27,7 @@ def methods(cls: ast.ClassDef) -> list[Method]:
     return [node for node in definitions(cls.body) if isinstance(node, Method)]
 
 
-def code_of(parsed: Parsed, node: Definition) -> str:
+def code_of(parsed: Parsed, node: ast.stmt | ast.expr) -> str:
     return _PROSE.sub("", "\n".join(parsed.source.lines[node.lineno - 1 : node.end_lineno]))
 
 

@@ -31,6 +31,7 @@ from .objects import (
 from .scopes import lookup
 from .sequences import compact
 from .subscripts import get_item, with_entry
+from .windows import window
 
 SIGNS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
@@ -88,7 +89,8 @@ def _subscript(m: Machine, node: ast.Subscript) -> Value:
 
 
 def _slice(m: Machine, node: ast.Slice) -> Value:
-    return Slice(*(m.evaluate(part) if part else NONE for part in (node.lower, node.upper, node.step)))
+    start, stop, step = (m.evaluate(part) if part else NONE for part in (node.lower, node.upper, node.step))
+    return Slice(*(window(m, node, start) or (start, stop)), step)
 
 
 def _binary(m: Machine, node: ast.BinOp) -> Value:

@@ -2,18 +2,18 @@
 
 import ast
 from collections.abc import Iterator
-from math import inf
+from functools import partial
 
 from ..dims import Origin
 from ..syntax.outline import FunctionNode, is_generator
 from ..values import NONE, Const, Int, Seq, Tensor, Unknown, Value
 from .annotations import refine
 from .assignment import name_size
-from .budget import IDLE_STATEMENT_STEPS, IDLE_STEPS, MAX_CALL_DEPTH, MAX_RECURSION, Idle
-from .effects import forget
+from .budget import MAX_CALL_DEPTH, MAX_RECURSION
 from .joining import is_fixed, join_all, typical_item
 from .machine import CallSite, Frame, Machine, Raised
-from .objects import ANY_KEYWORDS, MODULE, OPAQUE, Entries, Function, Items, Keywords, Object, Scope
+from .objects import ANY_KEYWORDS, Entries, Function, Items, Keywords, Object, Scope
+from .packages import run_unless_idle
 from .paths import close
 from .scopes import in_isolation
 
@@ -108,7 +108,7 @@ def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords,
         and not name.startswith("__")
         and Tensor not in map(type, bound.values())
     ):
-        return _run_unless_idle(m, function, bound, site)
+        return run_unless_idle(m, function, bound, site, partial(_run, m, function, bound, site))
     return _run(m, function, bound, site)
 
 
@@ -118,34 +118,6 @@ def _is_recursing(m: Machine, function: Function, args: Items) -> bool:
     same = [frame for frame in m.frame.stack() if frame.function and frame.function.node is function.node]
     limit = MAX_RECURSION if m.doubt == 0 or len(same) < 2 else 2 + MAX_RECURSION // 2
     return sum(receiver is None or frame.receiver is receiver for frame in same) >= limit
-
-
-def _run_unless_idle(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Value:
-    """Packages spend most of their code on logging, checks and loading, which tell nothing about shapes."""
-    budget, receiver = m.budget, next(iter(bound.values()), None)
-    is_chore = site.node is m.discarded and isinstance(receiver, Object) and receiver.is_a(MODULE)
-    outer, progress, mark = budget.deadline, budget.progress, m.trail.mark()
-    own = budget.steps + (IDLE_STATEMENT_STEPS if is_chore else IDLE_STEPS)
-    if function.node not in m.idle:
-        budget.deadline = min(outer, own)
-        slack = outer - budget.deadline if outer < inf else inf
-        try:
-            return _run(m, function, bound, site)
-        except Idle:
-            if not slack:
-                raise
-            m.trail.undo(mark)
-            m.pending = None
-            m.idle.add(function.node)
-        finally:
-            budget.deadline = budget.deadline + slack if budget.progress == progress else inf
-    m.unsure += 1
-    for value in bound.values():
-        if isinstance(value, Object) and (value.is_a(MODULE) or site.node is not m.discarded):
-            m.trail.write(value.attributes, OPAQUE, NONE)
-        elif site.node is m.discarded:
-            forget(m, value)
-    return Unknown(f"`{function.name}` does too much to follow")
 
 
 def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Value:
@@ -169,6 +141,7 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
         return _run_body(m, frame, node)
     finally:
         m.depth -= 1
+        m.trail.release(frame.exit.mark, scope.variables)
         m.frame, m.site, m.discarded = saved
 
 
@@ -190,9 +163,7 @@ def _bind_parameters(m: Machine, function: Function, bound: Keywords, site: Call
 
 
 def _run_body(m: Machine, frame: Frame, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Value:
-    if node not in m.generators:
-        m.generators[node] = is_generator(node)
-    if m.generators[node]:
+    if is_generator(node):
         frame.yielded = m.new_list((), "iterator")
     try:
         alive = m.run_block(node.body)

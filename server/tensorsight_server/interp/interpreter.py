@@ -9,7 +9,7 @@ from ..values import Seq, Tensor, Unknown, Value
 from .assignment import bind
 from .attributes import find_attribute
 from .branching import run_if
-from .budget import Cancelled, Idle, OutOfBudget
+from .budget import Cancelled, Idle, OutOfBudget, Restart
 from .calls import call
 from .expressions import EVALUATORS
 from .library import models  # noqa: F401  (fills the tables)
@@ -34,13 +34,15 @@ class Interpreter(Machine):
     def run_block(self, body: Sequence[ast.stmt]) -> bool:
         for statement in body:
             self.budget.spend()
+            if self.awaited and self.awaited():
+                raise Restart
             try:
                 if type(statement) is ast.If:
                     alive = run_if(self, statement, body)
                 else:
                     runner = RUNNERS.get(type(statement))
                     alive = runner(self, statement) if runner else True
-            except (Raised, Cancelled, OutOfBudget, Idle):
+            except (Raised, Cancelled, OutOfBudget, Idle, Restart):
                 raise
             except Exception as error:
                 if self.strict and not isinstance(error, RecursionError):

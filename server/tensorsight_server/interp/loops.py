@@ -128,7 +128,7 @@ def _summarise(m: Machine, run: Run, body: Body) -> bool:
                 return bool(doubt) and not number and _skip(m, mark)
         finally:
             m.doubt -= doubt
-        grown, carried = _effects(m, mark)
+        grown, carried = _effects(m, mark, is_widened=number > 0)
         if carried and run.count.value != 1:
             for store, key, before, after in carried:
                 m.trail.write(store, key, _widened(m, before, after, last=number >= MAX_PASSES - 2))
@@ -155,7 +155,7 @@ Effect = tuple[Store, object, Value, Value]
 Growth = tuple[Store, object, Seq, Seq]
 
 
-def _effects(m: Machine, mark: int) -> tuple[list[Growth], list[Effect]]:
+def _effects(m: Machine, mark: int, is_widened: bool) -> tuple[list[Growth], list[Effect]]:
     """The sequences that one turn extended, and whatever else it left different."""
     grown: list[Growth] = []
     carried: list[Effect] = []
@@ -165,7 +165,9 @@ def _effects(m: Machine, mark: int) -> tuple[list[Growth], list[Effect]]:
             continue
         if isinstance(before, Seq) and isinstance(after, Seq) and _extends(after.items, before.items):
             grown.append((store, key, before, after))
-        elif not _covers(before, after) and not _covers(substitute(before, facts), substitute(after, facts)):
+        elif not _covers(before, after, is_widened) and not (
+            facts and _covers(substitute(before, facts), substitute(after, facts), is_widened)
+        ):
             carried.append((store, key, before, after))
     return grown, carried
 
@@ -174,7 +176,12 @@ def _extends(longer: Items, shorter: Items) -> bool:
     return len(longer) > len(shorter) and all(a is b for a, b in zip(longer, shorter, strict=False))
 
 
-def _covers(before: Value, after: Value, depth: int = 0) -> bool:
+def _covers_size(before: Dim, after: Dim, is_widened: bool) -> bool:
+    root = before.symbol
+    return before.form == after.form or bool(is_widened and root and not root.label and not root.free)
+
+
+def _covers(before: Value, after: Value, is_widened: bool, depth: int = 0) -> bool:
     """Whether another turn would tell nothing new about shapes."""
     if before is after or isinstance(before, Unknown) or depth > 3:
         return True
@@ -182,26 +189,30 @@ def _covers(before: Value, after: Value, depth: int = 0) -> bool:
         if before.dtype not in (None, after.dtype) or before.device not in (None, after.device):
             return False
         if len(before.shape) != len(after.shape):
-            return len(before.shape) == 1 and isinstance(rest := before.shape[0], Rest) and not rest.free
+            return bool((rest := before.rest) and not rest.free and (is_widened or len(before.shape) == 1))
         return all(
             (isinstance(a, Rest) and isinstance(b, Rest) and (a is b or not a.free))
-            or (isinstance(a, Dim) and isinstance(b, Dim) and a.form == b.form)
+            or (isinstance(a, Dim) and isinstance(b, Dim) and _covers_size(a, b, is_widened))
             for a, b in zip(before.shape, after.shape, strict=True)
         )
     if isinstance(before, Int) and isinstance(after, Int):
-        return before.dim.form == after.dim.form
+        return _covers_size(before.dim, after.dim, is_widened)
     if isinstance(before, Seq | List | Run) and isinstance(after, Seq | List | Run):
         pairs = zip(before.items, after.items, strict=False)
-        return len(before.items) == len(after.items) and all(_covers(a, b, depth + 1) for a, b in pairs)
+        return len(before.items) == len(after.items) and all(
+            _covers(a, b, is_widened, depth + 1) for a, b in pairs
+        )
     if isinstance(before, Entries) and isinstance(after, Entries):
         same = before.known.keys() == after.known.keys() and bool(before.others) == bool(after.others)
         return same and all(
-            _covers(value, after.known[key], depth + 1) for key, value in before.known.items()
+            _covers(value, after.known[key], is_widened, depth + 1) for key, value in before.known.items()
         )
     if isinstance(before, Object) and isinstance(after, Object):  # built anew in each turn, not carried
         return before.made_at == after.made_at
     if isinstance(before, Either):
-        return any(_covers(option, after, depth + 1) for option in before.options) or before == after
+        return (
+            any(_covers(option, after, is_widened, depth + 1) for option in before.options) or before == after
+        )
     return before == after or (type(before) is type(after) and hasattr(before, "attributes"))
 
 

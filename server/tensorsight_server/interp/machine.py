@@ -5,7 +5,7 @@
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, cast
@@ -189,6 +189,7 @@ class Machine(ABC):
         self.trying = 0  # above 0 where a failing op leads to a handler
         self.unsure = 0  # counts the steps that might raise for all we know
         self.layers_built = 0
+        self.awaited: Callable[[], bool] | None = None  # says when the entry point should start again
         self.discarded: ast.AST | None = None  # the call that is running as a statement of its own
         self.pending: Exit | None = None  # the exit that the present state is on its way to
         self.successors: Store = {}  # by id: what a tensor became through changes in place
@@ -198,8 +199,7 @@ class Machine(ABC):
         self.reports: list[Report] = []
         self.entered: set[ast.AST] = set()  # first statements of the branches that have run
         self.defined: dict[ast.AST, tuple[Function | Class, Root]] = {}  # what each definition first made
-        self.generators: dict[ast.AST, bool] = {}
-        self.idle: set[ast.AST] = set()  # functions that were given up on
+        self.idle = world.idle_calls(module.path)
         self.instances: dict[ast.AST, tuple[Object, Root]] = {}  # the first one built, by class
         self.borrowed: list[tuple[Store, str]] = []  # keys added to what outlives the analysis
         self.evaluating: set[tuple[Scope, str, int]] = set()

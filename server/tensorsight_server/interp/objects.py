@@ -85,6 +85,7 @@ class Function(Value):
     scope: Scope  # where it was defined
     defaults: dict[ast.expr, Value] = field(default_factory=dict)
     attributes: Store = field(default_factory=dict)
+    fruitless: dict[Items, Value] = field(default_factory=dict)  # constant arguments that gave an unknown
 
     @property
     def name(self) -> str:
@@ -121,6 +122,7 @@ class Class(Value):
     record: Literal["", "dataclass", "tuple"] = ""
     tuple_fields: tuple[str, ...] = ()  # of a class made by `namedtuple`
     hooks: dict[str, Value | None] = field(default_factory=dict)  # `__getattr__` and the like, once looked up
+    unhooked: set[tuple[str, str]] = field(default_factory=set)  # each hook with a name that it lets through
 
     def is_a(self, name: str) -> bool:
         return External(name) in self.ancestors

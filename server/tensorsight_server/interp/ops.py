@@ -113,6 +113,8 @@ def axis_letter(roots: list[Symbol]) -> str:
 def thaw(m: Machine, value: Value) -> Value:
     if isinstance(value, Layer):
         cls = External(value.name)
+        if not value.name.startswith("torch.nn."):
+            return Object(cls, (cls,), {LAYER: value})
         return Object(cls, (cls, External("<layer>"), External(MODULE)), {LAYER: value, BUILT: TRUE})
     if isinstance(value, Repeated):
         count, item = value.count.value, thaw(m, value.item)

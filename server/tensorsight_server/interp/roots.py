@@ -7,9 +7,9 @@ from functools import partial
 from ..dims import Dim
 from ..rules import Modes
 from ..syntax.outline import binding_statements
-from ..values import Const, Tensor, Unknown, Value
+from ..values import Const, Rest, Tensor, Unknown, Value
 from .attributes import own_member, user_member
-from .budget import ROOT_STEPS, SCRIPT_STEPS, OutOfBudget
+from .budget import ROOT_STEPS, SCRIPT_STEPS, OutOfBudget, Restart
 from .definitions import Definition, Method, definitions, handles_tensors, holds, methods, users_first
 from .functions import parameters
 from .guesses import IDS, guess_input
@@ -201,16 +201,25 @@ class Uncalled:
             set(m.entered),
             m.root.assumed,
         )
-        self._apply(callee, function, skip, arguments)
-        guessed = [guess_input(m, function, node, tensor) for node, tensor in inputs]
-        learnt = [
-            len(m.root.facts.shape(tensor.shape)) != len(shape) or _rank(m, tensor) != Tensor(shape).rank
-            for (_, tensor), shape in zip(inputs, before, strict=True)
-        ]
-        if any(guessed) or (any(learnt) and not all(map(_is_complete, m.frames[frames:]))):
+        facts, modes = m.root.facts, m.modes
+        rests = [axis for shape in before for axis in shape if isinstance(axis, Rest)]
+        if rests:
+            m.awaited = lambda: all(
+                rest in facts.axes and Rest not in map(type, facts.shape((rest,))) for rest in rests
+            )
+        try:
+            self._apply(callee, function, skip, arguments)
+            again = any(rest in facts.axes for rest in rests) and not all(
+                map(_is_complete, m.frames[frames:])
+            )
+        except Restart:
+            again = True
+        finally:
+            m.awaited = None
+        if any([guess_input(m, function, node, tensor) for node, tensor in inputs]) or again:  # noqa: C419
             m.trail.undo(mark)
             del m.frames[frames:], m.stages[stages:]
-            m.entered, m.root.assumed = entered, assumed
+            m.entered, m.root.assumed, m.modes, m.pending = entered, assumed, modes, None
             self._apply(callee, function, skip, arguments)
 
     def _apply(self, callee: Value, function: Function, skip: int, arguments: Keywords) -> None:
@@ -291,10 +300,6 @@ class Uncalled:
             variant = root.variant(Evidence.FUNCTION)
             variant.assumed = True
             enter(self.m, value.scope, variant, ROOT_STEPS, partial(self._call, value, value, 0, False))
-
-
-def _rank(m: Machine, tensor: Tensor) -> int | None:
-    return tensor.with_shape(m.root.facts.shape(tensor.shape)).rank
 
 
 def _is_complete(frame: Frame) -> bool:

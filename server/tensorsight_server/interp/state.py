@@ -39,6 +39,11 @@ class Trail:
                 store[key] = before
         del self.entries[mark:]
 
+    def release(self, mark: int, store: Store) -> None:
+        """Leaves a store that was made after `mark` as it is now: no earlier state of it can matter."""
+        if len(self.entries) > mark:
+            self.entries[mark:] = [entry for entry in self.entries[mark:] if entry[0] is not store]
+
     def restore(self) -> None:
         """Give back what was overwritten, but keep what is new: objects built on the way stay whole."""
         for store, key, before, _ in self.changes(0).values():

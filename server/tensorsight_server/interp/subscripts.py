@@ -56,6 +56,8 @@ def get_item(m: Machine, owner: Value, index: Value) -> Value:
             return constant(owner.value[slice(*map(plain, parts)) if parts else plain(index)])
         except (NotConstant, LookupError, TypeError, ValueError):
             return TEXT
+    if isinstance(owner, External) and rules.has_function(f"{owner.name}.__getitem__"):
+        return m.call_method(owner, "__getitem__", index)
     m.unsure += 1
     if isinstance(owner, External) and not owner.name.startswith(
         ("typing.", "collections.", "torch.utils.data")
@@ -195,7 +197,8 @@ def items_of(m: Machine, value: Value) -> Items:
     if isinstance(value, Tensor):
         return items_of(m, tensor_unary(m, "iter", value))
     if isinstance(value, Const) and isinstance(value.value, str):
-        return tuple(map(Const, value.value)) if len(value.value) <= MAX_ITEMS else some_items(TEXT)
+        count = len(value.value)
+        return tuple(map(Const, value.value)) if count <= MAX_ITEMS else (Run((TEXT,), Dim(count)),)
     if isinstance(value, Either):
         return items_of(m, fork_values(m, [lambda o=option: Seq(items_of(m, o)) for option in value.options]))  # type: ignore[misc]
     if isinstance(value, Object):

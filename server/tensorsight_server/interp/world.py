@@ -19,6 +19,8 @@ class World:
         self.project = project
         self.modules: dict[Path, Module] = {}
         self._folders: list[Path] = []
+        self._idle: dict[Path, set[object]] = {}
+        self._room = 0  # characters; enough for what the first analysis after a clearing needed
         self._found: dict[tuple[str, Path, int], Path | None] = {}
 
     def refresh(self) -> None:
@@ -26,9 +28,11 @@ class World:
         self._found.clear()
         folders = [*self.project.roots, *self.project.search_paths]
         size = sum(len(module.parsed.source.text) for module in self.modules.values() if module.parsed)
-        if folders != self._folders or size > CACHED_CHARACTERS:
-            self._folders = folders
+        self._room = self._room or (size and max(size + size // 8, CACHED_CHARACTERS))
+        if folders != self._folders or size > self._room:
+            self._folders, self._room = folders, 0
             self.modules.clear()
+            self._idle.clear()
         stale = {
             module for module in self.modules.values() if module.stamp != self.project.stamp(module.path)
         }
@@ -36,6 +40,10 @@ class World:
             for module in stale:
                 del self.modules[module.path]
             stale = {module for module in self.modules.values() if not stale.isdisjoint(module.imported)}
+
+    def idle_calls(self, path: Path) -> set[object]:
+        """The calls into packages that analyses of this file have given up on, and need not try again."""
+        return self._idle.setdefault(path, set())
 
     def align(self, script: Module) -> None:
         """Makes an import of the analysed file give the very same syntax tree, whose nodes key the results."""

@@ -1,11 +1,31 @@
 """What a block of statements binds, found without evaluating any of it."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
+from typing import TypeVar
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _MUTATORS = frozenset(["append", "extend", "insert", "update", "setdefault", "add", "pop", "remove", "clear"])
+
+
+N = TypeVar("N", bound=ast.AST)
+T = TypeVar("T")
+
+
+def once_per_node(function: Callable[[N], T]) -> Callable[[N], T]:
+    """Keeps the answer on the node itself, so that it goes when the tree does."""
+    key = f"_{function.__name__}"
+
+    @wraps(function)
+    def cached(node: N) -> T:
+        notes = node.__dict__
+        if key not in notes:
+            notes[key] = function(node)
+        return notes[key]
+
+    return cached
 
 
 def own_statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
@@ -61,6 +81,7 @@ def binding_statements(body: Sequence[ast.stmt]) -> dict[str, list[ast.stmt]]:
     return found
 
 
+@once_per_node
 def is_generator(function: FunctionNode) -> bool:
     if isinstance(function, ast.Lambda):
         return False

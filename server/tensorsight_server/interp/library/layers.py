@@ -87,7 +87,19 @@ NATIVES.update({f"<layer>.{name}": _layer_method(name) for name in ("forward", "
 NATIVES.update(
     {
         f"{MODULE}.{name}": _mover(name)
-        for name in ["to", "to_empty", "cpu", "cuda", "xpu", "float", "double", "half", "bfloat16", "type", "requires_grad_"]
+        for name in [
+            "to",
+            "to_empty",
+            "cpu",
+            "cuda",
+            "xpu",
+            "float",
+            "double",
+            "half",
+            "bfloat16",
+            "type",
+            "requires_grad_",
+        ]
     }
 )
 
@@ -129,7 +141,7 @@ def add_member(m: Machine, module: Value, name: Value, value: Value = NONE, **na
 def register_buffer(m: Machine, module: Value, name: Value, tensor: Value, persistent: Value = TRUE) -> Value:
     if isinstance(module, Object):
         known = module.attributes.get(BUFFERS, Seq(()))
-        m.trail.write(module.attributes, BUFFERS, Seq((*known.items, name)))
+        m.trail.write(module.attributes, BUFFERS, Seq((*known.items, name), "list"))
     return add_member(m, module, name, tensor)
 
 

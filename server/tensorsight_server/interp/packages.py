@@ -1,0 +1,67 @@
+"""Cutting corners in installed packages, which spend most of their code on logging, checks and loading.
+
+What is skipped here costs knowledge and never adds any: a skipped call gives an unknown value, and whatever
+it was given may have changed.
+"""
+
+import ast
+from collections.abc import Callable
+from math import inf
+
+from ..values import BOOL, NONE, Const, Int, Unknown, Value
+from .budget import IDLE_STATEMENT_STEPS, IDLE_STEPS, TRIVIAL_STEPS, Idle
+from .effects import forget
+from .machine import CallSite, Machine
+from .objects import MODULE, OPAQUE, Function, Keywords, Object
+
+
+def run_unless_idle(
+    m: Machine, function: Function, bound: Keywords, site: CallSite, run: Callable[[], Value]
+) -> Value:
+    """For a call that is given no tensor. Gives up on one that goes on for long without making a layer."""
+    constants = (
+        tuple(bound.values()) if all(type(value) in (Const, Int) for value in bound.values()) else None
+    )
+    if constants is not None and (known := function.fruitless.get(constants)):
+        m.unsure += 1
+        return known
+    if _place(m, function, site) not in m.idle:
+        start, progress = m.budget.steps, m.budget.progress
+        if result := _try(m, function, bound, site, run):
+            is_fruitless = (result == BOOL or isinstance(result, Unknown)) and m.budget.progress == progress
+            if constants is not None and is_fruitless and m.budget.steps - start > TRIVIAL_STEPS:
+                function.fruitless[constants] = result
+            return result
+    m.unsure += 1
+    for value in bound.values():
+        if isinstance(value, Object) and (value.is_a(MODULE) or site.node is not m.discarded):
+            m.trail.write(value.attributes, OPAQUE, NONE)
+        elif site.node is m.discarded:
+            forget(m, value)
+    return Unknown(f"`{function.name}` does too much to follow")
+
+
+def _place(m: Machine, function: Function, site: CallSite) -> tuple[ast.AST, ast.AST | None]:
+    """The analysed file's own calls count as one place, since an edit replaces their nodes."""
+    return function.node, None if site.module.path == m.path else site.node
+
+
+def _try(
+    m: Machine, function: Function, bound: Keywords, site: CallSite, run: Callable[[], Value]
+) -> Value | None:
+    budget, receiver = m.budget, next(iter(bound.values()), None)
+    is_chore = site.node is m.discarded and isinstance(receiver, Object) and receiver.is_a(MODULE)
+    outer, progress, mark = budget.deadline, budget.progress, m.trail.mark()
+    budget.deadline = min(outer, budget.steps + (IDLE_STATEMENT_STEPS if is_chore else IDLE_STEPS))
+    slack = outer - budget.deadline if outer < inf else inf
+    try:
+        return run()
+    except Idle:
+        if not slack:
+            raise
+        m.trail.undo(mark)
+        m.pending = None
+        m.idle.add(_place(m, function, site))
+        return None
+    finally:
+        budget.deadline = budget.deadline + slack if budget.progress == progress else inf
