@@ -1,4 +1,4 @@
-"""Our own messages. They go to stderr, never through `warnings`, whose filters could turn them into errors."""
+"""Our own messages. They go to stderr: the filters of `warnings` could turn them into errors."""
 
 import contextlib
 import sys

@@ -14,6 +14,7 @@ import os
 import pkgutil
 import runpy
 import sys
+import threading
 import types
 from collections.abc import Sequence
 
@@ -75,10 +76,15 @@ def _run_watched(options: Options, *, is_module: bool) -> int:
         failure = error
         hide_our_frames(error)
         if not isinstance(error, SystemExit):
+            sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
             sys.excepthook(type(error), error, error.__traceback__)
     cancel()
-    for watch in watches:
-        watch.__exit__(None, failure, None)
+    goes_on = any(not thread.daemon for thread in threading.enumerate()[1:])
+    if (
+        failure is not None or not goes_on
+    ):  # else the watch ends at exit, once Python has waited for the threads
+        for watch in watches:
+            watch.__exit__(None, failure, None)
     if not watches and failure is None:
         say("the program never imported torch, so there was nothing to watch")
     if isinstance(failure, KeyboardInterrupt):

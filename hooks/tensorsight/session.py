@@ -1,7 +1,7 @@
 """One run: hears torch's calls, decides which of them count, and hands them to sampling and the NaN monitor.
 
-One thread is watched: the first that calls a module, until another one turns out to do the training. A fault in
-our own code costs one warning, and then the session stands down.
+One thread is watched: the first that calls a module, until another one turns out to do the training. A fault
+in our own code costs one warning, and then the session stands down.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class Session(Listener):
             self._patches.guarded(self._monitor.start)
 
     def settle(self, error: BaseException | None = None) -> None:
-        """The user's code has come to rest, maybe by an error. Judge what is pending, and let go of its tensors."""
+        """The user's code has come to rest, maybe by an error. Judge what is pending, and let go of it."""
         if self._is_up:
             with contextlib.suppress(NanError):
                 self._patches.guarded(self._settle, error)
@@ -145,7 +145,7 @@ class Session(Listener):
             self._monitor.update_ended(optimizer)
 
     def _is_in_loop(self) -> bool:
-        """Whether this is the training loop's own code, and not a module's, autograd's or another thread's."""
+        """Whether this is the training loop's own code, not a module's, autograd's or another thread's."""
         if self._open or threading.get_ident() != (self._thread_id or threading.get_ident()):
             return False
         return not (torch_private.in_backward() or torch_private.is_transformed())
@@ -179,7 +179,7 @@ class Session(Listener):
         if self._is_up:
             details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
             say(
-                f"stopped watching after an error of its own ({type(fault).__name__}: {fault}). Training goes on."
+                f"stopped watching after its own error ({type(fault).__name__}: {fault}). Training goes on."
                 + (f"\n{details}" if details else f" Set {DEBUG_VARIABLE}=1 to see where.")
             )
             self._stand_down()

@@ -91,7 +91,7 @@ def is_transformed() -> bool:
 
 
 def insert_mode(mode: TorchFunctionMode) -> None:
-    """Put a function mode below the user's, whose `with` blocks pop the top, but above the default device's."""
+    """Put a function mode below the user's, whose `with` blocks pop the top, but above a default device's."""
     _rearrange_modes(mode, insert=True)
 
 

@@ -94,7 +94,7 @@ def _execute(path: Path, context: Any) -> tuple[dict[str, Any], BaseException | 
 
 
 def watched(source: str, *, same: bool = True, raises: bool = False, **options: Any) -> Watched:
-    """With `same`, the output, the error, every tensor, module, optimizer and generator must match bit for bit."""
+    """With `same`, the output, the error and every tensor, module and generator must match bit for bit."""
     folder = Path(tempfile.mkdtemp(dir=os.environ["TENSORSIGHT_DIR"]))
     path = folder / "script.py"
     path.write_text(PRELUDE + textwrap.dedent(source))

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import random
 import sys
 import types
@@ -56,7 +57,7 @@ class Planter(TorchFunctionMode):
             return result
         self.place = frame.f_code.co_filename, frame.f_lineno
         code = self.fault.__code__.replace(co_filename=self.place[0], co_firstlineno=self.place[1])
-        return types.FunctionType(code, {})(result)
+        return types.FunctionType(code, globals())(result)
 
 
 def tokens():
@@ -117,10 +118,8 @@ def trial(seed):
 
 
 def test_planted_faults_are_found():
-    outcomes, seed = [], 0
-    while len(outcomes) < TRIALS:
-        outcomes += filter(None, [trial(seed)])
-        seed += 1
+    outcomes = list(itertools.islice(filter(None, map(trial, range(2 * TRIALS))), TRIALS))
+    assert len(outcomes) == TRIALS
     missed = [outcome for outcome in outcomes if outcome[0] != outcome[1]]
     print(f"found {TRIALS - len(missed)} of {TRIALS}")
     assert len(missed) <= 2, missed

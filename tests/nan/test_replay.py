@@ -1,4 +1,4 @@
-"""A replay leaves no mark. `finds` compares every tensor, module, optimizer and generator with an unwatched run."""
+"""A replay leaves no mark. `finds` compares every tensor, module and generator with an unwatched run."""
 
 import torch
 

@@ -34,7 +34,12 @@ UPDATES = {
 
 
 def loop(update="plain", left_out=()):
-    return LOOP.replace("LEFT_OUT", repr(left_out)).replace("UPDATE", UPDATES[update])
+    script = LOOP.replace("LEFT_OUT", repr(left_out)).replace("UPDATE", UPDATES[update])
+    return (
+        script.replace("torch.optim.AdamW(net.parameters(), lr=0.01)", "net")
+        if update == "by hand"
+        else script
+    )
 
 
 def assert_same_weights(result, expected):
@@ -110,11 +115,11 @@ def test_debug_stops_in_pdb_on_the_line_with_its_variables(tmp_path):
     (tmp_path / "train.py").write_text(PRELUDE + DEBUGGED)
     done = subprocess.run(
         [sys.executable, "-m", "tensorsight", "--on-nan", "debug", "train.py"],
-        input="p 'saw', operands['input'].min().item(), shifted.shape, self.offset, result.isnan().all()\nc\n",
+        input="p 1, operands['input'].min().item(), shifted.shape, self.offset, result.isnan().all()\nc\n",
         cwd=tmp_path, env=os.environ | {"PYTHONBREAKPOINT": ""}, capture_output=True, text=True, timeout=300,
     )  # fmt: skip
     assert "-> return shifted.sqrt()" in done.stdout, done.stderr
-    assert "('saw', -0.5, torch.Size([6, 8]), -0.5, tensor(True))" in done.stdout
+    assert "(1, -0.5, torch.Size([6, 8]), -0.5, tensor(True))" in done.stdout
     assert done.stdout.endswith("went on\n")
     assert done.returncode == 0
 

@@ -1,4 +1,4 @@
-"""Describes the shape, dtype or device error that ended a run, from its traceback alone. No user code runs."""
+"""Describes the shape, dtype or device error that ended a run, from its traceback. No user code runs."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _ABOUT_TENSORS = re.compile(
     r"|out of (range|bounds)|as indices|scalar outputs",
     re.IGNORECASE,
 )
+_STATEMENTS = (ast.Assign, ast.AugAssign, ast.Assert, ast.Expr, ast.Return, ast.If)
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}
 
 
@@ -69,7 +70,8 @@ def _self_of(entry: TracebackType) -> object:
 def _failing_node(entry: TracebackType) -> ast.AST | None:
     """The expression that raised; where that names no operand, as in unpacking, its statement."""
     code = entry.tb_frame.f_code
-    span = next(itertools.islice(code.co_positions(), entry.tb_lasti // 2, None), None)
+    spans = itertools.islice(code.co_positions(), entry.tb_lasti // 2, None)
+    line, end_line, column, end_column = next(spans, (None, None, None, None))
     try:
         tree = ast.parse("".join(linecache.getlines(code.co_filename)))
     except (SyntaxError, ValueError):
@@ -77,13 +79,12 @@ def _failing_node(entry: TracebackType) -> ast.AST | None:
     statement = None
     for node in ast.walk(tree):  # outer nodes first
         if isinstance(node, (ast.Call, ast.BinOp, ast.Subscript, ast.Compare)):
-            if span and (node.end_lineno, node.end_col_offset) == (span[1], span[3]):
-                # A method call that is spread over lines starts at the method's name.
-                if (node.lineno, node.col_offset) == (span[0], span[2]) or node.lineno != span[0]:
-                    return node
-        elif isinstance(node, (ast.Assign, ast.AugAssign, ast.Assert, ast.Expr, ast.Return, ast.If)):
-            if node.lineno <= entry.tb_lineno <= (node.end_lineno or 0):
-                statement = node.test if isinstance(node, ast.If) else node
+            # A method call that is spread over lines starts at the method's name.
+            starts = node.lineno != line or node.col_offset == column
+            if starts and (node.end_lineno, node.end_col_offset) == (end_line, end_column):
+                return node
+        elif isinstance(node, _STATEMENTS) and node.lineno <= entry.tb_lineno <= (node.end_lineno or 0):
+            statement = node.test if isinstance(node, ast.If) else node
     return statement
 
 
@@ -115,7 +116,7 @@ def _named_tensors(node: ast.AST, entry: TracebackType) -> Iterator[tuple[str, T
 
 
 def _look_up(node: ast.AST, entry: TracebackType) -> Any:
-    """The value of a name, or of a chain of attributes and constant keys. None if it would take running code."""
+    """The value of a name, or of a chain of attributes and constant keys. None if code would have to run."""
     if isinstance(node, ast.Name):
         return entry.tb_frame.f_locals.get(node.id, entry.tb_frame.f_globals.get(node.id))
     if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):

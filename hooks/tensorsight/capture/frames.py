@@ -72,11 +72,12 @@ def innermost(stack: Stack) -> Location | None:
 
 
 def locations(stack: Stack) -> tuple[Location, ...]:
-    """Outermost first, as a traceback has them, without the frames of a kernel or a test runner before that."""
+    """Outermost first, as in a traceback, without the frames of a kernel or a test runner before that."""
     own = [at for at, (code, _) in enumerate(stack) if not _is_installed(code.co_filename)]
     return tuple(map(locate, reversed(stack[: own[-1] + 1] if own else stack)))
 
 
+@functools.cache
 def _is_installed(file: str) -> bool:
     folders = (sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("scripts") + os.sep)
     return file.startswith(folders) or "site-packages" in file or "dist-packages" in file

@@ -79,7 +79,7 @@ class Layers:
         return layer
 
     def announce(self, layer: int) -> None:
-        """Write the record of a layer that is being called, and those of its ancestors, unless that is done."""
+        """Write the record of a layer that is being called, and those of its ancestors, once."""
         if layer in self._written and self._records[layer].called is not None:
             return
         called = frames.innermost(frames.user_stack(limit=1))
@@ -129,7 +129,7 @@ class Layers:
 
 
 def _owner(module: nn.Module) -> nn.Module:
-    """The model that a module belongs to, when one of its other methods, such as `generate`, makes the call."""
+    """The model that a module belongs to, when another of its methods, such as `generate`, calls."""
     for frame in frames.outward(sys._getframe()):
         code = frame.f_code
         if code.co_varnames[:1] == ("self",) and frames.is_users(code.co_filename):

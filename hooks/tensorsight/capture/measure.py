@@ -21,7 +21,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 def has_data(tensor: Tensor) -> bool:
-    """False for the tensors whose elements cannot simply be read: meta, nested, lazy, fake and sharded ones."""
+    """False where the elements cannot simply be read: in meta, nested, lazy, fake and sharded tensors."""
     if type(tensor) is not Tensor and (
         torch_private.has_own_dispatch(tensor) or torch.nn.parameter.is_lazy(tensor)
     ):

@@ -1,7 +1,7 @@
-"""The places where torch is patched, process-wide. Nothing is stored on a model, so it pickles and copies as ever.
+"""Patches torch, process-wide. Nothing is stored on a model, so it pickles and copies as ever.
 
-Each patch asks the listener before the call. An answer of None lets the call through; any other is called when
-it ends. A fault in the listener is handed to `on_fault` and never reaches the user's code.
+Each patch asks the listener before the call. An answer of None lets the call through; any other is called
+when it ends. A fault in the listener is handed to `on_fault` and never reaches the user's code.
 """
 
 from __future__ import annotations

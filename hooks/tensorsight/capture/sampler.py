@@ -1,4 +1,4 @@
-"""Per-layer statistics of one pass, forward and backward. They stay on the device until `readings` are read."""
+"""Per-layer statistics of one pass, forward and backward. They stay on the device until they are read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The step number: completed optimizer steps; with no optimizer, backward passes; with neither, model calls."""
+"""The step number: completed optimizer steps; without any, backward passes; with neither, model calls."""
 
 from __future__ import annotations
 

@@ -52,5 +52,4 @@ class GPT(nn.Module):
         hidden = future | (idx == 0).view(B, 1, 1, T)  # token 0 is padding
         for block in self.blocks:
             x = block(x, hidden)
-        logits = self.head(x)
-        return logits
+        return self.head(x)

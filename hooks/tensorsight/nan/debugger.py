@@ -45,7 +45,7 @@ class Debugger:
             frame for frame in frames.outward(sys._getframe()) if frames.is_users(frame.f_code.co_filename)
         ]
         names = {**users[0].f_globals, **users[0].f_locals, **extras} if users else extras
-        # Any debugger shows the line of the frame that calls `breakpoint`, so this code claims to be that line.
+        # A debugger shows the line that calls `breakpoint`, so this code claims to be the op's line.
         code = "\n" * ((self._source.line or 1) - 1) + "breakpoint()"
         try:
             exec(compile(code, self._source.file or "<tensorsight>", "exec"), names)

@@ -269,7 +269,7 @@ def _likelihood(fault: _Fault) -> Explanation | None:
 
 @_rule("ctc_loss")
 def _ctc(fault: _Fault) -> Explanation | None:
-    cause = f"no alignment exists for {count(fault.where, 'target')}: each needs a frame for every label and repeat"
+    cause = f"no alignment exists for {count(fault.where, 'target')}: each label and repeat needs a frame"
     return Explanation(cause, "drop the samples whose input is too short, or pass zero_infinity=True")
 
 
@@ -304,7 +304,9 @@ def _overflow(fault: _Fault) -> Explanation | None:
     limit = torch.finfo(dtype).max
     if not (fault.output.isinf().any() or largest > math.sqrt(limit) / 16):
         return None
-    cause = f"{fault.title} overflowed {dtype_name(dtype)}, which ends at {limit:.5g}; its operands reach {largest:.4g}"
+    cause = (
+        f"{fault.title} overflowed {dtype_name(dtype)} (limit {limit:.5g}) on operands up to {largest:.4g}"
+    )
     if dtype == torch.float16:
         return Explanation(
             cause, "scale the values down first, run this op in float32, or use bfloat16", True

@@ -1,10 +1,11 @@
 """Decides which input accounts for each non-finite element of an op's output.
 
-An elementwise op passes a value on in place. Any other op with values of several origins is run again with those
-of one origin at a time, which shows where each of them ends up. What no input accounts for, the op made.
+An elementwise op passes a value on in place. Any other op with values of several origins is run again with
+those of one origin at a time, which shows where each of them ends up. What no input accounts for, the op
+made.
 
-A constant such as a -inf mask is *deliberate*. It stays so while it is only moved or scaled; the op that turns it
-into something worse becomes an origin.
+A constant such as a -inf mask is *deliberate*. It stays so while it is only moved or scaled; the op that
+turns it into something worse becomes an origin.
 """
 
 from __future__ import annotations

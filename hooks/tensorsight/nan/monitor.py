@@ -1,8 +1,8 @@
 """Keeps the tape of the current step, and decides when to check what.
 
 A training step is checked once, when its backward ends. A call without gradients is checked when it returns,
-unless its results are known to go into a backward, as a teacher's do. Whatever is left is judged before it leaves
-the tape.
+unless its results are known to go into a backward, as a teacher's do. Whatever is left is judged before it
+leaves the tape.
 """
 
 from __future__ import annotations

@@ -43,7 +43,7 @@ def locate(
 
 
 def _first_bad(rows: list[LayerSample], layers: Layers) -> int | None:
-    """Rows are in the order in which calls began, so the first to go bad is down a chain of first bad children."""
+    """Rows are in the order in which calls began, so this follows a chain of first bad children."""
     found = None
     for row in rows:
         is_bad = any(item.max is not None and not math.isfinite(item.max) for item in row.outputs)

@@ -80,7 +80,7 @@ class OpCall:
         return "empty" in self.name
 
     def asks_for(self, *, is_nan: bool) -> bool:
-        """Whether such an output is simply what the call says: a constant, or memory that is yet to be written."""
+        """Whether such an output is just what the call says: a constant, or memory yet to be written."""
         if self.is_uninitialised or self.name.startswith("lift_fresh"):
             return True
         if is_nan:

@@ -26,10 +26,8 @@ def probe_outputs(entry: Entry, module: nn.Module, outputs: list[Tensor], *, sca
     for position, tensor in enumerate(outputs[:MAX_OUTPUTS]):
         if measure.floats_of(tensor) is None:
             continue
-        if tensor.numel() == 1:
-            is_wanted = of_loss or has_weights  # a metric may well be NaN
-        else:
-            is_wanted = not (of_loss or scalars_only)  # a loss for each element may yet be masked
+        # A metric may well be NaN, and a loss for each element may yet be masked.
+        is_wanted = of_loss or has_weights if tensor.numel() == 1 else not (of_loss or scalars_only)
         if is_wanted and (reading := probe(tensor)) is not None:
             entry.probes.append(Probe(position, reading, of_loss))
 
@@ -39,7 +37,7 @@ def readings(entries: Iterable[Entry]) -> list[Reading]:
 
 
 def first_spoiled(entries: list[Entry]) -> Alarm | None:
-    """Once the probes are read. What goes on into a finite loss or output was masked or replaced on the way."""
+    """Once the probes are read. What goes on into a finite loss or output was masked on the way."""
     probed = [(entry, item) for entry in entries for item in entry.probes]
     spoiled = [(entry, item) for entry, item in probed if is_spoiled(item.reading, is_loss=item.is_loss)]
     if not spoiled:

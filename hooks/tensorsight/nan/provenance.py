@@ -1,7 +1,7 @@
 """Remembers, for each storage of a replay, where its non-finite elements came from.
 
-Going by storage covers views and in-place ops. Mostly all the NaNs of a storage have one origin. Where they have
-several, as when missing data meets a real fault, a mask says which elements have which.
+Going by storage covers views and in-place ops. Mostly all the NaNs of a storage have one origin. Where they
+have several, as when missing data meets a real fault, a mask says which elements have which.
 """
 
 from __future__ import annotations

@@ -1,8 +1,9 @@
 """Puts the ops that run outside modules on a tape, with a function mode.
 
-The mode is off inside modules, where it would cost time and turn off attention's fast path. From a model call to
-the backward it records every op. In the gaps after a backward and after an update it records only what touches
-weights and gradients, and it leaves a gap alone for good if the first steps had nothing of the kind there.
+The mode is off inside modules, where it would cost time and turn off attention's fast path. From a model call
+to the backward it records every op. In the gaps after a backward and after an update it records only what
+touches weights and gradients, and it leaves a gap alone for good if the first steps had nothing of the kind
+there.
 """
 
 from __future__ import annotations

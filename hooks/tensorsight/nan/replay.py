@@ -191,7 +191,7 @@ class Replay(Listener):
         attributes = {name: rebuild(value, 3) for name, value in attributes.items()}
         if id(module) not in self._swapped:
             return attributes
-        # A second call goes on from the buffers and the recurrent state that the replay of the first one left.
+        # A second call goes on from the buffers and recurrent state that the replay of the first left.
         for name, value in part.attributes.items():
             carried = [item for item in tensors_in(value) if not (item.is_leaf or self._tape.ref_of(item))]
             if carried and name in vars(module) and value is not torch_private.own_members(module)[1]:
@@ -210,7 +210,7 @@ class Replay(Listener):
         return self.stand_in(value, copy)
 
     def _expect_side_outputs(self, entries: list[Entry]) -> None:
-        """A tensor can leave a module by an attribute or a hook. Its twin in the replay is known by its values."""
+        """A tensor can leave a module by an attribute or a hook. Its twin is known by its values."""
         held = (item.tensor for entry in entries for item in entry.held)
         self._side_outputs = {
             id(item): (item, []) for item in held if item.grad_fn and measure.is_dense(item)

@@ -106,7 +106,7 @@ class Reporter:
         ):
             return dataclasses.replace(
                 source_at(alarm.last_write.stack, alarm.last_write.step, "optimizer"),
-                cause=f"{self.parameter(real)} has had {values} since this update, whose gradients were finite",
+                cause=f"{self.parameter(real)} has had {values} since this update from finite gradients",
                 fix="check the learning rate, and that eps is not too small for the dtype of the weights",
                 note="the damage showed only in the next step, too late to replay the update",
             )
@@ -128,7 +128,7 @@ class Reporter:
             module=entry.name if is_passed else handover.module,
             reproduced=True,
             cause=f"the data given to {receiver} has {values}{sample_of(origin.result, origin.first_index)}",
-            fix="drop or fill in the bad values as the data is loaded; multiplying by a mask leaves a NaN as it is",
+            fix="drop or fill in the bad values as the data is loaded; multiplying by a mask keeps a NaN",
         )
 
 

@@ -1,8 +1,8 @@
 """Lets a replay run the user's code and leave no mark on it.
 
-Modules run on copies of their attributes. Writes to tensors that the replay did not make are undone, and so are
-changes to random state and to the globals and closures that `forward` methods and hooks name. What is printed
-goes nowhere. What remains is listed in docs/nan.md.
+Modules run on copies of their attributes. Writes to tensors that the replay did not make are undone, and so
+are changes to random state and to the globals and closures that `forward` methods and hooks name. What is
+printed goes nowhere. What remains is listed in docs/nan.md.
 """
 
 from __future__ import annotations

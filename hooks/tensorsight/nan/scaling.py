@@ -1,4 +1,4 @@
-"""What a GradScaler does to a backward. Its gradients overflow by design, so they alarm only once it has failed."""
+"""What a GradScaler does to a backward. Its gradients overflow by design, and alarm only once it fails."""
 
 from __future__ import annotations
 

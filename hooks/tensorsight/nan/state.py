@@ -1,4 +1,4 @@
-"""What a call depends on besides its arguments: grad and autocast modes, random state and the model's own state."""
+"""What a call depends on besides its arguments: grad and autocast modes, random state, the model's state."""
 
 from __future__ import annotations
 

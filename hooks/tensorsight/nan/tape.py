@@ -1,8 +1,9 @@
 """The calls of the current step, kept so that they can be run again.
 
 An entry is a call of an outermost module, of a custom Function, or of an op outside both. A tensor that an
-earlier entry made is stored as a `Ref` and is not kept alive. Only those from elsewhere, the batch above all, are
-held. The tape is bounded: what can no longer reach a loss is dropped, and past MAX_ENTRIES it starts again.
+earlier entry made is stored as a `Ref` and is not kept alive. Only those from elsewhere, the batch above all,
+are held. The tape is bounded: what can no longer reach a loss is dropped, and past MAX_ENTRIES it starts
+again.
 """
 
 from __future__ import annotations
@@ -235,7 +236,7 @@ class Tape:
 
 
 def ancestors(entries: Iterable[Entry], *, differentiable: bool = False) -> set[Entry]:
-    """These entries and all that they were computed from; with `differentiable`, only as far as gradients flow."""
+    """These and all that they were computed from; with `differentiable`, only as far as gradients flow."""
     found, pending = set(), list(entries)
     while pending:
         entry = pending.pop()

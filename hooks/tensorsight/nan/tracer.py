@@ -173,7 +173,7 @@ class Tracer(torch_private.DispatchMode):
         return Taint(origin, site, None)
 
     def _assign_nodes(self, site: Site | None) -> None:
-        """Autograd makes an op's node just before the op, and those of an in-place op on a view just after."""
+        """Autograd makes an op's node just before it, and those of an in-place op on a view just after."""
         end = torch_private.next_node_number()
         for number in range(self._next_node, end):
             owner = site if number == end - 1 and site else self._last_site or site

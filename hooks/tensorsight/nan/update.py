@@ -1,8 +1,8 @@
 """Runs an optimizer's step again, on a twin of the optimizer.
 
-The real step is over by then, and keeping a copy of the state for every step would double its memory. So the twin
-starts from the state after the step, and from the old weights only if the model is small. The op counts as
-reproduced when the twin's step spoils the same weight.
+The real step is over by then, and keeping a copy of the state for every step would double its memory. So the
+twin starts from the state after the step, and from the old weights only if the model is small. The op counts
+as reproduced when the twin's step spoils the same weight.
 """
 
 from __future__ import annotations

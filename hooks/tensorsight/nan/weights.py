@@ -115,7 +115,7 @@ class Weights:
             self._response.handle(alarm, self._recorder.edits)
 
     def _meet(self, parameters: list[Tensor]) -> None:
-        """Some weights are non-finite by design, as a CRF's forbidden transitions are. Each set is read once."""
+        """Some weights are non-finite by design, like a CRF's banned transitions. Each set is read once."""
         if parameters and len(self._met) < MAX_SETS:
             key = id(parameters[0]), len(parameters)
             if key not in self._met:
