@@ -55,7 +55,7 @@ class Sources:
         file = code.co_filename
         if not self.lines(file):
             return False
-        if is_installed(file) or _is_in_memory(file):
+        if is_installed(file) or is_in_memory(file):
             return True
         if file not in self._compiled:
             self._compiled[file] = []
@@ -65,7 +65,7 @@ class Sources:
         return code in self._compiled[file]
 
 
-def _is_in_memory(file: str) -> bool:
+def is_in_memory(file: str) -> bool:
     """As a notebook's cell is, which has no time of modification."""
     entry = linecache.cache.get(file, ())
     return len(entry) > 1 and entry[1] is None

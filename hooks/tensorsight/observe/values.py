@@ -19,6 +19,8 @@ MAX_ITEMS = 64
 MAX_FIELDS = 200
 MAX_TEXT = 80
 
+_LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
+
 
 class Look(NamedTuple):
     shape: tuple[int, ...]
@@ -38,7 +40,7 @@ def is_module(value: object) -> bool:
 
 def look_at(value: Any) -> Look | None:
     """None for anything but a tensor with plain sizes."""
-    if not is_tensor(value) or issubclass(type(value), nn.parameter.UninitializedTensorMixin):
+    if not is_tensor(value) or issubclass(type(value), _LAZY):
         return None
     with torch_private.without_function_modes():
         if value.is_nested:

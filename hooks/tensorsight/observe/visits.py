@@ -14,7 +14,7 @@ from tensorsight.capture.frames import outward
 from tensorsight.observe.eligible import is_followed
 from tensorsight.observe.follower import Follower
 from tensorsight.observe.modules import ModuleCalls
-from tensorsight.observe.sources import Sources
+from tensorsight.observe.sources import Sources, is_in_memory
 from tensorsight.observe.tally import Tally
 from tensorsight.observe.values import is_module, is_tensor
 from tensorsight.trace.fingerprints import fingerprints
@@ -120,6 +120,7 @@ class Visits:
                 _absolute(file),
                 fingerprints(self._sources.lines(file)),
                 tuple(tally.record() for tally in tallies.get(file, ())),
+                is_in_memory(file),
             )
             for file in dict.fromkeys([*wanted, *self._sources.own_files()])
             if self._sources.lines(file)

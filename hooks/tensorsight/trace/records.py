@@ -227,6 +227,7 @@ class ObservedFile:
     file: str
     fingerprints: tuple[int, ...]  # one for each line
     functions: tuple[ObservedFunction, ...] = ()
+    is_cell: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,7 +36,7 @@ def print_shapes(workspace: Workspace, path: Path) -> None:
     open_notebook(workspace, path)
     analysis = workspace.analysis(path)
     lines = analysis.source.lines[:-1] if analysis.source.lines[-1] == "" else analysis.source.lines
-    shapes, problems = shapes_by_line(analysis), workspace.diagnostics(path)
+    shapes, problems = shapes_by_line(workspace.shapes(path)), workspace.diagnostics(path)
     rows = aligned(lines, [shapes.get(number, "") for number in range(1, len(lines) + 1)])
     for number, (code, comment) in enumerate(rows, 1):
         print(code + _coloured(comment, _SHAPE))

@@ -7,8 +7,8 @@ A guess is always called one.
 from pathlib import Path
 
 from tensorsight_server.dims import Dim
-from tensorsight_server.ide import markdown, tensor_facts, wording
-from tensorsight_server.ide.records import Hover
+from tensorsight_server.ide import tensor_facts, wording
+from tensorsight_server.ide.records import Description
 from tensorsight_server.interp import Entry, Instance, ModuleInfo, Role
 from tensorsight_server.values import Int, Seq, Tensor, Unknown, show_shape
 
@@ -16,19 +16,29 @@ MAX_LABEL = 48
 MAX_INSTANCES = 5
 
 
-def hover(entry: Entry, path: Path) -> Hover | None:
-    code, lines = _describe(entry, path)
-    if not code:
-        return None
-    paragraphs = [markdown.code_block(code), "  \n".join(markdown.prose(line) for line in lines if line)]
-    return Hover(entry.span, "\n\n".join(filter(None, paragraphs)))
+def describe(entry: Entry, path: Path, run: str) -> Description | None:
+    """`run` names the run that seeded the analysis, if one did."""
+    code, lines = _describe(entry, path, run)
+    return Description(entry.span, code, list(filter(None, lines))) if code else None
 
 
-def _describe(entry: Entry, path: Path) -> tuple[list[str], list[str]]:
+def shape_lines(label: str, shape: str, sizes: list[str]) -> list[str]:
+    return [f"{label}: {shape}", *(f"{'=':>{len(label) + 1}} {each}" for each in sizes)]
+
+
+def shortened(label: str) -> str:
+    return label if len(label) <= MAX_LABEL else f"{label[: MAX_LABEL - 1]}…"
+
+
+def formulas(entry: Entry) -> list[str]:
+    return [f"where `{name} = {formula}`" for name, formula in entry.formulas.items()]
+
+
+def _describe(entry: Entry, path: Path, run: str) -> tuple[list[str], list[str]]:
     label, value = _label(entry), entry.value
     match value:
         case Tensor():
-            return _tensor(entry, value, path)
+            return _tensor(entry, value, path, run)
         case ModuleInfo():
             return [f"{label}: {wording.module_line(value)}"], [_parameters(entry, value)]
         case Seq(kind="size"):
@@ -41,25 +51,26 @@ def _describe(entry: Entry, path: Path) -> tuple[list[str], list[str]]:
                 *_instances(entry, path),
             ]
     summary = wording.summary(value)
-    return ([f"{label}: {summary}"], [*_formulas(entry), *_guess(entry)]) if summary else ([], [])
+    return ([f"{label}: {summary}"], [*formulas(entry), *_guess(entry)]) if summary else ([], [])
 
 
-def _tensor(entry: Entry, tensor: Tensor, path: Path) -> tuple[list[str], list[str]]:
-    label, shape = _label(entry), show_shape(tensor.shape)
-    scripted = [instance.value for instance in entry.instances if instance.from_script]
-    concrete = [value for value in scripted if isinstance(value, Tensor)]
-    concrete = concrete if len(concrete) == len(scripted) else []
+def _tensor(entry: Entry, tensor: Tensor, path: Path, run: str) -> tuple[list[str], list[str]]:
+    shape = show_shape(tensor.shape)
+    concrete = _tensors([instance for instance in entry.instances if instance.from_script])
+    seeded = _tensors([instance for instance in entry.instances if instance.from_run])
+    is_seeded = tensor_facts.size_ranges(concrete) is None and tensor_facts.size_ranges(seeded) is not None
+    concrete = seeded if is_seeded else concrete
     ranges = tensor_facts.size_ranges(concrete)
-    code = [f"{label}: {shape}"]
-    if ranges is not None and (sizes := tensor_facts.show_ranges(ranges)) != shape:
-        code.append(f"{'=':>{len(label) + 1}} {sizes}")
-    elif ranges is None and all(axis.isdigit() for axis in map(str, tensor.shape)):
+    sizes = shape if ranges is None else tensor_facts.show_ranges(ranges)
+    code = shape_lines(_label(entry), shape, [] if sizes == shape else [sizes])
+    if ranges is None and all(axis.isdigit() for axis in map(str, tensor.shape)):
         ranges = tensor_facts.size_ranges([tensor])
     lines = [
         " · ".join(tensor_facts.properties(concrete or [tensor], ranges)),
         " · ".join(tensor_facts.storage(tensor, ranges)),
-        *_formulas(entry),
+        *formulas(entry),
         " · ".join(tensor_facts.origins(tensor, path)),
+        f"Inferred from the settings and inputs seen in {run}." if is_seeded and run else "",
         *_guess(entry),
     ]
     if tensor.rest and not tensor.rest.label and ranges is None:
@@ -69,10 +80,16 @@ def _tensor(entry: Entry, tensor: Tensor, path: Path) -> tuple[list[str], list[s
     return code, lines + ([] if shown_above else _instances(entry, path))
 
 
+def _tensors(instances: list[Instance]) -> list[Tensor]:
+    """All of them, or none."""
+    tensors = [instance.value for instance in instances if isinstance(instance.value, Tensor)]
+    return tensors if len(tensors) == len(instances) else []
+
+
 def _instances(entry: Entry, path: Path) -> list[str]:
     general, callers = wording.summary(entry.value), dict[str, Instance]()
     for instance in entry.instances:
-        if instance.caller and (shape := _sizes(instance)) and shape != general:
+        if instance.caller and not instance.from_run and (shape := _sizes(instance)) and shape != general:
             callers.setdefault(shape, instance)
     lines = [
         f"`{shape}` when called from {tensor_facts.where(instance.caller, path)}"
@@ -93,7 +110,7 @@ def _sizes(instance: Instance) -> str | None:
 
 
 def _parameters(entry: Entry, module: ModuleInfo) -> str:
-    scripted = [instance.value for instance in entry.instances if instance.from_script]
+    scripted = [instance.value for instance in entry.instances if instance.from_script or instance.from_run]
     counts = {
         value.parameters and value.parameters.value for value in scripted if isinstance(value, ModuleInfo)
     }
@@ -104,10 +121,6 @@ def _parameters(entry: Entry, module: ModuleInfo) -> str:
         return ""
     formula = wording.count(module.parameters)
     return f"{formula if module.parameters.value is not None else f'`{formula}`'} parameters"
-
-
-def _formulas(entry: Entry) -> list[str]:
-    return [f"where `{name} = {formula}`" for name, formula in entry.formulas.items()]
 
 
 def _guess(entry: Entry) -> list[str]:
@@ -128,8 +141,7 @@ def _may_be_tensor(entry: Entry, value: Unknown) -> bool:
 
 
 def _label(entry: Entry) -> str:
-    label = "return" if entry.role is Role.RETURN else entry.label
-    return label if len(label) <= MAX_LABEL else f"{label[: MAX_LABEL - 1]}…"
+    return shortened("return" if entry.role is Role.RETURN else entry.label)
 
 
 def _sentence(clause: str) -> str:

@@ -1,18 +1,18 @@
 """A file's lines with their shapes beside them, for a terminal or a notebook's output."""
 
 from tensorsight.trace.text import printable
-from tensorsight_server.ide.hints import hinted
-from tensorsight_server.interp import Analysis, Role
+from tensorsight_server.ide.shapes import Shapes
+from tensorsight_server.interp import Role
 
 MAX_CODE_WIDTH = 80  # longer lines do not push the others' shapes to the right
 
 
-def shapes_by_line(analysis: Analysis) -> dict[int, str]:
+def shapes_by_line(shapes: Shapes) -> dict[int, str]:
     found: dict[int, list[str]] = {}
-    for entry, shape in hinted(analysis):
-        name = "→" if entry.role in (Role.RETURN, Role.STAGE) else f"{entry.label}:"
-        found.setdefault(entry.span.end_line, []).append(f"{name} {shape}")
-    return {line: "  ".join(shapes) for line, shapes in found.items()}
+    for span, role, label, shape in shapes.declared():
+        name = "→" if role in (Role.RETURN, Role.STAGE) else f"{label}:"
+        found.setdefault(span.end_line, []).append(f"{name} {shape}")
+    return {line: "  ".join(each) for line, each in found.items()}
 
 
 def aligned(lines: list[str], shapes: list[str]) -> list[tuple[str, str]]:

@@ -3,9 +3,15 @@
 import re
 
 from tensorsight.trace.text import printable
+from tensorsight_server.ide.records import Description, Hover
 
 _ACTIVE = re.compile(r"[\\`*_\[\]<>&!#|~$]|:(?=//)|(?<=www)\.|@")
 _QUOTED = re.compile(r"`([^`]+)`")
+
+
+def hover(description: Description) -> Hover:
+    text = "  \n".join(prose(line) for line in description.lines if line)
+    return Hover(description.span, "\n\n".join(filter(None, [code_block(description.code), text])))
 
 
 def code_block(lines: list[str], language: str = "python") -> str:

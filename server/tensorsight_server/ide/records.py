@@ -9,6 +9,15 @@ Severity = Literal["error", "warning", "hint"]
 
 
 @dataclass(frozen=True)
+class Description:
+    """A hover before it is set in Markdown. In `lines`, only `quoted` parts are code."""
+
+    span: Span
+    code: list[str]
+    lines: list[str]
+
+
+@dataclass(frozen=True)
 class Hover:
     span: Span
     markdown: str

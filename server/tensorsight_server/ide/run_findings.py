@@ -4,21 +4,18 @@ A finding whose line has been edited away is no longer shown: it may well have b
 """
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tensorsight.trace import records, text
 from tensorsight.trace.lines import TraceError
 from tensorsight_server.ide import markdown
+from tensorsight_server.ide.locator import CellLines, Locator
 from tensorsight_server.ide.records import Diagnostic, Note
 from tensorsight_server.project import Project
 from tensorsight_server.runs.library import OpenRun, RunLibrary
-from tensorsight_server.syntax.source import SourceError
-from tensorsight_server.syntax.spans import Location, Span
+from tensorsight_server.syntax.spans import Location
 
-# An open notebook's cell, by its id: the notebook's path, and the lines of its text that the cell takes.
-CellLines = Mapping[str, tuple[Path, range]]
 _Locate = Callable[[records.Location | None], Location | None]
 
 
@@ -31,7 +28,7 @@ class RunFinding:
 def run_findings(runs: RunLibrary, project: Project, cells: CellLines) -> list[RunFinding]:
     with contextlib.suppress(TraceError), runs.reading() as opened:
         if opened is not None:
-            locate = _Locator(opened, project, cells).locate
+            locate = Locator(opened, project, cells).locate
             found = [_nan(opened, locate), _crash(opened.run.crash, locate)]
             found += [_health(finding, locate) for finding in opened.run.findings]
             return list(filter(None, found))
@@ -94,36 +91,3 @@ def _notes(
         if (location := locate(recorded)) and location != primary:
             unique.setdefault(location, Note(location, words))
     return tuple(unique.values())
-
-
-class _Locator:
-    def __init__(self, opened: OpenRun, project: Project, open_cells: CellLines) -> None:
-        self._opened, self._project, self._open_cells = opened, project, open_cells
-        self._cells = {cell.file: cell for cell in opened.run.history().records(records.Cell)}
-
-    def locate(self, recorded: records.Location | None) -> Location | None:
-        if recorded is None:
-            return None
-        if cell := self._cells.get(recorded.file):
-            return self._in_cell(cell, recorded)
-        now = self._opened.relocator.find(recorded)
-        return self._whole_line(Path(now.file), now.line) if now else None
-
-    def _in_cell(self, cell: records.Cell, recorded: records.Location) -> Location | None:
-        if cell.cell_id is None or cell.cell_id not in self._open_cells:
-            return None
-        path, lines = self._open_cells[cell.cell_id]
-        expected = lines.start - 1 + recorded.line + cell.offset
-        texts = self._lines(path)
-        matching = [n for n in lines if n <= len(texts) and recorded.code in ("", texts[n - 1].strip())]
-        return self._whole_line(path, min(matching, key=lambda n: abs(n - expected))) if matching else None
-
-    def _whole_line(self, path: Path, line: int) -> Location:
-        code = "".join(self._lines(path)[line - 1 : line])
-        return Location(path, Span(line, len(code) - len(code.lstrip()), line, len(code.rstrip())))
-
-    def _lines(self, path: Path) -> Sequence[str]:
-        try:
-            return self._project.source(path).lines
-        except SourceError:
-            return []

@@ -8,7 +8,7 @@ from typing import TypeVar
 from tensorsight.trace.text import byte_size
 from tensorsight_server.dims import Dim, Origin, bounds
 from tensorsight_server.syntax.spans import Location
-from tensorsight_server.values import Rest, Tensor
+from tensorsight_server.values import DType, Rest, Tensor
 
 T = TypeVar("T")
 Range = tuple[int, int]
@@ -39,20 +39,23 @@ def properties(tensors: Sequence[Tensor], ranges: Sequence[Range] | None) -> lis
     """bfloat16 · cuda:0 · requires grad · not contiguous · 12 MiB"""
     dtype, is_array = _common(tensors, lambda t: t.dtype), tensors[0].kind == "array"
     device = None if is_array else _common(tensors, lambda t: t.device)
-    contiguous = _common(tensors, lambda t: t.contiguous)
-    facts = [
-        "NumPy array" if is_array else "",
-        str(dtype or ""),
-        str(device or ""),
-        "requires grad" if _common(tensors, lambda t: t.requires_grad) else "",
-        ""
-        if contiguous is None or not tensors[0].shape
-        else "contiguous"
-        if contiguous
-        else "not contiguous",
-        _over(ranges, lambda count: byte_size(count * dtype.itemsize)) if ranges and dtype else "",
+    contiguous = _common(tensors, lambda t: t.contiguous) if tensors[0].shape else None
+    facts = ["NumPy array" if is_array else "", str(dtype or ""), str(device or "")]
+    return [
+        *filter(None, facts),
+        *traits(_common(tensors, lambda t: t.requires_grad), contiguous, dtype, ranges),
     ]
-    return list(filter(None, facts))
+
+
+def traits(
+    requires_grad: bool | None, contiguous: bool | None, dtype: DType | None, ranges: Sequence[Range] | None
+) -> list[str]:
+    facts = ["requires grad"] if requires_grad else []
+    if contiguous is not None:
+        facts.append("contiguous" if contiguous else "not contiguous")
+    if ranges and dtype:
+        facts.append(_over(ranges, lambda count: byte_size(count * dtype.itemsize)))
+    return facts
 
 
 def storage(tensor: Tensor, ranges: Sequence[Range] | None) -> list[str]:

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensorsight.trace.layout import FOLDER_NAME
-from tensorsight_server.ide import diagnostics, hints, hover
+from tensorsight_server.ide import diagnostics, hints, markdown
 from tensorsight_server.ide.callers import CallerIndex, imported_words
 from tensorsight_server.ide.environment import search_paths
-from tensorsight_server.ide.records import Diagnostic, Hint, Hover
+from tensorsight_server.ide.observation import Observations
+from tensorsight_server.ide.records import Description, Diagnostic, Hint, Hover
+from tensorsight_server.ide.seeds import seeds_of
+from tensorsight_server.ide.shapes import Shapes
 from tensorsight_server.interp import Analysis, analyze
 from tensorsight_server.project import Project
 from tensorsight_server.project.walk import walk
@@ -30,13 +33,13 @@ def _never() -> bool:
 
 @dataclass
 class _Cached:
-    analysis: Analysis
-    callers: list[Path]
+    shapes: Shapes
+    inputs: object  # the callers and the seeds
     stamps: dict[Path, object]
     is_whole: bool
 
     def serves(self, focus: int | None) -> bool:
-        return self.is_whole or (focus is not None and self.analysis.covers(focus))
+        return self.is_whole or (focus is not None and self.shapes.analysis.covers(focus))
 
 
 class Workspace:
@@ -47,6 +50,7 @@ class Workspace:
         self.runs = RunLibrary(self.project)
         self.revision = 0  # grows with every change to what an analysis may read
         self._callers = CallerIndex()
+        self._observations = Observations(self.runs, self.project)
         self._open: dict[Path, frozenset[str]] = {}
         self._cache: dict[Path, _Cached] = {}
         self.configure(roots, python)
@@ -83,30 +87,43 @@ class Workspace:
                 if time.monotonic() > deadline:
                     return
 
+    def describe(
+        self, path: Path, line: int, column: int, cancelled: IsCancelled = _never
+    ) -> Description | None:
+        return self.shapes(path, cancelled, focus=line).describe(line, column)
+
     def hover(self, path: Path, line: int, column: int, cancelled: IsCancelled = _never) -> Hover | None:
-        entry = self.analysis(path, cancelled, focus=line).at(line, column)
-        return hover.hover(entry, path) if entry else None
+        description = self.describe(path, line, column, cancelled)
+        return markdown.hover(description) if description else None
 
     def hints(self, path: Path, lines: range | None = None, cancelled: IsCancelled = _never) -> list[Hint]:
-        return hints.hints(self.analysis(path, cancelled), lines)
+        return hints.hints(self.shapes(path, cancelled), lines)
 
     def diagnostics(self, path: Path, cancelled: IsCancelled = _never) -> list[Diagnostic]:
         return diagnostics.diagnostics(self.analysis(path, cancelled), path)
 
     def analysis(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Analysis:
-        """With `focus`, one that is good for that line and may leave out the rest."""
+        return self.shapes(path, cancelled, focus).analysis
+
+    def shapes(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Shapes:
+        """With `focus`, they are good for that line and may leave out the rest."""
         revision, stamp = self.revision, self.project.stamp(path)
+        observation = self._observations.observation(path)
+        calls = observation.seeds if observation else []
         callers = self._callers.callers(path, self.project.source(path).text, self._open)
         cached = self._cache.get(path)
-        if cached and cached.callers == callers and cached.serves(focus) and self._is_current(cached):
-            return cached.analysis
-        analysis = analyze(self.project, path, callers=callers, focus=focus, cancelled=cancelled)
+        if cached and cached.inputs == (callers, calls) and cached.serves(focus) and self._is_current(cached):
+            if cached.shapes.observation is not observation:
+                cached.shapes = Shapes(path, cached.shapes.analysis, observation)
+            return cached.shapes
+        analysis = analyze(self.project, path, callers, seeds_of(calls), focus, cancelled)
+        shapes = Shapes(path, analysis, observation)
         if revision == self.revision:
             stamps: dict[Path, object] = {
                 f: self.project.stamp(f) for f in (*analysis.dependencies, *callers)
             }
-            self._remember(path, _Cached(analysis, callers, stamps | {path: stamp}, focus is None))
-        return analysis
+            self._remember(path, _Cached(shapes, (callers, calls), stamps | {path: stamp}, focus is None))
+        return shapes
 
     def _is_current(self, cached: _Cached) -> bool:
         return all(self.project.stamp(file) == stamp for file, stamp in cached.stamps.items())

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 from lsprotocol import types
 from pygls.uris import from_fs_path, to_fs_path
 
+from tensorsight_server.ide.locator import CellLines
 from tensorsight_server.ide.notebook import Notebook
-from tensorsight_server.ide.run_findings import CellLines
 from tensorsight_server.syntax.source import SourceError, read_source, split_lines
 from tensorsight_server.syntax.spans import Location, Span
 

@@ -29,10 +29,11 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
             session(), document, lambda stop: workspace.hover(document.path, line, column, stop), urgent=True
         )
         sections = [found.markdown] if found else []
-        for finding in session().publisher.findings:
-            path, span = finding.diagnostic.location
-            if path == document.path and span.contains(line, column):
-                sections.append(finding.explanation)
+        explained = [(each.diagnostic.location, each.explanation) for each in session().publisher.findings]
+        explained += [(each.location, each.explanation) for each in session().layer_lines]
+        sections += [
+            text for (path, span), text in explained if path == document.path and span.contains(line, column)
+        ]
         if not sections:
             return None
         contents = types.MarkupContent(types.MarkupKind.Markdown, "\n\n---\n\n".join(sections))
@@ -45,10 +46,17 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
             return []
         lines = document.lines_of(uri)[params.range.start.line : params.range.end.line + 1]
         found = await _answer(session(), document, lambda stop: workspace.hints(document.path, lines, stop))
-        return [
+        shapes = [
             types.InlayHint(document.position(hint.line, hint.column), hint.text, types.InlayHintKind.Type)
             for hint in found or ()
         ]
+        live = [
+            types.InlayHint(document.position(span.line, span.end_column), each.hint, padding_left=True)
+            for each in session().layer_lines
+            for path, span in [each.location]
+            if each.hint and path == document.path and span.line in lines
+        ]
+        return shapes + live
 
 
 async def _answer(

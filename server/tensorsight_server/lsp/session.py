@@ -10,12 +10,14 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
+from tensorsight_server.ide.layer_lines import LayerLine, layer_lines
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.lsp.documents import Columns, Document, Documents
 from tensorsight_server.lsp.publisher import TYPING_PAUSE_SECONDS, Publisher
 from tensorsight_server.lsp.scheduler import Scheduler
 
 RUN_POLL_SECONDS = 0.05
+LAYER_LINE_SECONDS = 1.0
 SURVEY_SECONDS = 4.0
 REST_FACTOR = 20  # background work rests at least this many times as long as it took
 
@@ -36,11 +38,14 @@ class Session:
         self._tasks: list[asyncio.Task[None]] = []
         self._hint_refresh: asyncio.TimerHandle | None = None
         self._run_state: object = None
+        self._lines_state: tuple[object, int] = None, 0
+        self.layer_lines: list[LayerLine] = []
         self._surveyed = self._stopped = False
 
     def start(self) -> None:
         self._tasks = [
             asyncio.ensure_future(_repeat(self._poll_runs, RUN_POLL_SECONDS, rest_factor=3)),
+            asyncio.ensure_future(_repeat(self._follow_layers, LAYER_LINE_SECONDS, rest_factor=10)),
             asyncio.ensure_future(_repeat(self._survey, SURVEY_SECONDS, rest_factor=REST_FACTOR)),
         ]
 
@@ -79,6 +84,18 @@ class Session:
             latest = state.folders[0] if state.folders else None
             self._server.protocol.notify("tensorsight/runChanged", {"run": latest and str(latest)})
             await self.publisher.refresh_findings()
+
+    async def _follow_layers(self) -> None:
+        """Also has the hints asked for again while a run goes on, which brings in the shapes that it has seen."""
+        workspace, (run_state, _) = self.workspace, self._lines_state
+        if (self._run_state, workspace.revision) != self._lines_state:
+            self._lines_state = self._run_state, workspace.revision
+            earlier, cells = self.layer_lines, self.documents.cell_lines()
+            self.layer_lines = await asyncio.to_thread(layer_lines, workspace.runs, workspace.project, cells)
+            if run_state != self._run_state or (
+                self.layer_lines != earlier and any(each.hint for each in earlier)
+            ):
+                self._refresh_hints()
 
     async def _survey(self) -> None:
         window = self._capabilities.window

@@ -42,6 +42,7 @@ class RunLibrary:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._lock = threading.RLock()
+        self._listing = threading.Lock()  # apart, so that a hover never waits for a large run to be read
         self._homes: set[Path] = set()
         self._listings: dict[Path, tuple[int, float, list[Path]]] = {}
         self._started: dict[Path, float] = {}
@@ -57,7 +58,7 @@ class RunLibrary:
         traces = {home / layout.FOLDER_NAME for home in (*self._project.roots, *self._homes)}
         if os.environ.get(layout.FOLDER_VARIABLE):
             traces.add(layout.trace_folder())
-        with self._lock:
+        with self._listing:
             found = [run for folder in traces for run in self._runs_in(folder)]
             return sorted(found, key=lambda run: (self._started[run], run), reverse=True)
 
