@@ -6,7 +6,7 @@ would write it. Arithmetic works on both, so naming a size never loses its ident
 `==` only says whether two sizes are written alike. Rules ask `compare`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class Symbol(Leaf):
     __slots__ = ("free", "origin", "values")
     free: bool
     origin: Origin | None
-    values: tuple[int, ...]
+    values: Sequence[int]
 
 
 class Name(Leaf):

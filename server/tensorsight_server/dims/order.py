@@ -19,6 +19,8 @@ class Verdict(Enum):
     UNDECIDED = "undecided"
 
 
+_MOST_CASES = 4
+
 EQUAL, DIFFERENT, UNDECIDED = Verdict.EQUAL, Verdict.DIFFERENT, Verdict.UNDECIDED
 
 
@@ -62,12 +64,19 @@ def less(left: Dim | int, right: Dim | int) -> bool | None:
     return None if reverse is None else not reverse
 
 
+def _is_long(root: Symbol) -> bool:
+    return isinstance(root.values, range) and len(root.values[: _MOST_CASES + 1]) > _MOST_CASES
+
+
 def cases(*dims: Dim) -> Iterator[tuple[Symbol, int, list[int]]]:
-    """For sizes that depend on one varying symbol alone: it, each value that it takes, and the sizes then."""
+    """For sizes that depend on one varying symbol alone: it, each value that it takes, and the sizes then.
+
+    Of a long range of values, such as a loop's counter takes, only the ends are tried.
+    """
     roots = {root for dim in dims for root in dim.symbols()}
     if len(roots) == 1:
         root = roots.pop()
-        for value in root.values:
+        for value in (root.values[0], root.values[-1]) if _is_long(root) else root.values:
             sizes = [substitute_symbols(dim, {root: Dim(value)}).value for dim in dims]
             if None not in sizes:
                 yield root, value, [size for size in sizes if size is not None]
@@ -77,6 +86,8 @@ def possible_values(dim: Dim) -> tuple[int, ...]:
     """The numbers that a size takes, in rising order; empty if they are not known."""
     if isinstance(dim.form, int):
         return (dim.form,)
+    if any(map(_is_long, dim.symbols())):
+        return ()
     return tuple(sorted({sizes[0] for _, _, sizes in cases(dim)}))
 
 

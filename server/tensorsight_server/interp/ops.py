@@ -28,6 +28,8 @@ def operand(m: Machine, value: Value) -> Value:
         return _PYTHON_DTYPES.get(value.name, value)
     if isinstance(value, Range):
         value = Seq(range_items(value), "list")
+    elif type(value) is Seq and Range in map(type, value.items):
+        value = Seq(tuple(operand(m, item) if type(item) is Range else item for item in value.items))
     value = freeze(value)
     if isinstance(value, Object) and isinstance(value.cls, External):
         return layer_of(m, value) or value
@@ -147,7 +149,9 @@ def call_layer(m: Machine, module: Object, name: str, args: Items, kwargs: Keywo
         return Unknown(f"`{module.class_name}` has no shape rule, or its arguments are not known")
     if ANY_KEYWORDS in kwargs:
         return HIDDEN_KEYWORDS
-    return finish(m, rules.call_method(site, layer, name, *operands(m, args, kwargs)), site, module)
+    args, kwargs = operands(m, args, kwargs)
+    outcome = rules.call_method(site, layer, name, args, kwargs)
+    return finish(m, outcome, site, args[0] if isinstance(outcome.updated, Tensor) else module)
 
 
 def tensor_unary(m: Machine, operator: str, tensor: Tensor) -> Value:

@@ -1,5 +1,7 @@
 """NumPy, where it differs from torch. The functions that are alike share torch's rules."""
 
+from typing import cast
+
 from ..dims import ONE, Dim, unknown_size
 from ..values import (
     DTYPES,
@@ -7,13 +9,14 @@ from ..values import (
     NONE,
     Int,
     Layer,
+    Repeated,
     Seq,
     Shape,
     Tensor,
     Value,
 )
-from .arguments import Ints, is_none, items_of, per_axis, to_dim, to_shape
-from .axes import known_dims
+from .arguments import Ints, Sizes, is_none, items_of, per_axis, to_dim, to_shape, to_tensor
+from .axes import exactly, known_dims, locate
 from .creation import create
 from .joining import concatenate
 from .literals import literal_type, measure, number
@@ -24,7 +27,7 @@ from .products import matmul
 from .promotion import BOOLEAN, FLOAT64, INT64, chosen, is_exact, real_of
 from .reductions import reduced_shape
 from .registry import rule
-from .reshaping import unsqueeze
+from .reshaping import at_least, unsqueeze
 from .results import result
 
 
@@ -86,7 +89,10 @@ def dot(op: Op, a: Tensor, b: Tensor) -> Tensor:
     return matmul(op, a, b)
 
 
-@rule("na: sum prod mean std var max min argmax argmin any all", "n: amax amin median")
+@rule(
+    "na: sum prod mean std var max min argmax argmin any all",
+    "n: amax amin median nanmean nanstd nansum nanmax nanmin",
+)
 def reduce(
     op: Op,
     a: Tensor,
@@ -96,7 +102,7 @@ def reduce(
     keepdims: bool = False,
     ddof: Value = NONE,
 ) -> Tensor:
-    name = op.short_name
+    name = op.short_name.removeprefix("nan")
     found = INT64 if name.startswith("arg") else BOOLEAN if name in ("any", "all") else a.dtype
     if is_exact(a.dtype) and name in ("mean", "std", "var", "median"):
         found = FLOAT64
@@ -188,9 +194,50 @@ def append(op: Op, arr: Value, values: Value, axis: int | None = None) -> Tensor
     )
 
 
-@rule("n: unique")
-def unique(op: Op, ar: Tensor) -> Value:
-    return result(op, (unknown_size(),), ar.dtype)
+@rule("numpy.r_.__getitem__ numpy.c_.__getitem__")
+def joined(op: Op, index: Value) -> Tensor:
+    items = index.items if isinstance(index, Seq) and index.kind == "tuple" else (index,)
+    if not items or not all(isinstance(item, Tensor | Seq | Repeated) or number(item) for item in items):
+        raise Unsure("not all that it joins is an array or a number")
+    parts = [to_tensor(op, item) for item in items]
+    if "r_" in op.name:
+        rows = concatenate(op, [at_least(op, part, 1) for part in parts], 0)
+    else:
+        columns = [p if len(known_dims(op, p)) > 1 else p.with_shape((p.numel, ONE)) for p in parts]
+        rows = concatenate(op, columns, -1)
+    rows.dtype = None if any(map(number, items)) else rows.dtype
+    return rows
+
+
+@rule("numpy.random.multivariate_normal")
+def multivariate_normal(op: Op, mean: Tensor, cov: Value, size: Value = NONE) -> Tensor:
+    return result(op, (*(() if is_none(size) else to_shape(op, size)), *exactly(op, mean, 1)), FLOAT64)
+
+
+@rule("n: percentile quantile")
+def quantile(op: Op, a: Tensor, q: Tensor, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+    return result(op, (*known_dims(op, q), *reduced_shape(op, a, axis, keepdims)), None)
+
+
+@rule("numpy.lib.stride_tricks.sliding_window_view")
+def sliding_windows(op: Op, x: Tensor, window_shape: Sizes, axis: Ints | None = None) -> Tensor:
+    axes = range(len(known_dims(op, x))) if axis is None else axis
+    shape, positions = locate(op, x, *axes)
+    if not shape or len(positions) != len(window_shape):
+        raise Unsure("it is not given one window for each axis")
+    for at, window in zip(positions, window_shape, strict=True):
+        shape[at] = cast(Dim, shape[at]) - window + 1
+    return result(op, (*shape, *window_shape), x.dtype)
+
+
+@rule("n: interp digitize")
+def per_element(op: Op, x: Tensor, *tables: Value, **options: Value) -> Tensor:
+    return result(op, x.shape, INT64 if op.short_name == "digitize" else None)
+
+
+@rule("n: unique bincount flatnonzero")
+def counted(op: Op, ar: Tensor) -> Value:
+    return result(op, (unknown_size(),), ar.dtype if op.short_name == "unique" else INT64)
 
 
 @rule("n: hanning hamming blackman bartlett")

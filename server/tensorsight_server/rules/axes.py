@@ -87,7 +87,7 @@ def expose(op: Op, shape: Shape, front: int, back: int) -> Shape:
         return shape
     starts, ends = len(head) + before, len(tail) + after
     # The first and the last axis of an input are taken to be two axes. Any others might be one and the same.
-    if not starts or not ends or starts == ends == 1:
+    if not starts or not ends or (starts == ends == 1 and rest.free):
         op.rank_is_guess |= starts == ends
         batch = "B" if rest.free and not head else None
         added: Shape = (

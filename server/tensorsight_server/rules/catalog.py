@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     attributes,
     convolution,
     creation,
+    derivatives,
     distributions,
     einops,
     einsum,
@@ -23,6 +24,7 @@ from . import (  # noqa: F401
     reductions,
     resampling,
     reshaping,
+    sparse,
 )
 from .layers import criteria, dense, norms, recurrent, spatial, transformers  # noqa: F401
 from .layers.registry import LAYERS

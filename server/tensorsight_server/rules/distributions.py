@@ -1,5 +1,7 @@
 """`torch.distributions`. A distribution is held as a `Layer` whose settings are its public attributes."""
 
+from typing import TypeGuard
+
 from ..values import NONE, Layer, Shape, Tensor, Value, size_of
 from .arguments import is_none, to_operand, to_shape, to_tensor
 from .axes import find_rest, trailing
@@ -64,6 +66,21 @@ def multivariate(op: Op, *given: Value, **named: Value) -> Value:
     return _distribution(op, broadcast_shapes(op, batch, trailing(op, matrix, 2)[0], loc, matrix), event)
 
 
+@rule(PACKAGE + "Independent")
+def independent(op: Op, base_distribution: Value, reinterpreted_batch_ndims: int, **named: Value) -> Value:
+    if not _is_distribution(base_distribution):
+        raise Unsure("the distribution is not known")
+    batch, event = (to_shape(op, base_distribution.settings[key]) for key in ("batch_shape", "event_shape"))
+    mean = to_tensor(op, base_distribution.settings["mean"])
+    kept, moved = trailing(op, mean.with_shape(batch), max(reinterpreted_batch_ndims, 0))
+    shapes = {"batch_shape": size_of(kept), "event_shape": size_of(moved + event)}
+    return Layer(base_distribution.name, base_distribution.settings | shapes, {})
+
+
+def _is_distribution(value: Value) -> TypeGuard[Layer]:
+    return isinstance(value, Layer) and value.name.startswith(PACKAGE)
+
+
 def call(op: Op, distribution: Layer, name: str) -> Tensor:
     mean = to_tensor(op, distribution.settings["mean"])
     batch, event = (to_shape(op, distribution.settings[key]) for key in ("batch_shape", "event_shape"))
@@ -85,6 +102,6 @@ def call(op: Op, distribution: Layer, name: str) -> Tensor:
 
 @rule(PACKAGE + "kl_divergence")
 def kl_divergence(op: Op, p: Value, q: Value) -> Tensor:
-    if not all(isinstance(side, Layer) and side.name.startswith(PACKAGE) for side in (p, q)):
+    if not (_is_distribution(p) and _is_distribution(q)):
         raise Unsure("the distributions are not known")
-    return Tensor(broadcast(op, [call(op, side, "entropy") for side in (p, q) if isinstance(side, Layer)]))
+    return Tensor(broadcast(op, [call(op, side, "entropy") for side in (p, q)]))

@@ -72,17 +72,16 @@ def slice_length(size: Dim, index: Slice) -> Dim:
     start, stop = _position(index.start, size, ZERO), _position(index.stop, size, size)
     if start is None or stop is None:
         return unknown_size()
+    roots = size.symbols() + start.symbols() + stop.symbols()
+    if roots and all(root.values for root in roots) and at_most(0, start) and at_most(0, stop):
+        return range_length(ZERO, maximum(minimum(stop - start, size - start), ZERO), step)
     # Between sizes that are only names, code slices within bounds. The result is then a guess, not a proof.
     assumed = False
     ends = []
     for end in (start, stop):
         inside, after_start = at_most(end, size), at_most(0, end)
-        if (
-            inside is None
-            and end.symbols() + size.symbols()
-            and all(r.values for r in end.symbols() + size.symbols())
-        ):
-            end, inside = minimum(end, size), True
+        if roots and all(root.values for root in roots):
+            end, inside, after_start = maximum(minimum(end, size), ZERO), True, True
         assumed = assumed or inside is None or after_start is None
         ends.append(size if inside is False else ZERO if after_start is False else end)
     forward = at_most(ends[0], ends[1])

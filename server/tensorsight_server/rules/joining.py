@@ -103,7 +103,10 @@ def concatenate(op: Op, members: list[Tensor], dim: int, times: Dim = ONE) -> Te
     shapes = _aligned(op, members, dim)
     _, (at,) = locate(op, members[0].with_shape(shapes[0]) if members[0].rank is None else members[0], dim)
     shape = _agree(op, members, shapes, at)
-    total = sum((cast(Dim, own[at]) for own in shapes), ZERO) * times
+    total = sum((cast(Dim, own[at]) for own in shapes), ZERO)
+    # The members of a list that a loop made may each have another size.
+    uneven = times.form != 1 and any(root.values for root in total.symbols())
+    total = unknown_size() if uneven else total * times
     shape[at] = (
         total.at(op.origin(f"is the sum of the sizes that `{op.short_name}` joins"))
         if len(shapes) > 1

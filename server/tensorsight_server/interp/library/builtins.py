@@ -122,6 +122,8 @@ def make_size(m: Machine, sizes: Value) -> Value:
 
 @native("set", "frozenset")
 def make_set(m: Machine, iterable: Value | None = None) -> Value:
+    if isinstance(iterable, Const) and isinstance(iterable.value, str):
+        iterable = Const("".join(dict.fromkeys(iterable.value)))
     items = m.items(iterable) if iterable else ()
     keys = [as_key(item) for item in items]
     return m.new_list(

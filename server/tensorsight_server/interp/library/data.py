@@ -1,15 +1,22 @@
-"""Datasets and loaders. A loader's short last batch is an item of its own, so code that mishandles it fails."""
+"""Datasets and loaders. A short last batch is an item of its own, so code that mishandles it fails."""
 
-from ...dims import ONE, Dim, Origin, symbol, unknown_size
-from ...values import CONTIGUOUS, CPU, DTYPES, FALSE, NONE, Const, Int, Seq, Tensor, Unknown, Value
+from collections.abc import Callable
+from math import floor, inf
+
+from ...dims import ONE, Dim, Origin, at_most, symbol, unknown_size
+from ...rules.literals import number
+from ...values import BOOL, CONTIGUOUS, CPU, FALSE, FLOAT, NONE, Const, Int, Seq, Tensor, Unknown, Value
 from ..attributes import user_member
 from ..classes import new_object
 from ..comparisons import decide
-from ..joining import count_items, is_fixed, typical_item
+from ..constants import TEXT, NotConstant, plain, text_of
+from ..joining import count_items, has_run, is_fixed, options, typical_item
 from ..machine import Machine, locate
 from ..objects import ANY_KEYWORDS, OPAQUE, Dict, Entries, External, Items, List, Object, Ratio, Run
+from ..ops import call_rule
 from ..subscripts import get_item, sample
 from .builtins import as_size, iterator, length
+from .collections import NAMED_TUPLE, typical_record
 from .registry import ALIASES, members, model_class, native
 
 _DATA = "torch.utils.data"
@@ -17,15 +24,18 @@ DATASET, _LOADER, _TENSORS, _SUBSET, _CONCAT, _STREAM = (
     f"{_DATA}.{name}"
     for name in ["Dataset", "DataLoader", "TensorDataset", "Subset", "ConcatDataset", "IterableDataset"]
 )
+_SAMPLERS = [f"{_DATA}.{kind}Sampler" for kind in ("Sequential", "Random", "SubsetRandom", "WeightedRandom")]
 _LENGTH = "<length>"
+_CHOSEN = Unknown("its batches are chosen by arguments that are not followed")
 
-model_class(DATASET)
-model_class(_LOADER)
+for _name in (DATASET, _LOADER, *_SAMPLERS):
+    model_class(_name)
 for _name in (_TENSORS, _SUBSET, _CONCAT, _STREAM):
     model_class(_name, DATASET)
 ALIASES.update(
     {f"{_DATA}.dataset.{name.rpartition('.')[2]}": name for name in (DATASET, _TENSORS, _SUBSET, _STREAM)}
 )
+ALIASES.update({name.replace(_DATA, f"{_DATA}.sampler"): name for name in _SAMPLERS})
 ALIASES[f"{_DATA}.dataloader.DataLoader"] = _LOADER
 
 
@@ -35,9 +45,9 @@ def remember(m: Machine, owner: Object, fields: dict[str, Value]) -> Value:
     return NONE
 
 
-@native(*members(f"{_TENSORS} {_SUBSET} {_CONCAT}", "__len__"))
+@native(*(f"{name}.__len__" for name in (_TENSORS, _SUBSET, _CONCAT, *_SAMPLERS)))
 def stored_length(m: Machine, dataset: Object) -> Value:
-    return m.attribute(dataset, _LENGTH)
+    return dataset.attributes.get(_LENGTH) or Int(unknown_size())
 
 
 @native(f"{_TENSORS}.__init__")
@@ -83,34 +93,80 @@ def concatenated_item(m: Machine, whole: Object, index: Value) -> Value:
     return typical_item(m.items(m.attribute(whole, "dataset")))
 
 
-@native(f"{_DATA}.random_split")
+@native(f"{_DATA}.random_split", f"{_DATA}.dataset.random_split")
 def random_split(m: Machine, dataset: Value, lengths: Value, generator: Value = NONE) -> Value:
-    sizes, parts = m.items(lengths), []
-    for size in sizes if is_fixed(sizes) else ():
-        parts.append(part := new_object(m, External(_SUBSET)))
-        remember(m, part, {"dataset": dataset, _LENGTH: Int(as_size(size))})
-    return m.new_list(tuple(parts)) if parts else Unknown("the number of parts is not known")
+    given = m.items(lengths)
+    if not given or not is_fixed(given):
+        return Unknown("the number of parts is not known")
+    parts = tuple(new_object(m, External(_SUBSET)) for _ in given)
+    for part, size in zip(parts, _shares(length(m, dataset), given) or map(as_size, given), strict=True):
+        remember(m, part, {"dataset": dataset, _LENGTH: Int(size)})
+    return m.new_list(parts)
+
+
+def _shares(total: Value, fractions: Items) -> list[Dim] | None:
+    """Each fraction is rounded down, and what is left is dealt out from the first part on."""
+    try:
+        count, shares = plain(total), [plain(fraction) for fraction in fractions]
+    except NotConstant:
+        return None
+    if not all(isinstance(share, float) and 0 <= share <= 1 for share in shares):
+        return None
+    sizes = [floor(count * share) for share in shares]
+    rounds, extra = divmod(count - sum(sizes), len(sizes))
+    guessed = as_size(total).guessed
+    return [Dim(size + rounds + (at < extra), guessed=guessed) for at, size in enumerate(sizes)]
+
+
+@native(*members(f"{_DATA}.SequentialSampler {_DATA}.RandomSampler", "__init__"))
+def sampler_of_all(
+    m: Machine,
+    sampler: Object,
+    data_source: Value,
+    replacement: Value = NONE,
+    num_samples: Value = NONE,
+    generator: Value = NONE,
+) -> Value:
+    return remember(m, sampler, {_LENGTH: length(m, data_source) if num_samples == NONE else num_samples})
+
+
+@native(f"{_DATA}.SubsetRandomSampler.__init__")
+def sampler_of_some(m: Machine, sampler: Object, indices: Value, generator: Value = NONE) -> Value:
+    return remember(m, sampler, {_LENGTH: length(m, indices)})
+
+
+@native(f"{_DATA}.WeightedRandomSampler.__init__")
+def weighted_sampler(
+    m: Machine, sampler: Object, weights: Value, num_samples: Value, *flags: Value, **options: Value
+) -> Value:
+    return remember(m, sampler, {_LENGTH: num_samples})
 
 
 @native(f"{_LOADER}.__init__")
 def loader(
-    m: Machine, made: Object, dataset: Value, batch_size: Value | None = None, shuffle: Value = NONE, sampler: Value = NONE,
-    batch_sampler: Value = NONE, num_workers: Value = NONE, collate_fn: Value = NONE, pin_memory: Value = NONE,
-    drop_last: Value = FALSE, **options: Value,
-) -> Value:  # fmt: skip
-    size = batch_size or Int(ONE)
+    m: Machine,
+    made: Object,
+    dataset: Value,
+    batch_size: Value | None = None,
+    shuffle: Value = NONE,
+    sampler: Value = NONE,
+    batch_sampler: Value = NONE,
+    num_workers: Value = NONE,
+    collate_fn: Value = NONE,
+    pin_memory: Value = NONE,
+    drop_last: Value | None = None,
+    **others: Value,
+) -> Value:
+    hidden = others.get(ANY_KEYWORDS)
+    if hidden and not all(isinstance(option, Int | Const) or option == BOOL for option in options(hidden)):
+        # Only numbers and flags, as in `{"num_workers": 1} if cuda else {}`, are sure not to be these.
+        sampler = _CHOSEN if sampler == NONE else sampler
+        collate_fn = Unknown("its `collate_fn` is not known") if collate_fn == NONE else collate_fn
+    size = _CHOSEN if batch_sampler != NONE else batch_size or (_CHOSEN if hidden else Int(ONE))
     if isinstance(size, Int) and size.dim.origin is None:
         size = Int(size.dim.at(Origin(m.site.locate("batch_size") or m.site.location, "is the batch size")))
-    if batch_sampler != NONE or ANY_KEYWORDS in options:
-        size, sampler = Unknown("the batches are chosen by a sampler"), Unknown("")
-    fields = {
-        "dataset": dataset,
-        "batch_size": size,
-        "sampler": sampler,
-        "collate_fn": collate_fn,
-        "drop_last": drop_last,
-    }
-    return remember(m, made, fields)
+    fields = {"dataset": dataset, "batch_size": size, "sampler": sampler, "collate_fn": collate_fn}
+    return remember(m, made, fields | {"drop_last": drop_last or (BOOL if hidden else FALSE)})
 
 
 def _samples(m: Machine, made: Object) -> Items:
@@ -130,28 +186,17 @@ def _batch_sizes(m: Machine, made: Object, total: Dim) -> list[tuple[Dim, Dim]]:
     if not isinstance(size, Int):
         return [(symbol("B", Origin(location, "is the batch size")), unknown_size())]
     full = size.dim
-    if made.attributes["sampler"] != NONE:
-        total = unknown_size()
+    if (sampler := made.attributes["sampler"]) != NONE:
+        total = as_size(length(m, sampler))
     if drops:
         return [(full, total // full if total.value is not None else symbol(None))]
     left = (total % full).value
-    if left is None or drops is None:
-        return [
-            (
-                symbol(
-                    "B",
-                    Origin(location, f"is the batch size, at most {Dim(full.form)},"),
-                    high=full.value or float("inf"),
-                ),
-                symbol(None),
-            )
-        ]
+    if left is None:
+        origin = Origin(location, f"is the batch size, at most {Dim(full.form)},")
+        return [(symbol("B", origin, high=full.value or inf), symbol(None))]
     last = Dim(left, None, Origin(location, "is the size of the last batch, which is short"), total.guessed)
-    return [
-        (batch, count)
-        for batch, count in ((full, total // full), (last, ONE))
-        if count.value != 0 and batch.value != 0
-    ]
+    sizes = (full, total // full), (last, ONE if drops is False else symbol(None, low=0, high=1))
+    return [(batch, count) for batch, count in sizes if count.value != 0 and batch.value != 0]
 
 
 @native(f"{_LOADER}.__len__")
@@ -167,7 +212,7 @@ def batches(m: Machine, made: Object) -> Value:
     samples = _samples(m, made)
     if made.attributes["batch_size"] == NONE or not samples:
         return iterator(m, samples)
-    typical, collate_fn = typical_item(samples), made.attributes["collate_fn"]
+    typical, collate_fn = typical_record(m, samples), made.attributes["collate_fn"]
     items: list[Value] = []
     for size, count in _batch_sizes(m, made, count_items(samples)):
         batch = (
@@ -182,7 +227,9 @@ def batches(m: Machine, made: Object) -> Value:
 @native(f"{_DATA}.default_collate", f"{_DATA}.dataloader.default_collate")
 def default_collate(m: Machine, batch: Value) -> Value:
     items = m.items(batch)
-    return collate(m, typical_item(items), count_items(items))
+    return (
+        collate(m, typical_record(m, items), count_items(items)) if items else Unknown("the batch is empty")
+    )
 
 
 def collate(m: Machine, item: Value, size: Dim) -> Value:
@@ -191,15 +238,12 @@ def collate(m: Machine, item: Value, size: Dim) -> Value:
         return Tensor(
             (size, *item.shape), item.dtype, device, item.requires_grad, None, CONTIGUOUS, item.guessed
         )
-    kind = (
-        type(item.value).__name__
-        if isinstance(item, Const)
-        else "int"
-        if isinstance(item, Int)
-        else getattr(item, "kind", "float" if isinstance(item, Ratio) else "")
-    )
-    if dtype := {"int": "int64", "float": "float64", "bool": "bool"}.get(kind):
-        return Tensor((size,), DTYPES[dtype], CPU, False, True, CONTIGUOUS)
+    if scalar := number(FLOAT if isinstance(item, Ratio) else item):
+        return Tensor((size,), scalar.dtype, CPU, False, True, CONTIGUOUS)
+    if item == TEXT or text_of(item) is not None:
+        return m.new_list((Run((TEXT,), size),))
+    if isinstance(item, Object) and item.is_a(NAMED_TUPLE):
+        return m.call(item.cls, tuple(collate(m, inner, size) for inner in m.items(item)))
     if isinstance(item, Seq | List) and is_fixed(item.items):
         return m.new_list(tuple(collate(m, inner, size) for inner in item.items))
     if isinstance(item, Dict):
@@ -210,3 +254,23 @@ def collate(m: Machine, item: Value, size: Dim) -> Value:
             )
         )
     return item if isinstance(item, Unknown) else Unknown("it is a batch of things that are not tensors")
+
+
+def _joiner(name: str) -> Callable[..., Value]:
+    def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
+        """Joins each stretch of like batches first: one typical batch would lose the size of a short one."""
+        site = m.site
+        if args and isinstance(args[0], Seq | List) and len(items := args[0].items) > 1 and has_run(items):
+            if all(at_most(1, item.count) for item in items if isinstance(item, Run)):
+                parts = tuple(
+                    model(m, Seq((item,)), *args[1:], **kwargs) if isinstance(item, Run) else item
+                    for item in items
+                )
+                args = (Seq(parts), *args[1:])
+        return call_rule(m, name, args, kwargs, site)
+
+    return model
+
+
+for _name in members("torch numpy", "concat concatenate vstack hstack") + ["torch.cat"]:
+    native(_name)(_joiner(_name))

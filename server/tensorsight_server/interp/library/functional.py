@@ -12,7 +12,7 @@ from ..machine import Machine
 from ..objects import MODULE, Dict, Entries, External, Function, Items, List, Native, Object, Run
 from ..sequences import known_int, repeat, slice_items, some_items, zip_items
 from .builtins import as_size, iterator
-from .registry import ALIASES, NATIVES, model_class, native
+from .registry import ALIASES, NATIVES, members, model_class, native
 
 for _name in ("enum.Enum", "abc.ABC", "Exception"):
     model_class(_name)
@@ -41,11 +41,11 @@ def wraps(m: Machine, wrapped: Value, **options: Value) -> Value:
 
 
 @native(
-    "tqdm.tqdm", "tqdm.auto.tqdm", "tqdm.notebook.tqdm", "torch.compile", "torch.jit.script", "torch.jit.trace",
-    "torch.nn.utils.weight_norm", "torch.nn.utils.spectral_norm", "torch.nn.utils.parametrizations.weight_norm",
-    "torch.nn.utils.parametrizations.spectral_norm", "torch.nn.SyncBatchNorm.convert_sync_batchnorm",
+    *members("tqdm tqdm.auto tqdm.autonotebook tqdm.notebook", "tqdm"),
+    *members("torch", "compile jit.script jit.trace nn.SyncBatchNorm.convert_sync_batchnorm"),
+    *members("torch.nn.utils torch.nn.utils.parametrizations", "weight_norm spectral_norm"),
     "functools.update_wrapper",
-)  # fmt: skip
+)
 def first_argument(m: Machine, value: Value | None = None, *args: Value, **options: Value) -> Value:
     return value or options.get("iterable") or Unknown("it is given no argument")
 

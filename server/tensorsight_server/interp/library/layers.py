@@ -11,6 +11,7 @@ from ..machine import Evidence, Machine
 from ..objects import ANY_KEYWORDS, BUFFERS, LAYER, MODULE, OPAQUE, External, Items, Object, Run
 from ..ops import call_layer, operands
 from ..reporting import report
+from .hooks import HOOKS, call_with_hooks
 from .module_tree import is_module, members_of, move, parameters_of, walk
 from .registry import NATIVES, members, model_class, native, native_property
 
@@ -31,7 +32,7 @@ def nothing(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Valu
     *members(
         MODULE, "state_dict load_state_dict get_submodule get_parameter get_buffer buffers named_buffers"
     ),
-    *members(MODULE, "register_forward_hook register_forward_pre_hook register_full_backward_hook compile"),
+    *members(MODULE, "register_full_backward_hook compile"),
     *members(MODULE, "_register_load_state_dict_pre_hook register_load_state_dict_pre_hook"),
 )
 def not_followed(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
@@ -46,6 +47,8 @@ def missing_forward(m: Machine, module: Object, /, *args: Value, **kwargs: Value
 @native(f"{MODULE}.__call__")
 def call_module(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
     site = m.site
+    if isinstance(module, Object) and HOOKS in module.attributes:
+        return call_with_hooks(m, module, args, kwargs, site)
     return m.call(m.attribute(module, "forward"), args, kwargs, site)
 
 

@@ -1,21 +1,19 @@
 """Importing this fills the tables of `registry`."""
 
-from . import (
+from . import (  # noqa: F401
     builtins,
+    collections,
     containers,
     data,
+    derivatives,
     functional,
     layers,
     mappings,
     modes,
     numbers,
+    patterns,
     records,
     texts,
     transforms,
     types,
 )
-
-__all__ = [
-    "builtins", "containers", "data", "functional", "layers", "mappings", "modes", "numbers", "records", "texts",
-    "transforms", "types",
-]  # fmt: skip

@@ -10,8 +10,9 @@ from ..machine import Machine
 from ..objects import OPAQUE, Context, Native, Object
 from .registry import ALIASES, NATIVES, members, model_class, native
 
-_SCALER = "torch.amp.GradScaler"
+_SCALER, _LBFGS = "torch.amp.GradScaler", "torch.optim.LBFGS"
 model_class(_SCALER)
+model_class(_LBFGS)
 ALIASES["torch.cuda.amp.GradScaler"] = ALIASES["torch.GradScaler"] = _SCALER
 
 
@@ -81,11 +82,11 @@ def in_context(m: Machine, context: Context, function: Value) -> Value:
 
 
 @native(
-    "open", "contextlib.nullcontext", "torch.profiler.profile", "torch.profiler.record_function", "torch.cuda.device",
-    "torch.autograd.profiler.record_function", "torch.autograd.detect_anomaly", "torch.nn.attention.sdpa_kernel",
-    "torch.cuda.stream", "torch.random.fork_rng", "warnings.catch_warnings", "tempfile.TemporaryDirectory",
-    "tensorsight.watch",
-)  # fmt: skip
+    *("open", "contextlib.nullcontext", "warnings.catch_warnings", "tempfile.TemporaryDirectory"),
+    *members("torch.profiler torch.autograd.profiler", "profile record_function"),
+    *members("torch", "cuda.device cuda.stream autograd.detect_anomaly random.fork_rng"),
+    *("torch.nn.attention.sdpa_kernel", "tensorsight.watch"),
+)
 def plain_context(m: Machine, *args: Value, **kwargs: Value) -> Value:
     m.unsure += 1
     return Context()
@@ -122,10 +123,15 @@ NATIVES.update(
 )
 
 
-@native(f"{_SCALER}.__init__")
-def make_scaler(m: Machine, scaler: Object, *args: Value, **kwargs: Value) -> Value:
-    m.trail.write(scaler.attributes, OPAQUE, NONE)
+@native(f"{_SCALER}.__init__", f"{_LBFGS}.__init__")
+def make_opaque(m: Machine, made: Object, *args: Value, **kwargs: Value) -> Value:
+    m.trail.write(made.attributes, OPAQUE, NONE)
     return NONE
+
+
+@native(f"{_LBFGS}.step")
+def step(m: Machine, optimizer: Object, closure: Value) -> Value:
+    return m.call(in_context(m, Context({"grad_enabled": True}), closure))
 
 
 @native(f"{_SCALER}.scale")

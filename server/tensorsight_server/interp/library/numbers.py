@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from ...dims import ZERO, Dim, at_most, maximum, minimum, symbol, unknown_size
-from ...values import BOOL, FLOAT, NONE, Const, Int, Scalar, Seq, Tensor, Unknown, Value, unknown_int
+from ...values import BOOL, FLOAT, NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value, unknown_int
 from ..arithmetic import as_ratio, binary
 from ..comparisons import truth_of
 from ..constants import NotConstant, constant, plain
 from ..joining import is_fixed, present, typical_item
 from ..machine import Machine
-from ..objects import Ratio
-from ..ops import tensor_unary
+from ..objects import List, Ratio
+from ..ops import call_rule, tensor_unary
+from .builtins import multiplied
 from .registry import NATIVES, native
 
 
@@ -137,6 +138,36 @@ for _name in ["sqrt", "log", "log2", "log10", "exp", "pow", "sin", "cos", "tan",
     NATIVES[f"math.{_name}"] = _mathematical(getattr(math, _name), False)
 for _name in ("gcd", "lcm", "isqrt"):
     NATIVES[f"math.{_name}"] = _mathematical(getattr(math, _name), True)
+
+
+def _numpy_function(name: str, of_number: Callable[[Machine, Value], Value]) -> None:
+    """Scripts compute sizes with NumPy too, as in `int(np.ceil(n / 8))`."""
+
+    def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
+        if len(args) == 1 and not kwargs and isinstance(args[0], Int | Const | Scalar | Ratio):
+            return of_number(m, args[0])
+        return call_rule(m, name, args, kwargs, m.site)
+
+    NATIVES[name] = model
+
+
+def _whole_float(function: Callable[[float], int], m: Machine, value: Value) -> Value:
+    return value if isinstance(value, Int) else to_float(m, _rounded(function, m, value))
+
+
+for _name in ("sqrt", "log", "log2", "log10", "exp"):
+    _numpy_function(f"numpy.{_name}", NATIVES[f"math.{_name}"])
+for _name, _function in (("floor", math.floor), ("ceil", math.ceil), ("round", round)):
+    _numpy_function(f"numpy.{_name}", partial(_whole_float, _function))
+
+
+@native("numpy.prod")
+def element_count(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
+    if len(args) == 1 and not kwargs and isinstance(args[0], Int | Seq | List):
+        sizes = (args[0],) if isinstance(args[0], Int) else args[0].items
+        if sizes and all(isinstance(size, Int | Rest) for size in sizes):
+            return multiplied(m, Seq(sizes))
+    return call_rule(m, "numpy.prod", args, kwargs, m.site)
 
 
 @native("random.random", "random.uniform", "random.gauss", "time.time", "time.perf_counter", "time.monotonic")
