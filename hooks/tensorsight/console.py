@@ -2,6 +2,19 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
+
+from tensorsight.trace.records import Crash, Finding, NanSource
+
+presenters: list[
+    Callable[[NanSource | Crash | Finding], bool]
+] = []  # each says whether it has shown the record
+
+
+def report(record: NanSource | Crash | Finding, words: str) -> None:
+    """Say the words, unless a notebook has a better way to show the record."""
+    if not any(present(record) for present in presenters):
+        say(words)
 
 
 def say(text: str) -> None:

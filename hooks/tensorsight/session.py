@@ -25,11 +25,10 @@ from tensorsight.capture.crash import describe_crash
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.observer import Observer
 from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
-from tensorsight.capture.sampler import total_norm
 from tensorsight.capture.sampling import Sampling
 from tensorsight.capture.steps import Steps
 from tensorsight.capture.weak import WeakIdMap
-from tensorsight.console import say
+from tensorsight.console import report, say
 from tensorsight.nan.investigation import Investigator
 from tensorsight.nan.monitor import Monitor
 from tensorsight.nan.response import Response
@@ -81,6 +80,11 @@ class Session(Listener):
             with contextlib.suppress(NanError):
                 self._patches.guarded(self._settle, error)
 
+    def resume(self) -> None:
+        """After `settle`: the user's code goes on."""
+        if self._is_up:
+            self._patches.guarded(self._monitor.start)
+
     def close(self, error: BaseException | None = None) -> None:
         try:
             self.settle(error)
@@ -103,9 +107,11 @@ class Session(Listener):
         checked = self._monitor.call_began(module, args[1:], kwargs) if is_outermost else None
         sampled = self._sampling.module_called(args, kwargs)
         calls.append(module)
+        self.is_resting = self._sampling.sampler is None
 
         def finish(result: Any, error: BaseException | None) -> None:
             calls.pop()
+            self.is_resting = False
             if sampled is not None and self._is_up:
                 sampled(result, error)
             if checked is not None and calls is self._open:
@@ -123,7 +129,7 @@ class Session(Listener):
             return None
         for module in self._open:
             self._drivers.set(module, True)
-        self._open = []
+        self._open, self.is_resting = [], False
         return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._plot)
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
@@ -158,15 +164,15 @@ class Session(Listener):
         self._thread, self._thread_id = threading.current_thread(), threading.get_ident()
         return True
 
-    def _plot(self, step: int, loss: float | None, norms: list[float]) -> None:
-        self.writer.point(Point(step, time.time(), loss, total_norm(norms) if norms else None))
+    def _plot(self, step: int, loss: float | None, grad_norm: float | None) -> None:
+        self.writer.point(Point(step, time.time(), loss, grad_norm))
 
     def _settle(self, error: BaseException | None) -> None:
-        self._open = []
+        self._open, self.is_resting = [], False
         crash = describe_crash(error, self.steps.current, self.layers) if error else None
         if not self._monitor.settle(error, is_about_shapes=crash is not None) and crash is not None:
             self.writer.write(crash)
-            say(text.crash_report(crash))
+            report(crash, text.crash_report(crash))
 
     @contextlib.contextmanager
     def _observers_paused(self) -> Iterator[None]:

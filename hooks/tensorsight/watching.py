@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
     from tensorsight.session import Session
 
+on_start: list[Callable[[Session], None]] = []  # each hears of every new session, and must not raise
 _open: list[Watch] = []  # outermost first
 
 
@@ -51,14 +53,21 @@ class Watch:
         if not self._entered:
             self._finish(error)
 
+    def _ipython_display_(self) -> None:
+        """As the last value of a cell it shows nothing: its view is there already."""
+
     def _start(self) -> None:
         from tensorsight.session import Session
 
         if _open and not _open[-1]._entered:
             _open[-1].close()  # left open by an earlier run of the same cell or function
-        self._session = _open[0]._session if _open else Session(self._options, self._folder)
-        if not _open:
+        if _open:
+            self._session = _open[0]._session
+        else:
+            self._session = Session(self._options, self._folder)
             atexit.register(_close_at_exit)
+            for hear in on_start:
+                hear(self._session)
         _open.append(self)
         self._configure()
 

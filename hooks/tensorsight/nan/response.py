@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from tensorsight import torch_private
-from tensorsight.capture.sampler import total_norm
 from tensorsight.capture.structures import Rebuilder
-from tensorsight.console import say
+from tensorsight.console import report, say
 from tensorsight.nan.explain import with_divergence
 from tensorsight.nan.investigation import Investigator
 from tensorsight.nan.sentinel import Alarm, Checked
@@ -51,8 +50,8 @@ class Response:
         return self.source is None and (self.options.replay or self.options.save_batch)
 
     def note_step(self, step: int, checked: Checked) -> None:
-        if self.source is None and 0 < (norm := total_norm(list(checked.norms.values()))) < math.inf:
-            self._norms.append((step, norm))
+        if self.source is None and 0 < checked.total_norm < math.inf:
+            self._norms.append((step, checked.total_norm))
 
     def handle(self, alarm: Alarm, tape: Tape, update: Update | None = None) -> bool:
         """False if the value turns out to be deliberate."""
@@ -91,7 +90,7 @@ class Response:
             source = dataclasses.replace(source, batch_file=self._save_batch(source.step, tape))
         self.source = source
         self._writer.write(source)
-        say(text.nan_report(source))
+        report(source, text.nan_report(source))
         if self.options.on_nan == "debug" and not self._investigator.debug(alarm, tape, update, verdict):
             raise NanError(text.nan_headline(source) + _where(source), source)
         return True
