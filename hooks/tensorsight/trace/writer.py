@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tensorsight._version import __version__
@@ -62,6 +62,9 @@ class TraceWriter:
 
     def __init__(self, header: Header, warn: Callable[[str], None], folder: Path | None = None) -> None:
         self._files = RankFiles(folder or layout.trace_folder(), header)
+        self.prepare: Callable[[Record], Iterable[Record]] = lambda record: (
+            record,
+        )  # a kernel adds its cells
         self._warn, self._warned = warn, False
         self._pid, self._closed, self._dropped = os.getpid(), False, 0
         self._records: deque[Record | threading.Event] = deque()
@@ -84,7 +87,7 @@ class TraceWriter:
     def write(self, record: Record) -> None:
         """Queue a record that is never dropped. A NaN, crash or finding is on disk when this returns."""
         if self._is_active():
-            self._records.append(record)
+            self._records.extend(self.prepare(record))
             if isinstance(record, (NanSource, Crash, Finding)):
                 self.flush()
 

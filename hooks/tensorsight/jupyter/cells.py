@@ -1,0 +1,134 @@
+"""Which cell is behind each file name that IPython makes up. Imports no torch."""
+
+from __future__ import annotations
+
+import dataclasses
+import linecache
+import os
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from tensorsight.trace.records import Cell
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+T = TypeVar("T")
+
+_TIMED_FILES = (
+    "<timed exec>",
+    "<timed eval>",
+)  # the code of every `%time` and `%%time` has one of these names
+_TIMER = re.compile(r"^(?:%%time\b.*\n\s*|[^#\n%]*%time )", re.MULTILINE)  # ends where the timed code starts
+_DEFINES = re.compile(r"\b(?:def|class|lambda)\b")
+
+
+class _Ran(NamedTuple):
+    source: str  # the whole cell, of which a magic may have run only a part
+    cell_id: str | None
+    offset: int
+
+
+class Cells:
+    """IPython keeps no cell ids, so a cell that ran before `note` was first called has only its label."""
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        self._shell = shell
+        self._ran: dict[str, _Ran] = {}
+        self._timed: dict[str, Cell] = {}
+
+    def note(self, code: str | None = None) -> None:
+        """Called as `code` starts to run: a cell, or a part of one. Without it, the cell that is running."""
+        request = self._request()
+        source = request.get("content", {}).get("code", "")
+        code = code or source
+        if code.strip() and (start := source.rfind(code.strip())) >= 0:
+            cell_id = request.get("metadata", {}).get("cellId")
+            self._ran[self._file_of(code)] = _Ran(source, cell_id, source.count("\n", 0, start))
+
+    def find(self, file: str) -> Cell | None:
+        if ran := self._ran.get(file):
+            label = self._label(self._file_of(ran.source))
+            return Cell(file, ran.source, ran.cell_id, self.notebook(), label, ran.offset)
+        if not (label := self._label(file)):
+            return self._timed.get(file)
+        source, compiled = self._typed(label), "".join(linecache.getlines(file))
+        if source is None or self._shell.transform_cell(source).strip() != compiled.strip():
+            return Cell(file, compiled, None, self.notebook())  # some magic ran it
+        return Cell(file, source, None, self.notebook(), label, leading_blank_lines(source))
+
+    def executed(self) -> list[Cell]:
+        """The cells that have run, oldest first. Of a cell that has run several times, the last."""
+        latest: dict[str, Cell] = {}
+        for number, source in enumerate(self.history()):
+            ran = self._ran.get(self._file_of(source)) or self._ran.get(self._file_of(source + "\n"))
+            cell_id = ran.cell_id if ran else None
+            latest.pop(cell_id or source, None)
+            latest[cell_id or source] = Cell("", source, cell_id, label=f"In[{number}]")
+        return [cell for cell in latest.values() if cell.source]
+
+    def history(self) -> list[str]:
+        """The text of `In[n]` as it was typed."""
+        manager = self._shell.history_manager
+        return manager.input_hist_raw if manager else []
+
+    def notebook(self) -> str | None:
+        path = self._shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
+        return os.path.abspath(path) if isinstance(path, str) and os.path.isfile(path) else None
+
+    def placed(self, record: T) -> tuple[T, list[Cell]]:
+        """A record with its timed code moved to that code's cell, and all the cells that it then mentions."""
+        files: set[str] = set()
+        record = self._placed(record, files)
+        return record, [cell for file in sorted(files) if (cell := self.find(file))]
+
+    def _placed(self, part: Any, files: set[str]) -> Any:
+        if type(part) is tuple and part and dataclasses.is_dataclass(part[0]):
+            items = tuple(self._placed(item, files) for item in part)
+            return part if all(new is old for new, old in zip(items, part, strict=True)) else items
+        if not dataclasses.is_dataclass(part) or isinstance(part, type):
+            return part
+        fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+        changes = {name: new for name, old in fields.items() if (new := self._placed(old, files)) is not old}
+        if fields.get("file") in _TIMED_FILES and "code" in fields and (cell := self._timed_cell()):
+            lines = cell.source.split("\n")[(fields["line"] or 1) + cell.offset - 1 :]
+            changes |= {"file": cell.file, "code": lines[0].strip() if lines else ""}
+        if file := changes.get("file", fields.get("file")):
+            files.add(file)
+        return dataclasses.replace(part, **changes) if changes else part
+
+    def _timed_cell(self) -> Cell | None:
+        """The cell whose timed code is running, unless that could be the code of more than one place."""
+        history = self.history()
+        definers = {
+            code for code in history if (at := _TIMER.search(code)) and _DEFINES.search(code, at.end())
+        }
+        running = history[-1] if history else ""
+        timed = definers | ({running} if _TIMER.search(running) else set())
+        if len(timed) != 1 or len(timers := list(_TIMER.finditer(source := timed.pop()))) != 1:
+            return None
+        cell = next(cell for cell in reversed(self.executed()) if cell.source == source)
+        file, offset = f"<timed {cell.label}>", source.count("\n", 0, timers[0].end())
+        self._timed[file] = dataclasses.replace(cell, file=file, notebook=self.notebook(), offset=offset)
+        return self._timed[file]
+
+    def _request(self) -> dict[str, Any]:
+        kernel = getattr(self._shell, "kernel", None)
+        return kernel.get_parent() if hasattr(kernel, "get_parent") else {}  # type: ignore[union-attr]
+
+    def _file_of(self, code: str) -> str:
+        """Holds in a kernel, which names a cell after its text alone."""
+        return self._shell.compile.get_code_name(code, code, 0)
+
+    def _label(self, file: str) -> str:
+        names = self._shell.compile.format_code_name(file)
+        return names[1] if names else ""
+
+    def _typed(self, label: str) -> str | None:
+        number, history = int(label.strip("In[]")), self.history()
+        return history[number] if number < len(history) else None
+
+
+def leading_blank_lines(code: str) -> int:
+    """IPython drops these before it compiles a cell."""
+    return code.count("\n", 0, len(code) - len(code.lstrip()))

@@ -1,0 +1,144 @@
+"""One output that follows one run: a widget while it trains, and self-contained HTML whenever the kernel rests.
+
+It reads the trace like any other viewer, on a thread of its own, so it never touches a tensor.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensorsight.console import say
+from tensorsight.jupyter import markup, scripts
+from tensorsight.jupyter.still import still
+from tensorsight.trace import layout
+from tensorsight.trace.lines import TraceError
+from tensorsight.trace.run import Run
+from tensorsight.trace.summary import Summarizer
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from tensorsight.jupyter.widget import LayerView
+
+MIN_PAUSE_SECONDS = 0.5
+CPU_SHARE = 0.02  # the thread competes with training for the interpreter
+MAX_FRAMES = 40
+FRAME_BYTES = 200_000  # for the steps that the scrubber can reach
+WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+
+
+class Panel:
+    """In a terminal, where output cannot be changed, it only prints the run when that has ended."""
+
+    def __init__(self, shell: InteractiveShell, run_folder: Path, title: str, replaces: Panel | None) -> None:
+        self._shell, self._title = shell, title
+        self._summarizer = Summarizer(Run(run_folder))
+        self._id: str = replaces._id if replaces else os.urandom(8).hex()
+        self._is_placed: bool = replaces is not None
+        self._is_kernel = hasattr(shell, "kernel")
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._widget: LayerView | None = None
+        self._shown: bytes | None = None
+        self._is_resting = False
+        if self._is_kernel:
+            self._follow_once()
+            threading.Thread(target=self._follow, name="tensorsight-view", daemon=True).start()
+
+    def rest(self) -> None:
+        """Show what a saved notebook can keep. The widget comes back when the run has news."""
+        with self._lock, self._guarded():
+            if self._is_kernel and (self._has_news() or not self._is_resting):
+                self._show_at_rest()
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock, self._guarded():
+            self._show_at_rest()
+
+    def _follow(self) -> None:
+        pause = MIN_PAUSE_SECONDS
+        while not self._closed.wait(pause):
+            began = time.thread_time()
+            self._follow_once()
+            pause = max(MIN_PAUSE_SECONDS, (time.thread_time() - began) / CPU_SHARE)
+
+    def _follow_once(self) -> None:
+        with self._lock, self._guarded():
+            if self._closed.is_set() or not self._has_news():
+                return
+            self._is_resting = False
+            if self._widget is not None:
+                self._widget.summary = self._summary()
+                return
+            bundle: dict[str, Any] = still(self._summarizer).bundle()
+            if (kind := _widget_class()) is not None:
+                self._widget = kind(summary=self._summary())
+                bundle[WIDGET_TYPE] = {
+                    "version_major": 2,
+                    "version_minor": 0,
+                    "model_id": self._widget.model_id,
+                }
+            self._publish(bundle)
+
+    def _show_at_rest(self) -> None:
+        self._is_resting = True
+        page = still(self._summarizer)
+        if self._summarizer.run.history().layers:
+            script = scripts.reviving_script(self._summary())
+            page = page._replace(html=f'<div class="tensorsight-still">{page.html}</div>{script}')
+        self._publish(page.bundle())
+
+    def _publish(self, bundle: dict[str, Any]) -> None:
+        self._shell.display_pub.publish(bundle, transient={"display_id": self._id}, update=self._is_placed)
+        self._is_placed = True
+        if self._widget is not None and WIDGET_TYPE not in bundle:
+            widget, self._widget = self._widget, None
+            layout_widget = widget.layout
+            widget.close()
+            layout_widget.close()
+
+    def _has_news(self) -> bool:
+        """The snapshot is rewritten every second, but its content changes only with the run."""
+        snapshot = b""
+        with contextlib.suppress(OSError):
+            run = self._summarizer.run
+            snapshot = layout.snapshot_path(layout.log_path(run.folder, run.resolve_rank(None))).read_bytes()
+        shown, self._shown = self._shown, snapshot
+        return shown != snapshot
+
+    def _summary(self) -> str:
+        history = self._summarizer.run.history()
+        size = max(map(history.sample_size, history.steps()[:2]), default=1)
+        summary = self._summarizer.view(frames=max(1, min(MAX_FRAMES, FRAME_BYTES // max(size, 1))))
+        summary["run"] |= {"name": self._title, "command": ""}
+        summary["crash"] = None  # it is shown under its own traceback, and need not be the end of this run
+        return json.dumps(summary, separators=(",", ":"), allow_nan=False)
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except TraceError as error:  # as on a full disk; a deleted trace is begun again by its writer
+            self._shown = None
+            if not self._is_resting or self._closed.is_set():
+                self._is_resting = True
+                self._publish(markup.note(f"tensorsight cannot show this run: {error}").bundle())
+        except Exception as fault:
+            if not self._closed.is_set():
+                self._closed.set()
+                say(f"the view stopped after an error of its own ({type(fault).__name__}: {fault}).")
+
+
+def _widget_class() -> type[LayerView] | None:
+    try:
+        from tensorsight.jupyter.widget import LayerView
+    except ImportError:
+        return None
+    return LayerView

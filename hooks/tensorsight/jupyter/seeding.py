@@ -1,0 +1,110 @@
+"""The kernel's data as inference takes it: JSON, and statements for what JSON cannot say.
+
+A module is `{"module": class, "fields": ..., "children": ..., "tensors": ...}`. All else is as in a trace.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import data
+
+from tensorsight import torch_private
+from tensorsight.jupyter.prelude import Prelude, import_path
+from tensorsight.observe.values import is_module, is_tensor, plain_fields, plain_items, stored_attribute
+
+MAX_MODULES = 5_000
+UNKNOWN: dict[str, Any] = {}
+
+
+class Seeding:
+    """`statements` are to run once `variables` are bound."""
+
+    def __init__(self, prelude: Prelude) -> None:
+        self._prelude = prelude
+        self.variables: dict[str, Any] = {}
+        self.statements: list[str] = []
+        self._modules: dict[int, dict[str, Any]] = {}
+
+    def bind(self, name: str, value: Any) -> None:
+        self.variables[name] = self._json(value)
+        if expression := self._expression(value):
+            self.statements.append(f"{name} = {expression}")
+
+    def _json(self, value: Any) -> Any:
+        return self._module(value) if is_module(value) else plain_items({"": value})[""]
+
+    def _hidden(self, value: Any) -> str:
+        name = f"_data_{len(self.variables)}"
+        self.variables[name] = UNKNOWN  # takes the name before any other can
+        self.variables[name] = self._json(value)
+        return name
+
+    def _module(self, module: nn.Module) -> dict[str, Any]:
+        module = torch_private.uncompiled(module) if "_modules" in vars(module) else module
+        if id(module) in self._modules:
+            return self._modules[id(module)]
+        self._modules[id(module)] = UNKNOWN  # meanwhile, for a module that holds its parent
+        name = self._class_name(type(module))
+        if name is None or len(self._modules) > MAX_MODULES or not _runs_as_its_class_says(module):
+            return UNKNOWN
+        members = {key: item for each in torch_private.own_members(module) for key, item in each.items()}
+        fields = plain_fields(module)
+        self._modules[id(module)] = {
+            "module": name,
+            "fields": fields,
+            "children": {key: self._module(item) for key, item in members.items() if is_module(item)},
+            "tensors": plain_items({key: item for key, item in members.items() if not is_module(item)}),
+        }
+        for key, field in fields.items():
+            if (
+                field == UNKNOWN
+                and key.isidentifier()
+                and (expression := self._expression(vars(module)[key]))
+            ):
+                self.statements.append(f"{self._hidden(module)}.{key} = {expression}")
+        return self._modules[id(module)]
+
+    def _class_name(self, cls: type) -> str | None:
+        if path := import_path(cls):
+            return ".".join(path)
+        alias = self._prelude.alias(cls)
+        return alias and f"__main__.{alias}"
+
+    def _expression(self, value: Any) -> str | None:
+        kind, alias = type(value), self._prelude.alias
+        numpy = sys.modules.get("numpy")
+        if kind is torch.dtype:
+            return f"{alias(torch)}.{str(value).removeprefix('torch.')}"
+        if kind is torch.device:
+            return f"{alias(torch)}.device({str(value)!r})"
+        if numpy is not None and kind is numpy.ndarray and value.dtype.kind in "biufc":
+            return f"{alias(numpy)}.empty({value.shape}, dtype={alias(numpy)}.{value.dtype.name})"
+        if kind is data.TensorDataset:
+            return f"{alias(kind)}({', '.join(map(self._hidden, value.tensors))})"
+        if (
+            kind is data.DataLoader
+            and _batches_plainly(value)
+            and (dataset := self._expression(value.dataset))
+        ):
+            return f"{alias(kind)}({dataset}, batch_size={value.batch_size}, drop_last={value.drop_last})"
+        return alias(value)
+
+
+def _runs_as_its_class_says(module: nn.Module) -> bool:
+    """A hook can change what a module takes or returns, and a lazy layer has yet to learn its sizes."""
+    if "_modules" not in vars(module) or "forward" in vars(module):
+        return False
+    if stored_attribute(module, "_forward_hooks") or stored_attribute(module, "_forward_pre_hooks"):
+        return False
+    members = (item for each in torch_private.own_members(module) for item in each.values())
+    return not any(is_tensor(item) and nn.parameter.is_lazy(item) for item in members)
+
+
+def _batches_plainly(loader: data.DataLoader[Any]) -> bool:
+    is_whole = type(loader.sampler) in (data.SequentialSampler, data.RandomSampler)
+    is_whole = is_whole and stored_attribute(loader.sampler, "_num_samples") is None
+    return is_whole and type(loader.batch_size) is int and loader.collate_fn is data.default_collate

@@ -1,0 +1,83 @@
+"""`%%shapes`, and the shapes of a function's locals. The only part of the hooks that calls the server's code."""
+
+from __future__ import annotations
+
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+from tensorsight.jupyter import markup
+from tensorsight.jupyter.cells import Cells
+from tensorsight.jupyter.markup import Output, escape, styled
+from tensorsight.jupyter.prelude import Piece, Prelude
+from tensorsight_server.ide.kernel import CellShapes, cell_shapes
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+MAX_CELLS = 300
+
+_DEFINITION = re.compile(r"^(?:class|def) +(\w+)", re.MULTILINE)
+
+
+def show_shapes(shell: InteractiveShell, cells: Cells, body: str) -> Output:
+    pieces, variables = _restated(shell, cells, body)
+    shapes = cell_shapes([*pieces, ("", 2, body)], len(pieces), variables=variables)
+    return _listing(shapes)
+
+
+def describe_at(cells: Cells, source: str, line: int, column: int) -> list[str]:
+    """What inference says of a place in a cell that is being edited, given the cells that have run.
+
+    The cell takes the place of the last one that defined the same names, so that the calls after that reach it.
+    """
+    executed = [cell for cell in cells.executed() if not cell.source.lstrip().startswith("%%shapes")]
+    pieces: list[Piece] = [(cell.label, 1, cell.source) for cell in executed[-MAX_CELLS:]]
+    names = set(_DEFINITION.findall(source))
+    same = [at for at, piece in enumerate(pieces) if piece[2] == source.rstrip("\n")]
+    alike = [at for at, piece in enumerate(pieces) if names & set(_DEFINITION.findall(piece[2]))]
+    index = max(alike or same, default=len(pieces))
+    pieces[index : index + 1] = [("", 1, source)]
+    return cell_shapes(pieces, index, cursor=(line, column)).hover
+
+
+def _restated(shell: InteractiveShell, cells: Cells, body: str) -> tuple[list[Piece], dict[str, Any]]:
+    """The last piece holds the statements that need the variables."""
+    prelude, used = Prelude(shell, cells), dict[str, Any]()
+    seeding = None
+    if "torch" in sys.modules:
+        from tensorsight.jupyter.seeding import Seeding
+
+        seeding = Seeding(prelude)
+    prelude.want(body)
+    while prelude.wanted:
+        name = prelude.wanted.popleft()
+        if name in shell.user_ns and name not in used:
+            used[name] = shell.user_ns[name]
+            if prelude.alias(used[name]) is None and seeding is not None:
+                seeding.bind(name, used[name])
+    variables = seeding.variables if seeding else {name: _literal(value) for name, value in used.items()}
+    for name, value in used.items():  # last, since an old class may have taken the name of a new one
+        prelude.bind(name, value)
+    return [*prelude.pieces, ("", 1, "\n".join(seeding.statements if seeding else []))], variables
+
+
+def _literal(value: Any) -> Any:
+    return value if type(value) in (bool, int, str) else {}
+
+
+def _listing(shapes: CellShapes) -> Output:
+    page, plain = [], []
+    for number, (code, comment) in enumerate(shapes.rows, 1):
+        page.append(escape(code) + (styled(f"color: {markup.ACCENT}", escape(comment)) if comment else ""))
+        plain.append(code + comment)
+        indent = code[: len(code) - len(code.lstrip())]
+        for problem in (problem for problem in shapes.problems if problem.line == number):
+            colour = markup.BAD if problem.severity == "error" else markup.WARN
+            for words in problem.words:
+                page.append(styled(f"color: {colour}; white-space: pre-wrap", escape(f"{indent}# {words}")))
+                plain.append(f"{indent}# {words}")
+    ending = (
+        "Not run. Inference ran out of its budget, so shapes are missing." if shapes.exhausted else "Not run."
+    )
+    return markup.stacked(Output(markup.code_block(page), "\n".join(plain)), markup.note(ending))

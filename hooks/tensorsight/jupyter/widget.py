@@ -1,0 +1,11 @@
+"""The only importer of anywidget, which is optional."""
+
+import anywidget
+import traitlets
+
+from tensorsight.jupyter.scripts import widget_module
+
+
+class LayerView(anywidget.AnyWidget):
+    _esm = widget_module()
+    summary = traitlets.Unicode().tag(sync=True)  # JSON: the message's encoder need not walk it again

@@ -1,0 +1,145 @@
+"""Static shapes for a running kernel. `cell_shapes` is all of the server that the hooks call."""
+
+import functools
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorsight_server.ide.diagnostics import diagnostics
+from tensorsight_server.ide.listing import aligned, shapes_by_line
+from tensorsight_server.ide.notebook import Notebook
+from tensorsight_server.ide.records import Diagnostic
+from tensorsight_server.ide.seeds import value_of
+from tensorsight_server.ide.shapes import Shapes
+from tensorsight_server.ide.workspace import Workspace
+from tensorsight_server.interp import LiveModule, Seeds, analyze
+from tensorsight_server.syntax.source import split_lines
+from tensorsight_server.syntax.spans import Location
+from tensorsight_server.values import Value
+
+Piece = tuple[str, int, str]  # a cell's label, the line there where this source starts, and the source
+
+_OWN_LINE = re.compile(r"\bline (\d+)\b(?! of)")
+
+
+class Problem(NamedTuple):
+    line: int  # within the piece, from 1
+    severity: str
+    words: list[str]
+
+
+@dataclass(frozen=True)
+class CellShapes:
+    rows: list[tuple[str, str]] = field(default_factory=list)  # each line, and the comment that goes after it
+    problems: list[Problem] = field(default_factory=list)
+    hover: list[str] = field(default_factory=list)
+    exhausted: bool = False
+
+
+def cell_shapes(
+    pieces: Sequence[Piece],
+    shown: int,
+    *,
+    variables: dict[str, Any] | None = None,
+    cursor: tuple[int, int] | None = None,
+) -> CellShapes:
+    """Analyses the pieces as one program, and tells of the one at index `shown`.
+
+    With a `cursor`, its line and column in that piece, it gives only the hover there, which takes the latest run
+    into account. Otherwise the program starts from `variables`: JSON as in jupyter/seeding.py, which is bound
+    before the piece that precedes the one shown. Raises SourceError and SettingsError.
+    """
+    program, limit = _Program(pieces, shown), sys.getrecursionlimit()
+    try:
+        return program.hover(*cursor) if cursor else program.listing(variables or {})
+    finally:
+        sys.setrecursionlimit(limit)  # analysing raises it, and this process is the user's
+
+
+class _Program:
+    def __init__(self, pieces: Sequence[Piece], shown: int) -> None:
+        self._pieces, self._shown = pieces, shown
+        self._notebook = Notebook([source for _, _, source in pieces])
+        self._lines = self._notebook.lines_of(shown)
+        self._path = Path.cwd() / "kernel.ipynb"
+        self._workspace = _workspace(Path.cwd(), tuple(map(str, sys.path)))
+        self._workspace.set_text(self._path, self._notebook.text)
+
+    def hover(self, line: int, column: int) -> CellShapes:
+        found = self._workspace.describe(self._path, self._notebook.to_line(self._shown, line), column)
+        return CellShapes(hover=[*found.code, *map(self._in_cells, found.lines)] if found else [])
+
+    def listing(self, variables: dict[str, Any]) -> CellShapes:
+        project, modules = self._workspace.project, dict[int, Value]()
+        values = {name: _value(data, modules) for name, data in variables.items()}
+        seeds = Seeds(variables=values, line=self._notebook.lines_of(max(self._shown - 1, 0)).start)
+        analysis = analyze(project, self._path, seeds=seeds)
+        shapes = shapes_by_line(Shapes(self._path, analysis, None))
+        code = split_lines(self._pieces[self._shown][2].rstrip())
+        rows = aligned(code, [shapes.get(line, "") for line in self._lines[: len(code)]])
+        problems = map(self._problem, diagnostics(project, self._path, lambda: analysis))
+        return CellShapes(rows, list(filter(None, problems)), exhausted=analysis.exhausted)
+
+    def _problem(self, diagnostic: Diagnostic) -> Problem | None:
+        """A failure in an earlier cell's function is shown on the call in this cell that leads there."""
+        location = diagnostic.location
+        notes = [(note.location, note.text) for note in diagnostic.notes if note.text != "called from here"]
+        if not self._is_shown(location):
+            calls = (note.location for note in diagnostic.notes if note.text == "called from here")
+            if (call := next(filter(self._is_shown, calls), None)) is None:
+                return None
+            notes.insert(
+                0,
+                (
+                    location,
+                    f"it arises in `{self._workspace.project.source(self._path).excerpt(location.span)}`",
+                ),
+            )
+            location = call
+        words = f"{diagnostic.severity}[{diagnostic.code}]: {self._in_cells(diagnostic.message)}".split("\n")
+        words += [f"  {where}: {self._in_cells(text)}" for at, text in notes if (where := self._where(at))]
+        return Problem(location.span.line - self._lines.start + 1, diagnostic.severity, words)
+
+    def _is_shown(self, location: Location) -> bool:
+        return location.path == self._path and location.span.line in self._lines
+
+    def _where(self, location: Location) -> str:
+        line = location.span.line
+        return (
+            self._line_name(line) if location.path == self._path else f"line {line} of {location.path.name}"
+        )
+
+    def _line_name(self, line: int) -> str:
+        """Empty for a line that the kernel made up."""
+        index, within = self._notebook.to_cell(line)
+        label, first, _ = self._pieces[index]
+        name = f"line {first + within - 1}"
+        return name if index == self._shown else f"{name} of {label}" if label else ""
+
+    def _in_cells(self, text: str) -> str:
+        """Inference counts lines through the whole program, and a reader within each cell."""
+        return _OWN_LINE.sub(lambda match: self._line_name(int(match[1])) or "an earlier cell", text)
+
+
+@functools.lru_cache(maxsize=1)
+def _workspace(folder: Path, search_paths: tuple[str, ...]) -> Workspace:
+    """Kept, so that the libraries that a notebook imports are parsed once."""
+    workspace = Workspace([folder])
+    workspace.project.search_paths = [Path(entry).absolute() for entry in search_paths]
+    return workspace
+
+
+def _value(data: Any, modules: dict[int, Value]) -> Value:
+    """A module that occurs twice is one object, and stays one."""
+    if not isinstance(data, dict) or "module" not in data:
+        return value_of(data)
+    if id(data) not in modules:
+        fields, children, tensors = (
+            {name: _value(item, modules) for name, item in data[key].items()}
+            for key in ("fields", "children", "tensors")
+        )
+        modules[id(data)] = LiveModule(data["module"], fields, children, tensors)
+    return modules[id(data)]
