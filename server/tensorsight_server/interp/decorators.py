@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..values import NONE, Unknown, Value
 from .definitions import code_of
 from .machine import Machine
-from .objects import Function
+from .objects import Either, Function
 
 # A wrapper that never mentions one of these passes its tensors through, so it is not worth running.
 _RESHAPES = re.compile(
@@ -32,6 +32,8 @@ def decorate(m: Machine, value: Value, decorators: Sequence[ast.expr]) -> Value:
 
 
 def _passes_through(m: Machine, decorator: Value) -> bool:
+    if isinstance(decorator, Either):
+        return any(_passes_through(m, option) for option in decorator.options)
     if not isinstance(decorator, Function):
         return isinstance(decorator, Unknown)
     module, node = decorator.scope.module, decorator.node

@@ -41,7 +41,10 @@ def _try_with_handlers(m: Machine, node: ast.Try | ast.TryStar) -> bool:
     m.doubt += 1
     try:
         alive = m.run_block(node.body)
-        _resolve_imports(m, node.body)
+        if _misses_import(m, node.body):
+            m.unsure += 1
+            if m.trail is not m.main_trail and not _raises(node.handlers[0]):
+                raise Raised("ModuleNotFoundError")  # a library's fallback is the branch that has source
     except Raised as raised:
         alive, kind = None, raised.kind
     finally:
@@ -72,12 +75,14 @@ def _try_with_handlers(m: Machine, node: ast.Try | ast.TryStar) -> bool:
     return bool(paths)
 
 
-def _resolve_imports(m: Machine, body: Sequence[ast.stmt]) -> None:
-    """An import whose source is not found may fail."""
-    for statement in body:
-        if isinstance(statement, ast.Import | ast.ImportFrom):
-            name = statement.names[0].asname or statement.names[0].name.partition(".")[0]
-            m.unsure += isinstance(force(m, m.frame.scope.variables.get(name, NONE)), Unknown)
+def _misses_import(m: Machine, body: Sequence[ast.stmt]) -> bool:
+    aliases = [statement.names[0] for statement in body if isinstance(statement, ast.Import | ast.ImportFrom)]
+    names = [alias.asname or alias.name.partition(".")[0] for alias in aliases]
+    return any(isinstance(force(m, m.frame.scope.variables.get(name, NONE)), Unknown) for name in names)
+
+
+def _raises(handler: ast.ExceptHandler) -> bool:
+    return isinstance(handler.body[-1], ast.Raise)
 
 
 def _may_catch(handler: ast.ExceptHandler, kind: str) -> bool:

@@ -139,13 +139,16 @@ def _evaluate_deferred(m: Machine, deferred: Deferred) -> Value:
 
 
 def import_module(m: Machine, importer: Module, name: str, level: int = 0) -> Value:
-    top = name.partition(".")[0]
-    if not level and (top in sys.stdlib_module_names or _is_unread(name)):
+    if not level and is_known_without_source(name):
         return External(canonical(name))
     path = m.world.find(name, importer.path, level)
     if path is None and not level and any(package.startswith(f"{name}.") for package in UNREAD_PACKAGES):
         return External(name)
     return _imported(m, importer, path) or Unknown(f"the source of `{'.' * level}{name}` was not found")
+
+
+def is_known_without_source(name: str) -> bool:
+    return name.partition(".")[0] in sys.stdlib_module_names or _is_unread(name)
 
 
 def _is_unread(name: str) -> bool:

@@ -53,7 +53,8 @@ from ..objects import (
     Ratio,
     Super,
 )
-from .registry import BASES, native
+from ..scopes import is_known_without_source
+from .registry import BASES, model_class, native
 
 _CALLABLE = (Function, Bound, Native, Class, External)
 _SEQUENCE = ("Iterable", "Sequence", "Sized", "Collection", "Container")
@@ -322,3 +323,21 @@ def make_static(m: Machine, function: Value) -> Value:
 @native("classmethod")
 def make_class_method(m: Machine, function: Value) -> Value:
     return Descriptor("classmethod", function)
+
+
+model_class("property")
+
+
+@native("property.__init__")
+def make_custom_property(m: Machine, instance: Object, getter: Value, *others: Value) -> Value:
+    m.trail.write(instance.attributes, "fget", getter)
+    return NONE
+
+
+@native("importlib.util.find_spec")
+def find_spec(m: Machine, name: Value) -> Value:
+    """A package's fallback for a missing library is the branch that has source to read."""
+    importer, text = m.frame.scope.module, text_of(name)
+    if not text or not importer.package or importer.path == m.path or is_known_without_source(text):
+        return Unknown("it depends on what is installed")
+    return Unknown("it is a module's description") if m.world.find(text, importer.path, 0) else NONE
