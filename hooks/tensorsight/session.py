@@ -76,6 +76,11 @@ class Session(Listener):
 
     def settle(self, error: BaseException | None = None) -> None:
         """The user's code has come to rest, maybe by an error. Judge what is pending, and let go of it."""
+        self._judge_pending(error)
+        for observer in self.observers:
+            self._patches.guarded(observer.came_to_rest)
+
+    def _judge_pending(self, error: BaseException | None) -> None:
         if self._is_up:
             with contextlib.suppress(NanError):
                 self._patches.guarded(self._settle, error)
@@ -87,7 +92,7 @@ class Session(Listener):
 
     def close(self, error: BaseException | None = None) -> None:
         try:
-            self.settle(error)
+            self._judge_pending(error)
         finally:
             self._stand_down()
             self._patches.remove()
@@ -104,6 +109,8 @@ class Session(Listener):
         module, calls = args[0], self._open
         if self._drivers.get(module):
             return None
+        for observer in self.observers if is_outermost else ():
+            observer.model_called(module)
         checked = self._monitor.call_began(module, args[1:], kwargs) if is_outermost else None
         sampled = self._sampling.module_called(args, kwargs)
         calls.append(module)
@@ -130,6 +137,8 @@ class Session(Listener):
         for module in self._open:
             self._drivers.set(module, True)
         self._open, self.is_resting = [], False
+        for observer in self.observers:
+            observer.backward_called(self.steps.current)
         return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._plot)
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -50,6 +51,8 @@ _mode_keys = _probe("_C._TorchDispatchModeKey", _ALONGSIDE, None)
 _TRACING_MODES = (_mode_keys.FAKE, _mode_keys.PROXY) if _mode_keys else ()
 without_function_modes = _probe("_C.DisableTorchFunction", _ALONGSIDE, _nothing)
 _without_dispatch = _probe("_C._DisableTorchDispatch", _ALONGSIDE, _nothing)
+_dispatch_depth = _probe("_C._len_torch_dispatch_stack", _SPEED, lambda: 1)
+_set_grad_enabled = _probe("_C._set_grad_enabled", _SPEED, torch.set_grad_enabled)
 _PLAIN_DISPATCH = _probe("Tensor.__torch_dispatch__", _ALONGSIDE, None)
 is_symbolic_zero = _probe("Tensor._is_zerotensor", _BACKWARD, lambda tensor: False)  # it has no memory
 foreach_norm = _probe("_foreach_norm", _SPEED, _norms)
@@ -66,13 +69,13 @@ class Unobserved:
         self._functions.__enter__()
         self._dispatch = _without_dispatch()
         self._dispatch.__enter__()
-        self._grad = torch.no_grad()
-        self._grad.__enter__()
+        self._grad = torch.is_grad_enabled()
+        _set_grad_enabled(False)
 
-    def __exit__(self, *details: Any) -> None:
-        self._grad.__exit__(*details)
-        self._dispatch.__exit__(*details)
-        self._functions.__exit__(*details)
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        _set_grad_enabled(self._grad)
+        self._dispatch.__exit__(None, None, None)
+        self._functions.__exit__(None, None, None)
 
 
 def in_backward() -> bool:
@@ -87,16 +90,19 @@ def is_transformed() -> bool:
     fx = sys.modules.get("torch.fx._symbolic_trace")
     if getattr(fx, "CURRENT_PATCHER", None) is not None:
         return True
-    return any(_dispatch_mode(key) is not None for key in _TRACING_MODES)
+    return _dispatch_depth() > 0 and any(_dispatch_mode(key) is not None for key in _TRACING_MODES)
 
 
 def insert_mode(mode: TorchFunctionMode) -> None:
     """Put a function mode below the user's, whose `with` blocks pop the top, but above a default device's."""
-    _rearrange_modes(mode, insert=True)
+    _rearrange_modes(mode, insert=True) if _mode_count() else _push_mode(mode)
 
 
 def remove_mode(mode: TorchFunctionMode) -> None:
-    _rearrange_modes(mode, insert=False)
+    if _mode_count() != 1:
+        _rearrange_modes(mode, insert=False)
+    elif (other := _pop_mode()) is not mode:
+        _push_mode(other)
 
 
 @contextlib.contextmanager
@@ -133,6 +139,13 @@ def version(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 
 
+def versions(tensors: list[torch.Tensor]) -> list[int | None]:
+    try:
+        return [tensor._version for tensor in tensors]
+    except RuntimeError:
+        return list(map(version, tensors))
+
+
 @contextlib.contextmanager
 def version_kept(tensor: torch.Tensor) -> Iterator[None]:
     with _nothing() if tensor.is_inference() else _preserve_version(tensor):
@@ -161,10 +174,13 @@ def op_arguments(op: Any) -> list[tuple[str, bool]]:
     return [(item.name, bool(item.alias_info and item.alias_info.is_write)) for item in op._schema.arguments]
 
 
+members_in = operator.itemgetter("_modules", "_parameters", "_buffers")  # takes a module's `__dict__`
+
+
 def own_members(module: torch.nn.Module) -> tuple[Any, Any, Any]:
     """A module's own children, parameters and buffers by name. The public iterators are ten times slower."""
-    members = module.__dict__
-    return members["_modules"], members["_parameters"], members["_buffers"]
+    members: tuple[Any, Any, Any] = members_in(module.__dict__)
+    return members
 
 
 def with_members(attributes: dict[str, Any], parameters: Any, buffers: Any) -> dict[str, Any]:

@@ -44,12 +44,6 @@ class Backward(NamedTuple):
             else None
         )
 
-    def gradients(self, parameters: list[Tensor], result: Any) -> list[tuple[Tensor, Tensor | None]]:
-        if self.inputs:
-            return list(zip(self.inputs, result, strict=True))
-        with Unobserved():
-            return [(parameter, parameter.grad) for parameter in parameters]
-
 
 def _bind(names: tuple[str, ...], args: Args, kwargs: Kwargs) -> Kwargs:
     return dict(zip(names, args, strict=False)) | kwargs

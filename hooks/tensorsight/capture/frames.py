@@ -16,6 +16,7 @@ Site = tuple[CodeType, int]  # code and the offset of an instruction: its line i
 Stack = tuple[Site, ...]  # innermost first
 
 MAX_FRAMES = 32
+_LAUNCHER = "_run_watched"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PROGRAMS = (_PACKAGE + "demo" + os.sep, _PACKAGE + "_selftest.py")  # these are watched as a user's would be
 
@@ -40,18 +41,23 @@ def is_users(file: str) -> bool:
 
 def outward(frame: FrameType | None, stop: CodeType | None = None) -> Iterator[FrameType]:
     """A frame and its callers, up to one that runs `stop`, or to the launcher."""
-    while frame is not None and frame.f_code is not stop and frame.f_code.co_name != "_run_watched":
+    while frame is not None and frame.f_code is not stop and frame.f_code.co_name != _LAUNCHER:
         yield frame
         frame = frame.f_back
 
 
 def user_stack(stop: CodeType | None = None, limit: int = MAX_FRAMES) -> Stack:
+    """As far as `outward` goes. It runs several times a step, and a generator would double its cost."""
     sites = []
-    for frame in outward(sys._getframe(1), stop):
-        if is_users(frame.f_code.co_filename):
-            sites.append((frame.f_code, frame.f_lasti))
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (code := frame.f_code) is not stop:
+        if is_users(code.co_filename):
+            sites.append((code, frame.f_lasti))
             if len(sites) == limit:
                 break
+        elif code.co_name == _LAUNCHER:
+            break
+        frame = frame.f_back
     return tuple(sites)
 
 

@@ -6,8 +6,10 @@ The functions that take tensors expect to run inside `Unobserved`.
 from __future__ import annotations
 
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,6 +20,13 @@ from tensorsight.trace.records import State, TensorInfo
 _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 _HALVES = (torch.float16, torch.bfloat16)
+_WITHOUT_DOUBLES = ("mps", "xpu")  # some of the latter
+_PLAIN = frozenset({Tensor, torch.nn.Parameter})
+_DENSE_FLOATS = frozenset((dtype, torch.strided, False, False) for dtype in _FLOATS)
+_kind_of = operator.attrgetter("dtype", "layout", "is_meta", "is_nested")
+_home_of = operator.attrgetter("device", "dtype")
+
+T = TypeVar("T")
 
 
 def has_data(tensor: Tensor) -> bool:
@@ -47,6 +56,15 @@ def floats_of(tensor: Tensor) -> Tensor | None:
     return tensor if tensor.numel() else None
 
 
+def floats_among(owners: Sequence[T], tensors: Sequence[Any]) -> tuple[Sequence[T], Sequence[Tensor]]:
+    """`floats_of` each of some tensors or Nones, with its owner. Those without floats are left out."""
+    if _PLAIN.issuperset(map(type, tensors)) and _DENSE_FLOATS.issuperset(map(_kind_of, tensors)):
+        return owners, tensors
+    found = [None if tensor is None else floats_of(tensor) for tensor in tensors]
+    kept = [index for index, values in enumerate(found) if values is not None]
+    return [owners[index] for index in kept], [values for values in found if values is not None]
+
+
 def extremes(values: Tensor) -> tuple[Tensor, Tensor]:
     """Both are NaN if any element is. Unlike a sum or a norm, neither can overflow."""
     if not values.is_contiguous():  # aminmax would copy it
@@ -65,6 +83,10 @@ def state_of(*numbers: float) -> State:
     if any(map(math.isnan, numbers)):
         return "nan"
     return "inf" if any(map(math.isinf, numbers)) else "ok"
+
+
+def total_norm(norms: list[float]) -> float:
+    return math.nan if math.isnan(sum(norms)) else math.hypot(*norms)
 
 
 def describe(tensor: Tensor, name: str = "") -> TensorInfo:
@@ -116,35 +138,63 @@ def range_of(tensor: Tensor) -> Reading | None:
 
 def norms_of(tensors: Sequence[Tensor]) -> Reading:
     """The 2-norm of each of some results of `floats_of`, in one kernel for each device and dtype."""
-    groups: dict[tuple[torch.device, torch.dtype], list[int]] = defaultdict(list)
-    for index, tensor in enumerate(tensors):
-        groups[tensor.device, tensor.dtype].append(index)
+    groups = _by_home(tensors)
+    if len(groups) == 1:
+        return Reading(_norms_of_alike(tensors))
     scalars = list(tensors)
-    for (_, dtype), indices in groups.items():
-        wider = torch.float32 if dtype in _HALVES else None
-        norms = torch_private.foreach_norm([tensors[index] for index in indices], 2, dtype=wider)
-        for index, norm in zip(indices, norms, strict=True):
+    for indices in groups.values():
+        for index, norm in zip(indices, _norms_of_alike([tensors[index] for index in indices]), strict=True):
             scalars[index] = norm
     return Reading(scalars)
+
+
+def _norms_of_alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    wider = torch.float32 if tensors[0].dtype in _HALVES else None
+    norms: Sequence[Tensor] = torch_private.foreach_norm(tensors, 2, dtype=wider)
+    return norms
+
+
+def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtype], Sequence[int]]:
+    """The places of the tensors of each device and dtype."""
+    homes = list(map(_home_of, tensors))
+    if homes and homes.count(homes[0]) == len(homes):
+        return {homes[0]: range(len(homes))}
+    groups = defaultdict(list)
+    for index, home in enumerate(homes):
+        groups[home].append(index)
+    return groups
 
 
 def read(readings: Iterable[Reading]) -> None:
     """Fill in `values`, with one transfer for each device."""
     unread = [reading for reading in readings if reading.scalars]
     scalars = [scalar for reading in unread for scalar in reading.scalars]
-    devices: dict[torch.device, dict[torch.dtype, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, scalar in enumerate(scalars):
-        devices[scalar.device][scalar.dtype].append(index)
-    values = [0.0] * len(scalars)
-    for device, dtypes in devices.items():
-        stacks = [torch.stack([scalars[index] for index in indices]) for indices in dtypes.values()]
-        if len(stacks) > 1:
-            widest = torch.float32 if device.type == "mps" else torch.float64
-            stacks = [torch.cat([stack.to(widest) for stack in stacks])]
-        order = (index for indices in dtypes.values() for index in indices)
-        for index, value in zip(order, stacks[0].tolist(), strict=True):
-            values[index] = value
+    groups = _by_home(scalars)
+    if len(groups) == 1:
+        values = torch.stack(scalars).tolist()
+    else:
+        values = [0.0] * len(scalars)
+        for order, vector in _one_vector_each(scalars, groups):
+            for index, value in zip(order, vector.tolist(), strict=True):
+                values[index] = value
     start = 0
     for reading in unread:
         end = start + len(reading.scalars)
         reading.values, reading.scalars, start = values[start:end], (), end
+
+
+def _one_vector_each(
+    scalars: list[Tensor], groups: Mapping[tuple[torch.device, torch.dtype], Sequence[int]]
+) -> list[tuple[list[int], Tensor]]:
+    """For each device, the places of its scalars and a vector of them. All are queued before any is awaited."""
+    devices = defaultdict(list)
+    for (device, _), indices in groups.items():
+        devices[device].append(indices)
+    vectors = []
+    for device, parts in devices.items():
+        stacks = [torch.stack([scalars[index] for index in indices]) for indices in parts]
+        if len(stacks) > 1:
+            widest = torch.float32 if device.type in _WITHOUT_DOUBLES else torch.float64
+            stacks = [torch.cat([stack.to(widest) for stack in stacks])]
+        vectors.append(([index for indices in parts for index in indices], stacks[0]))
+    return vectors

@@ -10,6 +10,15 @@ from typing import Any
 class Observer:
     """Ignores everything. Every call comes from the watched thread, and none from a replay."""
 
+    def model_called(self, module: Any) -> None:
+        """Before each outermost call of a module, sampled or not."""
+
+    def backward_called(self, step: int) -> None:
+        """Before each backward pass."""
+
+    def came_to_rest(self) -> None:
+        """At the end of a notebook's cell."""
+
     def module_called(self, layer: int, module: Any) -> Callable[[Any, BaseException | None], None] | None:
         """In sampled passes, which the first steps are. What it returns gets the result or the exception."""
         return None

@@ -26,6 +26,8 @@ Finish = Callable[[Any, BaseException | None], None]  # takes the result, or the
 class Listener:
     """Ignores everything. `args[0]` is the module, the Function's class, the scaler or the optimizer."""
 
+    is_resting = False  # inside a call whose inner calls are of no interest, so it is not even asked
+
     def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return None
 
@@ -108,13 +110,16 @@ class Patches:
         self._undo.callback(undo)
 
     def _wrap(self, original: Callable[..., Any], event: str) -> Callable[..., Any]:
+        is_inner = event in ("module_called", "function_applied")
+
         @functools.wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(*args, **kwargs)
             finish = None
             try:
-                finish = self.guarded(getattr(self.listener, event), args, kwargs)
+                if not (is_inner and self.listener.is_resting):
+                    finish = self.guarded(getattr(self.listener, event), args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:
                 if finish is not None:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
-from tensorsight.capture.measure import Reading
+from tensorsight.capture.measure import Reading, total_norm
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.structures import tensors_in
 from tensorsight.torch_private import Unobserved
@@ -157,10 +157,6 @@ def _summarise(layer: int, row: _Row, parameter_norms: list[float], scale: float
         output_grad_norm=total_norm([values[2] for _, values in graded]) / scale if graded else None,
         grad_norm=total_norm(parameter_norms) if parameter_norms else None,
     )
-
-
-def total_norm(norms: list[float]) -> float:
-    return math.nan if any(map(math.isnan, norms)) else math.hypot(*norms)
 
 
 def _state(groups: Iterable[list[float]]) -> State:

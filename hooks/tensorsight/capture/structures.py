@@ -58,9 +58,11 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 def _collect(value: Any, found: list[torch.Tensor], seen: set[int], depth: int) -> None:
     for part in _parts(value):
+        if type(part) in _ATOMS:
+            continue
         if isinstance(part, torch.Tensor):
             found.append(part)
-        elif depth and type(part) not in _ATOMS and id(part) not in seen:
+        elif depth and id(part) not in seen:
             seen.add(id(part))
             _collect(part, found, seen, depth - 1)
 
@@ -81,13 +83,20 @@ class Rebuilder:
         if depth < 0:
             return value
         if cls is tuple and len(value) <= MAX_ITEMS:
-            return tuple([self(item, depth - 1) for item in value])
+            return tuple([item if type(item) in _ATOMS else self(item, depth - 1) for item in value])
         if cls is slice:
             return slice(self(value.start), self(value.stop), self(value.step))
         if id(value) not in self._copies:
             self._copies[id(value)] = value  # for a cycle that comes back to it
             self._copies[id(value)] = self._copy(value, depth - 1)
         return self._copies[id(value)]
+
+    def arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return tuple([item if type(item) in _ATOMS else self(item) for item in args]), {
+            name: item if type(item) in _ATOMS else self(item) for name, item in kwargs.items()
+        }
 
     def _copy(self, value: Any, depth: int) -> Any:
         cls = type(value)

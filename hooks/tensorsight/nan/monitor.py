@@ -34,7 +34,7 @@ from tensorsight.nan.tape import Entry, Probe, ancestors
 from tensorsight.nan.weights import Weights
 from tensorsight.torch_private import Unobserved
 
-Plot = Callable[[int, float | None, list[float]], None]  # takes the step, its loss and its gradients' norms
+Plot = Callable[[int, float | None, float | None], None]  # takes the step, its loss and its gradient's norm
 
 _ABOUT_NAN = re.compile(r"\b(nans?|infs?)\b|finite|invalid values|between 0 and 1", re.IGNORECASE)
 
@@ -87,10 +87,10 @@ class Monitor:
         self._sampling.begin_pass(self._steps.current)
         self._layers.identify(module)
         entry = Entry(self._layers.name_of(module), self._steps.current)
-        entry.is_call = True
+        entry.is_call, grad_enabled = True, torch.is_grad_enabled()
         with Unobserved():
             entry.models.append(ModelState(module, pinned=False))
-        self.recorder.capture_call(entry, args, kwargs)
+            self.recorder.capture_call(entry, args, kwargs, grad_enabled=grad_enabled)
         return functools.partial(self._call_ended, entry, module)
 
     def _call_ended(self, entry: Entry, module: nn.Module, result: Any, error: BaseException | None) -> None:
@@ -139,8 +139,9 @@ class Monitor:
                 return None
         self.recorder.pause()
         entry = Entry(cls.__name__, self._steps.current)
-        entry.function = cls.apply
-        self.recorder.capture_call(entry, args, kwargs)
+        entry.function, grad_enabled = cls.apply, torch.is_grad_enabled()
+        with Unobserved():
+            self.recorder.capture_call(entry, args, kwargs, grad_enabled=grad_enabled)
         self._function = entry
 
         def finish(result: Any, error: BaseException | None) -> None:
@@ -159,7 +160,7 @@ class Monitor:
         self._weights.check_edits()
         entry = Entry("backward", self._steps.current)
         with Unobserved():
-            self._tape.capture(entry, (backward.losses, backward.weights), {}, lambda tensor: False)
+            self._tape.capture(entry, (backward.losses, backward.weights), {}, lambda held: False)
             parameters = backward.inputs or self._tape.parameters() or leaves_below(backward.losses)
         self._steps.backward_began(parameters)
         entry.step = self._steps.current
@@ -169,10 +170,13 @@ class Monitor:
                 self._tape.raised_in_backward = entry
                 return
             losses, scale = self.scaling.undo(backward.losses)
-            gradients = backward.gradients(parameters, result)
             others = [*self._sampling.readings(), *outputs.readings(self._tape.entries)]
-            checked = self._sentinel.after_backward(losses, gradients, self._tape.models(), scale, others)
-            plot(entry.step, checked.loss, list(checked.norms.values()))
+            with Unobserved():
+                gradients = result if backward.inputs else [parameter.grad for parameter in parameters]
+                checked = self._sentinel.after_backward(
+                    losses, parameters, gradients, self._tape.models(), scale, others
+                )
+            plot(entry.step, checked.loss, checked.total_norm if checked.norms else None)
             self._sampling.end_pass(entry.step, checked.norms, checked.scale or 1.0)
             self._steps.backward_ended()
             self._weights.backward_ended(parameters, checked)
@@ -201,6 +205,8 @@ class Monitor:
 
     def _judge_backward(self, entry: Entry, checked: Checked) -> None:
         self._response.note_step(entry.step, checked)
+        if not (checked.loss_is_spoiled or checked.spoiled_buffers or checked.spoiled_parameters):
+            return
         alarm = Alarm(
             "loss", entry.step, entry, None, checked.spoiled_parameters, checked.spoiled_buffers, checked
         )

@@ -21,13 +21,13 @@ from torch.compiler import is_compiling
 from torch.overrides import TorchFunctionMode
 
 from tensorsight import torch_private
-from tensorsight.capture import frames, measure
+from tensorsight.capture import frames
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.steps import Steps
 from tensorsight.capture.structures import tensors_in
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan.state import Modes, Randomness
-from tensorsight.nan.tape import Entry, Tape
+from tensorsight.nan.tape import Entry, Held, Tape
 from tensorsight.torch_private import Unobserved
 
 Stage = Literal["start", "forward", "after backward", "after update"]
@@ -129,22 +129,26 @@ class Recorder(TorchFunctionMode):
         self.pause()
         return lambda result, error: self.resume(stage)
 
-    def capture_call(self, entry: Entry, args: Args, kwargs: Kwargs) -> None:
-        """For a module or a custom Function, which may overwrite its inputs and draw from any generator."""
+    def capture_call(self, entry: Entry, args: Args, kwargs: Kwargs, *, grad_enabled: bool) -> None:
+        """For a module or a custom Function, which may overwrite its inputs and draw from any generator.
+
+        Call it inside `Unobserved`; `grad_enabled` is what held outside.
+        """
         self._calls += 1
         copies_all = self.tape.saw_overwrite or self._calls <= TRIAL_STEPS
 
-        def copies(tensor: Tensor) -> bool:
-            if not self.is_wanted or isinstance(tensor, nn.Parameter) or not measure.is_dense(tensor):
+        def copies(held: Held) -> bool:
+            if not self.is_wanted or not held.batch_bytes:
                 return False
-            return copies_all or tensor.nbytes <= SMALL_INPUT_BYTES or tensor.is_inference()
+            return copies_all or held.batch_bytes <= SMALL_INPUT_BYTES or held.version is None
 
-        with Unobserved():
-            self.tape.capture(entry, args, kwargs, copies)
-            entry.devices.update(state.parameters[0].device for state in entry.models if state.parameters)
-            if self.is_wanted:
-                entry.randomness = Randomness(entry.devices, python=True)
-        entry.modes = Modes(entry.devices)
+        self.tape.capture(entry, args, kwargs, copies)
+        for state in entry.models:
+            if state.parameters:
+                entry.devices.add(state.parameters[0].device)
+        if self.is_wanted:
+            entry.randomness = Randomness(entry.devices, python=True)
+        entry.modes = Modes(entry.devices, grad=grad_enabled)
 
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
@@ -184,7 +188,7 @@ class Recorder(TorchFunctionMode):
             return None
         if traits.name == ".grad" and not traits.in_place:
             return lambda result, error: None if result is None else self._gradients.set(result, True)
-        inputs = tensors_in((args, kwargs))
+        inputs = tensors_in((*args, *kwargs.values()))
         if not inputs:
             return None
         if traits.name == "register_hook" and inputs[0].is_leaf:  # its stand-in gets its hooks anyway
@@ -200,19 +204,20 @@ class Recorder(TorchFunctionMode):
             if tape is None:
                 return None
             written = tensors_in(args[0]) if args and (traits.in_place or kwargs.get("inplace")) else []
-            written += tensors_in(kwargs.get("out"))
+            if "out" in kwargs:
+                written += tensors_in(kwargs["out"])
             entry = Entry(
                 traits.name, self._steps.of_last_backward if tape is self.edits else self._steps.current
             )
             entry.function = function
             if tape is self.edits:
-                tape.capture(entry, args, kwargs, lambda tensor: True)
+                tape.capture(entry, args, kwargs, lambda held: True)
                 self._note_edit(entry, written)
             else:
-                tape.capture(entry, args, kwargs, lambda tensor: _is_among(tensor, written))
+                tape.capture(entry, args, kwargs, lambda held: _is_among(held, written))
             if traits.is_random:
                 entry.randomness = Randomness(entry.devices, python=False)
-        entry.modes = Modes(entry.devices)
+        entry.modes = Modes(entry.devices, grad=grad_enabled)
         return functools.partial(self._finish, tape, entry, traits, written)
 
     def _tape_for(self, traits: _Traits, inputs: list[Tensor], grad_enabled: bool) -> Tape | None:
@@ -268,8 +273,8 @@ class Recorder(TorchFunctionMode):
             self._recorded()
 
 
-def _is_among(tensor: Tensor, written: list[Tensor]) -> bool:
-    return not isinstance(tensor, nn.Parameter) and any(tensor is other for other in written)
+def _is_among(held: Held, written: list[Tensor]) -> bool:
+    return bool(written and held.batch_bytes) and any(held.tensor is other for other in written)
 
 
 def _is_called_by_torch() -> bool:

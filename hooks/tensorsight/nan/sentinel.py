@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 
@@ -51,6 +51,7 @@ class Checked:
     loss: float | None
     loss_is_spoiled: bool
     norms: dict[int, float]  # of the gradients, by the id of their parameter
+    total_norm: float
     scale: float | None  # a GradScaler's
     graded: list[Tensor]  # the parameters that have a gradient
     spoiled_parameters: list[Tensor]  # those with a non-finite gradient
@@ -66,33 +67,31 @@ class Sentinel:
     def after_backward(
         self,
         losses: list[Tensor],
-        pairs: list[tuple[Tensor, Tensor | None]],
+        parameters: Sequence[Tensor],
+        gradients: Sequence[Any],
         models: list[ModelState],
         scale: Tensor | None,
         others: Iterable[Reading],
     ) -> Checked:
-        """`pairs` are the parameters with their gradients. `others` are read in the same transfer."""
-        with Unobserved():
-            graded, gradients = [], []
-            for parameter, gradient in pairs:
-                if gradient is not None and (values := measure.floats_of(gradient)) is not None:
-                    graded.append(parameter)
-                    gradients.append(values)
-            ranges = [reading for loss in losses if (reading := probe(loss)) is not None]
-            norms = measure.norms_of(gradients)
-            scales = Reading([] if scale is None else [scale.reshape(())])
-            spoiled_buffers = self._read_with_buffers(models, [*ranges, norms, scales, *others])
-            factor = scales.values[0] if scales.values and 0 < scales.values[0] < math.inf else 1.0
-            values_read = [value for reading in ranges for value in reading.values]
-            return Checked(
-                loss=values_read[0] if len(values_read) == 1 else None,
-                loss_is_spoiled=not all(map(math.isfinite, values_read)),
-                norms={id(item): norm / factor for item, norm in zip(graded, norms.values, strict=True)},
-                scale=None if scale is None else factor,
-                graded=graded,
-                spoiled_parameters=[graded[index] for index in _confirmed(gradients, norms)],
-                spoiled_buffers=spoiled_buffers,
-            )
+        """Call it inside `Unobserved`. `others` are read in the same transfer."""
+        graded, gradients = measure.floats_among(parameters, gradients)
+        ranges = [reading for loss in losses if (reading := probe(loss)) is not None]
+        norms = measure.norms_of(gradients)
+        scales = Reading([] if scale is None else [scale.reshape(())])
+        spoiled_buffers = self._read_with_buffers(models, [*ranges, norms, scales, *others])
+        factor = scales.values[0] if scales.values and 0 < scales.values[0] < math.inf else 1.0
+        unscaled = norms.values if factor == 1.0 else [norm / factor for norm in norms.values]
+        values_read = [value for reading in ranges for value in reading.values]
+        return Checked(
+            loss=values_read[0] if len(values_read) == 1 else None,
+            loss_is_spoiled=not all(map(math.isfinite, values_read)),
+            norms=dict(zip(map(id, graded), unscaled, strict=True)),
+            total_norm=measure.total_norm(unscaled),
+            scale=None if scale is None else factor,
+            graded=list(graded),
+            spoiled_parameters=[graded[index] for index in _confirmed(gradients, norms)],
+            spoiled_buffers=spoiled_buffers,
+        )
 
     def without_backward(self, models: list[ModelState], others: Iterable[Reading]) -> list[Buffer]:
         with Unobserved():
@@ -105,12 +104,15 @@ class Sentinel:
     def _read_with_buffers(self, models: list[ModelState], readings: list[Reading]) -> list[Buffer]:
         buffers: dict[int, Buffer] = {}
         for state in models:
-            for module, part in state.modules() if state.copies else ():
-                for name, earlier in part.buffers.items():
-                    current = torch_private.own_members(module)[2]
+            for module, earlier_buffers in state.buffer_owners() if state.copies else ():
+                current = torch_private.own_members(module)[2]
+                for name, earlier in earlier_buffers.items():
                     now = current[name] if name in current else None  # noqa: SIM401 - scripted: no `get`
                     if now is not None and id(now) not in buffers and self._is_watched(now):
                         buffers[id(now)] = Buffer(module, name, now, state.copies.get(id(earlier)))
+        if not buffers:
+            measure.read(readings)
+            return []
         listed = list(buffers.values())
         tensors = [buffer.tensor for buffer in listed]
         norms = measure.norms_of(tensors)
@@ -129,6 +131,8 @@ def probe(tensor: Tensor) -> Reading | None:
     values = measure.floats_of(tensor)
     if values is None:
         return None
+    if values.dim() == 0:
+        return Reading([values.detach()])
     return Reading([values.detach().reshape(())] if values.numel() == 1 else measure.extremes(values))
 
 
@@ -140,14 +144,13 @@ def is_spoiled(reading: Reading, *, is_loss: bool) -> bool:
 
 def spoiled_among(tensors: list[Tensor]) -> list[Tensor]:
     with Unobserved():
-        pairs = [(tensor, values) for tensor in tensors if (values := measure.floats_of(tensor)) is not None]
-        floats = [values for _, values in pairs]
+        owners, floats = measure.floats_among(tensors, tensors)
         norms = measure.norms_of(floats)
         measure.read([norms])
-        return [pairs[index][0] for index in _confirmed(floats, norms)]
+        return [owners[index] for index in _confirmed(floats, norms)]
 
 
-def _confirmed(tensors: list[Tensor], norms: Reading) -> list[int]:
+def _confirmed(tensors: Sequence[Tensor], norms: Reading) -> list[int]:
     """A norm can overflow though every element is finite."""
     if math.isfinite(sum(norms.values)):
         return []

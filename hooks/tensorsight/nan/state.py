@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import ctypes
 import functools
 import random
 import sys
@@ -18,20 +19,25 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import measure
 
-MAX_BUFFER_ELEMENTS = (
-    1 << 16
-)  # a larger buffer is a table or a cache, too dear to copy and check on each step
+MAX_BUFFER_ELEMENTS = 1 << 16  # a larger one is a table or a cache, too dear to copy and check on each step
+_TWISTER_BYTES = 625 * 4
+_STOCK = frozenset(item for item in vars(nn).values() if isinstance(item, type))  # they hold no generator
+_CPU = torch.device("cpu")
+
+
+@functools.lru_cache(maxsize=64)
+def _autocast_kinds(devices: frozenset[torch.device]) -> tuple[str, ...]:
+    return tuple(filter(torch.amp.is_autocast_available, {"cpu", *[device.type for device in devices]}))
 
 
 class Modes:
     __slots__ = ("autocast", "grad", "inference")
 
-    def __init__(self, devices: Iterable[torch.device]) -> None:
-        self.grad, self.inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+    def __init__(self, devices: Iterable[torch.device], *, grad: bool) -> None:
+        self.grad, self.inference = grad, torch.is_inference_mode_enabled()
         self.autocast = {
             kind: torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-            for kind in {"cpu", *[device.type for device in devices]}
-            if kind == "cpu" or torch.amp.is_autocast_available(kind)
+            for kind in _autocast_kinds(frozenset(devices))
         }
 
     @contextlib.contextmanager
@@ -44,6 +50,24 @@ class Modes:
             yield
 
 
+class _NumpyStates:
+    """NumPy takes 40 µs to copy its global state, and 1 µs to show that the last copy is still good."""
+
+    def __init__(self) -> None:
+        self._raw, self._state = b"", dict[str, Any]()
+
+    def current(self, numpy_random: Any) -> dict[str, Any]:
+        generator, raw = numpy_random.get_bit_generator(), b""
+        if type(generator) is numpy_random.MT19937:
+            raw = ctypes.string_at(generator.ctypes.state_address, _TWISTER_BYTES)
+        if not raw or raw != self._raw or self._state["has_gauss"]:  # a spare normal goes without a draw
+            self._raw, self._state = raw, numpy_random.get_state(legacy=False)
+        return self._state
+
+
+_numpy_states = _NumpyStates()
+
+
 class Randomness:
     """The state of torch's generators, and with `python`, of `random` and NumPy's."""
 
@@ -54,11 +78,11 @@ class Randomness:
         self._devices = [
             (device, torch.get_device_module(device).get_rng_state(device))
             for device in devices
-            if device.type not in ("cpu", "meta")
+            if device != _CPU and device.type not in ("cpu", "meta")
         ]
         self._python = random.getstate() if python else None
         numpy_random = sys.modules.get("numpy.random") if python else None
-        self._numpy = numpy_random.get_state(legacy=False) if numpy_random else None
+        self._numpy = _numpy_states.current(numpy_random) if numpy_random else None
 
     def restore(self) -> None:
         torch.default_generator.set_state(self._cpu)
@@ -85,10 +109,14 @@ def copy_of_generator(generator: Any) -> Any:
 class Part(NamedTuple):
     """One module as it was."""
 
-    module: nn.Module | None  # None for the root, which is held weakly
     attributes: dict[str, Any]
     parameters: dict[str, Tensor | None]
     buffers: dict[str, Tensor | None]
+
+
+# The module, or None for the root, which is held weakly, and the fields of its Part.
+_Row = tuple[nn.Module | None, dict[str, Any], dict[str, Any], dict[str, Any]]
+_NOTHING: dict[str, Any] = {}
 
 
 class _Pin:
@@ -96,46 +124,45 @@ class _Pin:
         self.root = root
 
 
-def _empty(parts: list[Part], parameters: list[Tensor], _: object) -> None:
-    parts.clear()
+def _empty(rows: list[_Row], parameters: list[Tensor], _: object) -> None:
+    rows.clear()
     parameters.clear()
 
 
 class ModelState:
     """A module and its descendants just before a call. Of their data, only small buffers are copied."""
 
-    __slots__ = ("_on_graph", "_pinned", "_root", "copies", "parameters", "parts")
+    __slots__ = ("_on_graph", "_pinned", "_root", "_rows", "copies", "parameters")
 
     def __init__(self, root: nn.Module, *, pinned: bool) -> None:
-        self.parts: list[Part] = []
+        self._rows: list[_Row] = []
         self.parameters: list[Tensor] = []
         # Unless it is pinned, `del model` frees the weights at once, as it would unwatched.
-        self._root = weakref.ref(root, functools.partial(_empty, self.parts, self.parameters))
+        self._root = weakref.ref(root, functools.partial(_empty, self._rows, self.parameters))
         self._pinned = root if pinned else None
         self._on_graph: weakref.ref[_Pin] | None = None
         self.copies: dict[int, Any] = {}  # by the id of a buffer or a generator
-        buffers: list[Tensor] = []
-        modules, seen = [root], {id(root)}
-        for module in modules:
-            children, own_parameters, own_buffers = torch_private.own_members(module)
-            part = Part(
-                None if module is root else module,
-                module.__dict__.copy(),
-                dict(own_parameters.items()),
-                dict(own_buffers.items()),
-            )
-            self.parts.append(part)
-            self.parameters += [item for item in part.parameters.values() if item is not None]
-            if part.buffers:
-                buffers += [item for item in part.buffers.values() if item is not None]
-            if not type(module).__module__.startswith("torch.nn."):
-                self._copy_generators(part.attributes.values())
+        parameters: list[Any] = []
+        buffers: list[Any] = []
+        modules, seen, kinds = [root], {id(root), id(None)}, frozenset(generator_types())
+        for module in modules:  # this runs for every module on every step
+            attributes = module.__dict__.copy()
+            children, own_parameters, own_buffers = torch_private.members_in(attributes)
+            own_parameters = dict(own_parameters) if own_parameters else _NOTHING
+            own_buffers = dict(own_buffers) if own_buffers else _NOTHING
+            self._rows.append((None if module is root else module, attributes, own_parameters, own_buffers))
+            parameters += own_parameters.values()
+            buffers += own_buffers.values()
+            if type(module) not in _STOCK and not kinds.isdisjoint(map(type, attributes.values())):
+                generators = [value for value in attributes.values() if type(value) in kinds]
+                self.copies.update({id(value): copy_of_generator(value) for value in generators})
             for child in children.values():
-                if child is not None and id(child) not in seen:
+                if id(child) not in seen:
                     seen.add(id(child))
                     modules.append(child)
+        self.parameters += [item for item in parameters if item is not None]
         if buffers:
-            self._copy_buffers(buffers)
+            self._copy_buffers([item for item in buffers if item is not None])
 
     @property
     def root(self) -> nn.Module | None:
@@ -159,15 +186,14 @@ class ModelState:
             pin.root = None
 
     def modules(self) -> Iterator[tuple[nn.Module, Part]]:
-        for part in self.parts:
-            if (module := self.root if part.module is None else part.module) is not None:
-                yield module, part
+        root = self.root
+        for module, attributes, parameters, buffers in self._rows if root is not None else ():
+            yield root if module is None else module, Part(attributes, parameters, buffers)
 
-    def _copy_generators(self, values: Iterable[Any]) -> None:
-        kinds = generator_types()
-        for value in values:
-            if type(value) in kinds:
-                self.copies[id(value)] = copy_of_generator(value)
+    def buffer_owners(self) -> list[tuple[nn.Module, dict[str, Tensor | None]]]:
+        if (root := self.root) is None:
+            return []
+        return [(root if row[0] is None else row[0], row[3]) for row in self._rows if row[3]]
 
     def _copy_buffers(self, buffers: list[Tensor]) -> None:
         groups = defaultdict(list)

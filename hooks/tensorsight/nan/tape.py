@@ -45,11 +45,13 @@ class Probe(NamedTuple):
 class Held:
     """A tensor from outside the tape, and its value at the time if that was likely to be overwritten."""
 
-    __slots__ = ("copy", "tensor", "version")
+    __slots__ = ("batch_bytes", "copy", "is_dense", "tensor", "version")
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor, self.version = tensor, torch_private.version(tensor)
         self.copy: Tensor | None = None
+        self.is_dense = measure.is_dense(tensor)
+        self.batch_bytes = tensor.nbytes if self.is_dense and not _is_parameter(tensor) else 0
 
     @property
     def value(self) -> Tensor:
@@ -67,6 +69,7 @@ class Entry:
         self.is_call = False  # of a module
         self.arguments: tuple[Args, Kwargs] = (), {}
         self.refs: list[Ref] = []
+        self.parents: list[Entry] = []  # of its refs
         self.writers: list[Entry] = []  # later entries that wrote into a view of its output
         self.held: list[Held] = []
         self.models: list[ModelState] = []
@@ -80,10 +83,6 @@ class Entry:
         self.returns_argument = False  # it returned None, so its outputs are its first argument
         self.probes: list[Probe] = []
 
-    @property
-    def parents(self) -> list[Entry]:
-        return [ref.entry for ref in self.refs]
-
     def as_marker(self) -> Entry:
         """Its name, step and place, without the tensors."""
         marker = Entry(self.name, self.step)
@@ -95,12 +94,13 @@ class Entry:
 
     def weight(self) -> float:
         """A rough measure of the memory that it pins."""
-        held = sum(item.tensor.nbytes for item in self.held if _is_batch(item.tensor))
+        held = sum([item.batch_bytes for item in self.held])
         return (_CALL_WEIGHT if self.models else 1) + held / _BYTES_PER_WEIGHT
 
 
-def _is_batch(tensor: Tensor) -> bool:
-    return not isinstance(tensor, nn.Parameter) and measure.is_dense(tensor)
+def _is_parameter(tensor: Tensor) -> bool:
+    """Most tensors are plain, and `isinstance` runs Python code for this class."""
+    return type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)
 
 
 class Tape:
@@ -118,7 +118,7 @@ class Tape:
     def ref_of(self, tensor: Tensor) -> Ref | None:
         return self._refs.get(tensor)
 
-    def capture(self, entry: Entry, args: Args, kwargs: Kwargs, copies: Callable[[Tensor], bool]) -> None:
+    def capture(self, entry: Entry, args: Args, kwargs: Kwargs, copies: Callable[[Held], bool]) -> None:
         """Store the arguments and modes of an entry that is about to run."""
 
         def store(value: Any) -> Any:
@@ -127,23 +127,18 @@ class Tape:
             entry.devices.add(value.device)
             if (ref := self._refs.get(value)) is not None:
                 entry.refs.append(ref)
+                entry.parents.append(ref.entry)
                 return ref
             held = self._held.get(id(value))
             if held is None or held.is_outdated() or (held.version is None and entry.is_call):
                 held = Held(value)
-            if (
-                held.copy is None
-                and copies(value)
-                and measure.is_dense(value)
-                and value.nbytes <= MAX_COPY_BYTES
-            ):
+            if held.copy is None and held.is_dense and copies(held) and value.nbytes <= MAX_COPY_BYTES:
                 held.copy = value.clone()
                 self.copied_bytes += value.nbytes
             entry.held.append(held)
             return held
 
-        rebuild = Rebuilder((Tensor, *generator_types()), store)
-        entry.arguments = rebuild(args), rebuild(kwargs) if kwargs else {}
+        entry.arguments = Rebuilder((Tensor, *generator_types()), store).arguments(args, kwargs)
 
     def append(self, entry: Entry, outputs: list[Tensor]) -> None:
         if self.entries and self.entries[-1].failed:
@@ -153,7 +148,7 @@ class Tape:
         for held in entry.held:
             self._held[id(held.tensor)] = held
         for position, tensor in enumerate(outputs):
-            if not isinstance(tensor, nn.Parameter):
+            if not _is_parameter(tensor):
                 self._refs.set(tensor, Ref(entry, position))
                 entry.outputs.append(weakref.ref(tensor))
             entry.differentiable |= tensor.requires_grad
@@ -218,9 +213,7 @@ class Tape:
                 state.release()
             entry.writers.clear()  # a cycle would keep the batch alive until the next collection
             if entry.is_call:
-                self.saw_overwrite |= any(
-                    item.is_outdated() and _is_batch(item.tensor) for item in entry.held
-                )
+                self.saw_overwrite |= any([item.is_outdated() for item in entry.held if item.batch_bytes])
             for output in entry.outputs:
                 if (
                     (tensor := output()) is not None
@@ -228,9 +221,11 @@ class Tape:
                     and ref.entry is entry
                 ):
                     self._refs.remove(tensor)
-        self.entries = [entry for entry in self.entries if entry in kept]
-        self._held = {id(held.tensor): held for entry in self.entries for held in entry.held}
-        self._weight = sum(entry.weight() for entry in self.entries)
+        self.entries = [entry for entry in self.entries if entry in kept] if kept else []
+        self._held, self._weight = {}, 0.0
+        for entry in self.entries:
+            self._held.update({id(held.tensor): held for held in entry.held})
+            self._weight += entry.weight()
         self._prune_at = max(2 * self._weight, _MIN_PRUNE_WEIGHT)
         self.copied_bytes = 0
 

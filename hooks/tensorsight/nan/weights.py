@@ -1,7 +1,8 @@
 """Checks what changes weights: an optimizer's step, and the user's own code.
 
 Reading the weights after a step would make an accelerator wait a second time. There it is done only where an
-update is likely to fail: in the first steps, and in float16. Otherwise the next loss shows the damage.
+update is likely to fail: in an optimizer's first steps, and in float16. On the CPU it is left out only where
+the update cannot fail. If an unchecked update does fail, the next loss shows the damage.
 """
 
 from __future__ import annotations
@@ -11,10 +12,12 @@ import weakref
 import torch
 from torch import Tensor
 
+from tensorsight import torch_private
 from tensorsight.capture.steps import Steps, is_nested_update
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan.recorder import Recorder
 from tensorsight.nan.response import Response
+from tensorsight.nan.risk import Risk
 from tensorsight.nan.sentinel import Alarm, Checked, spoiled_among
 from tensorsight.nan.tape import Entry
 from tensorsight.nan.update import Update
@@ -32,6 +35,7 @@ class Weights:
         self._gradients_were_finite = True
         self._update: Update | None = None
         self._is_unchecked = False
+        self._risk = Risk()
         self._met: set[tuple[int, int]] = set()
         self._excused: WeakIdMap[bool] = WeakIdMap()
 
@@ -47,6 +51,7 @@ class Weights:
         self._meet(parameters)
         self._trained = list(map(weakref.ref, parameters))
         self._gradients_were_finite = not checked.spoiled_parameters
+        self._risk.backward_ended(parameters, checked.total_norm)
         self._is_unchecked = False
 
     def update_began(self, optimizer: torch.optim.Optimizer) -> None:
@@ -56,7 +61,7 @@ class Weights:
         self._steps.update_began()
         self.check_edits()
         self._update = update = Update(optimizer, self._steps.current)
-        update.is_checked = self._response.is_alert and self._can_check(update.parameters)
+        update.is_checked = self._response.is_alert and self._needs_check(update)
         if update.is_checked:
             self._meet(update.parameters)
             update.keep_weights()
@@ -129,9 +134,16 @@ class Weights:
     def _parameters(self) -> list[Tensor]:
         return [parameter for ref in self._trained if (parameter := ref()) is not None]
 
+    def _needs_check(self, update: Update) -> bool:
+        if self._risk.is_new(update):
+            return bool(update.parameters)
+        if not self._can_check(update.parameters):
+            return False
+        return not self._risk.is_routine(update, self._parameters())
+
     def _can_check(self, parameters: list[Tensor]) -> bool:
         if not parameters:
             return False
-        with Unobserved():
-            is_cheap_or_risky = parameters[0].device.type == "cpu" or parameters[0].dtype == torch.float16
+        with torch_private.without_function_modes():
+            is_cheap_or_risky = parameters[0].is_cpu or parameters[0].dtype == torch.float16
         return is_cheap_or_risky or self._response.interrupts or self._steps.current < FIRST_STEPS
