@@ -1,4 +1,4 @@
-"""Keeps the trace function on from a model's construction to the end of its first passes, and writes what it saw."""
+"""Keeps the trace function on from a model's construction to the end of its first steps."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from tensorsight.console import say
 from tensorsight.observe.tracing import Tracer
 from tensorsight.trace.records import Record
 
-FIRST_PASSES = 3  # with gradients, and as many without them: a run may begin with an evaluation
+FIRST_BACKWARDS = 3
+CALLS_PER_MODEL = 3  # between two backward passes, and apart for those without gradients
+MAX_CALLS = 100
 
 
 class VariableObserver(Observer):
@@ -28,9 +30,8 @@ class VariableObserver(Observer):
         self._write = write
         self._tracer = Tracer(self._fault)
         self._home = os.getpid(), threading.get_ident()
-        self._passes: Counter[bool] = Counter()
-        self._trains: bool | None = None  # of the pass under way, once a module has been called in it
-        self._step = 0
+        self._calls: Counter[tuple[int, bool]] = Counter()
+        self._backwards = self._followed = self._published = self._step = 0
         self._is_over = False
         self._hooks = [
             registration.register_module_module_registration_hook(self._registered),
@@ -39,14 +40,16 @@ class VariableObserver(Observer):
         ]
         self._guarded(self._tracer.start)
 
-    def module_called(self, layer: int, module: Any) -> None:
-        if self._trains is None or (torch.is_grad_enabled() and not self._trains):
-            self._trains = torch.is_grad_enabled()
-            self._guarded(self._begin_pass)
+    def model_called(self, module: Any) -> None:
+        if not self._is_over:
+            self._guarded(self._admit, (id(module), torch.is_grad_enabled()))
 
-    def pass_ended(self, step: int) -> None:
-        self._step = step
-        self._guarded(self._end_pass)
+    def backward_called(self, step: int) -> None:
+        if not self._is_over:
+            self._guarded(self._count_backward, step)
+
+    def came_to_rest(self) -> None:
+        self._guarded(self._publish_news)
 
     def paused(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext() if self._is_over else self._tracer.paused()
@@ -60,28 +63,37 @@ class VariableObserver(Observer):
         self._tracer.stop()
 
     def _registered(self, module: Any, name: str, member: Any) -> None:
-        if not is_compiling() and not self._passes:
+        if not is_compiling() and not self._followed:
             self._guarded(self._tracer.start)
 
-    def _begin_pass(self) -> None:
-        if self._passes[bool(self._trains)] < FIRST_PASSES:
-            self._tracer.renew()
+    def _admit(self, call: tuple[int, bool]) -> None:
+        if self._backwards >= FIRST_BACKWARDS or self._followed >= MAX_CALLS:
+            self._finish()
+        elif self._calls[call] >= CALLS_PER_MODEL:
+            self._tracer.stop()
+            if not self._published:
+                self._publish_news()
+        else:
+            if self._backwards == 1 and not self._calls:
+                self._publish_news()
+            if not any(trains == call[1] for _, trains in self._calls):
+                self._tracer.renew()
+            self._calls[call] += 1
+            self._followed += 1
             self._tracer.start()
-        elif self._trains:
-            self._finish()
-        else:
-            self._tracer.stop()
 
-    def _end_pass(self) -> None:
-        trains, self._trains = self._trains, None
-        if trains is None and self._passes[True] >= FIRST_PASSES:
+    def _count_backward(self, step: int) -> None:
+        if self._backwards >= FIRST_BACKWARDS:  # a loop that calls no module
             self._finish()
-        elif trains is None or self._passes[trains] >= FIRST_PASSES:
-            self._tracer.stop()
-        else:
-            self._passes[trains] += 1
-            self._tracer.start()  # after a compiled model, for what the loop does with its output
-            if self._passes[trains] == (1 if trains else FIRST_PASSES):
+            return
+        self._backwards, self._step = self._backwards + 1, step
+        self._calls.clear()
+        self._tracer.start()  # after a compiled model, for what the loop did with its output
+
+    def _publish_news(self) -> None:
+        if self._followed > self._published:
+            self._published = self._followed
+            with self._tracer.paused():
                 self._publish(final=False)
 
     def _finish(self) -> None:
@@ -91,21 +103,17 @@ class VariableObserver(Observer):
         self._tracer = Tracer(self._fault)  # lets go of all that the other one had gathered
 
     def _publish(self, *, final: bool) -> None:
-        with self._tracer.paused():
-            if record := self._tracer.visits.record(self._step, final=final):
-                self._write(record)
+        if record := self._tracer.visits.record(self._step, final=final):
+            self._write(record)
 
-    def _guarded(self, action: Callable[[], None]) -> None:
+    def _guarded(self, action: Callable[..., None], *arguments: object) -> None:
         if not self._is_over and (os.getpid(), threading.get_ident()) == self._home:
             try:
-                action()
+                action(*arguments)
             except Exception as fault:
                 self._fault(fault)
                 self._tracer.stop()
 
     def _fault(self, fault: Exception) -> None:
-        if not self._is_over:
-            self._is_over = True
-            say(
-                f"stopped recording shapes after an error ({type(fault).__name__}: {fault}). Training goes on."
-            )
+        self._is_over = True
+        say(f"stopped recording shapes after an error ({type(fault).__name__}: {fault}). Training goes on.")

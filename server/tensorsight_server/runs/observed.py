@@ -56,6 +56,6 @@ class ObservedRuns:
         recorded = {file.file for file in observed.files} | {call.file for call in observed.modules}
         argv = log.header.argv if log.header and not any(file.is_cell for file in observed.files) else ()
         script = PureWindowsPath(argv[0]).name if argv else "the notebook"  # splits at either separator
-        steps = f"steps 0 to {observed.step:,}" if observed.step else "step 0"
+        steps = f"steps 0 to {observed.step:,}" if observed.step else "first calls"
         files = {file: relocator.file(file) for file in recorded}
         return ObservedRun(observed, f"{script}, {steps}", folder, files)
