@@ -1,6 +1,6 @@
 /** The Layers panel. It only relays: the page asks for what it wants, and is told when there is news. */
 import * as vscode from "vscode";
-import type { Answer, FromPage, ToPage } from "./messages";
+import type { FromPage, ToPage } from "./messages";
 import { openPlace } from "./places";
 import type { Server } from "./server";
 
@@ -30,10 +30,10 @@ export function registerLayers(extension: vscode.Uri, server: Server): vscode.Di
       view.onDidChangeVisibility(notify),
       webview.onDidReceiveMessage(async (message: FromPage) => {
         if (message.type === "open") return openPlace(message.place);
-        const answer = await server
-          .request<Answer>("view", message.query)
-          .catch((error: Error) => ({ error: error.message }));
-        await post({ type: "answer", answer });
+        const json = await server
+          .request<string>("view", message.query)
+          .catch((error: Error) => JSON.stringify({ error: error.message }));
+        await post({ type: "answer", json });
       }),
     );
     view.onDidDispose(() => listeners.dispose());

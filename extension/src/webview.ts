@@ -18,7 +18,7 @@ const view = mount(document.body, {
 });
 
 window.addEventListener("message", ({ data }: MessageEvent<ToPage>) => {
-  if (data.type === "answer") deliver?.(data.answer);
+  if (data.type === "answer") deliver?.(JSON.parse(data.json));
   else if (data.type === "changed") view.refresh();
 });
 view.refresh();

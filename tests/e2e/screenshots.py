@@ -35,10 +35,8 @@ SETTINGS = {
 
 # Where the font is missing, the system's own stands in.
 FONTS = """<fontconfig>
-  <match><test name="family"><string>system-ui</string></test>
-    <edit name="family" mode="prepend" binding="strong"><string>Inter</string></edit></match>
-  <match><test name="family"><string>monospace</string></test>
-    <edit name="family" mode="prepend" binding="strong"><string>JetBrains Mono</string></edit></match>
+  <match><edit name="family" mode="append" binding="strong"><string>Inter</string></edit></match>
+  <alias binding="same"><family>monospace</family><prefer><family>JetBrains Mono</family></prefer></alias>
   <include>/etc/fonts/fonts.conf</include>
 </fontconfig>"""
 

@@ -7,7 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tensorsight.trace.records import Crash, End, Finding, Layer, Location, NanSource
+from tensorsight.trace.records import Crash, End, Finding, Hop, Layer, Location, NanSource
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
 from tensorsight.view import bundle
@@ -114,6 +114,39 @@ def test_the_first_nan_is_on_top_and_its_layer_is_unfolded(page, show):
     expect(row(page, "blocks.7.act")).to_contain_text("first NaN")
     cards.last.get_by_role("button", name="show step 3").click()
     expect(page.locator(".ts-step")).to_have_text("step 3")
+
+
+def test_the_path_and_the_stack_of_a_nan_link_to_their_lines(page, show):
+    path = (
+        Hop("sum", Location("/project/model.py", 9)),
+        Hop("mean"),
+        Hop("mul", Location("/lib/model.py", 9)),
+    )
+    stack = (Location("/project/train.py", 30, "main"), NAN.location)
+    show([*training(traces.model(8)), dataclasses.replace(NAN, path=path, stack=stack)])
+    page.locator(".ts-finding summary").click()
+    links = page.locator(".ts-finding dd").get_by_role("link")
+    places = ["project/model.py:9", "lib/model.py:9", "project/train.py:30", "project/model.py:6"]
+    assert links.evaluate_all("(links) => links.map((link) => link.href)") == [
+        f"vscode://file/{place}" for place in places
+    ]
+    expect(page.locator(".ts-finding dl")).to_contain_text("train.py:30 in main")
+
+
+@pytest.mark.parametrize(("afterwards", "step"), [({"head": math.nan}, "step 5"), (None, "step 19")])
+def test_it_opens_where_a_nan_began_unless_the_run_recovered(page, show, afterwards, step):
+    show([*training(traces.model(8), afterwards), dataclasses.replace(NAN, step=5)])
+    expect(page.locator(".ts-step")).to_have_text(step)
+
+
+def test_pointing_at_a_row_frames_its_part_of_the_heat_map(page, show):
+    show(training(traces.model(4)))
+    row(page, "blocks.1…").hover()
+    band, heat = page.locator(".ts-band").bounding_box(), page.locator(".ts-plot").last.bounding_box()
+    rows = [(band["y"] - heat["y"]) / heat["height"], band["height"] / heat["height"]]
+    assert rows == pytest.approx(
+        [0.3, 0.6], abs=0.01
+    )  # of ten layers with parameters, the fourth to the ninth
 
 
 def test_the_scrubber_works_on_the_samples_in_the_file(page, show):

@@ -1,3 +1,4 @@
+import json
 import math
 
 from lsprotocol import types
@@ -19,7 +20,7 @@ async def test_a_live_run_is_announced_and_its_nan_lands_on_the_line(tmp_path):
     path = tmp_path / "train.py"
     path.write_text(SCRIPT)
     async with editor_in(tmp_path) as editor:
-        assert await editor.request("tensorsight/view", {}) is None
+        assert await editor.request("tensorsight/view", {}) == "null"
         assert await editor.request("tensorsight/firstNan") is None
         trace = start(tmp_path / ".tensorsight", cwd=str(tmp_path))
         for record in (*LAYERS, sample(0, grad_norm=math.nan), nan_in(path)):
@@ -32,8 +33,13 @@ async def test_a_live_run_is_announced_and_its_nan_lands_on_the_line(tmp_path):
             (4, "then through sum")
         ]
         assert editor.heard["tensorsight/runChanged"][-1].run == str(trace.run_folder)
-        view = await editor.request("tensorsight/view", {})
-        assert (view.run.status, view.sample.layers[0].grad_norm) == ("live", "nan")
+        view = json.loads(await editor.request("tensorsight/view", {}))
+        assert (view["run"]["status"], view["sample"]["layers"][0]["grad_norm"]) == ("live", "nan")
+        held = [{"key": part["key"]} for part in (view["model"], *view["history"])]
+        again = json.loads(
+            await editor.request("tensorsight/view", {"known": [part["key"] for part in held]})
+        )
+        assert [again["model"], *again["history"]] == held
         trace.close(3)
 
         await editor.client.workspace_execute_command_async(

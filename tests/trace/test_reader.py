@@ -153,8 +153,9 @@ def test_the_view_keeps_a_spike_and_marks_the_nan(tmp_path):
     assert len(curve["steps"]) <= 601 and curve["steps"][curve["loss"].index(50.0)] == 777
 
     run = write_run(tmp_path, sample(3, forward="nan", grad_norm=math.nan), Sample(4, 0.0))
-    row = Summarizer(run).view()["history"]["rows"][1]
-    assert row == {"layer": 1, "norms": [0.5, 1.5, 2.5, "nan", None], "states": "...N "}
+    columns = Summarizer(run).view()["history"]
+    norms = [dict(zip(column["layers"], column["norms"], strict=True)).get(1) for column in columns]
+    assert norms == [0.5, 1.5, 2.5, "nan", None]
 
 
 def test_a_place_in_a_notebook_is_the_cell_and_its_line(tmp_path):

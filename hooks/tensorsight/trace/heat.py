@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
-from tensorsight.trace.codec import DamagedLineError, parse
+from tensorsight.trace.codec import parse
 from tensorsight.trace.history import History
 
 MAX_COLUMNS = 160
@@ -12,7 +13,7 @@ MAX_BYTES = 24 << 20  # of samples parsed for one map
 RECENT_COLUMNS = 8
 
 _Norm = float | str | None
-_Column = dict[int, tuple[_Norm, str]]
+_Column = dict[str, Any]
 
 
 def spread(steps: list[int], limit: int) -> list[int]:
@@ -29,7 +30,7 @@ class HeatMap:
     def __init__(self) -> None:
         self._columns: dict[tuple[int, int], _Column] = {}
 
-    def data(self, history: History, focus: int | None) -> dict[str, Any]:
+    def columns(self, history: History, focus: int | None) -> list[_Column]:
         """The steps that lead up to `focus`, or else to the end, are always included."""
         steps = history.steps()
         size = max(map(history.sample_size, steps[:3] + steps[-3:]), default=1)
@@ -37,33 +38,31 @@ class HeatMap:
         lead_up = [step for step in steps if focus is None or step <= focus][-RECENT_COLUMNS:]
         keys = [(step, history.sample_size(step)) for step in sorted({*spread(steps, limit), *lead_up})]
         self._columns = {
-            key: self._columns[key] if key in self._columns else _column(history.sample_line(key[0]))
-            for key in keys
+            key: self._columns.get(key) or _column(key[0], history.sample_line(key[0])) for key in keys
         }
-        rows = []
-        for layer in history.layers:
-            cells = [column.get(layer, (None, " ")) for column in self._columns.values()]
-            states = "".join(state for _, state in cells)
-            rows.append({"layer": layer, "norms": [norm for norm, _ in cells], "states": states})
-        return {"steps": [step for step, _ in keys], "rows": rows}
+        return list(self._columns.values())
 
 
-def _column(line: bytes) -> _Column:
+def content_key(content: Hashable) -> str:
+    """Lets a viewer say what it holds already. It means nothing to another process."""
+    return f"{hash(content):x}"
+
+
+def _column(step: int, line: bytes) -> _Column:
     """Read from the bare JSON: building the records would cost several times more."""
     try:
-        return {row["layer"]: (_norm(row), _state(row)) for row in parse(line).get("layers", ())}
-    except (DamagedLineError, TypeError, KeyError, AttributeError):
-        return {}
+        norms = {int(row["layer"]): _norm(row) for row in parse(line).get("layers", ())}
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+        norms = {}
+    return {"key": content_key((step, line)), "step": step, "layers": [*norms], "norms": [*norms.values()]}
 
 
 def _norm(row: dict[str, Any]) -> _Norm:
+    """A layer that was not finite counts so, even if it has no norm."""
     norm = row.get("grad_norm", row.get("output_grad_norm"))
+    for value in (row.get("forward"), row.get("backward"), norm):
+        if value in ("nan", "inf"):
+            return value
     if isinstance(norm, (int, float)):
         return float(f"{norm:.3g}") if abs(norm) < 1e300 else "inf"
-    return norm if norm in ("nan", "inf") else None
-
-
-def _state(row: dict[str, Any]) -> str:
-    """`.` finite; `N` or `I` for NaN or Inf in forward; `n` or `i` in backward only."""
-    forward = {"nan": "N", "inf": "I"}.get(row.get("forward", "ok"))
-    return forward or {"nan": "n", "inf": "i"}.get(row.get("backward", "ok"), ".")
+    return None

@@ -1,31 +1,32 @@
 """The data of the layer view: one JSON object, the same for the editor, the widget and the HTML report.
 
     run       name, status, steps, started, command, rank, ranks, damaged
-    layers    id, name, cls, parent, parameters, called, defined; in the order of their first calls
+    model     key, and layers of id, name, cls, parent, parameters, called, defined; in first calls' order
     sample    the chosen or latest Sample, or null
     frames    further Samples, for a host that cannot ask for a step later
     steps     the steps that can be asked for
     curve     steps, loss, grad_norm: three lists of one length
-    history   steps, and rows of layer, norms and states (see heat.py)
-    nan       the NanSource with headline, details, place and hops, or null
+    history   columns of key, step, layers and their norms
+    nan       the NanSource with headline, details, place and the places that the details mention, or null
     crash     the Crash with headline, details and place, or null
     findings  the Findings, each with its place
 
 Records are spelled as in the log: fields at their default are left out, and non-finite numbers are strings.
-Every location is a Place.
+Every location is a Place. Of a part whose key the viewer knows, only the key is given.
 """
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from tensorsight.trace import text
 from tensorsight.trace.codec import to_json
-from tensorsight.trace.heat import HeatMap, spread
+from tensorsight.trace.heat import HeatMap, content_key, spread
 from tensorsight.trace.history import History
-from tensorsight.trace.places import Places
+from tensorsight.trace.places import Place, Places
 from tensorsight.trace.records import Cell, Crash, Layer, Location, NanSource, Point
 from tensorsight.trace.run import Run
 
@@ -70,19 +71,27 @@ class Summarizer:
             return source.rank
         return self.run.resolve_rank(rank)
 
-    def view(self, *, rank: int | None = None, step: int | None = None, frames: int = 0) -> Json:
+    def view(
+        self,
+        *,
+        rank: int | None = None,
+        step: int | None = None,
+        frames: int = 0,
+        known: Collection[str] = (),
+    ) -> Json:
         """`frames` adds up to that many samples from across the run."""
         source, crash = self.run.nan_source, self.run.crash
         rank = self.rank_to_show(rank)
         history, places = self.run.history(rank), self.places(rank)
         focus = source.step if source else None
+        columns = self._heat_maps.setdefault(rank, HeatMap()).columns(history, focus)
         return {
-            "layers": [_layer(layer, places) for layer in history.layers.values()],
+            "model": _unless_known(_model(history.layers.values(), places), known),
             "sample": to_json(history.sample(step)),
             "frames": _frames(history, frames, focus),
             "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, focus),
             "curve": _curve(history.points()),
-            "history": self._heat_maps.setdefault(rank, HeatMap()).data(history, focus),
+            "history": [_unless_known(column, known) for column in columns],
             "nan": describe_nan(source, places) if source else None,
             "crash": _crash(crash, places) if crash else None,
             "findings": [_placed(finding, finding.location, places) for finding in self.run.findings],
@@ -91,11 +100,14 @@ class Summarizer:
 
 
 def describe_nan(source: NanSource, places: Places) -> Json:
-    return _placed(source, source.location, places) | {
-        "headline": text.nan_headline(source),
-        "details": text.nan_details(source, lambda location: places.resolve(location).label),
-        "hops": [_placed(hop, hop.location, places) for hop in source.path],
-    }
+    mentions: list[Place] = []
+
+    def name(location: Location) -> str:
+        mentions.append(places.resolve(location))
+        return mentions[-1].label
+
+    words = {"headline": text.nan_headline(source), "details": text.nan_details(source, name)}
+    return _placed(source, source.location, places) | words | {"mentions": to_json(mentions)}
 
 
 def _crash(crash: Crash, places: Places) -> Json:
@@ -111,16 +123,27 @@ def _place(location: Location | None, places: Places) -> Json | None:
     return to_json(places.resolve(location)) if location else None
 
 
-def _layer(layer: Layer, places: Places) -> Json:
-    return {
-        "id": layer.id,
-        "name": layer.name,
-        "cls": layer.cls,
-        "parent": layer.parent,
-        "parameters": layer.parameters,
-        "called": _place(layer.called, places),
-        "defined": _place(layer.defined, places),
-    }
+def _unless_known(part: Json, known: Collection[str]) -> Json:
+    return {"key": part["key"]} if part["key"] in known else part
+
+
+def _model(layers: Collection[Layer], places: Places) -> Json:
+    """Repeated blocks share their lines, so each line is looked up once."""
+    locations = {location for layer in layers for location in (layer.called, layer.defined)}
+    placed = {location: _place(location, places) for location in locations}
+    described = [
+        {
+            "id": layer.id,
+            "name": layer.name,
+            "cls": layer.cls,
+            "parent": layer.parent,
+            "parameters": layer.parameters,
+            "called": placed[layer.called],
+            "defined": placed[layer.defined],
+        }
+        for layer in layers
+    ]
+    return {"key": content_key(json.dumps(described)), "layers": described}
 
 
 def _with_focus(chosen: list[int], history: History, focus: int | None) -> list[int]:

@@ -41,6 +41,7 @@
  * @property {[string, string][]} details
  * @property {number} step
  * @property {Place | null} place
+ * @property {Place[]} [mentions] The places that the details name, in their order.
  * @property {string} [module]
  * @property {number} [rank]
  */
@@ -59,16 +60,18 @@
  * @property {number | null} nan_step
  */
 
+/** @typedef {{key: string, step: number, layers: number[], norms: Num[]}} Column The gradient norms of one step. */
+
 /**
  * @typedef {object} Summary
  * @property {Run & {rank: number, damaged: number}} run
  * @property {Run[]} [runs]
- * @property {Layer[]} layers
+ * @property {{key: string, layers: Layer[]}} model
  * @property {Sample | null} sample
  * @property {Sample[]} frames
  * @property {number[]} steps
  * @property {{steps: number[], loss: Num[]}} curve
- * @property {{steps: number[], rows: {layer: number, norms: Num[], states: string}[]}} history
+ * @property {Column[]} history
  * @property {Failure | null} nan
  * @property {Failure | null} crash
  * @property {Finding[]} findings
@@ -76,7 +79,10 @@
 
 /** @typedef {Summary | {error: string, runs?: Run[]} | null} Answer Null when there is no run. */
 
-/** @typedef {{run?: string, rank?: number, step?: number}} Query What is left out means the latest or the default. */
+/**
+ * What is left out means the latest or the default. A part whose key is `known` is answered by its key alone.
+ * @typedef {{run?: string, rank?: number, step?: number, known?: string[]}} Query
+ */
 
 /**
  * @typedef {object} Host

@@ -83,10 +83,17 @@ export class Feed {
     return summary && { summary, sample: summary.sample, step: summary.sample?.step ?? null };
   }
 
-  /** @param {Query} query @returns {Promise<Answer>} */
+  /** Asks only for the parts that are new. @param {Query} query @returns {Promise<Answer>} */
   async #ask(query) {
+    const last = summaryOf(this.latest);
+    const columns = new Map(last?.history.map((column) => [column.key, column]));
+    const known = last ? [last.model.key, ...columns.keys()] : [];
     try {
-      return (await this.#host.request?.(query)) ?? null;
+      const answer = (await this.#host.request?.({ ...query, known })) ?? null;
+      const summary = summaryOf(answer);
+      if (!summary) return answer;
+      const model = summary.model.key === last?.model.key ? last.model : summary.model;
+      return { ...summary, model, history: summary.history.map((part) => columns.get(part.key) ?? part) };
     } catch (error) {
       return { error: error instanceof Error ? error.message : String(error) };
     }

@@ -11,7 +11,7 @@ const ADVICE = ["cause", "fix"];
  * @param {Place} place
  * @param {Host} host
  */
-export function placeLink(place, { open, link }) {
+export function placeLink(place, { open, link }, withCode = true) {
   const href = link?.(place);
   const title = `${place.file}:${place.line}`;
   const label = open
@@ -20,7 +20,7 @@ export function placeLink(place, { open, link }) {
       ? html("a", { class: "ts-link", href, title }, place.label)
       : html("span", { title }, place.label);
   label.addEventListener("click", () => open?.(place));
-  return html("span", "ts-place", label, place.code && html("code", {}, place.code));
+  return html("span", "ts-place", label, withCode && place.code && html("code", {}, place.code));
 }
 
 /** @param {Host} host @param {(step: number) => void} seek */
@@ -35,7 +35,15 @@ export function createFindings(host, seek) {
   };
 
   /** @param {Failure} failure @param {string} suffix */
-  const failureCard = ({ headline, details, place, step }, suffix) => {
+  const failureCard = ({ headline, details, place, step, mentions = [] }, suffix) => {
+    const unlinked = [...mentions];
+    /** @param {string} text */
+    const withLink = (text) => {
+      const at = unlinked.length ? text.lastIndexOf(unlinked[0].label) : -1;
+      const place = at < 0 ? undefined : unlinked.shift();
+      if (!place) return [text];
+      return [text.slice(0, at), placeLink(place, host, false), text.slice(at + place.label.length)];
+    };
     const advice = details
       .filter(([label]) => ADVICE.includes(label))
       .map(([, text]) => text.replace(/^./, (first) => first.toUpperCase()).replace(/(?<![.!?])$/, "."));
@@ -43,17 +51,20 @@ export function createFindings(host, seek) {
     const list = html(
       "dl",
       {},
-      ...facts.flatMap(([label, text]) => [html("dt", {}, label), html("dd", {}, html("code", {}, text))]),
+      ...facts.flatMap(([label, text]) => [
+        html("dt", {}, label),
+        html("dd", {}, html("code", {}, ...withLink(text))),
+      ]),
     );
     return html(
       "div",
       "ts-finding ts-error",
+      stepButton(step),
       html(
         "div",
         "ts-headline",
         html("strong", {}, `✕ ${headline}${suffix}`),
         place && placeLink(place, host),
-        stepButton(step),
       ),
       facts.length
         ? html("details", {}, html("summary", {}, advice.join(" ") || "Details"), list)
@@ -64,14 +75,8 @@ export function createFindings(host, seek) {
   /** @param {Finding} finding */
   const findingCard = ({ code, message, fix, place, step }) => {
     const words = html("span", { title: code }, html("strong", {}, "⚠\ufe0e "), message);
-    const headline = html(
-      "div",
-      "ts-headline",
-      words,
-      place && placeLink({ ...place, code: "" }, host),
-      stepButton(step),
-    );
-    return html("div", "ts-finding", headline, fix && html("p", "ts-dim", fix));
+    const headline = html("div", "ts-headline", words, place && placeLink(place, host, false));
+    return html("div", "ts-finding", stepButton(step), headline, fix && html("p", "ts-dim", fix));
   };
 
   const render = whenChanged(

@@ -12,6 +12,7 @@ import { inOrder, lineage } from "./tree.js";
 
 /** @import { Layer } from "./data.js" */
 /** @import { Scene } from "./scene.js" */
+/** @import { Branch } from "./tree.js" */
 
 const RAMP = [
   [22, 42, 74],
@@ -42,12 +43,15 @@ const PATTERNS = {
 
 /**
  * @param {HTMLCanvasElement} canvas
- * @param {number} width
- * @param {number} height
+ * @param {number} cssWidth
+ * @param {number} cssHeight
  * @param {(number | null)[][]} cells Rows of norms, stretched over the canvas.
  * @param {[number, number]} range The norms at the ends of the ramp.
  */
-function paint(canvas, width, height, cells, [low, high]) {
+function paint(canvas, cssWidth, cssHeight, cells, [low, high]) {
+  // One pixel of the canvas is a whole number of the screen's, or the patterns would shimmer.
+  const scale = devicePixelRatio / Math.max(1, Math.round(devicePixelRatio));
+  const [width, height] = [Math.round(cssWidth * scale), Math.round(cssHeight * scale)];
   Object.assign(canvas, { width, height });
   if (!width || !height || !cells.length) return;
   const image = new ImageData(width, height);
@@ -86,7 +90,9 @@ function pool({ history, span }, layers, rows, columns) {
   const cells = Array.from({ length: rows }, () => Array(columns).fill(null));
   for (const [index, layer] of layers.entries()) {
     const row = cells[Math.floor((index * rows) / layers.length)];
-    history.norms.get(layer.id)?.forEach((norm, at) => (row[columnOf[at]] = worse(row[columnOf[at]], norm)));
+    history.columns.forEach((norms, at) => {
+      row[columnOf[at]] = worse(row[columnOf[at]], norms.get(layer.id) ?? null);
+    });
   }
   for (let column = 1; column < columns; column++) {
     if (!sampled.has(column)) for (const row of cells) row[column] = row[column - 1];
@@ -106,9 +112,10 @@ export function createHeatMap(pick) {
   /** @type {Layer[]} */
   let layers = [];
   /** @type {Scene["history"]} */
-  let history = { steps: [], norms: new Map() };
+  let history = { steps: [], columns: [] };
   const canvas = html("canvas", { role: "img" });
   const spot = html("div", { class: "ts-nan-spot", title: "The layer of the first NaN" });
+  const band = html("div", { class: "ts-band", hidden: "" });
   const [low, high, firstStep, lastStep] = Array.from({ length: 4 }, () => html("span"));
 
   /** @param {number} y */
@@ -116,10 +123,10 @@ export function createHeatMap(pick) {
   /** @param {number} step @param {number} y */
   const read = (step, y) => {
     const [layer, at] = [layerAt(y), nearest(history.steps, step)];
-    const norm = history.norms.get(layer?.id)?.[at] ?? null;
+    const norm = history.columns[at]?.get(layer?.id) ?? null;
     return layer ? `${SIGNS[health(norm)]}${number(norm) || "none"} · ${layer.name}` : "";
   };
-  const plot = createPlot("Gradient norms", [canvas, spot], read, (step, y) => pick(step, layerAt(y)));
+  const plot = createPlot("Gradient norms", [canvas, band, spot], read, (step, y) => pick(step, layerAt(y)));
   const ramp = Array.from({ length: 32 }, (_, at) => Math.exp(at / 32));
   plot.element.append(
     html("div", "ts-axis", firstStep, lastStep),
@@ -139,7 +146,7 @@ export function createHeatMap(pick) {
     // A parent's norm includes its children's, so only the innermost layers with parameters get a row.
     const all = inOrder(scene.roots);
     const measured = all.filter(
-      ({ id, parameters }) => parameters && history.norms.get(id)?.some((norm) => norm !== null),
+      ({ id, parameters }) => parameters && history.columns.some((norms) => (norms.get(id) ?? null) !== null),
     );
     const parents = new Set(measured.map(({ parent }) => parent));
     layers = measured.filter(({ id }) => !parents.has(id));
@@ -175,5 +182,15 @@ export function createHeatMap(pick) {
     spot.style.top = `${(100 * ((row < 0 ? layers.length - 1 : row) + 0.5)) / layers.length}%`;
     plot.show(scene, layers.length ? `${integer(layers.length)} layers` : "no gradients seen");
   };
-  return { element: plot.element, show };
+
+  /** Draws a frame round the rows of a branch's layers. @param {Branch | undefined} branch */
+  const frame = (branch) => {
+    const ids = new Set(inOrder(branch ? [branch] : []).map(({ id }) => id));
+    const rows = extent(layers.map(({ id }, row) => (ids.has(id) ? row : null)));
+    band.hidden = !rows;
+    if (!rows) return;
+    band.style.top = `${(100 * rows[0]) / layers.length}%`;
+    band.style.height = `${(100 * (rows[1] + 1 - rows[0])) / layers.length}%`;
+  };
+  return { element: plot.element, show, frame };
 }

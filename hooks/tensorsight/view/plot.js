@@ -26,26 +26,24 @@ export function extent(values) {
 export const fraction = (value, [low, high]) => (high > low ? (value - low) / (high - low) : 0.5);
 
 /**
- * SVG paths in a 100 by 100 box: the line, broken where a value is not finite, and ticks along the top there.
+ * SVG paths in a 100 by 100 box: the line where values are finite, and a bar along the top where they are not.
  * @param {number[]} steps
  * @param {(number | null)[]} values
  * @param {[number, number]} span
  * @param {[number, number]} range
  */
 export function linePaths(steps, values, span, range) {
-  let line = "";
-  let drawing = false;
-  const broken = new Set();
+  const paths = { line: "", broken: "" };
+  let last = "";
   for (const [at, value] of values.entries()) {
     if (value === null) continue;
     const x = (100 * fraction(steps[at], span)).toFixed(1);
-    if (Number.isFinite(value)) {
-      const y = (94 - 88 * fraction(value, range)).toFixed(1);
-      line += drawing ? `L${x} ${y}` : `M${x} ${y}h0`;
-    } else broken.add(`M${x} 0v20`);
-    drawing = Number.isFinite(value);
+    const kind = Number.isFinite(value) ? "line" : "broken";
+    const y = (kind === "line" ? 94 - 88 * fraction(value, range) : 6).toFixed(1);
+    paths[kind] += kind === last ? `L${x} ${y}` : `M${x} ${y}h0`;
+    last = kind;
   }
-  return { line, broken: [...broken].join("") };
+  return paths;
 }
 
 export const UNIT_BOX = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" };

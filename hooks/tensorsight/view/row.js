@@ -31,8 +31,17 @@ export function headRow() {
 /** @param {(string | undefined)[]} texts */
 const distinct = (texts) => [...new Set(texts.filter(Boolean))].join(" | ");
 
-/** @param {Tensor[]} [tensors] */
-const shapes = (tensors = []) => tensors.map((tensor) => shape(tensor.shape)).join(" ");
+/**
+ * The first tensor's shape and how many follow; the tooltip has them all.
+ * @param {(Tensor[] | undefined)[]} calls
+ */
+function describeShapes(calls) {
+  const lists = calls.map((tensors = []) => tensors.map((tensor) => shape(tensor.shape)));
+  return {
+    text: distinct(lists.map(([first, ...rest]) => (rest.length ? `${first} +${rest.length}` : first))),
+    title: distinct(lists.map((list) => list.join(" "))),
+  };
+}
 
 /** @param {LayerSample[]} samples */
 function describeRange(samples) {
@@ -71,8 +80,9 @@ function describeGradient(samples) {
 
 /** @param {Layer[]} layers @param {Scene} scene */
 function sparkline(layers, { history, span }) {
-  const series = layers.map(({ id }) => history.norms.get(id) ?? []);
-  const norms = history.steps.map((_, at) => series.map((one) => one[at] ?? null).reduce(worse, null));
+  const norms = history.columns.map((column) =>
+    layers.map(({ id }) => column.get(id) ?? null).reduce(worse, null),
+  );
   const logs = norms.map((norm) => (norm === null ? null : Math.log10(Math.max(norm, 1e-30))));
   const [low, high] = extent(logs) ?? [0, 0];
   const margin = Math.max(0, 0.5 - (high - low)) / 2; // noise should look like noise, not fill the height
@@ -113,13 +123,15 @@ export function createRow() {
     );
 
     const outputs = samples.flatMap((sample) => sample.outputs ?? []);
+    /** @type {Record<string, {text: string, title?: string}>} */
     const texts = {
-      input: distinct(samples.map((sample) => shapes(sample.inputs))),
-      output: distinct(samples.map((sample) => shapes(sample.outputs))),
-      dtype: distinct(outputs.map(({ dtype }) => dtype)),
-      device: distinct(outputs.map(({ device }) => device)),
+      input: describeShapes(samples.map((sample) => sample.inputs)),
+      output: describeShapes(samples.map((sample) => sample.outputs)),
+      dtype: { text: distinct(outputs.map(({ dtype }) => dtype)) },
+      device: { text: distinct(outputs.map(({ device }) => device)) },
     };
-    for (const [column, text] of Object.entries(texts)) setText(set(cells[column], { title: text }), text);
+    for (const [column, { text, title = text }] of Object.entries(texts))
+      setText(set(cells[column], { title }), text);
     const parameters = layers.reduce((sum, layer) => sum + layer.parameters, 0);
     setText(set(cells.parameters, { title: `${integer(parameters)} parameters` }), count(parameters));
 

@@ -3,18 +3,27 @@ import { toNumber } from "./format.js";
 import { extent } from "./plot.js";
 import { buildTree } from "./tree.js";
 
-/** @import { Sample, Summary } from "./data.js" */
+/** @import { Column, Sample, Summary } from "./data.js" */
 
 /** @typedef {ReturnType<typeof buildScene>} Scene */
 
-/** @type {Record<string, number>} A layer that was not finite counts so, even if it has no norm. */
-const BROKEN_STATES = { N: NaN, n: NaN, I: Infinity, i: Infinity };
+/** @type {WeakMap<Column, Map<number, number | null>>} An update brings one new column and many old ones. */
+const indexed = new WeakMap();
+
+/** @param {Column} column */
+function normsByLayer(column) {
+  const norms =
+    indexed.get(column) ?? new Map(column.layers.map((id, at) => [id, toNumber(column.norms[at])]));
+  indexed.set(column, norms);
+  return norms;
+}
 
 /**
  * @param {Summary} summary
  * @param {Sample | null} sample The one to show, which need not be the summary's own.
  */
-export function buildScene({ run, layers, steps, frames, curve, history, nan, sample: latest }, sample) {
+export function buildScene({ run, model, steps, frames, curve, history, nan, sample: latest }, sample) {
+  const { layers } = model;
   const called = sample?.layers ?? [];
   const bornHere = nan && (nan.rank ?? 0) === run.rank;
   const guilty = bornHere ? layers.find(({ name }) => name === nan.module) : undefined;
@@ -23,13 +32,7 @@ export function buildScene({ run, layers, steps, frames, curve, history, nan, sa
     called.map(({ layer }) => layer),
     guilty,
   );
-  const norms = new Map(
-    history.rows.map(({ layer, norms, states }) => [
-      layer,
-      norms.map((norm, at) => BROKEN_STATES[states[at]] ?? toNumber(norm)),
-    ]),
-  );
-
+  const sampled = history.map(({ step }) => step);
   const reachable = frames.length ? frames.map(({ step }) => step) : steps;
   return {
     roots,
@@ -38,11 +41,13 @@ export function buildScene({ run, layers, steps, frames, curve, history, nan, sa
     sample: new Map(called.map((layer) => [layer.layer, layer])),
     /** The steps that the scrubber can reach. */
     steps: [...new Set([...reachable, ...(latest ? [latest.step] : [])])].sort((a, b) => a - b),
-    span:
-      extent([...curve.steps, ...history.steps, nan?.step ?? null]) ??
-      /** @type {[number, number]} */ ([0, 0]),
+    span: extent([...curve.steps, ...sampled, nan?.step ?? null]) ?? /** @type {[number, number]} */ ([0, 0]),
     loss: { steps: curve.steps, values: curve.loss.map(toNumber) },
-    history: { steps: history.steps, norms },
-    source: nan && { step: nan.step, branch: guilty && byId.get(guilty.id) },
+    history: { steps: sampled, columns: history.map(normsByLayer) },
+    source: nan && {
+      step: nan.step,
+      branch: guilty && byId.get(guilty.id),
+      hasSpread: Boolean(latest && latest.step > nan.step && latest.layers?.some(({ forward }) => forward)),
+    },
   };
 }

@@ -14,6 +14,10 @@ import { lineage, startsOpen, visibleRows } from "./tree.js";
 const ROW_HEIGHT = 22;
 const OVERSCAN = 4;
 
+/** @param {Event} event */
+const indexUnder = ({ target }) =>
+  Number(/** @type {Element} */ (target).closest(".ts-row")?.getAttribute("aria-rowindex")) - 2;
+
 export class Table {
   /** @type {Scene | null} */
   #scene = null;
@@ -29,6 +33,7 @@ export class Table {
   #body = html("div", { class: "ts-rows", role: "rowgroup" });
   #nothing = html("p", "ts-nothing");
   #activate;
+  #point;
 
   element = html(
     "div",
@@ -38,15 +43,22 @@ export class Table {
     this.#nothing,
   );
 
-  /** @param {(branch: Branch, definition: boolean) => void} activate */
-  constructor(activate) {
+  /**
+   * @param {(branch: Branch, definition: boolean) => void} activate
+   * @param {(branch: Branch | undefined) => void} point Told of the row that the mouse or the keys are on.
+   */
+  constructor(activate, point) {
     this.#activate = activate;
+    this.#point = point;
     this.element.addEventListener("scroll", () => this.draw());
     this.element.addEventListener("keydown", (event) => this.#onKey(event));
     this.element.addEventListener("focus", () => {
       if (this.element.matches(":focus-visible") && this.#selectedIndex() < 0) this.#select(0);
     });
     this.#body.addEventListener("click", (event) => this.#onClick(event));
+    this.#body.addEventListener("pointerover", (event) => point(this.#rows[indexUnder(event)]?.branch));
+    this.#body.addEventListener("pointerleave", () => point(undefined));
+    this.element.addEventListener("blur", () => point(undefined));
   }
 
   /** @param {Scene} scene */
@@ -129,6 +141,7 @@ export class Table {
     const index = Math.min(Math.max(wanted, 0), this.#rows.length - 1);
     if (index < 0) return;
     this.#selected = this.#rows[index].branch.key;
+    this.#point(this.#rows[index].branch);
     const { scrollTop, clientHeight } = this.element;
     const top = index * ROW_HEIGHT;
     this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + 2 * ROW_HEIGHT - clientHeight));
@@ -145,7 +158,7 @@ export class Table {
   /** @param {MouseEvent} event */
   #onClick(event) {
     const target = /** @type {Element} */ (event.target);
-    const index = Number(target.closest(".ts-row")?.getAttribute("aria-rowindex")) - 2;
+    const index = indexUnder(event);
     const row = this.#rows[index];
     if (!row) return;
     this.#select(index);

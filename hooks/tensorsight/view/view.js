@@ -52,6 +52,7 @@ export function mount(parent, host = {}) {
   /** @type {Scene | null} */
   let scene = null;
   let revealed = "";
+  let rewound = "";
   let frame = 0;
   // Updates collapse into one a frame, and cost nothing while the page is hidden.
   const feed = new Feed(host, () => (frame ||= requestAnimationFrame(render)));
@@ -74,7 +75,7 @@ export function mount(parent, host = {}) {
       ).hidden = false;
   };
 
-  const table = new Table(goToSource);
+  const table = new Table(goToSource, (branch) => heat.frame(branch));
   const toolbar = createToolbar(feed, Boolean(host.request), (text) => table.filter(text));
   const findings = createFindings(host, seek);
   const loss = createLossChart(seek);
@@ -104,6 +105,11 @@ export function mount(parent, host = {}) {
     findings.element.hidden = body.hidden = !scene;
     empty.element.hidden = Boolean(scene);
     if (!latest || !scene) return empty.show(feed.latest);
+    // Once a NaN has spread, later steps say nothing, so the view goes back to where it began.
+    if (scene.source?.hasSpread && rewound !== identity(latest)) {
+      rewound = identity(latest);
+      if (!feed.held) seek(scene.source.step);
+    }
     findings.show(latest); // a pause never hides bad news
     table.show(scene);
     loss.show(scene);

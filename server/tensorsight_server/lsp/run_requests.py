@@ -1,6 +1,7 @@
 """Answers the client's questions about runs. docs/editors.md lists these methods."""
 
 import asyncio
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,12 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
         return await asyncio.to_thread(session().workspace.runs.describe_runs)
 
     @server.feature("tensorsight/view")
-    async def view(params: Any = None) -> dict[str, Any] | None:
+    async def view(params: Any = None) -> str:
+        """JSON as text, which no layer between here and the page takes apart."""
         run, rank, step = _field(params, "run", str), _field(params, "rank", int), _field(params, "step", int)
-        return await asyncio.to_thread(session().workspace.runs.view, Path(run) if run else None, rank, step)
+        known, library = _field(params, "known", list) or (), session().workspace.runs
+        answer = await asyncio.to_thread(library.view, Path(run) if run else None, rank, step, known)
+        return json.dumps(answer, separators=(",", ":"))
 
     @server.feature("tensorsight/firstNan")
     async def first_nan(*_: Any) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,12 +81,15 @@ class RunLibrary:
         with self._lock:
             return [_describe(self._run(folder)) for folder in self.folders()[:MAX_LISTED_RUNS]]
 
-    def view(self, folder: Path | None, rank: int | None, step: int | None) -> Json | None:
+    def view(
+        self, folder: Path | None, rank: int | None, step: int | None, known: Collection[str] = ()
+    ) -> Json | None:
         try:
             with self.reading(folder) as opened:
                 if opened is None:
                     return None
-                view = opened.summarizer.view(rank=rank if rank in opened.run.ranks else None, step=step)
+                rank = rank if rank in opened.run.ranks else None
+                view = opened.summarizer.view(rank=rank, step=step, known=known)
                 view["run"]["id"] = str(opened.run.folder)
         except TraceError as error:
             view = {"error": str(error)}
