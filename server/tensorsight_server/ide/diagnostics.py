@@ -1,25 +1,123 @@
-"""An analysis's reports as the diagnostics of one file."""
+"""An analysis's reports as the diagnostics of one file, less those that the user has silenced."""
 
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
-from tensorsight_server.ide.records import Diagnostic, Note
+from tensorsight_server.ide.device_causes import Cause, device_cause
+from tensorsight_server.ide.ignores import Ignores
+from tensorsight_server.ide.records import Action, Diagnostic, Edit, Note
+from tensorsight_server.ide.settings import Settings, settings_for
+from tensorsight_server.ide.shape_comments import wrong_comments
 from tensorsight_server.interp import Analysis, Report
+from tensorsight_server.project import Project
+from tensorsight_server.rules.records import Fix
+from tensorsight_server.syntax.source import SourceError
+from tensorsight_server.syntax.spans import Location
 
 
-def diagnostics(analysis: Analysis, path: Path) -> list[Diagnostic]:
-    found = [diagnostic for report in analysis.reports if (diagnostic := _placed(report, path))]
+def diagnostics(project: Project, path: Path, analyse: Callable[[], Analysis]) -> list[Diagnostic]:
+    """An excluded file is not analysed. Raises SettingsError, and whatever `analyse` does."""
+    settings = settings_for(path)
+    if settings.excludes(path):
+        return []
+    analysis, parsed = analyse(), project.parsed(path)
+    silence = Silence(project, settings)
+    reports = [each for each in analysis.reports if not silence.covers(each.code, each.location, *each.calls)]
+    found = [
+        _placed(project, analysis, report, others)
+        for report, others in _by_cause(each for each in reports if _concerns(each, path)).items()
+    ]
+    hints = (*wrong_comments(analysis, parsed), *Ignores(parsed).unknown_codes())
+    found += [hint for hint in hints if not silence.covers(hint.code, hint.location)]
     return sorted(dict.fromkeys(found), key=lambda diagnostic: diagnostic.location.span)
 
 
-def _placed(report: Report, path: Path) -> Diagnostic | None:
+class Silence:
+    """What the settings and the ignore comments of any file ask not to hear of."""
+
+    def __init__(self, project: Project, settings: Settings) -> None:
+        self._settings = settings
+        self._ignores = cache(lambda path: Ignores(project.parsed(path)))
+
+    def covers(self, code: str, *locations: Location) -> bool:
+        for path, span in locations:
+            with suppress(SourceError):
+                if self._ignores(path).covers(span.line, code):
+                    return True
+        return code in self._settings.ignore
+
+
+def _concerns(report: Report, path: Path) -> bool:
+    """What is merely suspect in an installed package is not the user's to mend."""
+    if report.severity == "warning" and report.location.path != path and _is_installed(report.location):
+        return False
+    return any(location.path == path for location in (report.location, *report.calls))
+
+
+def _is_installed(location: Location) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(location.path.parts)
+
+
+def _by_cause(reports: Iterable[Report]) -> dict[Report, list[Report]]:
+    """Each report that is shown, with those of the same cause that become its notes."""
+    shown: dict[Report, list[Report]] = {}
+    for report in reports:
+        if first := next((earlier for earlier in shown if _repeats(report, earlier)), None):
+            shown[first].append(report)
+        else:
+            warnings = [earlier for earlier in shown if _leads_to(earlier, report)]
+            shown[report] = [each for warning in warnings for each in (warning, *shown.pop(warning))]
+    return shown
+
+
+def _repeats(report: Report, earlier: Report) -> bool:
+    """Whether two sizes that have clashed clash again."""
+    sizes = {note for note in report.notes if "\n" not in note[1]}
+    return report.severity == earlier.severity == "error" and len(sizes) > 1 and sizes <= set(earlier.notes)
+
+
+def _leads_to(warning: Report, error: Report) -> bool:
+    """Whether an error rests on what the warned-of line made."""
+    if warning.severity != "warning" or error.severity != "error":
+        return False
+    if warning.code == "squeezed-batch" and error.code in ("rank-mismatch", "bad-axis"):
+        return warning.calls[:1] == error.calls[:1]
+    return any(location == warning.location for location, _ in error.notes)
+
+
+def _placed(project: Project, analysis: Analysis, report: Report, others: list[Report]) -> Diagnostic:
     """A failure inside another file is shown on this file's last call that leads there."""
-    notes = [Note(location, text) for location, text in report.notes]
-    location, calls = report.location, list(report.calls)
+    path = analysis.source.path
+    # A note of several lines is a table, which editors lay out only in the message itself.
+    message = "\n".join([report.message, *(text for _, text in report.notes if "\n" in text)])
+    notes = [Note(at, text) for at, text in report.notes if "\n" not in text]
+    notes += [Note(other.location, other.message) for other in others]
+    cause = (
+        device_cause(analysis, project.parsed(path), report) if report.code == "device-mismatch" else Cause()
+    )
+    notes += cause.notes
+    location, calls, elsewhere = report.location, list(report.calls), None
     if location.path != path:
-        ours = [index for index, call in enumerate(calls) if call.path == path]
-        if not ours:
-            return None
-        notes.insert(0, Note(location, "it fails here"))
-        location, calls = calls[ours[-1]], calls[: ours[-1]]
+        last = max(index for index, call in enumerate(calls) if call.path == path)
+        notes.insert(0, Note(location, "it fails here" if report.severity == "error" else "it happens here"))
+        elsewhere, location, calls = location, calls[last], calls[:last]
     notes += [Note(call, "called from here") for call in reversed(calls)]
-    return Diagnostic(report.code, report.severity, report.message, location, tuple(notes))
+    fixes = [cause.fix] if cause.fix else []
+    for fix in (
+        each.problem.fix for each in (*others, report) if each is report or each.severity == "warning"
+    ):
+        if fix and (fix.location.path == path or not _is_installed(fix.location)):
+            fixes.append(_action(fix))
+    unique = tuple(dict.fromkeys(notes))
+    return Diagnostic(report.code, report.severity, message, location, unique, tuple(fixes), elsewhere)
+
+
+def _action(fix: Fix) -> Action:
+    path, span = fix.location
+    before, kept, after = fix.template.partition("{}")
+    if not kept:
+        return Action(fix.title, (Edit(fix.location, fix.template),))
+    edits = Edit.insertion(path, *span[:2], before), Edit.insertion(path, *span[2:], after)
+    return Action(fix.title, tuple(edit for edit in edits if edit.text))

@@ -1,6 +1,7 @@
 """What the editor is told. Lines count from 1, and columns count code points from 0."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from tensorsight_server.syntax.spans import Location, Span
@@ -37,9 +38,27 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Edit:
+    location: Location
+    text: str
+
+    @staticmethod
+    def insertion(path: Path, line: int, column: int, text: str) -> "Edit":
+        return Edit(Location(path, Span(line, column, line, column)), text)
+
+
+@dataclass(frozen=True)
+class Action:
+    title: str
+    edits: tuple[Edit, ...]
+
+
+@dataclass(frozen=True)
 class Diagnostic:
     code: str
     severity: Severity
     message: str
     location: Location
     notes: tuple[Note, ...] = ()
+    fixes: tuple[Action, ...] = ()
+    cause: Location | None = None  # where it fails, if that is in another file

@@ -100,7 +100,7 @@ class Workspace:
         return hints.hints(self.shapes(path, cancelled), lines)
 
     def diagnostics(self, path: Path, cancelled: IsCancelled = _never) -> list[Diagnostic]:
-        return diagnostics.diagnostics(self.analysis(path, cancelled), path)
+        return diagnostics.diagnostics(self.project, path, lambda: self.analysis(path, cancelled))
 
     def analysis(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Analysis:
         return self.shapes(path, cancelled, focus).analysis

@@ -17,6 +17,7 @@ from ..syntax.spans import Location
 from ..values import Facts, Rest, Seq, Tensor, Unknown, Value, substitute
 from .budget import Budget
 from .joining import freeze
+from .memory import Memory
 from .objects import CONTENT, Class, Dict, Entries, Function, Items, Keywords, List, Module, Object, Scope
 from .results import Report
 from .state import Changes, Store, Trail
@@ -197,6 +198,7 @@ class Machine(ABC):
         self.frames: list[Frame] = []
         self.stages: list[tuple[ast.AST, Frame, Value]] = []
         self.reports: list[Report] = []
+        self.memory = Memory()
         self.entered: set[ast.AST] = set()  # first statements of the branches that have run
         self.defined: dict[ast.AST, tuple[Function | Class, Root]] = {}  # what each definition first made
         self.idle = world.idle_calls(module.path)

@@ -12,6 +12,7 @@ from .machine import CallSite, Machine
 from .objects import ANY_KEYWORDS, BUILT, LAYER, MODULE, External, Items, Keywords, Object, Range, Run
 from .reporting import report
 from .sequences import range_items
+from .silent import review
 
 _PYTHON_DTYPES = {"float": DTYPES["float64"], "int": DTYPES["int64"], "bool": DTYPES["bool"]}
 HIDDEN_KEYWORDS = Unknown("it is given keyword arguments that are not known")
@@ -56,6 +57,8 @@ def layer_of(m: Machine, module: Object) -> Layer | None:
 
 def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None = None) -> Value:
     """`receiver` is what an in-place op would have changed."""
+    if outcome.op:
+        review(m, outcome.op, outcome.value, site)
     if outcome.facts:
         m.root.facts.update(outcome.facts)
     for problem in outcome.problems:

@@ -7,7 +7,19 @@ from ..dims import Dim
 from ..rules import Problem
 from ..rules.op import explain
 from .machine import CallSite, Machine, Raised
+from .objects import Module
 from .results import Report
+
+
+class StageSite(CallSite):
+    """A layer that a Sequential runs. Messages quote the layer, and are shown on the call, which is what fails."""
+
+    __slots__ = ("call",)
+
+    def __init__(self, module: Module, node: ast.AST, call: CallSite) -> None:
+        super().__init__(module, node, call.modes, (), call.owner)
+        self.callee = node
+        self.call: CallSite = call.call if isinstance(call, StageSite) else call
 
 
 def report(m: Machine, problem: Problem, site: CallSite) -> None:
@@ -18,10 +30,15 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
         return
     location = (None if problem.argument is None else site.locate(problem.argument)) or site.location
     assert location
-    if any(known.location == location for known in m.reports):
-        return
-    calls = tuple(frame.site.location for frame in m.frame.stack() if frame.site and frame.site.location)
     notes = tuple((note.location, note.note) for note in problem.notes if note.location)
+    stage = location, "this is the layer that fails"
+    if isinstance(site, StageSite):
+        location, notes = site.call.location or location, (stage, *notes)
+    same = [known for known in m.reports if known.location == location or stage in known.notes]
+    if any(known.severity in ("error", problem.severity) for known in same):
+        return
+    m.reports[:] = [known for known in m.reports if known not in same]
+    calls = tuple(frame.site.location for frame in m.frame.stack() if frame.site and frame.site.location)
     m.reports.append(
         Report(problem.code, problem.severity, problem.message, location, notes, calls[::-1], problem)
     )

@@ -25,7 +25,7 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
         if (document := session().documents.holding(uri)) is None:
             return None
         line, column = document.from_client(uri, params.position)
-        found = await _answer(
+        found = await answer(
             session(), document, lambda stop: workspace.hover(document.path, line, column, stop), urgent=True
         )
         sections = [found.markdown] if found else []
@@ -45,7 +45,7 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
         if (document := session().documents.holding(uri)) is None:
             return []
         lines = document.lines_of(uri)[params.range.start.line : params.range.end.line + 1]
-        found = await _answer(session(), document, lambda stop: workspace.hints(document.path, lines, stop))
+        found = await answer(session(), document, lambda stop: workspace.hints(document.path, lines, stop))
         shapes = [
             types.InlayHint(document.position(hint.line, hint.column), hint.text, types.InlayHintKind.Type)
             for hint in found or ()
@@ -59,7 +59,7 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
         return shapes + live
 
 
-async def _answer(
+async def answer(
     session: Session, document: Document, job: Callable[[IsCancelled], T], *, urgent: bool = False
 ) -> T | None:
     """A crash costs one request, and an answer about a text that has since changed is never given."""

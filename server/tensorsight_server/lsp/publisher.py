@@ -10,6 +10,7 @@ from pygls.lsp.server import LanguageServer
 
 from tensorsight_server.ide.records import Diagnostic
 from tensorsight_server.ide.run_findings import RunFinding, run_findings
+from tensorsight_server.ide.settings import SettingsError
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.lsp.documents import Document, Documents
 from tensorsight_server.lsp.scheduler import Scheduler
@@ -73,6 +74,11 @@ class Publisher:
             for path in paths:
                 self._send(path)
 
+    def shown(self, document: Document) -> list[Diagnostic]:
+        """What the analysis of this very text found; nothing while that is under way."""
+        analysed, found = self._analysed.get(document.path, (None, []))
+        return found if analysed is document else []
+
     def _schedule(self, path: Path, delay: float) -> None:
         if task := self._pending.get(path):
             task.cancel()
@@ -82,6 +88,8 @@ class Publisher:
         await asyncio.sleep(delay)
         try:
             found = await self._scheduler.run(lambda cancelled: self._workspace.diagnostics(path, cancelled))
+        except SettingsError as error:  # nothing is checked until it is mended, so it must be seen
+            found = [Diagnostic("not-analysed", "warning", str(error), Location(path, Span(1, 0, 1, 1)))]
         except SourceError as error:
             found = [Diagnostic("not-analysed", "hint", str(error), Location(path, Span(1, 0, 1, 1)))]
         except Exception:
@@ -116,13 +124,13 @@ class Publisher:
         return {
             part.uri: types.PublishDiagnosticsParams(
                 part.uri,
-                [self._converted(each, at.range) for at, each in located if at.uri == part.uri],
+                [self.converted(each, at.range) for at, each in located if at.uri == part.uri],
                 part.version,
             )
             for part in document.parts
         }
 
-    def _converted(self, diagnostic: Diagnostic, at: types.Range) -> types.Diagnostic:
+    def converted(self, diagnostic: Diagnostic, at: types.Range) -> types.Diagnostic:
         return types.Diagnostic(
             range=at,
             message=diagnostic.message,

@@ -8,7 +8,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from tensorsight._version import __version__
-from tensorsight_server.lsp import features, run_requests, sync
+from tensorsight_server.lsp import actions, features, run_requests, sync
 from tensorsight_server.lsp.session import Session
 
 
@@ -40,7 +40,7 @@ class Server(LanguageServer):
             # An orderly exit would wait for the thread that reads stdin, and for any analysis under way.
             os._exit(0 if self.protocol._shutdown else 1)
 
-        for handlers in (sync, features, run_requests):
+        for handlers in (sync, actions, features, run_requests):
             handlers.register(self, lambda: self.session)
 
     def report_server_error(self, error: Exception, source: object) -> None:

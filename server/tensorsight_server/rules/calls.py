@@ -47,7 +47,7 @@ def _run(op: Op, action: Callable[[], Value], gives_tensor: bool = True) -> Outc
             value.kind = "array"
     if op.guessed and value is not op.updated:
         value = _as_guess(value, op.positional)
-    return Outcome(value, op.problems, op.facts or None, op.updated)
+    return Outcome(value, op.problems, op.facts or None, op.updated, op)
 
 
 def _in_place(op: Op, rule: Rule) -> Value:

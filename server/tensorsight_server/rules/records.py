@@ -1,11 +1,14 @@
 """What passes between the interpreter and the rules."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from ..dims import Origin, Symbol
 from ..syntax.spans import Location
 from ..values import CPU, DTYPES, Device, DType, Facts, Value
+
+if TYPE_CHECKING:
+    from .op import Op
 
 # An argument's position or keyword. A method's receiver, and an operator's left side, is position 0.
 Key: TypeAlias = int | str
@@ -81,3 +84,4 @@ class Outcome:
     problems: list[Problem] = field(default_factory=list)
     facts: Facts | None = None
     updated: Value | None = None
+    op: "Op | None" = None  # for the warnings, which look at an op that has succeeded

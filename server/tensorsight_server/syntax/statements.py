@@ -7,7 +7,7 @@ so one half-typed statement never swallows the rest of the file.
 import re
 from typing import NamedTuple
 
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)
       | (?P<string>'''(?:\\.|[^\\])*?''' | \"\"\"(?:\\.|[^\\])*?\"\"\"
                  | '(?:\\.|[^\\'\n])*' | "(?:\\.|[^\\"\n])*")
@@ -44,7 +44,7 @@ def _statement_end(text: str, start: int, indent: int) -> tuple[int, int]:
     """Where the code of a statement ends, and where its last line does."""
     depth, comment, resume = 0, (-1, -1), 0
     ends = []
-    for token in _TOKEN.finditer(text, start):
+    for token in TOKEN.finditer(text, start):
         kind = token.lastgroup
         if kind == "open":
             depth += 1

@@ -8,11 +8,12 @@ from ..classes import new_object
 from ..constants import text_of
 from ..joining import count_items, is_fixed
 from ..loops import each
-from ..machine import CallSite, Machine
+from ..machine import Machine
 from ..objects import CONTENT, MODULE, OPAQUE, Dict, External, Function, Items, Object
+from ..reporting import StageSite
 from ..sequences import some_items
 from ..subscripts import sequence_item, with_item
-from . import builtins, layers  # noqa: F401  (nn.Module must be modelled first)
+from . import builtins, layers, mappings  # noqa: F401  (nn.Module must be modelled first)
 from .builtins import content, iterator
 from .mappings import MODULE_DICT
 from .registry import ALIASES, members, model_class, native
@@ -90,6 +91,11 @@ def add_module(m: Machine, container: Object, name: Value, module: Value) -> Val
     return NONE
 
 
+@native(f"{MODULE_DICT}.add_module")
+def add_entry(m: Machine, container: Object, name: Value, module: Value) -> Value:
+    return mappings.set_item(m, container, name, module)
+
+
 @native(*members(_LISTS, "insert"))
 def insert(m: Machine, container: Object, index: Value, module: Value) -> Value:
     builtins.insert(m, container, index, module)  # type: ignore[arg-type]
@@ -140,8 +146,7 @@ def run_stages(m: Machine, container: Object, input: Value) -> Value:
         is_ours = made_at and made_at[0].path == m.path and isinstance(made_at[1], ast.Call)
         here = site.with_operands(())
         if made_at and is_ours and isinstance(module, Object) and isinstance(module.cls, External):
-            here = CallSite(made_at[0], made_at[1], m.modes, (), site.owner)  # a misfit is shown on the layer
-            here.callee = made_at[1]
+            here = StageSite(*made_at, site)
         output = m.call(module, (m.current(state["value"]),), {}, here)
         if made_at and is_ours and m.trail is m.main_trail:
             m.stages.append((made_at[1], m.frame, output))

@@ -1,0 +1,121 @@
+"""Analyses many files, on several cores if that pays, into records that need no workspace to print."""
+
+import logging
+import multiprocessing
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import NamedTuple
+
+from tensorsight_server.cli.errors import CommandError
+from tensorsight_server.cli.sources import OpenedNotebook, open_notebook
+from tensorsight_server.ide.records import Diagnostic, Severity
+from tensorsight_server.ide.settings import SettingsError
+from tensorsight_server.ide.workspace import Workspace
+from tensorsight_server.syntax.source import SourceError
+from tensorsight_server.syntax.spans import Location
+
+SURVEY_SECONDS = 5.0
+FILES_PER_PROCESS = 40  # fewer do not repay its start, and its parsing of the files that all import
+MAX_PROCESSES = 8
+FILES_PER_TASK = 4
+
+logger = logging.getLogger(__name__)
+
+
+class Place(NamedTuple):
+    """Lines and columns count from 1, and the end column is the first past the end. `cell` is 0 in a file."""
+
+    path: Path
+    cell: int
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+class Finding(NamedTuple):
+    place: Place
+    severity: Severity
+    code: str
+    message: str
+    notes: tuple[tuple[Place, str], ...]
+    fix: str | None
+    source_line: str
+    cause: Place
+
+
+class Checked(NamedTuple):
+    findings: Sequence[Finding] = ()
+    failure: str | None = None
+
+
+class Checker:
+    def __init__(self, roots: Sequence[Path]) -> None:
+        self._workspace = Workspace(roots)
+        for _ in self._workspace.survey(SURVEY_SECONDS):
+            pass
+
+    def check(self, path: Path) -> Checked:
+        """A fault of ours costs one file."""
+        try:
+            notebook = open_notebook(self._workspace, path)
+            return Checked([self._finding(each, notebook) for each in self._workspace.diagnostics(path)])
+        except (SourceError, SettingsError) as error:
+            return Checked(failure=str(error))
+        except Exception:
+            logger.exception("the analysis of %s failed", path)
+            return Checked(failure=f"cannot check {path}: this is a bug in tensorsight")
+        finally:
+            self._workspace.close(path)
+
+    def _finding(self, diagnostic: Diagnostic, notebook: OpenedNotebook | None) -> Finding:
+        own = diagnostic.location
+
+        def place(location: Location) -> Place:
+            path, (line, column, end_line, end_column) = location
+            cell, first = notebook.place(line) if notebook and path == own.path else (0, line)
+            return Place(path, cell, first, column + 1, first + end_line - line, end_column + 1)
+
+        return Finding(
+            place(own),
+            diagnostic.severity,
+            diagnostic.code,
+            diagnostic.message,
+            tuple((place(note.location), note.text) for note in diagnostic.notes),
+            diagnostic.fixes[0].title if diagnostic.fixes else None,
+            self._workspace.project.parsed(own.path).source.lines[own.span.line - 1],
+            place(diagnostic.cause or own),
+        )
+
+
+def check_all(files: Sequence[Path], roots: Sequence[Path]) -> Iterator[Checked]:
+    """In the order of the files."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = min(cores, len(files) // FILES_PER_PROCESS, MAX_PROCESSES)
+    if count < 2:
+        yield from map(Checker(roots).check, files)
+        return
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (roots,))
+    try:
+        yield from pool.map(_check_in_worker, files, chunksize=FILES_PER_TASK)
+    except BrokenProcessPool:
+        raise CommandError("a checking process was killed, perhaps for want of memory") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+_worker: Checker
+
+
+def _start_worker(roots: Sequence[Path]) -> None:
+    global _worker
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and cancels what is waiting
+    _worker = Checker(roots)
+
+
+def _check_in_worker(path: Path) -> Checked:
+    return _worker.check(path)

@@ -1,0 +1,76 @@
+"""Finds the statement and the function at a position, for answers that read or edit the code around it."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tensorsight_server.interp import Analysis, Entry
+from tensorsight_server.syntax.outline import own_statements
+from tensorsight_server.syntax.parse import Parsed
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Scope = ast.Module | ast.ClassDef | Function
+
+
+class Place(NamedTuple):
+    """The innermost statement, and the scopes around it from the module inwards."""
+
+    statement: ast.stmt
+    scopes: tuple[Scope, ...]
+
+    def before(self) -> list[ast.stmt]:
+        """The statements of the same scope that start on earlier lines."""
+        return [each for each in own_statements(self.scopes[-1].body) if each.lineno < self.statement.lineno]
+
+
+def place_at(parsed: Parsed, line: int) -> Place | None:
+    scopes: tuple[Scope, ...] = (parsed.tree,)
+    found = None
+    while holding := [each for each in own_statements(scopes[-1].body) if line in _lines(each)]:
+        found = Place(holding[-1], scopes)
+        if not isinstance(found.statement, Function | ast.ClassDef):
+            break
+        scopes = (*scopes, found.statement)
+    return found
+
+
+def _lines(statement: ast.stmt) -> range:
+    return range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
+
+
+def own_lines(statement: ast.stmt) -> range:
+    """Those of a simple statement, or of a compound one's header."""
+    block: Sequence[ast.stmt] = getattr(statement, "body", ())
+    return range(statement.lineno, max(block[0].lineno, statement.lineno + 1)) if block else _lines(statement)
+
+
+def targets(statement: ast.stmt) -> Iterator[ast.Name | ast.Attribute]:
+    """The variables and attributes that a statement assigns."""
+    waiting: list[ast.expr] = []
+    if isinstance(statement, ast.Assign):
+        waiting = list(statement.targets)
+    elif isinstance(statement, ast.AugAssign | ast.AnnAssign | ast.For):
+        waiting = [statement.target]
+    while waiting:
+        target = waiting.pop(0)
+        if isinstance(target, ast.Tuple | ast.List):
+            waiting[:0] = target.elts
+        elif isinstance(target, ast.Name | ast.Attribute):
+            yield target
+
+
+def parameters(scope: ast.AST) -> list[ast.arg]:
+    if not isinstance(scope, Function):
+        return []
+    return [*scope.args.posonlyargs, *scope.args.args, *scope.args.kwonlyargs]
+
+
+def entry_at(analysis: Analysis, node: ast.Name | ast.Attribute | ast.arg | ast.Return) -> Entry | None:
+    """What the analysis knows of this very node, and not of an expression that holds it."""
+    span = analysis.source.span(node)
+    if isinstance(node, ast.Attribute):
+        entry = analysis.at(span.end_line, span.end_column - 1)
+    else:
+        entry = analysis.at(span.line, span.column)
+    is_same = entry and entry.span[:2] == span[:2] and (entry.span == span or isinstance(node, ast.arg))
+    return entry if is_same else None

@@ -1,0 +1,196 @@
+"""Reshapes that keep the number of elements but not their meaning, and a squeeze that takes the batch."""
+
+import ast
+from collections.abc import Iterator
+from itertools import accumulate
+from math import prod
+from operator import mul
+
+from ...dims import EQUAL, ONE, Dim, compare, possible_values
+from ...rules.axes import Dims
+from ...rules.op import Op, describe, describe_shape
+from ...rules.records import CALLEE, Fix
+from ...values import Int, Seq, Tensor
+from ..machine import CallSite, Machine
+from .axes import is_long, same_axis
+
+
+def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
+    input = op.inputs[0]
+    old, new = input.dims, result.dims
+    if old is None or new is None or len(old) < 2 or len(new) < 2 or "order" in op.kwargs:
+        return
+    if any(dim.guessed or dim.form == 0 for dim in old + new):
+        return
+    given = [item for value in op.args[1:] for item in (value.items if isinstance(value, Seq) else [value])]
+    open_axis = next(
+        (at for at, size in enumerate(given) if isinstance(size, Int) and size.dim.form == -1), None
+    )
+    if _changes_batch(old, new, open_axis, site):
+        rows = old[0].value and new[0].value
+        message = (
+            f"this turns a batch of {describe(old[0])} into "
+            + (f"{describe(new[0])} rows" if rows else "another number of rows")
+            + f": each sample of {op.shown(input)} has {prod(dim.value or 1 for dim in old[1:])} values, "
+            f"but a row has {new[1].value}"
+        )
+        fix = _replacing_call(op, site, "flatten(1)")
+        op.report(
+            "batch-size-changed", message, None, (old[0], *old[1:], new[1]), fix=fix, severity="warning"
+        )
+    elif moved := next(_moved_axes(m, old, new, open_axis), None):
+        order = _permutation(old, new)
+        message = (
+            f"`{op.short_name}` does not move axes, so turning {op.shown(input)} into {describe_shape(new)} mixes "
+            f"up its values: use `{'transpose' if op.numpy else 'permute'}` to move the axis of {describe(moved)}"
+        )
+        fix = _replacing_call(op, site, f"permute{order}") if order else None
+        op.report("scrambled-reshape", message, None, (moved,), fix=fix, severity="warning")
+
+
+def _changes_batch(old: Dims, new: Dims, open_axis: int | None, site: CallSite) -> bool:
+    """Flattening into rows that are not the samples, nor whole axes, nor a split of the last axis."""
+    sample, row = [dim.value or 0 for dim in old[1:]], new[1].value
+    if len(new) != 2 or len(old) < 3 or not row or not all(sample) or row == prod(sample):
+        return False
+    if open_axis == 1:  # the number of rows was fixed, and the last batch of a loader is shorter
+        return (
+            bool(old[0].origin and "last batch" in old[0].origin.note)
+            and (new[0].value or 0) % (old[0].value or 1) > 0
+        )
+    wholes = list(accumulate(reversed([old[0].value or 1, *sample]), mul))
+    if open_axis != 0 or row in wholes or sample[-1] % row == 0:
+        return False
+    # Rows that are written with the tensor's own sizes, as in `C // groups * H * W`, are cut on purpose.
+    covered = [size for size, whole in zip(reversed(sample), wholes, strict=False) if row % whole == 0]
+    arguments = [node for operand in site.operands[1:] if operand for node in ast.walk(operand)]
+    if any(isinstance(node, ast.Attribute) and node.attr in ("shape", "size") for node in arguments):
+        return False
+    named = {name.value for name in _named_factors(new[1])}
+    literal = {node.value for node in arguments if isinstance(node, ast.Constant)}
+    if not covered or not set(covered) <= named | literal:
+        return True
+    return len(old) > 3 and not named and len(covered) < len(sample)
+
+
+def _named_factors(dim: Dim) -> Iterator[Dim]:
+    for name in dim.names():
+        if definition := getattr(name, "definition", None):
+            yield definition
+            yield from _named_factors(definition)
+
+
+def _starts(dims: Dims) -> list[Dim]:
+    """For each axis, how many blocks the axes before it cut the tensor into; and last the whole count."""
+    return list(accumulate((Dim(dim.form) for dim in dims), mul, initial=ONE))
+
+
+def _divides(part: Dim, whole: Dim) -> bool:
+    return compare(whole % part, 0) is EQUAL
+
+
+def _moved_axes(m: Machine, old: Dims, new: Dims, open_axis: int | None) -> Iterator[Dim]:
+    """Each axis that the new shape has in another place, with other elements before it."""
+    pairs = [
+        (i, j)
+        for i, a in enumerate(old)
+        for j, b in enumerate(new)
+        if a.form == b.form != 1 and j != open_axis
+    ]
+    if not pairs:
+        return
+    before, after = _starts(old), _starts(new)
+
+    def stays(i: int, j: int) -> bool:
+        return old[i].form == new[j].form and compare(before[i], after[j]) is EQUAL
+
+    def is_another(i: int, j: int) -> bool:
+        """Whether the new axis has the size of the old, but the name of another."""
+        return not same_axis(old[i], new[j]) and any(same_axis(axis, new[j]) for axis in old)
+
+    for i, j in pairs:
+        if any(stays(i, other) and not is_another(i, other) for other in range(len(new))):
+            continue
+        if any(stays(other, j) and not is_another(other, j) for other in range(len(old))):
+            continue
+        low, high = (before[i], after[j]) if _divides(before[i], after[j]) else (after[j], before[i])
+        is_numeric = before[i].value and after[j].value
+        if stays(i, j) or not (is_numeric or (_divides(low, high) and is_long(m, high.divided_exactly(low)))):
+            continue
+        if not is_long(m, old[i]):
+            continue
+        is_split = any(
+            _divides(before[k], after[j]) and _divides(after[j + 1], before[k + 1])
+            for k in range(len(old))
+            if k != i
+        )
+        if same_axis(old[i], new[j]):
+            if not (is_split and any(_has_factor(axis, new[j]) for axis in old)):
+                yield old[i]
+        elif (
+            (isinstance(new[j].spelling, int) or new[j].name)
+            and not is_split
+            and (len(old) > 2 or new[j].name)
+        ):
+            bounds = {dim.form for dim in before}
+            if not {after[j].form, after[j + 1].form} <= bounds:  # or it is whole axes, merged
+                yield old[i]
+
+
+def _has_factor(dim: Dim, factor: Dim) -> bool:
+    return dim.form != factor.form and any(
+        same_axis(part, factor) or part.form == factor.form for part in _named_factors(dim)
+    )
+
+
+def _permutation(old: Dims, new: Dims) -> tuple[int, ...] | None:
+    """The order of the old axes that gives the new shape, keeping the order of those that look alike."""
+    order: list[int] = []
+    for dim in new:
+        free = [at for at in range(len(old)) if at not in order and old[at].form == dim.form]
+        if not free:
+            return None
+        order.append(next((at for at in free if same_axis(old[at], dim)), free[0]))
+    return tuple(order) if len(order) == len(old) else None
+
+
+def _replacing_call(op: Op, site: CallSite, call: str) -> Fix | None:
+    """Puts another method call in the place of `.view(...)`."""
+    callee, whole = site.locate(CALLEE), site.location
+    if (
+        not op.name.startswith("Tensor.")
+        or not callee
+        or not whole
+        or not isinstance(site.callee, ast.Attribute)
+    ):
+        return None
+    span = whole.span._replace(
+        line=callee.span.end_line, column=callee.span.end_column - len(site.callee.attr)
+    )
+    return Fix(f"Use `.{call}`", whole._replace(span=span), call)
+
+
+def check_squeeze(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
+    """A batch of one is harmless to squeeze in a script that shows one picture, but not in a model or a loop."""
+    input = op.inputs[0]
+    dims = input.dims
+    if len(op.args) > 1 or op.kwargs or op.numpy or not dims or not any(dim.form == 1 for dim in dims[1:]):
+        return
+    batch, function = dims[0], m.frame.function
+    if 1 not in possible_values(batch):
+        return
+    if not (batch.origin and "last batch" in batch.origin.note):
+        inputs = [
+            value.shape[0]
+            for value in m.frame.arguments.values()
+            if isinstance(value, Tensor) and value.shape
+        ]
+        is_models = function and function.name == "forward" and any(axis is batch for axis in inputs[:1])
+        if not is_models or not result.shape:
+            return
+    meant = [at for at, dim in enumerate(dims) if at and dim.form == 1]
+    call = f"squeeze({meant[0] if len(meant) == 1 else tuple(meant)})"
+    message = f"`squeeze()` also removes the batch axis of {op.shown(input)} when the batch has one sample: name the axis, as in `{call}`"
+    op.report(
+        "squeezed-batch", message, None, (batch,), fix=_replacing_call(op, site, call), severity="warning"
+    )

@@ -1,0 +1,27 @@
+"""The comments of a text that may not parse. A `#` inside a string starts none."""
+
+import re
+from typing import NamedTuple
+
+from tensorsight_server.syntax.source import Source
+from tensorsight_server.syntax.statements import TOKEN
+
+
+class Comment(NamedTuple):
+    column: int
+    text: str  # from its `#` to the end of the line
+    is_alone: bool  # on a line without code
+
+
+def comments(source: Source, pattern: re.Pattern[str]) -> dict[int, Comment]:
+    """By line, those in which the pattern is found. A file without any costs one search."""
+    if not pattern.search(source.text):
+        return {}
+    text, found = "\n".join(source.lines), {}
+    line, counted = 1, 0
+    for token in TOKEN.finditer(text):
+        if token.lastgroup == "comment" and pattern.search(token[0]):
+            line, counted = line + text.count("\n", counted, token.start()), token.start()
+            code = source.lines[line - 1][: -len(token[0])]
+            found[line] = Comment(len(code), token[0], not code.strip())
+    return found
