@@ -23,6 +23,7 @@ class Editor:
             self._listen(method)
         self._listen(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
         self._listen(types.WINDOW_WORK_DONE_PROGRESS_CREATE)
+        self._listen(types.WORKSPACE_INLAY_HINT_REFRESH)
         self._listen(types.WINDOW_SHOW_DOCUMENT, types.ShowDocumentResult(True))
 
     def _listen(self, method, reply=None):
@@ -85,6 +86,15 @@ class Editor:
         hints = await asyncio.wait_for(self.client.text_document_inlay_hint_async(params), PATIENCE)
         return [(hint.position.line, hint.position.character, hint.label) for hint in hints]
 
+    async def hints_after_refresh(self, uri, condition):
+        """Asks again each time that the server says to, until the hints meet the condition."""
+        refreshes = self.heard[types.WORKSPACE_INLAY_HINT_REFRESH]
+        while True:
+            refreshes.clear()
+            if condition(hints := await self.hints(uri)):
+                return hints
+            await self.until(lambda: refreshes)
+
     async def request(self, method, params=None):
         return await asyncio.wait_for(self.client.protocol.send_request_async(method, params), PATIENCE)
 
@@ -102,6 +112,9 @@ async def editor_in(root, encoding="utf-16", options=None):
         ),
         notebook_document=types.NotebookDocumentClientCapabilities(
             types.NotebookDocumentSyncClientCapabilities()
+        ),
+        workspace=types.WorkspaceClientCapabilities(
+            inlay_hint=types.InlayHintWorkspaceClientCapabilities(True)
         ),
         window=types.WindowClientCapabilities(work_done_progress=True),
     )

@@ -3,7 +3,17 @@ import math
 
 from lsprotocol import types
 
-from tensorsight.trace.records import Crash, Finding, Hop, Location, NanSource, TensorInfo
+from tensorsight.trace.records import (
+    Crash,
+    Finding,
+    Hop,
+    Layer,
+    LayerSample,
+    Location,
+    NanSource,
+    Sample,
+    TensorInfo,
+)
 from tests.lsp.editor import editor_in
 from tests.trace.making import LAYERS, sample, start, write_run
 
@@ -88,3 +98,22 @@ async def test_text_from_a_trace_stays_text_in_a_hover(tmp_path):
         await editor.problems(uri, count=1)
         hover = await editor.hover(uri, 3, 4)
         assert r"\<img src=x\>" in hover and r"\!\[a\](command:b)\\n\# c" in hover
+
+
+async def test_a_line_that_calls_layers_shows_their_state_in_a_hover_and_while_live_in_a_hint(tmp_path):
+    path = tmp_path / "model.py"
+    path.write_text("def forward(self, x):\n    return self.fc(x)  # twice\n")
+    called = Location(str(path), 2, code="return self.fc(x)  # twice")
+    trace = start(tmp_path / ".tensorsight", cwd=str(tmp_path))
+    for number in (0, 1):
+        trace.write(Layer(number, f"blocks.{number}.fc", "Linear", called=called))
+    rows = (LayerSample(0, outputs=(TensorInfo((2,), "float32", "cpu", min=-1, max=2),), grad_norm=0.5),)
+    trace.sample(Sample(7, 0.0, (*rows, LayerSample(1, backward="nan", grad_norm=4.0))))
+    facts = "-1 to 2 · ✖ NaN gradient · grad norm 0.5 to 4"
+    async with editor_in(tmp_path) as editor:
+        uri = editor.open(path)
+        assert await editor.hints_after_refresh(uri, bool) == [(1, 30, facts)]
+        assert f"`blocks.*.fc` (2 layers): {facts}" in await editor.hover(uri, 1, 17)
+        trace.close(8)
+        await editor.hints_after_refresh(uri, lambda hints: not hints)
+        assert "Step 7 of the latest run" in await editor.hover(uri, 1, 17)

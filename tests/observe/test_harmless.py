@@ -17,16 +17,13 @@ def test_a_debugger_that_is_there_first_stays_and_hears_every_line():
             return debugger
         return None
 
-    counts = []
-    for options in ({"observe": False}, {}):
-        sys.settrace(debugger)
-        try:
-            watched(LOOP, same=False, **options)
-            assert sys.gettrace() is debugger
-        finally:
-            sys.settrace(None)
-        counts.append(len(lines))
-    assert counts[1] == 2 * counts[0] > 0
+    sys.settrace(debugger)
+    try:
+        watched(LOOP)  # runs it unwatched, then watched
+        assert sys.gettrace() is debugger
+    finally:
+        sys.settrace(None)
+    assert lines and lines == 2 * lines[: len(lines) // 2]
 
 
 def test_a_debugger_that_starts_in_the_first_step_stays():

@@ -110,9 +110,11 @@ def test_generators_are_followed_across_yields():
 def test_only_the_first_steps_are_recorded_also_after_a_long_evaluation():
     found = seen("""
         model = mlp()
-        with torch.no_grad():
-            for size in range(1, 40):
-                evaluated = model(torch.zeros(size, 4))  # evaluated
+        @torch.no_grad()
+        def evaluate(size):
+            evaluated = model(torch.zeros(size, 4))  # evaluated
+        for size in range(1, 40):
+            evaluate(size)
         def loss_of(x, step):
             out = model(x.repeat(step + 1, 1))  # trained
             return out.sum()
@@ -139,7 +141,7 @@ def test_a_module_is_recorded_with_what_it_was_built_from_and_called_with():
     result = watched("""
         class Config:
             def __init__(self):
-                self.width, self.sizes = 4, (1, 2)
+                self.width, self.sizes, self.hub_token = 4, (1, 2), "left out"
         class Net(nn.Module):
             def __init__(self, config, heads=2):
                 super().__init__()

@@ -25,7 +25,7 @@ def is_followed(code: CodeType) -> bool:
 
 
 def starts_compiler(code: CodeType) -> bool:
-    """What `torch.compile` wraps a function in. Below it, the compiler would take a trace function for the user's."""
+    """What `torch.compile` wraps a function in. Below it, the compiler would compile a trace function too."""
     return "callback" in code.co_freevars and torch_part(code.co_filename) == "_dynamo/eval_frame.py"
 
 

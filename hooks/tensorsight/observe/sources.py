@@ -1,4 +1,4 @@
-"""The text of the files that ran, as far as it can be trusted to be the text that is running. Imports no torch."""
+"""The text of the files that ran, as far as it can be trusted to be the text that is running."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Sources:
             return None
 
     def own_files(self) -> list[str]:
-        """The project's modules that are loaded. An edit to any of them, such as a config, may change a shape."""
+        """The project's modules that are loaded: an edit to any of them may change a shape."""
         modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
         files = [vars(module).get("__file__") for module in modules]
         own = [file for file in files if type(file) is str and file.endswith(".py") and is_own(file)]

@@ -1,8 +1,8 @@
 """The trace function: on only while there is something to see, and never in the place of somebody else's.
 
-Before Python 3.13, reading `f_locals` leaves a copy of the variables in the frame, and Python writes that copy
-back when the frame's trace function returns. So a copy is refreshed last thing before returning, and is emptied,
-lest it keep tensors alive, only from outside its own frame's event.
+Before Python 3.13, reading `f_locals` leaves a copy of the variables in the frame, and Python writes that
+copy back when the frame's trace function returns. So a copy is refreshed last thing before returning, and is
+emptied, lest it keep tensors alive, only from outside its own frame's event.
 """
 
 from __future__ import annotations

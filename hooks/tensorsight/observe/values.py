@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import inspect
 import math
+import re
 import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ MAX_ITEMS = 64
 MAX_FIELDS = 200
 MAX_TEXT = 80
 
+_SECRET = re.compile(r"token$|key$|secret|passw|credential|auth|url$|uri$", re.IGNORECASE)
 _LAZY = (nn.UninitializedParameter, nn.UninitializedBuffer)
 
 
@@ -71,7 +73,9 @@ def plain_fields(owner: object, depth: int = 1) -> dict[str, Any]:
 
 
 def plain_items(items: Mapping[Any, Any], depth: int = 1) -> dict[str, Any]:
+    """Without text that may be a credential: a trace gets passed around, and a config often holds one."""
     pairs = [(name, value) for name, value in items.items() if type(name) is str]
+    pairs = [(name, value) for name, value in pairs if not (type(value) is str and _SECRET.search(name))]
     return {name: _plain(value, depth) for name, value in pairs[:MAX_FIELDS]}
 
 

@@ -46,7 +46,7 @@ class Comparison:
 
 
 def find_cell(recorded: Sequence[int], text: Sequence[int]) -> dict[int, int] | None:
-    """Where each line of a cell's code is in a notebook's text, if the whole cell stands there exactly once."""
+    """Where each line of a cell's code is in a notebook's text, if the cell stands there exactly once."""
     (old_lines, old), (new_lines, new) = _code(recorded), _code(text)
     starts = [at for at, first in enumerate(new) if old[:1] == [first] and new[at : at + len(old)] == old]
     return dict(zip(old_lines, new_lines[starts[0] :], strict=False)) if len(starts) == 1 else None

@@ -1,7 +1,7 @@
 """What a run saw of one file, placed on its present text.
 
-Any edit to code that the run had loaded may change any shape, so it outdates all that the run saw. What a module
-was given before the edited code first ran still holds, though, and inference starts again from there.
+Any edit to code that the run had loaded may change any shape, so it outdates all that the run saw. What a
+module was given before the edited code first ran still holds, though, and inference starts again from there.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Turns what a run or a kernel recorded of real objects into abstract values, from which inference can start."""
+"""Turns what a run or a kernel recorded of real objects into abstract values that inference starts from."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -86,7 +86,7 @@ class Session:
             await self.publisher.refresh_findings()
 
     async def _follow_layers(self) -> None:
-        """Also has the hints asked for again while a run goes on, which brings in the shapes that it has seen."""
+        """While a run goes on, the hints that this refreshes also bring in the shapes that it has seen."""
         workspace, (run_state, _) = self.workspace, self._lines_state
         if (self._run_state, workspace.revision) != self._lines_state:
             self._lines_state = self._run_state, workspace.revision
