@@ -2,9 +2,9 @@
 
 from .analysis import Analysis, analyze
 from .budget import Cancelled
-from .results import Entry, Instance, LiveModule, ModuleInfo, ObservedModule, Report, Role, Seeds
+from .results import Entry, Instance, LiveModule, LiveName, ModuleInfo, ObservedModule, Report, Role, Seeds
 
 __all__ = [
-    "Analysis", "Cancelled", "Entry", "Instance", "LiveModule", "ModuleInfo", "ObservedModule", "Report", "Role",
-    "Seeds", "analyze",
+    "Analysis", "Cancelled", "Entry", "Instance", "LiveModule", "LiveName", "ModuleInfo", "ObservedModule",
+    "Report", "Role", "Seeds", "analyze",
 ]  # fmt: skip

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from ..project import Project
@@ -17,7 +18,7 @@ from .machine import Machine
 from .objects import Module
 from .results import Entry, Role, Seeds
 from .roots import Uncalled, run_script
-from .seeding import run_observed, seed_variables
+from .seeding import bind_variables, run_observed
 from .world import world_of
 
 _NO_SEEDS = Seeds()
@@ -126,14 +127,13 @@ def analyze(
         m = Interpreter(world, module, budget, None if focus is None else focus_on(parsed, focus), strict)
         scripts = [module]
         try:
-            seed_variables(m, module, seeds.variables)
-            run_script(m, module)
+            run_script(m, module, partial(bind_variables, m, module, seeds.variables), seeds.line)
             for caller in callers:
                 with suppress(SourceError):
                     scripts.append(world.load(caller))
                     run_script(m, scripts[-1])
-            run_observed(m, seeds.modules)
             Uncalled(m, module).run()
+            run_observed(m, seeds.modules)
         finally:
             for store, key in m.borrowed:
                 store.pop(key, None)

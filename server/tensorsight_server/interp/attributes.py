@@ -40,6 +40,7 @@ Ancestors = tuple[Class | External, ...]
 _TYPE_NAMES: dict[type, str] = {List: "list", Dict: "dict", Seq: "tuple", Int: "int", Range: "range"}
 _TYPES = {cls.__name__: cls for cls in (str, list, dict, tuple, int, range, set)}
 ABSENT = Unknown("the attribute is not set")  # what the built-in lookups give where Python would raise
+_CONTAINERS = ("torch.nn.Sequential", "torch.nn.ModuleList", "torch.nn.ModuleDict")
 _UNIVERSAL = frozenset(["__dict__", "__class__"])
 
 
@@ -263,7 +264,8 @@ def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
     if LAYER in instance.attributes and not isinstance(found, Bound) and (layer := layer_of(m, instance)):
         outcome = rules.get_attribute(m.site, layer, name)
         if found is None and outcome is None and not name.startswith("__"):
-            if not instance.is_a(MODULE):  # a random generator or a distribution
+            # What is not a module is a random generator or a distribution.
+            if not instance.is_a(MODULE) or rules.has_function(f"{layer.name}.{name}"):
                 return Native(lambda m, *args, **kwargs: call_layer(m, instance, name, args, kwargs, m.site))
             return Unknown(f"`{name}` of `{instance.class_name}` is not followed")
         return thaw(m, outcome.value) if outcome else found
@@ -302,9 +304,10 @@ def store_attribute(m: Machine, instance: Object, name: str, value: Value) -> No
         if isinstance(member, Descriptor) and member.setter:
             m.call(member.setter, (instance, value))
             return
-        if instance.is_a("torch.nn.Sequential") and isinstance(value, Object) and value.is_a(MODULE):
-            m.call(External("torch.nn.Sequential.add_module"), (instance, Const(name), value))
-            return
+        for container in _CONTAINERS if isinstance(value, Object) and value.is_a(MODULE) else ():
+            if instance.is_a(container):
+                m.call(External(f"{container}.add_module"), (instance, Const(name), value))
+                return
         layer = layer_of(m, instance)
         if layer and (name in layer.tensors or name in layer.settings):
             finish(m, rules.set_attribute(m.site, layer, name, operand(m, value)), m.site, instance)

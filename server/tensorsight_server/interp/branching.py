@@ -1,6 +1,7 @@
 """`if`, `assert`, `match` and conditional expressions."""
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,7 @@ from .paths import fork, fork_values
 from .reporting import report_error
 
 T = TypeVar("T")
+_GPU = re.compile("cuda|gpu", re.IGNORECASE)
 _JUMPS = (ast.Return, ast.Continue, ast.Break)
 _WITHOUT_SHAPES = (ast.Import, ast.ImportFrom, ast.Pass, ast.Raise, ast.Continue, ast.Break)
 
@@ -160,6 +162,8 @@ def run_assert(m: Machine, node: ast.Assert) -> bool:
 
 def _passes(m: Machine, condition: ast.expr, holds: bool) -> None:
     m.unsure += 1
+    if any(_GPU.search(getattr(node, "id", getattr(node, "attr", ""))) for node in ast.walk(condition)):
+        m.modes = replace(m.modes, needs_gpu=True)
     narrow(m, condition, holds)
     if not m.doubt:
         learn_sizes(m, condition, holds)

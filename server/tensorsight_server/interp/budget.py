@@ -12,6 +12,7 @@ SCRIPT_STEPS = 120_000  # one file's top-level code
 ROOT_STEPS = 40_000  # one class or function analysed without a caller
 LOOP_STEPS = 600  # after this many, a loop that builds nothing is summarised instead of unrolled
 IDLE_STEPS = 700  # of a call into a package, before it has made a layer or a tensor
+IDLE_FACTORY_STEPS = 6_000  # the same, for a function that the user's code calls for its result
 TRIVIAL_STEPS = 8  # a call this short is not worth remembering
 IDLE_STATEMENT_STEPS = 80  # the same, for a module's method whose result is not used
 MAX_PASSES = 4  # over the body of a summarised loop

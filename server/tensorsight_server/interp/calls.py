@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from .. import rules
-from ..values import Tensor, Unknown, Value
+from ..values import Category, DType, Int, Tensor, Unknown, Value
 from .attributes import ancestors_of, is_layer_class
 from .classes import instantiate
 from .effects import forget, forget_placement
@@ -61,6 +61,9 @@ def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSit
         if isinstance(callee, Either):
             return fork_values(m, [partial(call, m, option, args, kwargs, site) for option in callee.options])
         return call(m, callee, args, kwargs, site)
+    if isinstance(callee, DType) and len(args) == 1:  # `np.float32(x)`
+        is_size = isinstance(args[0], Int) and callee.category is Category.INTEGER
+        return args[0] if is_size else call_rule(m, "numpy.asarray", (args[0], callee), {}, site)
     if isinstance(callee, Context) and len(args) == 1:
         return call(m, External("<in context>"), (callee, *args), {}, site)
     _unfollowed(m, args, kwargs, site)

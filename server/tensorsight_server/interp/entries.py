@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from typing import cast
 
-from ..dims import Dim
+from ..dims import DIFFERENT, Dim, compare
 from ..syntax.outline import FunctionNode
 from ..syntax.source import Positioned, Source
 from ..syntax.spans import Location, Span
@@ -97,11 +97,7 @@ class Calls:
             tiers: dict[object, list[Observation]] = {}
             for frame, value in self.seen[node]:
                 tiers.setdefault(_tier(frame), []).append((frame, value))
-            best = (
-                min(tiers.values(), key=lambda seen: (_vagueness(seen), seen[0][0].root.evidence))
-                if len(tiers) > 1
-                else self.seen[node]
-            )
+            best = _best(tiers) if len(tiers) > 1 else self.seen[node]
             frame = best[0][0]
             best = _distinct(best)
             key = _tier(frame.original or frame)
@@ -142,6 +138,28 @@ _DECLARING = (Role.PARAMETER, Role.TARGET, Role.RETURN, Role.STAGE)
 def _tier(frame: Frame) -> object:
     """Calls from scripts are taken together, as are those from a run. Each other entry point stands alone."""
     return frame.root.evidence if frame.root.evidence <= Evidence.RUN else frame.root
+
+
+def _best(tiers: dict[object, list[Observation]]) -> list[Observation]:
+    """A run has sizes but no names for its inputs, so it comes last. What it contradicts is left out."""
+    real = [value for _, value in tiers.get(Evidence.RUN, ()) if isinstance(value, Tensor) and value.dims]
+    agreeing = [
+        seen
+        for key, seen in tiers.items()
+        if not real or key is Evidence.RUN or any(_may_be(*pair, tensor) for pair in seen for tensor in real)
+    ]
+    return min(
+        agreeing,
+        key=lambda seen: (_vagueness(seen), (found := seen[0][0].root.evidence) is Evidence.RUN, found),
+    )
+
+
+def _may_be(frame: Frame, value: Value, real: Tensor) -> bool:
+    shape = frame.root.facts.shape(value.shape) if isinstance(value, Tensor) else ()
+    return len(shape) == len(real.shape) and all(
+        isinstance(axis, Dim) and isinstance(size, Dim) and compare(axis, size) is not DIFFERENT
+        for axis, size in zip(shape, real.shape, strict=True)
+    )
 
 
 def _vagueness(seen: list[Observation]) -> int:

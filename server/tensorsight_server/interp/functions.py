@@ -41,6 +41,20 @@ def parameters(node: FunctionNode) -> Iterator[tuple[ast.arg, ast.expr | None]]:
     yield from zip(args.kwonlyargs, args.kw_defaults, strict=True)
 
 
+def innermost(member: Value | None) -> Function | None:
+    """The function behind any wrappers, whose parameters say what it takes."""
+    for _ in range(8):
+        inner = (
+            member.attributes.get("__wrapped__")
+            if isinstance(member, Function)
+            else getattr(member, "wrapped", None)
+        )
+        if inner is None:
+            break
+        member = inner
+    return member if isinstance(member, Function) else None
+
+
 def default_of(m: Machine, function: Function, node: ast.expr) -> Value:
     if type(node) is ast.Constant:
         return m.evaluate(node)
@@ -93,7 +107,7 @@ def bind_arguments(m: Machine, function: Function, args: Items, kwargs: Keywords
 def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords, site: CallSite) -> Value:
     m.budget.spend()
     name = function.name
-    if m.depth >= MAX_CALL_DEPTH or (m.depth >= MAX_RECURSION and _is_recursing(m, function, args)):
+    if m.depth >= MAX_CALL_DEPTH or (m.running[function.node] and _is_recursing(m, function, args)):
         m.unsure += 1
         return Unknown(f"`{name}` is nested too deeply to follow")
     bound = bind_arguments(m, function, args, kwargs)
@@ -116,8 +130,10 @@ def _is_recursing(m: Machine, function: Function, args: Items) -> bool:
     """Calls on different objects do not count: one class may hold many of its own kind."""
     receiver = args[0] if args and isinstance(args[0], Object) else None
     same = [frame for frame in m.frame.stack() if frame.function and frame.function.node is function.node]
-    limit = MAX_RECURSION if m.doubt == 0 or len(same) < 2 else 2 + MAX_RECURSION // 2
-    return sum(receiver is None or frame.receiver is receiver for frame in same) >= limit
+    same = [frame for frame in same if receiver is None or frame.receiver is receiver]
+    if not same or m.doubt <= same[0].doubt:
+        return len(same) >= MAX_RECURSION
+    return len(same) >= 2 or Unknown in map(type, args)  # nothing known will end it, and it may branch
 
 
 def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Value:
@@ -133,7 +149,9 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
         m.frames.append(frame)
     saved = m.frame, m.site, m.discarded
     m.frame = frame
+    frame.doubt = m.doubt
     m.depth += 1
+    m.running[node] += 1
     try:
         _bind_parameters(m, function, bound, site)
         if isinstance(node, ast.Lambda):
@@ -141,6 +159,7 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
         return _run_body(m, frame, node)
     finally:
         m.depth -= 1
+        m.running[node] -= 1
         m.trail.release(frame.exit.mark, scope.variables)
         m.frame, m.site, m.discarded = saved
 

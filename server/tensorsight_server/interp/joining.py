@@ -4,10 +4,24 @@ from collections.abc import Iterable
 from functools import reduce
 
 from ..dims import ONE, Dim, unknown_size
-from ..values import BOOL, NONE, Const, Device, Int, Mapping, Repeated, Rest, Seq, Tensor, Unknown, Value
+from ..values import (
+    BOOL,
+    FLOAT,
+    NONE,
+    Const,
+    Device,
+    Int,
+    Mapping,
+    Repeated,
+    Rest,
+    Seq,
+    Tensor,
+    Unknown,
+    Value,
+)
 from ..values import join as join_inert
 from .budget import MAX_ALTERNATIVES
-from .objects import CONTENT, MODULE, Assumed, Dict, Either, Entries, Items, List, Object, Run
+from .objects import CONTENT, MODULE, Assumed, Dict, Either, Entries, Items, List, Object, Ratio, Run
 
 DIFFERS = Unknown("it differs between branches")
 _MAX_FREEZE_DEPTH = 6  # a list may hold itself
@@ -129,6 +143,12 @@ def freeze(value: Value, depth: int = 0) -> Value:
     kind = type(value)
     if kind not in _CONTAINERS:
         return value
+    if isinstance(value, Ratio):
+        top, bottom = value.numerator, value.denominator
+        is_known = top.value is not None and not (top.guessed or bottom.guessed)
+        return Const((top.value or 0) / bottom.value) if is_known and bottom.value else FLOAT
+    if kind is Assumed:
+        return BOOL
     if depth > _MAX_FREEZE_DEPTH:
         return Unknown("it is nested too deeply")
     if isinstance(value, Either):
@@ -149,10 +169,18 @@ def freeze(value: Value, depth: int = 0) -> Value:
     if has_run(value.items):
         if sizes := _as_sizes(value.items):
             return Seq(sizes, value.kind)
-        return Repeated(freeze(typical_item(value.items), depth + 1), count_items(value.items))
+        return Repeated(_frozen_item(value.items, depth + 1), count_items(value.items))
     if _CONTAINERS.isdisjoint(map(type, value.items)):
         return value
     return Seq(tuple(freeze(item, depth + 1) for item in value.items), value.kind, value.fields)
+
+
+def _frozen_item(items: Items, depth: int) -> Value:
+    """Like `typical_item`, but lists are joined by what they hold."""
+    return join_all(
+        _frozen_item(item.items, depth) if type(item) is Run else freeze(typical_item((item,)), depth)
+        for item in items
+    )
 
 
 def _as_sizes(items: Items) -> Items | None:
@@ -165,4 +193,4 @@ def _as_sizes(items: Items) -> Items | None:
     return tuple(Rest("some of its sizes are not known") if item is runs[0] else item for item in items)
 
 
-_CONTAINERS = frozenset([Seq, List, Dict, Either, Object])
+_CONTAINERS = frozenset([Seq, List, Dict, Either, Object, Ratio, Assumed])

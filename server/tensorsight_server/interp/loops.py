@@ -20,6 +20,7 @@ from .objects import Either, Entries, Items, List, Object, Range, Run, Scope
 from .paths import close, fork, hand_over
 from .sequences import compact, range_items, range_length
 from .state import Store
+from .trends import Effect, Trends
 
 Body = Callable[[Value], bool]
 _CHANGES = Unknown("it changes from one turn of a loop to the next")
@@ -120,6 +121,7 @@ def _summarise(m: Machine, run: Run, body: Body) -> bool:
 
     # A loop of unknown length is taken to run at least once, but nothing in it is then certain.
     doubt = int(not at_most(1, run.count))
+    trends = Trends(run, ())
     for number in range(MAX_PASSES):
         mark = m.trail.mark()
         m.doubt += doubt
@@ -129,14 +131,20 @@ def _summarise(m: Machine, run: Run, body: Body) -> bool:
         finally:
             m.doubt -= doubt
         grown, carried = _effects(m, mark, is_widened=number > 0)
+        if number:
+            carried = trends.unexplained(carried)
+        else:
+            trends = Trends(run, carried)
         if carried and run.count.value != 1:
             for store, key, before, after in carried:
                 m.trail.write(store, key, _widened(m, before, after, last=number >= MAX_PASSES - 2))
             if number < MAX_PASSES - 1:
                 for store, key, before, _ in grown:
                     m.trail.write(store, key, before)
+                trends.write(m, at_end=False)
                 doubt = 1
                 continue
+        trends.write(m, at_end=True)
         for store, key, before, after in grown:
             added = Run(after.items[len(before.items) :], run.count, run.index)
             m.trail.write(store, key, Seq((*before.items, added), after.kind))
@@ -151,7 +159,6 @@ def _skip(m: Machine, mark: int) -> bool:
     return True
 
 
-Effect = tuple[Store, object, Value, Value]
 Growth = tuple[Store, object, Seq, Seq]
 
 

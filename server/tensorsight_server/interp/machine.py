@@ -5,6 +5,7 @@
 
 import ast
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -135,7 +136,7 @@ class Frame:
     """One call. `log` has what each expression was, and is kept only for the analysed file."""
 
     __slots__ = (
-        "aliases", "arguments", "caller", "exit", "function", "log", "loops", "original", "owner", "results",
+        "aliases", "arguments", "caller", "doubt", "exit", "function", "log", "loops", "original", "owner", "results",
         "root", "runs", "scope", "site", "yielded",
     )  # fmt: skip
 
@@ -143,6 +144,7 @@ class Frame:
         self.scope = scope
         self.root = root
         self.caller = caller
+        self.doubt = 0  # the machine's, when the call began
         self.original: Frame | None = None  # the call in which this one explores a branch not taken
         self.function: Function | None = None
         self.site: CallSite | None = None
@@ -185,6 +187,7 @@ class Machine(ABC):
         self.modes = Modes()
         self.root = Root(Evidence.SCRIPT)
         self.depth = 0
+        self.running: Counter[ast.AST] = Counter()  # the functions on the stack
         self.doubt = 0  # above 0 in code that may not run, or whose errors may be caught
         self.catching = 0  # above 0 where a raise ends a path rather than the program
         self.trying = 0  # above 0 where a failing op leads to a handler

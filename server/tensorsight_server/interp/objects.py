@@ -22,6 +22,7 @@ OPAQUE = "<opaque>"  # present if code that we cannot see may have set attribute
 BUILT = "<built>"  # present in every torch module, unless the branch that built it was taken back
 BUFFERS = "<buffers>"  # the names of a module's buffers, as a tuple of texts
 FACTORY = "<factory>"  # of a defaultdict
+REGISTRY = "<registry>"  # the module in which a global dict starts out empty, for imports to fill
 VIEW_OF = "<view of>"  # the object whose `__dict__` a dict is
 FIELDS = "<fields>"  # present if a missing attribute stands for a size of that name, as in an unseen config
 
@@ -49,7 +50,17 @@ class Scope:
 class Module(Value):
     """A source file, or the folder of a namespace package."""
 
-    __slots__ = ("imported", "locations", "package", "parsed", "path", "scope", "stamp", "wrappers")
+    __slots__ = (
+        "imported",
+        "locations",
+        "package",
+        "parsed",
+        "path",
+        "registrations",
+        "scope",
+        "stamp",
+        "wrappers",
+    )
 
     def __init__(self, path: Path, parsed: Parsed | None, package: str, stamp: object) -> None:
         self.path = path
@@ -59,6 +70,7 @@ class Module(Value):
         self.scope = Scope(self, None)
         self.imported: set[Module] = set()
         self.locations: dict[ast.AST, Location] = {}
+        self.registrations: dict[str, Path | None] = {}  # the file that registers each name here
         self.wrappers: dict[ast.AST, bool] = {}  # whether each decorator passes tensors through
 
 

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from math import inf
 
 from ..values import BOOL, NONE, Const, Int, Unknown, Value
-from .budget import IDLE_STATEMENT_STEPS, IDLE_STEPS, TRIVIAL_STEPS, Idle
+from .budget import IDLE_FACTORY_STEPS, IDLE_STATEMENT_STEPS, IDLE_STEPS, TRIVIAL_STEPS, Idle
 from .effects import forget
+from .library.module_tree import is_module
 from .machine import CallSite, Machine
 from .objects import MODULE, OPAQUE, Function, Keywords, Object
 
@@ -33,8 +34,11 @@ def run_unless_idle(
                 function.fruitless[constants] = result
             return result
     m.unsure += 1
-    for value in bound.values():
-        if isinstance(value, Object) and (value.is_a(MODULE) or site.node is not m.discarded):
+    for position, value in enumerate(bound.values()):
+        is_receiver = position == 0 and function.scope.owner is not None
+        if isinstance(value, Object) and (
+            value.is_a(MODULE) or (is_receiver and site.node is not m.discarded)
+        ):
             m.trail.write(value.attributes, OPAQUE, NONE)
         elif site.node is m.discarded:
             forget(m, value)
@@ -46,13 +50,25 @@ def _place(m: Machine, function: Function, site: CallSite) -> tuple[ast.AST, ast
     return function.node, None if site.module.path == m.path else site.node
 
 
+def _patience(m: Machine, function: Function, bound: Keywords, site: CallSite) -> int:
+    """Most for a factory that was called from outside its package, until it starts on a module."""
+    is_method = is_module(next(iter(bound.values()), NONE))
+    if site.node is m.discarded:
+        return IDLE_STATEMENT_STEPS if is_method else IDLE_STEPS
+    for frame in () if is_method else m.frame.stack():
+        if frame.scope.module.package != function.scope.module.package:
+            return IDLE_FACTORY_STEPS
+        if is_module(frame.receiver or NONE):
+            break
+    return IDLE_STEPS
+
+
 def _try(
     m: Machine, function: Function, bound: Keywords, site: CallSite, run: Callable[[], Value]
 ) -> Value | None:
-    budget, receiver = m.budget, next(iter(bound.values()), None)
-    is_chore = site.node is m.discarded and isinstance(receiver, Object) and receiver.is_a(MODULE)
+    budget = m.budget
     outer, progress, mark = budget.deadline, budget.progress, m.trail.mark()
-    budget.deadline = min(outer, budget.steps + (IDLE_STATEMENT_STEPS if is_chore else IDLE_STEPS))
+    budget.deadline = min(outer, budget.steps + _patience(m, function, bound, site))
     slack = outer - budget.deadline if outer < inf else inf
     try:
         return run()

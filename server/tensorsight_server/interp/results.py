@@ -66,26 +66,34 @@ class Report:
 
 @dataclass(slots=True, frozen=True)
 class ObservedModule:
-    """A module that a real run called: its class, its scalar attributes and its `forward`'s arguments."""
+    """A module that a real run called. Its constructor's arguments may be missing, in part or wholly."""
 
     path: Path
     class_name: str
-    settings: dict[str, object]
-    args: tuple[Value, ...] = ()
-    kwargs: dict[str, Value] = field(default_factory=dict)
+    arguments: dict[str, Value]
+    attributes: dict[str, Value]
+    inputs: dict[str, Value]  # of `forward`, by name
 
 
 @dataclass(slots=True, eq=False)
 class LiveModule(Value):
-    """A module in a running interpreter. `class_name` is qualified: `__main__.Net`, `torch.nn.Linear`."""
+    """A module or another object in a real process. `class_name` is qualified: `__main__.Net`."""
 
     class_name: str
-    settings: dict[str, object]
+    settings: dict[str, Value]
     children: dict[str, "LiveModule"]
     tensors: dict[str, Value]
+
+
+@dataclass(slots=True, unsafe_hash=True)
+class LiveName(Value):
+    """A class or a function in a real process, by its qualified name: `torch.nn.LayerNorm`."""
+
+    name: str
 
 
 @dataclass(slots=True, frozen=True)
 class Seeds:
     modules: tuple[ObservedModule, ...] = ()
     variables: dict[str, Value] = field(default_factory=dict)  # globals that exist before the file runs
+    line: int = 1  # the code before it defines the classes of those globals

@@ -1,7 +1,7 @@
 """Choosing and running entry points: scripts first, then whatever they leave without good inputs."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from ..dims import Dim
@@ -11,7 +11,7 @@ from ..values import Const, Rest, Tensor, Unknown, Value
 from .attributes import own_member, user_member
 from .budget import ROOT_STEPS, SCRIPT_STEPS, OutOfBudget, Restart
 from .definitions import Definition, Method, definitions, handles_tensors, holds, methods, users_first
-from .functions import parameters
+from .functions import innermost, parameters
 from .guesses import IDS, guess_input
 from .inputs import arguments_for, construct
 from .machine import Evidence, Frame, Machine, Raised, Root
@@ -45,23 +45,21 @@ def enter(
         m.trail.restore()
 
 
-def run_script(m: Machine, module: Module) -> None:
+def run_script(m: Machine, module: Module, seed: Callable[[bool], None] | None = None, line: int = 1) -> None:
+    """`seed` is called at the start, and with True on reaching `line`."""
     assert module.parsed
     body = module.parsed.tree.body
     module.scope.variables["__name__"] = Const("__main__")
-    enter(
-        m,
-        module.scope,
-        Root(Evidence.SCRIPT),
-        SCRIPT_STEPS,
-        partial(_run_top_level, m, body),
-        module.path == m.path,
-    )
+    split = sum(statement.lineno < line for statement in body)
+
+    def run() -> None:
+        for is_main, block in ((False, body[:split]), (True, body[split:])):
+            if seed and block:
+                seed(is_main)
+            m.run_block(block)
+
+    enter(m, module.scope, Root(Evidence.SCRIPT), SCRIPT_STEPS, run, module.path == m.path)
     module.scope.bindings = binding_statements(body)  # for what a script that ended early did not define
-
-
-def _run_top_level(m: Machine, body: Sequence[ast.stmt]) -> None:
-    m.run_block(body)
 
 
 class Coverage:
@@ -177,7 +175,7 @@ class Uncalled:
     def _forward(self, instance: Value) -> None:
         if isinstance(instance, Object):
             forward = user_member(self.m, instance.ancestors, "forward")
-            inner = _innermost(forward)
+            inner = innermost(forward)
             if forward and inner:
                 self._call(Bound(forward, instance), inner, 1, is_forward=True)
 
@@ -309,17 +307,3 @@ def _is_complete(frame: Frame) -> bool:
         for node, value in frame.log or ()
         if isinstance(value, Tensor | Unknown) and _is_target(node)
     )
-
-
-def _innermost(member: Value | None) -> Function | None:
-    """The function behind any wrappers, whose parameters say what it takes."""
-    for _ in range(8):
-        inner = (
-            member.attributes.get("__wrapped__")
-            if isinstance(member, Function)
-            else getattr(member, "wrapped", None)
-        )
-        if inner is None:
-            break
-        member = inner
-    return member if isinstance(member, Function) else None

@@ -6,8 +6,10 @@ that bind that name, outside the trail, so the result serves every later analysi
 
 import ast
 import builtins
+import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import TypeVar
@@ -17,11 +19,13 @@ from ..rules.records import Modes
 from ..values import Const, Unknown, Value, lift
 from .library.registry import ALIASES, CONSTANTS, UNREAD_PACKAGES
 from .machine import Evidence, Frame, Machine, Raised, Root
-from .objects import Deferred, External, Module, Scope
+from .objects import CONTENT, REGISTRY, Deferred, Dict, Entries, External, Module, Scope
 from .state import Trail
 
 T = TypeVar("T")
 STARS = "*"  # among a scope's variables: its star imports, as a tuple of `Deferred`
+_REGISTERED = Unknown("it is registered when some module is imported")
+_MAX_NEIGHBOURS = 200  # files searched for what a registry holds
 _BUILTINS = frozenset(dir(builtins))
 _MAX_STAR_SEARCH = 24  # files read to find one name behind star imports
 
@@ -58,6 +62,8 @@ def own_value(m: Machine, scope: Scope, name: str, before: int = 0) -> Value | N
         for bound, made in _run_bindings(m, scope, name, statements).items():
             if scope.bindings.get(bound) == statements:
                 scope.variables.setdefault(bound, made)
+                if isinstance(made, Dict) and not scope.parent and made.entries.known == {}:
+                    made.attributes.update({CONTENT: Entries({}, _REGISTERED), REGISTRY: scope.module})
         value = scope.variables.get(name)
     return force(m, value) if type(value) is Deferred else value
 
@@ -181,13 +187,31 @@ def module_attribute(m: Machine, module: Module, name: str, seen: set[Module] | 
     return value or _from_stars(m, module, name, set() if seen is None else seen)
 
 
+def registered(m: Machine, home: Module, name: str) -> Value | None:
+    """What an empty global dict will hold under this name: the decorated definition so named beside it."""
+    definition = re.compile(rf"^@.*register.*\n(?:@.*\n)*(?:def|class) {re.escape(name)}\(", re.MULTILINE)
+    project = m.world.project
+    if name not in home.registrations:
+        files = sorted(home.path.parent.glob("*.py"), key=lambda path: not name.startswith(path.stem[:4]))
+        home.registrations[name] = next(
+            (
+                path
+                for path in files[:_MAX_NEIGHBOURS]
+                if project.mentions(path, f" {name}(") and definition.search(project.source(path).text)
+            ),
+            None,
+        )
+    module = _imported(m, home, home.registrations[name])
+    return own_value(m, module.scope, name) if module else None
+
+
 def _from_stars(m: Machine, module: Module, name: str, seen: set[Module]) -> Value | None:
     if module in seen or name.startswith("_"):
         return None
     seen.add(module)
     stars = module.scope.variables.get(STARS) or own_value(m, module.scope, STARS)
     unread = None
-    for star in sorted(reversed(getattr(stars, "items", ())), key=lambda star: -_likeness(star, name)):
+    for star in sorted(getattr(stars, "items", ())[::-1], key=lambda star: -_likeness(star, name)):
         statement = star.statement
         if not statement.level and _is_unread(statement.module):
             unread = unread or external(f"{statement.module}.{name}")
@@ -196,7 +220,8 @@ def _from_stars(m: Machine, module: Module, name: str, seen: set[Module]) -> Val
             break
         if (path := m.world.find(statement.module or "", module.path, statement.level)) is None:
             continue
-        if path.name == "__init__.py" or path in m.world.modules or m.world.project.mentions(path, name):
+        mentions = partial(m.world.project.mentions, path)
+        if path.name == "__init__.py" or path in m.world.modules or mentions(name) or mentions("import *"):
             source = _imported(m, module, path)
             if source and (value := module_attribute(m, source, name, seen)):
                 return value

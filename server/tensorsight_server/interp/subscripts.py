@@ -14,6 +14,7 @@ from .objects import (
     FACTORY,
     NO_ENTRIES,
     OPAQUE,
+    REGISTRY,
     UNSUPPORTED,
     VIEW_OF,
     Bound,
@@ -30,6 +31,7 @@ from .objects import (
 )
 from .ops import call_tensor_method, finish, operand, tensor_unary
 from .paths import fork_values
+from .scopes import registered
 from .sequences import counter, item_at, known_int, range_items, slice_items, some_items
 
 
@@ -41,6 +43,8 @@ def get_item(m: Machine, owner: Value, index: Value) -> Value:
         return sequence_item(m, owner, index)
     if isinstance(owner, Dict):
         found = entry(m, owner.entries, index)
+        if isinstance(found, Unknown) and REGISTRY in owner.attributes and (name := text_of(index)):
+            found = registered(m, owner.attributes[REGISTRY], name) or found
         if FACTORY in owner.attributes and as_key(index) not in owner.entries.known:
             set_item(m, owner, index, found := found or m.call(owner.attributes[FACTORY]))
         return found or missing(m, "KeyError")

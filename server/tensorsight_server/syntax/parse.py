@@ -7,6 +7,7 @@ would keep the shape that it had before the broken line.
 
 import ast
 import re
+import threading
 import warnings
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from tensorsight_server.syntax.statements import Statement, split_statements
 BROKEN = "__broken__"
 MAX_REPAIRS = 60  # rounds; one round can mend every statement that is broken in itself
 
+_PARSING = threading.RLock()  # CPython's parser keeps its recursion depth in state that threads share
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _TYPE_PARAMETERS = re.compile(r"((?:async\s+)?(?:def|class)\s+\w+)(\[[^\n]*?\])(?=\s*[(:])")
 _TARGETS = re.compile(r"([\w.,*()\[\] ]+?)\s*(?::[^=]*|[-+*/@%&|^]*)=(?!=)")
@@ -61,8 +63,16 @@ def parse_expression(text: str) -> ast.expr | None:
     return body[0].value if len(body) == 1 and isinstance(body[0], ast.Expr) else None
 
 
+def parses(text: str) -> bool:
+    try:
+        _parse_quietly(text)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
 def _parse_quietly(text: str) -> ast.Module:
-    with warnings.catch_warnings():
+    with _PARSING, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # invalid escapes in the user's strings are not ours to report
         return ast.parse(text)
 
@@ -130,11 +140,7 @@ def _parses_alone(code: str) -> bool:
             code = "match 0:\n " + code
     if keyword == "try":
         code += "\nfinally: pass"
-    try:
-        _parse_quietly(_CONTEXT.get(keyword, "") + code)
-    except SyntaxError:
-        return False
-    return True
+    return parses(_CONTEXT.get(keyword, "") + code)
 
 
 def _stand_in(code: str, has_block: bool) -> str:

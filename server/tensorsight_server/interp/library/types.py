@@ -53,7 +53,7 @@ from ..objects import (
     Ratio,
     Super,
 )
-from ..scopes import is_known_without_source
+from ..scopes import force, is_known_without_source
 from .registry import BASES, model_class, native
 
 _CALLABLE = (Function, Bound, Native, Class, External)
@@ -302,6 +302,14 @@ def variables(m: Machine, owner: Value) -> Value:
     )
     view.attributes[VIEW_OF] = owner
     return view
+
+
+@native("locals")
+def local_variables(m: Machine) -> Value:
+    if m.frame.function is None:
+        return Unknown("a file's globals are not listed")
+    held = m.frame.scope.variables
+    return m.new_dict(Entries({Const(name): force(m, value) for name, value in list(held.items())}))
 
 
 def _lazy_member(m: Machine, cls: Class, name: str) -> Value:
