@@ -1,6 +1,6 @@
 """Opening a 100 MB trace while hovering: `python -m tests.benchmarks.large_trace`.
 
-A real server is asked for the view of a run that it has never read, and for one hover after another meanwhile.
+A real server is asked for the view of a run that it has never read, and for hovers meanwhile.
 """
 
 import asyncio
@@ -55,9 +55,8 @@ async def measure(root):
         opened = time.perf_counter() - started
         assert len(json.loads(view.result())["sample"]["layers"]) == LAYERS
     print(f"opened {SIZE / 1e6:.0f} MB in {opened:.2f} s")
-    print(
-        f"{len(waits)} hovers meanwhile: median {statistics.median(waits) * 1e3:.0f} ms, slowest {max(waits) * 1e3:.0f} ms"
-    )
+    median, slowest = statistics.median(waits) * 1e3, max(waits) * 1e3
+    print(f"{len(waits)} hovers meanwhile: median {median:.0f} ms, slowest {slowest:.0f} ms")
 
 
 if __name__ == "__main__":

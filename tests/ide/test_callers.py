@@ -37,3 +37,8 @@ def test_in_a_package_a_closed_script_must_name_something_of_the_file(tmp_path):
     }
     assert callers_of(tmp_path, "zoo/vit.py", files) == ["a.py"]
     assert callers_of(tmp_path, "zoo/vit.py", files, ["b.py"]) == ["b.py", "a.py"]
+
+
+def test_an_open_script_reaches_a_package_that_has_no_init_file(tmp_path):
+    files = {"zoo/parts.py": "", "zoo/net.py": "from zoo import parts", "a.py": "from zoo.net import Net"}
+    assert callers_of(tmp_path, "zoo/parts.py", files, ["a.py"])[0] == "a.py"

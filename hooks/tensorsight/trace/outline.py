@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from tensorsight.trace import layout
 from tensorsight.trace.codec import DamagedLineError, decode
@@ -20,6 +22,7 @@ from tensorsight.trace.records import Covers, Crash, End, Finding, Header, NanSo
 Status = Literal["live", "finished", "died"]
 Stamp = tuple[int, int, int]
 
+LAST_POINTS = 500
 SILENCE_SECONDS = 15.0  # a live writer replaces its snapshot every second
 
 
@@ -90,9 +93,7 @@ def _read_into(outline: Outline, path: Path, start: int) -> int:
     """Returns how much of the log this file covers, if it is a whole and undamaged snapshot."""
     covered, damaged = 0, False
     with open_file(path) as file:
-        for line, _ in whole_lines(file, start):
-            if line.startswith((b'{"type":"sample"', b'{"type":"layer"')):
-                continue
+        for line in _wanted_lines(file, start):
             if outline.header is None:
                 require_known_version(path, line)
             try:
@@ -104,3 +105,14 @@ def _read_into(outline: Outline, path: Path, start: int) -> int:
                 covered = record.size
             outline.add(record)
     return 0 if damaged else covered
+
+
+def _wanted_lines(file: BinaryIO, start: int) -> Iterator[bytes]:
+    """Without the bulk of a log. Of the points only the last ones count, since they may be out of order."""
+    points: deque[bytes] = deque(maxlen=LAST_POINTS)
+    for line, _ in whole_lines(file, start):
+        if line.startswith(b'{"type":"point"'):
+            points.append(line)
+        elif not line.startswith((b'{"type":"sample"', b'{"type":"layer"', b'{"type":"observed"')):
+            yield line
+    yield from points

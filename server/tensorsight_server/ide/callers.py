@@ -52,14 +52,15 @@ class CallerIndex:
 
     def callers(self, path: Path, text: str, open_files: Mapping[Path, frozenset[str]]) -> list[Path]:
         """Open files first. `open_files` gives each one's imported words."""
-        package = _top_package(path)
+        package, folders = _top_package(path), {folder.name for folder in path.parents}
         names = {path.stem, *_CLASS.findall(text)}
         closed = {file: known.imports for file, known in self._files.copy().items() if known.imports}
         files = {file: words for file, words in (closed | dict(open_files)).items() if file != path}
         found = [
             file
             for file, words in files.items()
-            if (package in words and (file in open_files or not names.isdisjoint(words)))
+            if (package in words and not names.isdisjoint(words))
+            or (file in open_files and not folders.isdisjoint(words))  # a package needs no `__init__.py`
             or (path.stem in words and (package is None or file.parent == path.parent))
         ]
         found = _with_importers(found, files)

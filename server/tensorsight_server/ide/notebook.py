@@ -3,14 +3,13 @@
 Every line keeps its columns. What only IPython understands becomes a plain statement, or nothing.
 """
 
-import ast
 import bisect
 import json
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from tensorsight_server.syntax.parse import parses
 from tensorsight_server.syntax.source import SourceError, split_lines
 
 MAX_NOTEBOOK_BYTES = 500 << 20  # outputs included
@@ -54,7 +53,7 @@ def python_lines(cell: str) -> list[str]:
         if magic[1] not in _PYTHON_CELL_MAGICS:
             return [""] * len(lines)
         lines[next(index for index, line in enumerate(lines) if line.strip())] = ""
-    return lines if _parses("\n".join(lines)) else _without_escapes(lines)
+    return lines if parses("\n".join(lines)) else _without_escapes(lines)
 
 
 def _without_escapes(lines: Sequence[str]) -> list[str]:
@@ -97,12 +96,3 @@ def read_cells(path: Path) -> list[tuple[int, str]]:
         raise SourceError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise SourceError(f"cannot read {path}: it is not a Jupyter notebook ({error})") from None
-
-
-def _parses(text: str) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True

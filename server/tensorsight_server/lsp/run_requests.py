@@ -30,7 +30,10 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
 
     @server.feature("tensorsight/firstNan")
     async def first_nan(*_: Any) -> dict[str, Any] | None:
-        return await asyncio.to_thread(session().workspace.runs.first_nan)
+        source = await asyncio.to_thread(session().workspace.runs.first_nan)
+        if source and source["place"] and "cell" not in source["place"]:
+            source["place"] |= _cell_with_nan(session())
+        return source
 
     @server.command(SHOW_FIRST_NAN)
     async def show_first_nan(*_: Any) -> None:
@@ -46,6 +49,17 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
         server.window_show_document(
             types.ShowDocumentParams(target.uri, take_focus=True, selection=target.range)
         )
+
+
+def _cell_with_nan(session: Session) -> dict[str, Any]:
+    """Where the run did not know the cell, the diagnostic may have found it by its code."""
+    for finding in session.publisher.findings:
+        path, span = finding.diagnostic.location
+        document = session.documents.get(path)
+        if finding.diagnostic.code == "first-nan" and document and document.notebook:
+            location = document.location(span)
+            return {"file": str(path), "cell": location.uri, "line": location.range.start.line + 1}
+    return {}
 
 
 def _field(params: Any, name: str, cls: type) -> Any:
