@@ -1,9 +1,12 @@
 """A real run, as the editor shows it before and after edits."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
+from tensorsight_server.ide.notebook import Notebook
 from tensorsight_server.ide.workspace import Workspace
 from tests.capture.scripts import watched
 
@@ -132,3 +135,26 @@ def test_a_run_copied_from_another_machine_still_applies(tmp_path, monkeypatch):
     code = Edited(moved)
     code.workspace.configure([copy], None)
     assert code.hover("hidden = ")[1] == "      = [4, 7..9, 3]"
+
+
+def test_a_kernels_run_applies_to_the_notebook_that_has_its_cells(tmp_path, monkeypatch):
+    cells = [
+        "import pickle, torch\nsize = pickle.loads(pickle.dumps(5))",
+        "def f(x):\n    y = x[None]\n    return y",
+        "%pwd\nout = f(torch.zeros(size))",
+    ]
+    script = f"""
+import IPython, tensorsight
+shell = IPython.InteractiveShell.instance()
+with tensorsight.watch():
+    for cell in {cells!r}:
+        shell.run_cell(cell).raise_error()
+"""
+    monkeypatch.delenv("TENSORSIGHT_DIR")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    (tmp_path / "a.ipynb").write_text(Notebook(cells).text)
+    code = Edited(tmp_path / "a.ipynb")
+    assert "[1, 5]" in " ".join(code.hover("y = ")[:2]) and "seen in the notebook" in str(code.hover("out"))
+    code.replace("dumps(5)", "dumps(6)")
+    assert code.hover("y = ")[-1].startswith("Before the code was edited: `[1, 5]`")

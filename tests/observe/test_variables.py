@@ -143,7 +143,7 @@ def test_a_module_is_recorded_with_what_it_was_built_from_and_called_with():
             def __init__(self):
                 self.width, self.sizes, self.hub_token = 4, (1, 2), "left out"
         class Net(nn.Module):
-            def __init__(self, config, heads=2):
+            def __init__(self, config, heads=2, act=nn.ReLU):
                 super().__init__()
                 self.heads = heads
             def forward(self, x, **extra):
@@ -153,7 +153,8 @@ def test_a_module_is_recorded_with_what_it_was_built_from_and_called_with():
     (call,) = observed(result).modules
     assert (call.cls, call.outermost, call.attributes["heads"]) == ("Net", True, 2)
     fields = {"width": 4, "sizes": {"tuple": [1, 2]}}
-    assert call.arguments == {"config": {"object": "script.Config", "fields": fields}, "heads": 2}
+    config, act = {"object": "script.Config", "fields": fields}, {"name": "torch.nn.modules.activation.ReLU"}
+    assert call.arguments == {"config": config, "heads": 2, "act": act}
     assert call.inputs == {"x": {"tensor": [5, 4], "dtype": "float32", "device": "cpu"}, "flag": True}
 
 

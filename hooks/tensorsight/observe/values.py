@@ -94,7 +94,11 @@ def _plain(value: Any, depth: int) -> Any:
         return {"list" if kind is list else "tuple": [_plain(item, depth + 1) for item in value]}
     if kind is dict and len(value) <= MAX_ITEMS and all(type(key) is str for key in value):
         return {"dict": plain_items(value, depth + 1)}
-    if issubclass(kind, (type, types.ModuleType, types.FunctionType, enum.Enum)) or not _attributes(value):
+    if kind is torch.dtype:
+        return {"name": str(value)}
+    if kind in (type, types.FunctionType):
+        return {"name": f"{value.__module__}.{value.__qualname__}"}
+    if issubclass(kind, (type, types.ModuleType, enum.Enum)) or not _attributes(value):
         return {}
     return {"object": f"{kind.__module__}.{kind.__qualname__}", "fields": plain_fields(value, depth + 1)}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorsight.trace.records import ObservedCall
 from tensorsight_server.dims import Dim
-from tensorsight_server.interp import LiveModule, ObservedModule, Seeds
+from tensorsight_server.interp import LiveModule, LiveName, ObservedModule, Seeds
 from tensorsight_server.values import DTYPES, Const, Device, Mapping, Seq, Tensor, Unknown, Value, lift
 
 MAX_DEPTH = 12
@@ -34,6 +34,8 @@ def value_of(data: Any, depth: int = 0) -> Value:
             return Seq(tuple(value_of(item, depth + 1) for item in items))
         case {"dict": dict(items)}:
             return Mapping(tuple((Const(key), value) for key, value in _values_of(items, depth + 1).items()))
+        case {"name": str(name)}:
+            return LiveName(name)
         case {"object": str(name), "fields": dict(fields)}:
             return LiveModule(name, _values_of(fields, depth + 1), {}, {})
     return Unknown("the run did not record this value")
