@@ -124,7 +124,8 @@ def _rearrange_modes(mode: TorchFunctionMode, *, insert: bool) -> None:
     others = [other for other in [_pop_mode() for _ in range(_mode_count())] if other is not mode]
     others.reverse()
     if insert:
-        others.insert(int(bool(others) and type(others[0]).__name__ == "DeviceContext"), mode)
+        # `set_default_device` wants its mode at the bottom. That of `with torch.device` is popped.
+        others.insert(int(bool(others) and hasattr(others[0], "old_device")), mode)
     for other in others:
         _push_mode(other)
 
@@ -137,13 +138,6 @@ def has_own_dispatch(tensor: torch.Tensor) -> bool:
 def version(tensor: torch.Tensor) -> int | None:
     """Counts in-place changes. Tensors made under inference_mode have no counter."""
     return None if tensor.is_inference() else tensor._version
-
-
-def versions(tensors: list[torch.Tensor]) -> list[int | None]:
-    try:
-        return [tensor._version for tensor in tensors]
-    except RuntimeError:
-        return list(map(version, tensors))
 
 
 @contextlib.contextmanager

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import itertools
-import linecache
 import re
 from collections.abc import Iterator
 from types import TracebackType
@@ -15,6 +13,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
+from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
 from tensorsight.trace.records import Crash, TensorInfo
 
@@ -25,7 +24,6 @@ _ABOUT_TENSORS = re.compile(
     r"|out of (range|bounds)|as indices|scalar outputs",
     re.IGNORECASE,
 )
-_STATEMENTS = (ast.Assign, ast.AugAssign, ast.Assert, ast.Expr, ast.Return, ast.If)
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}
 
 
@@ -38,7 +36,7 @@ def describe_crash(error: BaseException, step: int, layers: Layers) -> Crash | N
     users = [entry for entry in entries if frames.is_users(entry.tb_frame.f_code.co_filename)]
     if not users:
         return None
-    node = _failing_node(users[-1])
+    node = expression_at(users[-1].tb_frame.f_code, users[-1].tb_lasti)
     named = list(_named_tensors(node, users[-1])) if node else []
     inside_torch = entries[entries.index(users[-1]) + 1 :]
     if inside_torch:
@@ -65,27 +63,6 @@ def describe_crash(error: BaseException, step: int, layers: Layers) -> Crash | N
 
 def _self_of(entry: TracebackType) -> object:
     return entry.tb_frame.f_locals.get("self")
-
-
-def _failing_node(entry: TracebackType) -> ast.AST | None:
-    """The expression that raised; where that names no operand, as in unpacking, its statement."""
-    code = entry.tb_frame.f_code
-    spans = itertools.islice(code.co_positions(), entry.tb_lasti // 2, None)
-    line, end_line, column, end_column = next(spans, (None, None, None, None))
-    try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-    except (SyntaxError, ValueError):
-        return None
-    statement = None
-    for node in ast.walk(tree):  # outer nodes first
-        if isinstance(node, (ast.Call, ast.BinOp, ast.Subscript, ast.Compare)):
-            # A method call that is spread over lines starts at the method's name.
-            starts = node.lineno != line or node.col_offset == column
-            if starts and (node.end_lineno, node.end_col_offset) == (end_line, end_column):
-                return node
-        elif isinstance(node, _STATEMENTS) and node.lineno <= entry.tb_lineno <= (node.end_lineno or 0):
-            statement = node.test if isinstance(node, ast.If) else node
-    return statement
 
 
 def _op_name(node: ast.AST | None) -> str | None:

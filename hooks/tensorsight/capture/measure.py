@@ -45,6 +45,8 @@ def is_dense(tensor: Tensor) -> bool:
 
 def floats_of(tensor: Tensor) -> Tensor | None:
     """The real numbers that a tensor stores, or None if it has none that could be NaN."""
+    if type(tensor) is Tensor and _kind_of(tensor) in _DENSE_FLOATS and tensor.numel():
+        return None if torch_private.is_symbolic_zero(tensor) else tensor
     if not has_data(tensor):
         return None
     if tensor.layout != torch.strided:
@@ -186,7 +188,7 @@ def read(readings: Iterable[Reading]) -> None:
 def _one_vector_each(
     scalars: list[Tensor], groups: Mapping[tuple[torch.device, torch.dtype], Sequence[int]]
 ) -> list[tuple[list[int], Tensor]]:
-    """For each device, the places of its scalars and a vector of them. All are queued before any is awaited."""
+    """For each device, the places of its scalars and a vector of them, queued before any is awaited."""
     devices = defaultdict(list)
     for (device, _), indices in groups.items():
         devices[device].append(indices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from tensorsight.nan.ops import OpCall
@@ -11,8 +12,10 @@ _AT_ZERO = frozenset({"sqrt", "rsqrt", "pow", "log", "log2", "log10", "reciproca
 _AT_ONE = frozenset({"acos", "asin", "acosh", "atanh"})
 _AT_ORIGIN = frozenset({"atan2", "hypot", "angle"})
 _SPECTRAL = frozenset({"svd", "eigh", "eig"})
-_ALL = _AT_ZERO | _AT_ONE | _AT_ORIGIN | _SPECTRAL | {"div", "std", "vector_norm", "norm", "logsumexp"}
+_LOG_SUMS = frozenset({"logsumexp", "logaddexp", "logcumsumexp"})
+_ALL = _AT_ZERO | _AT_ONE | _AT_ORIGIN | _SPECTRAL | _LOG_SUMS | {"div", "std", "vector_norm", "norm"}
 
+_WHERE = "even if the result is masked afterwards"
 _TINY = 1e-15  # its square, or the reciprocal of that, no longer fits float32
 
 
@@ -26,7 +29,9 @@ def explain(forward: OpCall, title: str) -> Explanation | None:
     eps = small_enough(first.dtype)
     if forward.name in _AT_ZERO and (zeros := (values[1] if forward.name == "xlogy" else first) == 0).any():
         cause = f"{title} got {count(zeros, 'zero')}, where its derivative is infinite"
-        return Explanation(cause, f"add an epsilon before it, as in {title.rstrip('_')}(x + {eps})")
+        return Explanation(
+            cause, f"keep its input above zero, as in x + {eps} or x.clamp(min={eps}), {_WHERE}"
+        )
     if forward.name == "pow" and isinstance(values[1], Tensor) and (first < 0).any():
         cause = (
             f"{title} got {count(first < 0, 'negative base')}, and the exponent's derivative takes their log"
@@ -43,12 +48,15 @@ def explain(forward: OpCall, title: str) -> Explanation | None:
             return Explanation(
                 f"{cause}, and its derivative divides by x² + y²", f"add {eps} to x near the origin"
             )
+    if forward.name == "div" and (zeros := torch.as_tensor(values[1]) == 0).any():
+        cause = f"{title} got {count(zeros, 'zero divisor')}, and its derivative divides by zero too"
+        return Explanation(cause, f"replace or clamp the divisor before dividing, {_WHERE}")
     if forward.name == "div" and isinstance(values[1], Tensor) and (near := values[1].abs() < _TINY).any():
         cause = f"{title} got {count(near, 'divisor')} of {number(values[1].abs().min())} or so"
         return Explanation(
             f"{cause}, and its derivative divides by the square", f"clamp the divisor to {eps}"
         )
-    if forward.name == "logsumexp" and first.isneginf().any():
+    if forward.name in _LOG_SUMS and first.isneginf().any():
         return Explanation(f"{title} got a row of nothing but -inf", "mask with a large finite number")
     if forward.name in _SPECTRAL:
         cause = (

@@ -64,7 +64,8 @@ class Inheritance:
     def _gets_worse(self, suspect: Suspect, kind: Kind, where: Tensor) -> bool:
         origin = suspect.taint.origin
         if origin.how != "deliberate":
-            return origin.is_like_mask and self._call.is_softmax and kind == "nan"
+            is_only_low = all(item.kind == "-inf" for item in self._suspects if item.taint.origin is origin)
+            return origin.is_like_mask and is_only_low and self._call.is_softmax and kind == "nan"
         if kind == "nan" or self._call.is_elementwise:
             return kind == "nan" and suspect.kind != "nan"
         return suspect.kind != kind or (where.dim() == 0 and suspect.where.dim() > 0)

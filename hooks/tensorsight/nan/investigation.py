@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from torch import Tensor
@@ -17,11 +17,12 @@ from tensorsight.capture.patches import Patches
 from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.sampling import Sampling
 from tensorsight.capture.structures import tensors_in
-from tensorsight.nan import nearest
+from tensorsight.nan import carryover, nearest
 from tensorsight.nan.debugger import Debugger
 from tensorsight.nan.provenance import Origin, Taint
 from tensorsight.nan.replay import Replay, tensors_in_frames
 from tensorsight.nan.report import Reporter
+from tensorsight.nan.scaling import COLLAPSED
 from tensorsight.nan.sentinel import Alarm
 from tensorsight.nan.tape import Tape
 from tensorsight.nan.tracer import Abandoned
@@ -35,6 +36,8 @@ LOSS_TOLERANCE = 1e-2  # compiled code and nondeterministic kernels round differ
 class Verdict(NamedTuple):
     source: NanSource
     origin: Origin | None
+    is_carried: bool = False  # from the step before the alarm's
+    is_passed_through: bool = False  # no op touched the value: the model returns what it was given or keeps
 
     @property
     def may_diverge(self) -> bool:
@@ -77,7 +80,7 @@ class Investigator:
             why = str(error) if isinstance(error, Abandoned) else f"the replay failed with {_summary(error)}"
             self._publish(alarm, None)
             return Verdict(nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why), None)
-        if verdict.origin is not None and _is_excused(alarm, verdict.origin):
+        if _is_excused(alarm, verdict):
             return None
         self._publish(alarm, sampler)
         return verdict
@@ -101,12 +104,33 @@ class Investigator:
             note = "the replay filled that memory with NaN; what it held in the real step is not known"
             source = reporter.exact(found.taint, found.spoiled, replay)
             return Verdict(dataclasses.replace(source, reproduced=False, note=note), found.taint.origin)
-        return Verdict(reporter.exact(found.taint, found.spoiled, replay), found.taint.origin)
+        carried = None if alarm.is_of_update else self._carried_over(found, replay, tape, reporter)
+        source, origin = reporter.exact(found.taint, found.spoiled, replay), found.taint.origin
+        is_untouched = origin.storage is not None and found.taint.previous is None
+        return carried or Verdict(source, origin, is_passed_through=is_untouched)
+
+    def _carried_over(self, found: _Found, replay: Replay, tape: Tape, reporter: Reporter) -> Verdict | None:
+        origin, earlier = found.taint.origin.mask or found.taint.origin, tape.earlier()
+        inherited = replay.externals.get(origin.storage) if origin.storage is not None else None
+        if inherited is None or not earlier.entries or not measure.is_dense(inherited):
+            return None
+        again, taint = Replay(earlier, self._layers, None, "forward"), None
+        with contextlib.suppress(Exception, Abandoned), self._running(again):
+            taint = carryover.find_maker(again, earlier, inherited)
+        if taint is None:
+            return None
+        source = reporter.carried(taint, found.taint, found.spoiled)
+        return Verdict(dataclasses.replace(source, note=carryover.NOTE), taint.origin, is_carried=True)
+
+    @contextlib.contextmanager
+    def _running(self, replay: Replay) -> Iterator[None]:
+        with self._paused(), torch_private.without_our_modes(), replay.running(self._patches):
+            yield
 
     def debug(self, alarm: Alarm, tape: Tape, update: Update | None, verdict: Verdict) -> bool:
         """Replay once more, and stop at the op. False if the user quit the debugger."""
         debugger = Debugger(verdict.source)
-        if verdict.origin is not None and verdict.source.reproduced:
+        if verdict.origin is not None and verdict.source.reproduced and not verdict.is_carried:
             replay = self._new_replay(alarm, tape, None)
             replay.tracer.on_origin = debugger.stop_at(verdict.origin.order, replay.sandbox)
             with contextlib.suppress(Exception, Abandoned):
@@ -122,7 +146,7 @@ class Investigator:
         spoiled = names.spoiled()
         buffers = [names.buffer(buffer) for buffer in alarm.buffers]
         parameters = {id(item): names.parameter(item) for item in alarm.tensors[:256]}
-        with self._paused(), torch_private.without_our_modes(), replay.running(self._patches):
+        with self._running(replay):
             replay.run_tape(alarm.entry if alarm.checked else None)
             if alarm.is_of_update:
                 suspects = [(tensor, spoiled) for tensor in _updated(replay, alarm, tape, update)]
@@ -137,6 +161,7 @@ class Investigator:
                     for real, gradient in pairs
                     if id(real) in parameters
                 ]
+                suspects += [(gradient, spoiled) for gradient in replay.gradients_at_cuts()]
             else:
                 suspects = [(tensor, spoiled) for tensor in _results(replay, alarm)]
                 for buffer, name in zip(alarm.buffers, buffers, strict=True):
@@ -206,7 +231,15 @@ def _earliest(replay: Replay, suspects: Iterable[tuple[Tensor, str]], tape: Tape
     raise Abandoned("the replay of the step stayed finite")
 
 
-def _is_excused(alarm: Alarm, origin: Origin) -> bool:
+def _is_excused(alarm: Alarm, verdict: Verdict) -> bool:
+    origin = verdict.origin
+    if origin is None:
+        return False
+    if alarm.kind == "output" and verdict.is_passed_through:
+        return True
+    if alarm.kind == "loss" and alarm.checked and (alarm.checked.scale or 0) > COLLAPSED:
+        # A gradient penalty puts scaled gradients into the loss.
+        return origin.site.phase == "backward" and origin.explanation.is_overflow
     if alarm.kind in ("buffer", "output", "exception"):
         return origin.how == "deliberate" or (alarm.kind == "exception" and origin.is_like_mask)
     return alarm.excuses_overflow and origin.explanation.is_overflow

@@ -32,7 +32,7 @@ from tensorsight.nan.sentinel import Alarm, Checked, Sentinel, is_spoiled, probe
 from tensorsight.nan.state import ModelState
 from tensorsight.nan.tape import Entry, Probe, ancestors
 from tensorsight.nan.weights import Weights
-from tensorsight.torch_private import Unobserved
+from tensorsight.torch_private import Unobserved, without_function_modes
 
 Plot = Callable[[int, float | None, float | None], None]  # takes the step, its loss and its gradient's norm
 
@@ -82,31 +82,29 @@ class Monitor:
         self.recorder.pause()
         self._weights.check_edits()
         if self._has_idle_call(module):
-            self._judge_and_keep(self._tape.awaiting_backward())
+            self._judge_and_keep(self._tape.awaiting_backward() | self._makers_of(args, kwargs))
         self._steps.model_called(module)
         self._sampling.begin_pass(self._steps.current)
         self._layers.identify(module)
         entry = Entry(self._layers.name_of(module), self._steps.current)
-        entry.is_call, grad_enabled = True, torch.is_grad_enabled()
-        with Unobserved():
+        entry.is_call = True
+        with without_function_modes():
             entry.models.append(ModelState(module, pinned=False))
-            self.recorder.capture_call(entry, args, kwargs, grad_enabled=grad_enabled)
+            self.recorder.capture_call(entry, args, kwargs)
         return functools.partial(self._call_ended, entry, module)
 
     def _call_ended(self, entry: Entry, module: nn.Module, result: Any, error: BaseException | None) -> None:
         state, found = entry.models[0], tensors_in(result)
         entry.failed = error is not None
-        with Unobserved():
+        with without_function_modes():
             self._tape.append(entry, found)
             trains = entry.differentiable and self._steps.trains and module.training
             if not self._fills_nan_in.get(module):
                 outputs.probe_outputs(entry, module, found, scalars_only=trains)
         if entry.failed or not state.parameters:
             state.pin()
-        elif entry.differentiable and not self._has_run.get(
-            module
-        ):  # it may have been made for this one call
-            self._has_run.set(module, True)
+        elif entry.differentiable and not self._has_run.get(module):
+            self._has_run.set(module, True)  # it may have been made for this one call
             state.pin_to_graph(found)
             if not self._steps.trains:
                 self._peek(entry)
@@ -139,9 +137,9 @@ class Monitor:
                 return None
         self.recorder.pause()
         entry = Entry(cls.__name__, self._steps.current)
-        entry.function, grad_enabled = cls.apply, torch.is_grad_enabled()
-        with Unobserved():
-            self.recorder.capture_call(entry, args, kwargs, grad_enabled=grad_enabled)
+        entry.function = cls.apply
+        with without_function_modes():
+            self.recorder.capture_call(entry, args, kwargs)
         self._function = entry
 
         def finish(result: Any, error: BaseException | None) -> None:
@@ -159,8 +157,8 @@ class Monitor:
         self._function = None
         self._weights.check_edits()
         entry = Entry("backward", self._steps.current)
-        with Unobserved():
-            self._tape.capture(entry, (backward.losses, backward.weights), {}, lambda held: False)
+        with without_function_modes():
+            self._tape.capture(entry, (tuple(backward.losses), backward.weights), {}, lambda held: False)
             parameters = backward.inputs or self._tape.parameters() or leaves_below(backward.losses)
         self._steps.backward_began(parameters)
         entry.step = self._steps.current
@@ -222,7 +220,7 @@ class Monitor:
     def _release(self, backward: Entry, *, keeps_graph: bool) -> None:
         if not keeps_graph:
             spent = ancestors(backward.parents, differentiable=True)
-            self._tape.drop_with_descendants(spent.__contains__)
+            self._tape.drop_with_descendants(spent)
         if self._tape.entries:
             self._tape.keep_ancestors_of(self._tape.awaiting_backward())
         if not self._weights.is_updating:
@@ -262,15 +260,14 @@ class Monitor:
 
     def _saw_loss(self, tensor: Tensor, is_read: bool) -> None:
         """`is_read`: the user's code is about to wait for the device anyway."""
-        with Unobserved():
-            ref = self._tape.ref_of(tensor)
-            if ref is None or not measure.is_dense(tensor) or tensor.numel() != 1:
-                return
-            entry = ref.entry
-            if all(item.position != ref.position for item in entry.probes):
-                if (reading := probe(tensor)) is None:
+        if (ref := self._tape.ref_of(tensor)) is None:
+            return
+        entry = ref.entry
+        if not entry.probes or all(item.position != ref.position for item in entry.probes):
+            with Unobserved():
+                if not measure.is_dense(tensor) or tensor.numel() != 1 or (reading := probe(tensor)) is None:
                     return
-                entry.probes.append(Probe(ref.position, reading, True))
+            entry.probes.append(Probe(ref.position, reading, True))
         if is_read or not entry.differentiable:
             self._peek(entry)
 
@@ -291,6 +288,13 @@ class Monitor:
         """Whether an earlier call of this module is on the tape, with no backward to come for it."""
         earlier = self._tape.calls_of(module)
         return 0 < len(earlier) <= 2 and earlier[0] not in self._tape.awaiting_backward()
+
+    def _makers_of(self, args: Args, kwargs: Kwargs) -> set[Entry]:
+        """What this step has computed the arguments from, as it does an adversarial example."""
+        refs = filter(None, map(self._tape.ref_of, tensors_in((args, kwargs))))
+        makers = ancestors(ref.entry for ref in refs)
+        step = self._steps.current if self._steps.trains else None
+        return makers if all(entry.step == step for entry in makers if entry.is_call) else set()
 
     def _prune_if_due(self) -> None:
         if self._tape.is_due_for_pruning():

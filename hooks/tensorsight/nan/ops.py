@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import math
 import re
 from typing import Any
@@ -10,7 +12,8 @@ import torch
 from torch import Tensor
 
 from tensorsight import torch_private
-from tensorsight.capture import measure
+from tensorsight.capture import frames, measure
+from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.structures import tensors_in
 from tensorsight.trace.records import TensorInfo
@@ -28,6 +31,10 @@ _TITLES = {
     "vector_norm": "norm",
     "rsub": "sub",
     "prelu_kernel": "prelu",
+    "weight_norm_interface": "weight_norm",
+    "transformer_encoder_layer_fwd": "TransformerEncoderLayer",
+    "native_multi_head_attention": "MultiheadAttention",
+    "mkldnn_rnn_layer": "lstm",
     "cross_entropy_loss": "cross_entropy",
     "lift_fresh": "tensor",
     "true_divide": "div",
@@ -39,7 +46,26 @@ _COPIES = frozenset({"copy", "to_copy", "to", "clone", "nan_to_num"})
 _FILLS = re.compile(r"full|fill|where|scalar_tensor|scatter|pad|nan_to_num|threshold")
 _OVERWRITERS = frozenset({"copy", "fill", "zero", "normal", "uniform", "bernoulli", "random", "exponential"})
 _SHAPE_ONLY = re.compile(r"^new_|_like$")
+_LINEAR_NAMES = {"self": "bias", "mat1": "input", "mat2": "weight"}
 _UNDECLARED_WRITES = ("running_mean", "running_var")
+
+
+def title_in_source(place: frames.Site) -> str | None:
+    """The torch function that the user calls there. Many, such as `logdet`, run as several other ops."""
+    node = expression_at(*place)
+    name = (
+        getattr(node.func, "attr", None) or getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
+    )
+    spaces = (torch, Tensor, torch.linalg, torch.special, torch.fft)
+    return (
+        name
+        if any(inspect.isroutine(inspect.getattr_static(space, name, None)) for space in spaces)
+        else None
+    )
+
+
+def is_fill(title: str) -> bool:
+    return bool(_FILLS.search(title))
 
 
 class OpCall:
@@ -84,7 +110,7 @@ class OpCall:
         if self.is_uninitialised or self.name.startswith("lift_fresh"):
             return True
         if is_nan:
-            return bool(_FILLS.search(self.name)) and any(map(math.isnan, self.numbers()))
+            return is_fill(self.name) and any(map(math.isnan, self.numbers()))
         is_bound = "clamp" in self.name or self.name.endswith("norm")
         return not is_bound and any(map(math.isinf, self.numbers()))
 
@@ -147,7 +173,8 @@ class OpCall:
         return single
 
     def named_arguments(self) -> dict[str, Any]:
-        return {"input" if name == "self" else name: value for name, value in self.arguments.items()}
+        names = _LINEAR_NAMES if self.name == "addmm" else {"self": "input", "mat2": "other"}
+        return {names.get(name, name): value for name, value in self.arguments.items()}
 
     def operands(self) -> tuple[TensorInfo, ...]:
         named = [(name, item) for name, value in self.named_arguments().items() for item in tensors_in(value)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Iterable
 
 from torch import Tensor, nn
@@ -15,15 +17,32 @@ from tensorsight.torch_private import Unobserved
 
 MAX_OUTPUTS = 8  # further ones are a cache or every layer's hidden state
 
+_METRIC = re.compile(r"metric|accuracy|precision|recall|iou$|jaccard|dice|f1|auc$|confusion", re.IGNORECASE)
+_CLEANERS = frozenset({"nan_to_num", "nan_to_num_", "nanmean", "nansum", "nanmedian"})
+
 
 def is_loss(module: nn.Module) -> bool:
     return torch_private.is_loss_module(module) or "loss" in type(module).__name__.lower()
 
 
+@functools.lru_cache(maxsize=256)
+def _is_metric(cls: type) -> bool:
+    """A score for each class is NaN for a class that did not occur."""
+    return any(_METRIC.search(f"{base.__module__}.{base.__name__}") for base in cls.__mro__)
+
+
 def probe_outputs(entry: Entry, module: nn.Module, outputs: list[Tensor], *, scalars_only: bool) -> None:
-    """Call it inside `Unobserved`."""
+    """Call it inside `without_function_modes`."""
+    if not scalars_only or any(tensor.numel() == 1 for tensor in outputs):
+        with Unobserved():
+            _probe_each(entry, module, outputs, scalars_only=scalars_only)
+
+
+def _probe_each(entry: Entry, module: nn.Module, outputs: list[Tensor], *, scalars_only: bool) -> None:
     of_loss, has_weights = is_loss(module), bool(entry.models[0].parameters)
-    for position, tensor in enumerate(outputs[:MAX_OUTPUTS]):
+    if not (of_loss or has_weights) and _is_metric(type(module)):
+        return
+    for position, tensor in enumerate(outputs[: 1 if of_loss else MAX_OUTPUTS]):  # a loss may add statistics
         if measure.floats_of(tensor) is None:
             continue
         # A metric may well be NaN, and a loss for each element may yet be masked.
@@ -43,7 +62,8 @@ def first_spoiled(entries: list[Entry]) -> Alarm | None:
     if not spoiled:
         return None
     unsound = {entry for entry, _ in spoiled}
-    sound = ancestors(entry for entry, _ in probed if entry not in unsound)
+    cleaners = [entry for entry in entries if entry.name in _CLEANERS]
+    sound = ancestors([*cleaners, *(entry for entry, _ in probed if entry not in unsound)])
     absorbed = {ref for entry in sound for ref in entry.refs}
     for entry, item in spoiled:
         if (entry, item.position) not in absorbed and (item.is_loss or not _only_passes_data_on(entry)):

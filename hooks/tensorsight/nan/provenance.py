@@ -44,6 +44,7 @@ class Site:
     forward: OpCall | None = None  # the forward op, kept if its derivative is one that can fail
     inside: Stack = ()  # the user's frames in a custom backward
     is_hook: bool = False  # the op is the user's own, in a gradient hook
+    is_direct: bool = False  # the innermost frame called a tensor function, not a layer or an optimizer
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +58,7 @@ class Origin:
     explanation: Explanation = field(default_factory=Explanation)
     storage: StorageKey | None = None  # of an external tensor
     is_like_mask: bool = False  # an external -inf, which may be a bias or masked logits
+    mask: Origin | None = None  # of the deliberate constant that the op made worse
 
 
 class Taint(NamedTuple):
@@ -148,7 +150,8 @@ class Provenance:
                 info = measure.examine(tensor)
                 origin = Origin(order, site(), "external", info, first_index(rest), storage=key)
                 origin.is_like_mask = kind == "-inf" and len(found) == 1
-                if origin.is_like_mask and not info.min and not info.max:
+                is_bias = kind != "nan" and len(found) == 1 and info.min == info.max == 0
+                if is_bias or (origin.is_like_mask and info.min is None):
                     origin.how = "deliberate"
                 suspects.append(Suspect(operand, kind, rest, Taint(origin, origin.site, None)))
         return suspects

@@ -2,8 +2,8 @@
 
 The mode is off inside modules, where it would cost time and turn off attention's fast path. From a model call
 to the backward it records every op. In the gaps after a backward and after an update it records only what
-touches weights and gradients, and it leaves a gap alone for good if the first steps had nothing of the kind
-there.
+touches weights and gradients, and ops such as `div` and `log` with what follows from them. It leaves a gap
+alone for good if the first steps had nothing of the kind there.
 """
 
 from __future__ import annotations
@@ -26,9 +26,10 @@ from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.steps import Steps
 from tensorsight.capture.structures import tensors_in
 from tensorsight.capture.weak import WeakIdMap
-from tensorsight.nan.state import Modes, Randomness
+from tensorsight.nan.randomness import Randomness
+from tensorsight.nan.state import Modes
 from tensorsight.nan.tape import Entry, Held, Tape
-from tensorsight.torch_private import Unobserved
+from tensorsight.torch_private import without_function_modes
 
 Stage = Literal["start", "forward", "after backward", "after update"]
 
@@ -53,6 +54,9 @@ _RANDOM = re.compile(
     r"|binomial|cauchy|geometric|attention|fractional"
 )
 _LOSS = re.compile(r"_loss$|cross_entropy|^kl_div$")
+_RISKY = re.compile(
+    r"_*[ri]?(div|truediv|true_divide|log(2|10|1p)?|sqrt|pow|exp|std|var|(std|var)_mean|acos)_*"
+)
 _TORCHS_OWN_UPDATES = ("nn/utils/", "amp/", "optim/", "utils/", "nn/modules/")
 
 
@@ -61,6 +65,7 @@ class _Traits(NamedTuple):
     in_place: bool
     is_random: bool
     is_loss: bool
+    is_risky: bool = False
 
 
 @functools.lru_cache(maxsize=2048)
@@ -74,7 +79,8 @@ def _traits(function: Any) -> _Traits | None:
         return _Traits(f".{attribute}", name == "__set__", False, False)
     if name in _IGNORED or "torch.distributed" in (getattr(function, "__module__", None) or ""):
         return None
-    return _Traits(name, bool(_IN_PLACE.match(name)), bool(_RANDOM.search(name)), bool(_LOSS.search(name)))
+    matches = _IN_PLACE.match(name), _RANDOM.search(name), _LOSS.search(name), _RISKY.fullmatch(name)
+    return _Traits(name, *map(bool, matches))
 
 
 class Recorder(TorchFunctionMode):
@@ -129,10 +135,10 @@ class Recorder(TorchFunctionMode):
         self.pause()
         return lambda result, error: self.resume(stage)
 
-    def capture_call(self, entry: Entry, args: Args, kwargs: Kwargs, *, grad_enabled: bool) -> None:
+    def capture_call(self, entry: Entry, args: Args, kwargs: Kwargs) -> None:
         """For a module or a custom Function, which may overwrite its inputs and draw from any generator.
 
-        Call it inside `Unobserved`; `grad_enabled` is what held outside.
+        Call it inside `without_function_modes`.
         """
         self._calls += 1
         copies_all = self.tape.saw_overwrite or self._calls <= TRIAL_STEPS
@@ -148,7 +154,7 @@ class Recorder(TorchFunctionMode):
                 entry.devices.add(state.parameters[0].device)
         if self.is_wanted:
             entry.randomness = Randomness(entry.devices, python=True)
-        entry.modes = Modes(entry.devices, grad=grad_enabled)
+        entry.modes = Modes(entry.devices)
 
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
@@ -199,7 +205,7 @@ class Recorder(TorchFunctionMode):
             if not traits.name.startswith("is"):
                 return None
         grad_enabled = torch.is_grad_enabled()
-        with Unobserved():
+        with without_function_modes():
             tape = self._tape_for(traits, inputs, grad_enabled)
             if tape is None:
                 return None
@@ -217,7 +223,7 @@ class Recorder(TorchFunctionMode):
                 tape.capture(entry, args, kwargs, lambda held: _is_among(held, written))
             if traits.is_random:
                 entry.randomness = Randomness(entry.devices, python=False)
-        entry.modes = Modes(entry.devices, grad=grad_enabled)
+        entry.modes = Modes(entry.devices)
         return functools.partial(self._finish, tape, entry, traits, written)
 
     def _tape_for(self, traits: _Traits, inputs: list[Tensor], grad_enabled: bool) -> Tape | None:
@@ -229,11 +235,17 @@ class Recorder(TorchFunctionMode):
                 return self.tape
             if any(self.tape.ref_of(tensor) for tensor in inputs):
                 return self.tape
-        is_edit = self.stage != "start" and any(map(self._is_weight_or_gradient, inputs))
-        return self.edits if is_edit else None
+        if self.stage == "start":
+            return None
+        if any(map(self._is_weight_or_gradient, inputs)):
+            return self.edits
+        if traits.is_risky and inputs[0].dim() and not _is_in_data_loader():
+            self._busy_gaps.add(self.stage)
+            return self.tape
+        return self.tape if any(map(self.tape.ref_of, inputs)) else None
 
     def _is_weight_or_gradient(self, tensor: Tensor) -> bool:
-        is_weight = tensor.requires_grad and tensor.is_leaf
+        is_weight = tensor.is_leaf if tensor.requires_grad else type(tensor) is nn.Parameter
         return bool(is_weight or self._gradients.get(tensor) or self.edits.ref_of(tensor))
 
     def _note_edit(self, entry: Entry, written: list[Tensor]) -> None:
@@ -259,7 +271,7 @@ class Recorder(TorchFunctionMode):
     ) -> None:
         result = None if traits.name == "register_hook" else result
         entry.failed, entry.returns_argument = error is not None, result is None
-        with Unobserved():
+        with without_function_modes():
             outputs = written if result is None else tensors_in(result)
             if not outputs and not entry.failed:
                 return
@@ -275,6 +287,11 @@ class Recorder(TorchFunctionMode):
 
 def _is_among(held: Held, written: list[Tensor]) -> bool:
     return bool(written and held.batch_bytes) and any(held.tensor is other for other in written)
+
+
+def _is_in_data_loader() -> bool:
+    parts = (frames.torch_part(frame.f_code.co_filename) for frame in frames.outward(sys._getframe(1)))
+    return any(part is not None and part.startswith("utils/data/") for part in parts)
 
 
 def _is_called_by_torch() -> bool:

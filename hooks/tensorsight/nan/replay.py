@@ -18,8 +18,9 @@ from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
 from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.structures import Rebuilder, tensors_in
 from tensorsight.nan.provenance import StorageKey, Taint, storage_key
+from tensorsight.nan.randomness import copy_of_generator, generator_types
 from tensorsight.nan.sandbox import Sandbox
-from tensorsight.nan.state import ModelState, Part, copy_of_generator, generator_types
+from tensorsight.nan.state import ModelState, Part
 from tensorsight.nan.tape import Entry, Held, Ref, Tape
 from tensorsight.nan.tracer import Abandoned, Tracer
 from tensorsight.trace.records import Phase
@@ -43,6 +44,8 @@ class Replay(Listener):
         self._thread = threading.get_ident()
         self._stand_ins: dict[int, Tensor] = {}  # by the id of the tensor or copy that they share data with
         self._swapped: set[int] = set()
+        self._healed: Tensor | None = None
+        self._cut: list[Tensor] = []  # leaves that stand in for tensors whose history is not on the tape
         self._side_outputs: dict[int, tuple[Tensor, list[Tensor]]] = {}
 
     @contextlib.contextmanager
@@ -80,7 +83,7 @@ class Replay(Listener):
         """Each real parameter, and the gradient of its stand-in."""
         (losses, weights), _ = self.arguments(entry)
         leaves = leaves_below(losses)
-        ours = {id(stand_in) for _, stand_in in self.leaves}
+        ours = {id(stand_in) for _, stand_in in self.leaves} | set(map(id, self._cut))
         made_here = self.tracer.provenance.made_here
         with torch.enable_grad():
             if all(id(leaf) in ours or storage_key(leaf) in made_here for leaf in leaves):
@@ -92,11 +95,19 @@ class Replay(Listener):
         pairs = zip(leaves, found, strict=True)
         return [(real.get(id(leaf), leaf), gradient) for leaf, gradient in pairs if gradient is not None]
 
+    def gradients_at_cuts(self) -> list[Tensor]:
+        """After `run_backward`: what flowed on into graphs that were built out of sight, as under `vmap`."""
+        return [leaf.grad for leaf in self._cut if leaf.grad is not None]
+
     def traced(self, entry: Entry, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         self.tracer.entry = entry
         self.tracer.modules.clear()
         with self.tracer:
             return _invoke(function, args, kwargs)
+
+    def heal(self, tensor: Tensor) -> None:
+        """The replay will see zeros in place of this tensor's non-finite elements, unless it has a copy."""
+        self._healed = tensor
 
     def stand_in(self, tensor: Tensor, copy: Tensor | None = None) -> Tensor:
         """Shares the data of the real tensor or of its copy, but not its gradient or its history."""
@@ -109,7 +120,7 @@ class Replay(Listener):
         twins = [twin for twin in twins if type(twin.grad_fn) is type(tensor.grad_fn)] or twins
         if twins:
             return twins[-1]
-        stand_in = source.data
+        stand_in = source.data.nan_to_num(0, 0, 0) if source is self._healed else source.data
         self.externals[storage_key(stand_in)] = tensor
         if type(tensor) is nn.Parameter:
             stand_in = nn.Parameter(stand_in, requires_grad=False)
@@ -124,6 +135,7 @@ class Replay(Listener):
                     self.sandbox.guard(hook)
                     stand_in.register_hook(hook)
             else:
+                self._cut.append(stand_in)
                 with torch.enable_grad():
                     stand_in = stand_in.clone()  # a leaf could not be changed in place
                 self.externals[storage_key(stand_in)] = tensor

@@ -15,8 +15,9 @@ from tensorsight.nan.phrases import bad_values, sample_of
 from tensorsight.nan.provenance import Origin, Site, Taint
 from tensorsight.nan.replay import Replay
 from tensorsight.nan.sentinel import Alarm, Buffer
-from tensorsight.nan.tape import Entry, Tape, ancestors
-from tensorsight.trace.records import Hop, NanSource, Phase
+from tensorsight.nan.tape import Entry, Tape, ancestors, meets_model
+from tensorsight.trace import text
+from tensorsight.trace.records import Hop, NanSource, Phase, TensorInfo
 
 MAX_HOPS = 8
 _PLUMBING = frozenset({"t", "view", "unsafe_view", "clone", "expand", "detach", "transpose", "to"})
@@ -55,26 +56,40 @@ class Reporter:
 
     def exact(self, taint: Taint, spoiled: str, replay: Replay) -> NanSource:
         origin, path = taint.origin, taint.path()
-        if origin.storage is not None:
-            source = self._from_outside(origin, path, replay.externals.get(origin.storage))
+        if origin.how == "external" or origin.storage is not None:
+            real = None if origin.storage is None else replay.externals.get(origin.storage)
+            source = self._from_outside(origin, path, real)
+            hops = _hops(path, origin.site)
+        elif (handover := _handover(origin.site, path)) is not None:
+            source = self._badly_prepared(origin, handover)
+            hops = _hops(path, None)
         else:
-            source = self._made(origin, path)
+            step = origin.site.entry.step if self._alarm.is_of_update else self._alarm.step
+            source, hops = self._made(origin, step), _hops(path[1:], origin.site)
         return dataclasses.replace(
-            source,
-            result=source.result or origin.result,
-            first_index=origin.first_index,
-            path=_hops(path if origin.storage is not None else path[1:], origin.site),
-            spoiled=spoiled,
+            source, result=origin.result, first_index=origin.first_index, path=hops, spoiled=spoiled
         )
 
-    def _made(self, origin: Origin, path: list[Site]) -> NanSource:
+    def carried(self, made: Taint, then: Taint, spoiled: str) -> NanSource:
+        """For a value that was made in one step and did its harm in a later one."""
+        origin = made.origin
+        return dataclasses.replace(
+            self._made(origin, origin.site.entry.step),
+            result=origin.result,
+            first_index=origin.first_index,
+            path=_hops(made.path()[1:] + then.path(), origin.site),
+            spoiled=f"{spoiled} of step {self._alarm.step:,}",
+        )
+
+    def _made(self, origin: Origin, step: int) -> NanSource:
         site, cause, fix = origin.site, origin.explanation.cause, origin.explanation.fix
         if site.inside and (inside := frames.innermost(site.inside)):
             cause += f", on line {inside.line} in {inside.function}"
-        if self._alarm.kind == "gradient" and site.phase == "forward":
+        if (mask := origin.mask) is not None and mask.how == "deliberate" and mask.storage is None:
+            cause += f" (the mask comes from {_line(mask.site.stack, site.stack)})"
+        if self._alarm.kind == "gradient" and site.phase == "forward" and step == self._alarm.step:
             cause += ". The loss stayed finite, but backward went through that value"
             fix = "; ".join(filter(None, [fix, "masking the result afterwards does not protect backward"]))
-        step = site.entry.step if self._alarm.is_of_update else self._alarm.step
         return dataclasses.replace(
             source_at(site.stack, step, site.phase),
             op=site.op,
@@ -85,12 +100,22 @@ class Reporter:
             fix=fix,
         )
 
+    def _badly_prepared(self, origin: Origin, call: Entry) -> NanSource:
+        place = _line(origin.site.stack, call.stack)
+        return dataclasses.replace(
+            source_at(call.stack, self._alarm.step, "input"),
+            module=call.name,
+            reproduced=True,
+            operands=origin.operands,
+            cause=f"the data given to {call.name} was spoiled on {place}: {origin.explanation.cause}",
+            fix=origin.explanation.fix,
+        )
+
     def _from_outside(self, origin: Origin, path: list[Site], real: Tensor | None) -> NanSource:
         """The value was there before the first op of the replay."""
         alarm, site, values = self._alarm, origin.site, bad_values(origin.result)
-        name = None if real is None else self._layers.name_of_tensor(real)
+        name = None if real is None else self._layers.name_of_tensor(real) or self._attribute(real)
         if alarm.is_of_update:
-            assert alarm.entry is not None
             return dataclasses.replace(
                 source_at(site.stack, site.entry.step, "optimizer"),
                 cause=f"the gradients were finite when backward ended, but {site.op} here got {values}",
@@ -111,14 +136,8 @@ class Reporter:
                 note="the damage showed only in the next step, too late to replay the update",
             )
         if name is not None or (real is not None and real.grad_fn is not None):
-            return dataclasses.replace(
-                source_at(site.stack, alarm.step, "forward"),
-                module=site.module,
-                cause=f"{name or 'a tensor'} already had {values} when {site.op} read it here",
-                fix=f"check how {name} is initialised or loaded: torch.empty leaves garbage" if name else "",
-                note="the value was made before the step began, so its op was not seen",
-            )
-        handover = next((hop for hop in path if _meets_model(hop.entry)), site)
+            return self._already_bad(origin, name)
+        handover = next((hop for hop in path if meets_model(hop.entry)), site)
         entry = handover.entry
         is_passed = entry.is_call and (real is not None or handover is not site or bool(entry.parents))
         stack = entry.stack if is_passed else handover.stack
@@ -128,26 +147,73 @@ class Reporter:
             module=entry.name if is_passed else handover.module,
             reproduced=True,
             cause=f"the data given to {receiver} has {values}{sample_of(origin.result, origin.first_index)}",
-            fix="drop or fill in the bad values as the data is loaded; multiplying by a mask keeps a NaN",
+            fix=_against_bad_data(origin.result),
         )
+
+    def _already_bad(self, origin: Origin, name: str | None) -> NanSource:
+        """Of a weight, a buffer or an attribute."""
+        site, is_from_start = origin.site, name is not None and self._alarm.step == 0
+        if is_from_start:
+            fix = f"check how {name} is initialised, computed or loaded"
+            fix += "; torch.empty and torch.Tensor(n) leave garbage" if origin.result.nan_count else ""
+        else:
+            fix = f"check what writes to {name}" if name else ""
+        return dataclasses.replace(
+            source_at(site.stack, self._alarm.step, "input" if is_from_start else "forward"),
+            module=site.module,
+            cause=f"{name or 'a tensor'} already had {bad_values(origin.result)} when {site.op} read it here",
+            fix=fix,
+            note="the value was made before the step began, so its op was not seen",
+        )
+
+    def _attribute(self, tensor: Tensor) -> str | None:
+        """Its name when the step began: `forward` may have put another tensor in its place since."""
+        for state in self._tape.models():
+            for module, part in state.modules():
+                for name, value in (*part.attributes.items(), *part.buffers.items()):
+                    if value is tensor:
+                        return f"{self._layers.name_of(module)}.{name}"
+        return None
+
+
+def _against_bad_data(info: TensorInfo) -> str:
+    if not info.nan_count:
+        return "look for a log, a division or a cast in the preprocessing, or drop such samples"
+    if info.min is None:
+        return "every element is bad: look for a normalisation by a zero or NaN statistic"
+    return "drop or fill in the bad values as the data is loaded; multiplying by a mask keeps a NaN"
+
+
+def _line(stack: Stack, seen_from: Stack) -> str:
+    place, viewer = frames.innermost(stack), frames.innermost(seen_from)
+    if place is None:
+        return "an unknown line"
+    return f"line {place.line}" if viewer and viewer.file == place.file else text.place(place)
 
 
 def _is_argument(tensor: Tensor, entry: Entry) -> bool:
     return entry.is_call and any(held.tensor is tensor for held in entry.held)
 
 
-def _meets_model(entry: Entry) -> bool:
-    return entry.differentiable or any(
-        state.parameters for item in ancestors([entry]) for state in item.models
-    )
+def _handover(start: Site, path: list[Site]) -> Entry | None:
+    """The call of a model that got the value as an argument, if the loop's own code made it from data."""
+    if start.entry.models or start.phase != "forward" or meets_model(start.entry):
+        return None
+    call = next((site.entry for site in path if meets_model(site.entry)), None)
+    is_model = call is not None and call.is_call and bool(call.models[0].parameters)
+    return call if is_model and call is not None and start.entry in ancestors([call]) else None
 
 
-def _hops(path: list[Site], start: Site) -> tuple[Hop, ...]:
+def _is_same_call(site: Site, other: Site | None) -> bool:
+    return other is not None and (site.stack, site.phase) == (other.stack, other.phase)
+
+
+def _hops(path: list[Site], start: Site | None) -> tuple[Hop, ...]:
     """One hop for each line. A long path keeps its two ends."""
     lines = itertools.groupby(path, key=lambda site: (frames.innermost(site.stack), site.module, site.phase))
     hops = []
     for (place, module, phase), sites in lines:
-        ops = dict.fromkeys(site.op for site in sites if site.op != start.op or site.stack != start.stack)
+        ops = dict.fromkeys(site.op for site in sites if not _is_same_call(site, start))
         ops = {op: None for op in ops if op not in _PLUMBING}
         if ops:
             suffix = " (backward)" if phase == "backward" else ""

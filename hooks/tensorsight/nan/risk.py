@@ -1,4 +1,4 @@
-"""Tells the updates that cannot spoil a weight, so that the weights need not be copied and read around them."""
+"""Tells the updates that cannot spoil a weight, around which the weights need not be copied and read."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from tensorsight import torch_private
 from tensorsight.capture.weak import WeakIdMap
+from tensorsight.capture.witness import Witness
+from tensorsight.nan.sentinel import Checked
 from tensorsight.nan.update import Update
 
 TRIAL_UPDATES = 3
@@ -29,10 +30,12 @@ class _Record:
 class Risk:
     def __init__(self) -> None:
         self._records: WeakIdMap[_Record] = WeakIdMap()
-        self._gradients: list[tuple[int, int | None]] | None = None  # as backward left them, if moderate
+        # Clipping, unscaling and averaging change every gradient, so one stands for them all.
+        self._witness: Witness | None = None
 
-    def backward_ended(self, parameters: list[Tensor], total_norm: float) -> None:
-        self._gradients = _fingerprints(parameters) if total_norm < MAX_NORM else None
+    def backward_ended(self, checked: Checked) -> None:
+        is_moderate = checked.graded and checked.total_norm < MAX_NORM
+        self._witness = Witness(checked.graded[-1]) if is_moderate else None
 
     def is_new(self, update: Update) -> bool:
         """Counts an update, and says whether it is one of the first with this state and these parameters."""
@@ -45,21 +48,16 @@ class Risk:
         record.updates += 1
         return record.updates <= TRIAL_UPDATES
 
-    def is_routine(self, update: Update, trained: list[Tensor]) -> bool:
+    def is_routine(self, update: Update) -> bool:
         """A well-known rule, with usual settings, on moderate gradients that nobody has touched."""
         record = self._records.get(update.optimizer)
         return (
             record is not None
             and record.is_bounded
             and all(map(_is_usual, update.optimizer.param_groups))
-            and self._gradients == _fingerprints(trained)
+            and self._witness is not None
+            and self._witness.is_untouched()
         )
-
-
-def _fingerprints(parameters: list[Tensor]) -> list[tuple[int, int | None]]:
-    with torch_private.without_function_modes():
-        gradients = [gradient for item in parameters if (gradient := item.grad) is not None]
-        return list(zip(map(id, gradients), torch_private.versions(gradients), strict=True))
 
 
 def _is_usual(group: dict[str, Any]) -> bool:

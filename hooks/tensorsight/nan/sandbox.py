@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
 from tensorsight.capture.structures import MAX_ITEMS, is_record
-from tensorsight.nan.state import Randomness
+from tensorsight.nan.randomness import Randomness
 
 _REACH = 4  # how many references away from a module's code a change is still undone
 _ABSENT = object()

@@ -1,13 +1,9 @@
-"""What a call depends on besides its arguments: grad and autocast modes, random state, the model's state."""
+"""What a call depends on besides its arguments: grad and autocast modes, and the model's state."""
 
 from __future__ import annotations
 
 import contextlib
-import copy
-import ctypes
 import functools
-import random
-import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,11 +14,12 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
+from tensorsight.nan.randomness import copy_of_generator, generator_types
 
 MAX_BUFFER_ELEMENTS = 1 << 16  # a larger one is a table or a cache, too dear to copy and check on each step
-_TWISTER_BYTES = 625 * 4
-_STOCK = frozenset(item for item in vars(nn).values() if isinstance(item, type))  # they hold no generator
-_CPU = torch.device("cpu")
+_STOCK = frozenset(
+    cls for cls in vars(nn).values() if isinstance(cls, type) and not issubclass(cls, nn.RNNBase)
+)
 
 
 @functools.lru_cache(maxsize=64)
@@ -33,8 +30,8 @@ def _autocast_kinds(devices: frozenset[torch.device]) -> tuple[str, ...]:
 class Modes:
     __slots__ = ("autocast", "grad", "inference")
 
-    def __init__(self, devices: Iterable[torch.device], *, grad: bool) -> None:
-        self.grad, self.inference = grad, torch.is_inference_mode_enabled()
+    def __init__(self, devices: Iterable[torch.device]) -> None:
+        self.grad, self.inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
         self.autocast = {
             kind: torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
             for kind in _autocast_kinds(frozenset(devices))
@@ -50,62 +47,6 @@ class Modes:
             yield
 
 
-class _NumpyStates:
-    """NumPy takes 40 µs to copy its global state, and 1 µs to show that the last copy is still good."""
-
-    def __init__(self) -> None:
-        self._raw, self._state = b"", dict[str, Any]()
-
-    def current(self, numpy_random: Any) -> dict[str, Any]:
-        generator, raw = numpy_random.get_bit_generator(), b""
-        if type(generator) is numpy_random.MT19937:
-            raw = ctypes.string_at(generator.ctypes.state_address, _TWISTER_BYTES)
-        if not raw or raw != self._raw or self._state["has_gauss"]:  # a spare normal goes without a draw
-            self._raw, self._state = raw, numpy_random.get_state(legacy=False)
-        return self._state
-
-
-_numpy_states = _NumpyStates()
-
-
-class Randomness:
-    """The state of torch's generators, and with `python`, of `random` and NumPy's."""
-
-    __slots__ = ("_cpu", "_devices", "_numpy", "_python")
-
-    def __init__(self, devices: Iterable[torch.device], *, python: bool) -> None:
-        self._cpu = torch.default_generator.get_state()
-        self._devices = [
-            (device, torch.get_device_module(device).get_rng_state(device))
-            for device in devices
-            if device != _CPU and device.type not in ("cpu", "meta")
-        ]
-        self._python = random.getstate() if python else None
-        numpy_random = sys.modules.get("numpy.random") if python else None
-        self._numpy = _numpy_states.current(numpy_random) if numpy_random else None
-
-    def restore(self) -> None:
-        torch.default_generator.set_state(self._cpu)
-        for device, state in self._devices:
-            torch.get_device_module(device).set_rng_state(state, device)
-        if self._python is not None:
-            random.setstate(self._python)
-        if self._numpy is not None:
-            sys.modules["numpy.random"].set_state(self._numpy)
-
-
-def generator_types() -> tuple[type, ...]:
-    numpy_random = sys.modules.get("numpy.random")
-    of_numpy = (numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()
-    return torch.Generator, random.Random, *of_numpy
-
-
-def copy_of_generator(generator: Any) -> Any:
-    if isinstance(generator, torch.Generator):
-        return torch.Generator(generator.device).set_state(generator.get_state())
-    return copy.deepcopy(generator) if type(generator) in generator_types() else generator
-
-
 class Part(NamedTuple):
     """One module as it was."""
 
@@ -114,8 +55,9 @@ class Part(NamedTuple):
     buffers: dict[str, Tensor | None]
 
 
-# The module, or None for the root, which is held weakly, and the fields of its Part.
-_Row = tuple[nn.Module | None, dict[str, Any], dict[str, Any], dict[str, Any]]
+# The module, or None for the root, which is held weakly, and the fields of its Part. In place of its
+# attributes, one of torch's own layers has `training`, the only one that changes from call to call.
+_Row = tuple[nn.Module | None, dict[str, Any] | bool, dict[str, Any], dict[str, Any]]
 _NOTHING: dict[str, Any] = {}
 
 
@@ -144,25 +86,24 @@ class ModelState:
         self.copies: dict[int, Any] = {}  # by the id of a buffer or a generator
         parameters: list[Any] = []
         buffers: list[Any] = []
-        modules, seen, kinds = [root], {id(root), id(None)}, frozenset(generator_types())
+        modules, seen, kinds = [root], {id(root), id(None)}, generator_types()
         for module in modules:  # this runs for every module on every step
-            attributes = module.__dict__.copy()
+            attributes = module.__dict__
             children, own_parameters, own_buffers = torch_private.members_in(attributes)
-            own_parameters = dict(own_parameters) if own_parameters else _NOTHING
-            own_buffers = dict(own_buffers) if own_buffers else _NOTHING
-            self._rows.append((None if module is root else module, attributes, own_parameters, own_buffers))
-            parameters += own_parameters.values()
-            buffers += own_buffers.values()
-            if type(module) not in _STOCK and not kinds.isdisjoint(map(type, attributes.values())):
-                generators = [value for value in attributes.values() if type(value) in kinds]
-                self.copies.update({id(value): copy_of_generator(value) for value in generators})
-            for child in children.values():
+            if own_parameters := dict(own_parameters) if own_parameters else _NOTHING:
+                parameters += own_parameters.values()
+            if own_buffers := dict(own_buffers) if own_buffers else _NOTHING:
+                buffers += own_buffers.values()
+            kept = attributes["training"] if type(module) in _STOCK else self._kept(attributes, kinds)
+            self._rows.append((None if module is root else module, kept, own_parameters, own_buffers))
+            for child in children.values() if children else ():
                 if id(child) not in seen:
                     seen.add(id(child))
                     modules.append(child)
         self.parameters += [item for item in parameters if item is not None]
         if buffers:
-            self._copy_buffers([item for item in buffers if item is not None])
+            with torch_private.Unobserved():
+                self._copy_buffers([item for item in buffers if item is not None])
 
     @property
     def root(self) -> nn.Module | None:
@@ -186,14 +127,23 @@ class ModelState:
             pin.root = None
 
     def modules(self) -> Iterator[tuple[nn.Module, Part]]:
-        root = self.root
-        for module, attributes, parameters, buffers in self._rows if root is not None else ():
-            yield root if module is None else module, Part(attributes, parameters, buffers)
+        if (root := self.root) is None:
+            return
+        for child, kept, parameters, buffers in self._rows:
+            module = root if child is None else child
+            attributes = kept if isinstance(kept, dict) else {**vars(module), "training": kept}
+            yield module, Part(attributes, parameters, buffers)
 
     def buffer_owners(self) -> list[tuple[nn.Module, dict[str, Tensor | None]]]:
         if (root := self.root) is None:
             return []
         return [(root if row[0] is None else row[0], row[3]) for row in self._rows if row[3]]
+
+    def _kept(self, attributes: dict[str, Any], generators: tuple[type, ...]) -> dict[str, Any]:
+        if not frozenset(generators).isdisjoint(map(type, attributes.values())):
+            found = [value for value in attributes.values() if type(value) in generators]
+            self.copies.update({id(value): copy_of_generator(value) for value in found})
+        return attributes.copy()
 
     def _copy_buffers(self, buffers: list[Tensor]) -> None:
         groups = defaultdict(list)

@@ -21,12 +21,13 @@ from tensorsight.capture.measure import Reading
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.capture.weak import WeakIdMap
-from tensorsight.nan.state import ModelState, Modes, Randomness, copy_of_generator, generator_types
+from tensorsight.nan.randomness import Randomness, copy_of_generator, generator_types
+from tensorsight.nan.state import ModelState, Modes
 
 MAX_ENTRIES = 8192
 MAX_COPY_BYTES = 64 << 20
 _CALL_WEIGHT, _BYTES_PER_WEIGHT, _MIN_PRUNE_WEIGHT = 16, 1 << 20, 128
-_MAX_IDLE_WEIGHT, _RECENT = 512, 256
+_MAX_IDLE_WEIGHT, _MAX_DROPPED_WEIGHT, _RECENT = 512, 96, 256
 
 
 class Ref(NamedTuple):
@@ -72,6 +73,7 @@ class Entry:
         self.parents: list[Entry] = []  # of its refs
         self.writers: list[Entry] = []  # later entries that wrote into a view of its output
         self.held: list[Held] = []
+        self.batch_bytes = 0  # of what is held
         self.models: list[ModelState] = []
         self.devices: set[torch.device] = set()
         self.modes: Modes
@@ -94,8 +96,7 @@ class Entry:
 
     def weight(self) -> float:
         """A rough measure of the memory that it pins."""
-        held = sum([item.batch_bytes for item in self.held])
-        return (_CALL_WEIGHT if self.models else 1) + held / _BYTES_PER_WEIGHT
+        return (_CALL_WEIGHT if self.models else 1) + self.batch_bytes / _BYTES_PER_WEIGHT
 
 
 def _is_parameter(tensor: Tensor) -> bool:
@@ -104,7 +105,7 @@ def _is_parameter(tensor: Tensor) -> bool:
 
 
 class Tape:
-    """Its methods expect to run inside `Unobserved`."""
+    """Its methods expect to run inside `without_function_modes`."""
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
@@ -113,7 +114,14 @@ class Tape:
         self.raised_in_backward: Entry | None = None
         self._refs: WeakIdMap[Ref] = WeakIdMap()
         self._held: dict[int, Held] = {}
+        self._dropped: list[Entry] = []
         self._weight, self._prune_at = 0.0, float(_MIN_PRUNE_WEIGHT)
+
+    def earlier(self) -> Tape:
+        """The model calls that left the tape last, with what led to them."""
+        tape = Tape()
+        tape.entries = self._dropped
+        return tape
 
     def ref_of(self, tensor: Tensor) -> Ref | None:
         return self._refs.get(tensor)
@@ -133,9 +141,11 @@ class Tape:
             if held is None or held.is_outdated() or (held.version is None and entry.is_call):
                 held = Held(value)
             if held.copy is None and held.is_dense and copies(held) and value.nbytes <= MAX_COPY_BYTES:
-                held.copy = value.clone()
+                with torch_private.Unobserved():
+                    held.copy = value.clone()
                 self.copied_bytes += value.nbytes
             entry.held.append(held)
+            entry.batch_bytes += held.batch_bytes
             return held
 
         entry.arguments = Rebuilder((Tensor, *generator_types()), store).arguments(args, kwargs)
@@ -194,26 +204,29 @@ class Tape:
         kept = ancestors(wanted)
         self._keep(kept if len(kept) < MAX_ENTRIES // 2 else set())
 
-    def drop_with_descendants(self, is_dropped: Callable[[Entry], bool]) -> None:
+    def drop_with_descendants(self, dropped: set[Entry]) -> None:
         kept: set[Entry] = set()
         for entry in self.entries:
-            if not is_dropped(entry) and kept.issuperset(entry.parents):
+            if entry not in dropped and kept.issuperset(entry.parents):
                 kept.add(entry)
         self._keep(kept)
 
     def clear(self) -> None:
         self.raised_in_backward = None
         self._keep(set())
+        self._dropped = []
 
     def _keep(self, kept: set[Entry]) -> None:
+        if any(entry.is_call and entry not in kept for entry in self.entries):
+            self._dropped = self.entries if self._weight < _MAX_DROPPED_WEIGHT else []
         for entry in self.entries:
             if entry in kept:
                 continue
             for state in entry.models:
                 state.release()
             entry.writers.clear()  # a cycle would keep the batch alive until the next collection
-            if entry.is_call:
-                self.saw_overwrite |= any([item.is_outdated() for item in entry.held if item.batch_bytes])
+            for held in entry.held if entry.is_call else ():
+                self.saw_overwrite |= held.batch_bytes > 0 and held.is_outdated()
             for output in entry.outputs:
                 if (
                     (tensor := output()) is not None
@@ -228,6 +241,12 @@ class Tape:
             self._weight += entry.weight()
         self._prune_at = max(2 * self._weight, _MIN_PRUNE_WEIGHT)
         self.copied_bytes = 0
+
+
+def meets_model(entry: Entry) -> bool:
+    """False while the data is only being prepared."""
+    models = (state for item in ancestors([entry]) for state in item.models)
+    return entry.differentiable or any(state.parameters for state in models)
 
 
 def ancestors(entries: Iterable[Entry], *, differentiable: bool = False) -> set[Entry]:

@@ -19,7 +19,7 @@ from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.structures import tensors_in
 from tensorsight.nan import derivatives, explain
 from tensorsight.nan.inheritance import Inheritance
-from tensorsight.nan.ops import OpCall
+from tensorsight.nan.ops import OpCall, is_fill, title_in_source
 from tensorsight.nan.provenance import (
     Kind,
     Origin,
@@ -33,7 +33,7 @@ from tensorsight.nan.provenance import (
     storage_key,
 )
 from tensorsight.nan.sandbox import Sandbox
-from tensorsight.nan.tape import Entry
+from tensorsight.nan.tape import Entry, meets_model
 from tensorsight.trace.records import Phase
 
 _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
@@ -151,20 +151,34 @@ class Tracer(torch_private.DispatchMode):
                             single, _every(suspects, index, len(outputs), len(inputs)), None
                         )
                     shares = [
-                        Share(kind, self._taint(single, site(), output, kind, part, earlier), part)
+                        Share(
+                            kind, self._taint(single, site(), output, (kind, part), earlier, suspects), part
+                        )
                         for kind, where in found
                         for earlier, part in inheritance.shares(kind, where)
                     ]
                 self.provenance.record(output, shares, is_new=outputs is new)
 
     def _taint(
-        self, call: OpCall, site: Site, output: Tensor, kind: Kind, where: Tensor, earlier: Taint | None
+        self,
+        call: OpCall,
+        site: Site,
+        output: Tensor,
+        elements: tuple[Kind, Tensor],
+        earlier: Taint | None,
+        suspects: list[Suspect],
     ) -> Taint:
         if earlier is not None:
             return Taint(earlier.origin, site, earlier)
+        kind, where = elements
+        if site.is_direct and site.stack and (title := title_in_source(site.stack[0])):
+            site = dataclasses.replace(site, op=title)
         origin = Origin(self._order, site, "made", measure.examine(output), first_index(where))
-        if call.asks_for(is_nan=kind == "nan"):
+        if call.asks_for(is_nan=kind == "nan") and (call.name != "scalar_tensor" or is_fill(site.op)):
             origin.how = "deliberate"
+            if kind != "-inf" and not (call.is_uninitialised or meets_model(site.entry)):
+                origin.how = "external"  # the loop's own code marks data as missing
+        origin.mask = next((item.taint.origin for item in suspects if item.kind != "nan"), None)
         shown = site.forward if site.phase == "backward" and site.forward else call
         origin.operands = shown.operands()
         origin.explanation = explain.explain(call, site, output, where)
@@ -182,7 +196,7 @@ class Tracer(torch_private.DispatchMode):
         self._next_node, self._last_site = end, site or self._last_site
 
     def _site(self, title: str, call: OpCall | None) -> Site:
-        stack, parts = [], set()
+        stack, parts, is_direct = [], set(), call is not None
         node = torch_private.running_node()
         for frame in frames.outward(sys._getframe(1), self._boundary):
             code = frame.f_code
@@ -190,6 +204,7 @@ class Tracer(torch_private.DispatchMode):
             if node is not None and part == "autograd/graph.py":
                 break
             parts.add(part)
+            is_direct &= bool(stack) or part in (None, "_tensor.py")
             if frames.is_users(code.co_filename):
                 stack.append((code, frame.f_lasti))
             elif call and not stack and part in _NAMED_BY_FRAME and not code.co_name.startswith(_UNNAMED):
@@ -197,7 +212,8 @@ class Tracer(torch_private.DispatchMode):
         module = self.modules[-1] if self.modules else None
         forward = call if call and derivatives.can_fail(call.name) else None
         if node is None:
-            return Site(title, self._phase, (*stack, *self.entry.stack), module, self.entry, forward)
+            whole = (*stack, *self.entry.stack)
+            return Site(title, self._phase, whole, module, self.entry, forward, is_direct=is_direct)
         maker = self._nodes.get(torch_private.node_number(node))
         if maker is not None and "utils/checkpoint.py" in parts:  # a recomputation
             module = module or maker.module

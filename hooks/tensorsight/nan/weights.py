@@ -10,7 +10,7 @@ from __future__ import annotations
 import weakref
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture.steps import Steps, is_nested_update
@@ -51,7 +51,7 @@ class Weights:
         self._meet(parameters)
         self._trained = list(map(weakref.ref, parameters))
         self._gradients_were_finite = not checked.spoiled_parameters
-        self._risk.backward_ended(parameters, checked.total_norm)
+        self._risk.backward_ended(checked)
         self._is_unchecked = False
 
     def update_began(self, optimizer: torch.optim.Optimizer) -> None:
@@ -94,7 +94,7 @@ class Weights:
                 parameters = self._parameters()
                 self._is_unchecked = not self._can_check(parameters)
                 if not self._is_unchecked:
-                    self._check(parameters)
+                    self._check(parameters + self._frozen_among(edits.entries))
         finally:
             edits.clear()
 
@@ -128,6 +128,16 @@ class Weights:
                 for parameter in spoiled_among(parameters):
                     self._excused.set(parameter, True)
 
+    def _frozen_among(self, edits: list[Entry]) -> list[Tensor]:
+        """The weights of a moving average or a target network, unless they were non-finite before."""
+        held = [item for entry in edits for item in entry.held if type(item.tensor) is nn.Parameter]
+        trained = set(map(id, self._parameters()))
+        others = {id(item.tensor): item for item in reversed(held) if id(item.tensor) not in trained}
+        bad_before = (
+            set(map(id, spoiled_among([item.value for item in others.values()]))) if others else set()
+        )
+        return [item.tensor for item in others.values() if id(item.value) not in bad_before]
+
     def _newly_spoiled(self, tensors: list[Tensor]) -> list[Tensor]:
         return [tensor for tensor in spoiled_among(tensors) if not self._excused.get(tensor)]
 
@@ -137,9 +147,7 @@ class Weights:
     def _needs_check(self, update: Update) -> bool:
         if self._risk.is_new(update):
             return bool(update.parameters)
-        if not self._can_check(update.parameters):
-            return False
-        return not self._risk.is_routine(update, self._parameters())
+        return not self._risk.is_routine(update) and self._can_check(update.parameters)
 
     def _can_check(self, parameters: list[Tensor]) -> bool:
         if not parameters:

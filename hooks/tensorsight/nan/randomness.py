@@ -1,0 +1,98 @@
+"""The state of the random generators that a call may draw from."""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import random
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+_CPU = torch.device("cpu")
+_TWISTER_BYTES = 625 * 4
+
+
+class _Twister:
+    """A global Mersenne Twister takes 10 to 40 µs to copy. A glance at its memory shows if it has moved."""
+
+    def __init__(self, owner: object, address: int) -> None:
+        self.owner = owner  # keeps the memory alive
+        self.state: Any = None
+        self._memory, self._seen = (ctypes.c_char * _TWISTER_BYTES).from_address(address), b""
+
+    def has_moved(self) -> bool:
+        seen, self._seen = self._seen, self._memory.raw
+        return seen != self._seen
+
+
+class _Globals:
+    """A normal draw leaves a spare one, which is later used up without moving the generator."""
+
+    def __init__(self) -> None:
+        self._python: _Twister | None = None
+        self._numpy: _Twister | None = None
+        owner, start = getattr(random.getstate, "__self__", None), object.__basicsize__
+        is_inline = random.Random.__mro__[1].__basicsize__ >= start + _TWISTER_BYTES
+        if sys.implementation.name == "cpython" and type(owner) is random.Random and is_inline:
+            self._python = _Twister(owner, id(owner) + start)
+
+    def of_python(self) -> Any:
+        if (twister := self._python) is None:
+            return random.getstate()
+        if twister.has_moved() or twister.state[2] is not None:
+            twister.state = random.getstate()
+        return twister.state
+
+    def of_numpy(self, numpy_random: Any) -> Any:
+        generator, twister = numpy_random.get_bit_generator(), self._numpy
+        if twister is None or twister.owner is not generator:
+            if type(generator) is not numpy_random.MT19937:
+                return numpy_random.get_state(legacy=False)
+            twister = self._numpy = _Twister(generator, generator.ctypes.state_address)
+        if twister.has_moved() or twister.state["has_gauss"]:
+            twister.state = numpy_random.get_state(legacy=False)
+        return twister.state
+
+
+_globals = _Globals()
+
+
+class Randomness:
+    """The state of torch's generators, and with `python`, of `random` and NumPy's."""
+
+    __slots__ = ("_cpu", "_devices", "_numpy", "_python")
+
+    def __init__(self, devices: Iterable[torch.device], *, python: bool) -> None:
+        self._cpu = torch.default_generator.get_state()
+        self._devices = [
+            (device, torch.get_device_module(device).get_rng_state(device))
+            for device in devices
+            if device != _CPU and device.type not in ("cpu", "meta")
+        ]
+        self._python = _globals.of_python() if python else None
+        numpy_random = sys.modules.get("numpy.random") if python else None
+        self._numpy = _globals.of_numpy(numpy_random) if numpy_random else None
+
+    def restore(self) -> None:
+        torch.default_generator.set_state(self._cpu)
+        for device, state in self._devices:
+            torch.get_device_module(device).set_rng_state(state, device)
+        if self._python is not None:
+            random.setstate(self._python)
+        if self._numpy is not None:
+            sys.modules["numpy.random"].set_state(self._numpy)
+
+
+def generator_types() -> tuple[type, ...]:
+    numpy_random = sys.modules.get("numpy.random")
+    of_numpy = (numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()
+    return torch.Generator, random.Random, *of_numpy
+
+
+def copy_of_generator(generator: Any) -> Any:
+    if isinstance(generator, torch.Generator):
+        return torch.Generator(generator.device).set_state(generator.get_state())
+    return copy.deepcopy(generator) if type(generator) in generator_types() else generator
