@@ -64,7 +64,8 @@ def _bits(value: Any) -> Any:
             return type(value).__name__
         dense = (value.dequantize() if value.is_quantized else value.to_dense()).detach().resolve_conj()
         grad = _bits(value.grad) if value.is_leaf else None
-        return value.dtype, value.shape, dense.flatten().clone().view(torch.uint8).numpy().tobytes(), grad
+        flat = dense.new_empty(dense.numel()).copy_(dense.flatten()).view(torch.uint8)
+        return value.dtype, value.shape, flat.numpy().tobytes(), grad
     if isinstance(value, nn.Module):
         return _bits({name: item for name, item in vars(value).items() if "hook" not in name})
     if isinstance(value, torch.optim.Optimizer):

@@ -81,6 +81,29 @@ def test_a_watched_model_pickles_to_the_same_bytes():
         assert pickle.dumps(net) == before
 
 
+def test_the_users_modes_and_default_devices_come_and_go_as_ever():
+    result = quiet("""
+        class Doubling(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                result = func(*args, **(kwargs or {}))
+                return result * 2 if func is torch.ones else result
+        net, seen = nn.Identity(), []
+        def look():
+            seen.append(torch.ones(1).device.type)
+            net(torch.ones(1))
+        with torch.device("meta"):
+            look()
+        look()
+        torch.set_default_device("meta")
+        look()
+        torch.set_default_device(None)
+        with Doubling():
+            look()
+        one = torch.ones(1)
+    """)
+    assert result.names["seen"] == ["meta", "cpu", "meta", "cpu"]
+
+
 @pytest.mark.parametrize("trains", [True, False])
 def test_a_deleted_model_and_its_outputs_are_freed_at_once(trains):
     gc.disable()

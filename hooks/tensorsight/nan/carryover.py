@@ -1,7 +1,8 @@
 """Follows a value that a step inherited, as hidden state or in a codebook, into the step before.
 
-That step runs again on weights that have been updated since, and with the damage taken out of whatever it wrote
-to in place. So its op takes the blame only if the replay spoils exactly the elements that are spoiled for real.
+That step runs again on weights that have been updated since, and with the damage taken out of whatever it
+wrote to in place. So its op takes the blame only if the replay spoils exactly the elements that are spoiled
+for real.
 """
 
 from __future__ import annotations

@@ -168,7 +168,7 @@ def _power(fault: Fault) -> Explanation | None:
 def _exponential(fault: Fault) -> Explanation | None:
     got, limit = fault.at(0), math.log(torch.finfo(fault.output.dtype).max)
     cause = f"{fault.title} overflowed {fault.dtype} at {number(got.abs().max())}; the limit is {limit:.3g}"
-    fix = f"clamp the input below {math.floor(limit)}, or use a stable form: softmax, logsumexp, softplus, sigmoid"
+    fix = f"clamp the input below {math.floor(limit)}, or use a stable form: softmax, logsumexp or sigmoid"
     return Explanation(cause, fix, is_overflow=True) if got.isfinite().all() else None
 
 

@@ -15,7 +15,6 @@ _SPECTRAL = frozenset({"svd", "eigh", "eig"})
 _LOG_SUMS = frozenset({"logsumexp", "logaddexp", "logcumsumexp"})
 _ALL = _AT_ZERO | _AT_ONE | _AT_ORIGIN | _SPECTRAL | _LOG_SUMS | {"div", "std", "vector_norm", "norm"}
 
-_WHERE = "even if the result is masked afterwards"
 _TINY = 1e-15  # its square, or the reciprocal of that, no longer fits float32
 
 
@@ -23,14 +22,17 @@ def can_fail(name: str) -> bool:
     return name in _ALL
 
 
-def explain(forward: OpCall, title: str) -> Explanation | None:
+def explain(forward: OpCall, title: str, gradient: Tensor) -> Explanation | None:
+    masking = (
+        "; masking its result does not help, as 0 times infinity is NaN" if gradient.isnan().any() else ""
+    )
     values = list(forward.arguments.values())
     first = forward.inputs()[0]
     eps = small_enough(first.dtype)
     if forward.name in _AT_ZERO and (zeros := (values[1] if forward.name == "xlogy" else first) == 0).any():
         cause = f"{title} got {count(zeros, 'zero')}, where its derivative is infinite"
         return Explanation(
-            cause, f"keep its input above zero, as in x + {eps} or x.clamp(min={eps}), {_WHERE}"
+            cause, f"keep its input above zero, as in x + {eps} or x.clamp(min={eps}){masking}"
         )
     if forward.name == "pow" and isinstance(values[1], Tensor) and (first < 0).any():
         cause = (
@@ -50,7 +52,7 @@ def explain(forward: OpCall, title: str) -> Explanation | None:
             )
     if forward.name == "div" and (zeros := torch.as_tensor(values[1]) == 0).any():
         cause = f"{title} got {count(zeros, 'zero divisor')}, and its derivative divides by zero too"
-        return Explanation(cause, f"replace or clamp the divisor before dividing, {_WHERE}")
+        return Explanation(cause, f"replace or clamp the divisor before dividing{masking}")
     if forward.name == "div" and isinstance(values[1], Tensor) and (near := values[1].abs() < _TINY).any():
         cause = f"{title} got {count(near, 'divisor')} of {number(values[1].abs().min())} or so"
         return Explanation(

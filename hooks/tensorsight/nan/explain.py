@@ -30,7 +30,9 @@ def explain(call: OpCall, site: Site, output: Tensor, where: Tensor) -> Explanat
     fault = Fault(call, title, output, where, site.phase == "optimizer", is_derivative)
     rules: list[Rule] = [_constant, RULES.get(call.name, _nothing), _masked, _overflow]
     if is_derivative:
-        rules.insert(0, lambda _: derivatives.explain(site.forward, site.op) if site.forward else None)
+        rules.insert(
+            0, lambda _: derivatives.explain(site.forward, site.op, output) if site.forward else None
+        )
     for rule in rules:
         with contextlib.suppress(Exception):  # operands of a kind that the rule did not foresee
             if (explanation := rule(fault)) is not None:

@@ -24,7 +24,7 @@ from tensorsight.capture.steps import Steps
 from tensorsight.capture.structures import tensors_in
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan import outputs
-from tensorsight.nan.recorder import Recorder, Stage
+from tensorsight.nan.recorder import TRIAL_STEPS, Recorder, Stage
 from tensorsight.nan.replay import leaves_below, tensors_in_frames
 from tensorsight.nan.response import Response
 from tensorsight.nan.scaling import HOPELESS, Scaling
@@ -34,7 +34,7 @@ from tensorsight.nan.tape import Entry, Probe, ancestors
 from tensorsight.nan.weights import Weights
 from tensorsight.torch_private import Unobserved, without_function_modes
 
-Plot = Callable[[int, float | None, float | None], None]  # takes the step, its loss and its gradient's norm
+Plot = Callable[[int, Checked], None]  # takes the step of a backward, and what was read after it
 
 _ABOUT_NAN = re.compile(r"\b(nans?|infs?)\b|finite|invalid values|between 0 and 1", re.IGNORECASE)
 
@@ -51,7 +51,7 @@ class Monitor:
         self.recorder = Recorder(steps, guarded, self._prune_if_due, self._saw_loss)
         self.scaling = Scaling()
         self._steps, self._layers, self._sampling, self._response = steps, layers, sampling, response
-        self._tape, self._sentinel = self.recorder.tape, Sentinel()
+        self._tape, self._shorthand, self._sentinel = self.recorder.tape, self.recorder.shorthand, Sentinel()
         self._weights = Weights(steps, self.recorder, response)
         self._function: Entry | None = None  # the custom Function that is running outside any module
         self._has_run: WeakIdMap[bool] = WeakIdMap()
@@ -66,6 +66,7 @@ class Monitor:
     def close(self) -> None:
         self.recorder.is_wanted = False
         self.recorder.pause()
+        self._shorthand.forget()
         self._tape.clear()
         self.recorder.edits.clear()
         self._function = None
@@ -81,6 +82,12 @@ class Monitor:
             return None
         self.recorder.pause()
         self._weights.check_edits()
+        if self._shorthand.pattern:
+            self._sampling.begin_pass(self._steps.current)
+            is_routine = self._sampling.sampler is None and not self._tape.entries and self.recorder.is_wanted
+            if is_routine and (noted := self._shorthand.call_began(module, args, kwargs)):
+                return functools.partial(self._noted_call_ended, noted)
+            self._shorthand.write_out()
         if self._has_idle_call(module):
             self._judge_and_keep(self._tape.awaiting_backward() | self._makers_of(args, kwargs))
         self._steps.model_called(module)
@@ -92,6 +99,10 @@ class Monitor:
             entry.models.append(ModelState(module, pinned=False))
             self.recorder.capture_call(entry, args, kwargs)
         return functools.partial(self._call_ended, entry, module)
+
+    def _noted_call_ended(self, noted: Finish, result: Any, error: BaseException | None) -> None:
+        noted(result, error)
+        self.recorder.resume("forward")
 
     def _call_ended(self, entry: Entry, module: nn.Module, result: Any, error: BaseException | None) -> None:
         state, found = entry.models[0], tensors_in(result)
@@ -136,6 +147,7 @@ class Monitor:
             if stage != "forward" and not any(item.requires_grad for item in tensors_in((args, kwargs))):
                 return None
         self.recorder.pause()
+        self._shorthand.write_out()
         entry = Entry(cls.__name__, self._steps.current)
         entry.function = cls.apply
         with without_function_modes():
@@ -154,6 +166,39 @@ class Monitor:
 
     def backward_began(self, backward: Backward, plot: Plot) -> Finish:
         self.recorder.pause()
+        if self._shorthand.notes:
+            is_plain = backward.weights is None and not (backward.keeps_graph or backward.inputs)
+            if is_plain and (parameters := self._shorthand.parameters_behind(backward.losses)):
+                return functools.partial(self._noted_backward_ended, backward, parameters, plot)
+            self._shorthand.write_out()
+        return self._taped_backward_began(backward, plot)
+
+    def _noted_backward_ended(
+        self,
+        backward: Backward,
+        parameters: list[Tensor],
+        plot: Plot,
+        result: Any,
+        error: BaseException | None,
+    ) -> None:
+        checked = None if error else self._sentinel.if_healthy(backward.losses[0], parameters)
+        if checked is None or not self._shorthand.notes:
+            self._shorthand.write_out()
+            self._taped_backward_began(backward, plot)(result, error)
+            return
+        self._shorthand.discard()
+        self._count_backward(self._steps.current, parameters, checked, plot)
+        if not self._weights.is_updating:
+            self.recorder.resume("after backward")
+
+    def _count_backward(self, step: int, parameters: list[Tensor], checked: Checked, plot: Plot) -> None:
+        plot(step, checked)
+        self._sampling.end_pass(step, checked.norms, checked.scale or 1.0)
+        self._steps.backward_ended()
+        self._weights.backward_ended(parameters, checked)
+        self._response.note_step(step, checked)
+
+    def _taped_backward_began(self, backward: Backward, plot: Plot) -> Finish:
         self._function = None
         self._weights.check_edits()
         entry = Entry("backward", self._steps.current)
@@ -174,20 +219,25 @@ class Monitor:
                 checked = self._sentinel.after_backward(
                     losses, parameters, gradients, self._tape.models(), scale, others
                 )
-            plot(entry.step, checked.loss, checked.total_norm if checked.norms else None)
-            self._sampling.end_pass(entry.step, checked.norms, checked.scale or 1.0)
-            self._steps.backward_ended()
-            self._weights.backward_ended(parameters, checked)
+            # Now and then, as the sampled steps come, the shorthand gets another chance.
+            teaches = self._sampling.sampler is not None and scale is None and self.recorder.is_wanted
+            self._count_backward(entry.step, parameters, checked, plot)
+            entries = self._tape.entries
             try:
-                self._judge_side_outputs(entry)
+                teaches &= self._judge_side_outputs(entry)
                 self._judge_backward(entry, checked)
             finally:
                 self._release(entry, keeps_graph=backward.keeps_graph)
+            if teaches and not self._tape.entries and entry.step >= TRIAL_STEPS - 1:
+                self._shorthand.learn(entries, entry)
 
         return finish
 
-    def _judge_side_outputs(self, backward: Entry) -> None:
-        """The loss and the gradients speak for all that led to them or branched off on the way."""
+    def _judge_side_outputs(self, backward: Entry) -> bool:
+        """The loss and the gradients speak for all that led to them or branched off on the way.
+
+        True if that is all there is.
+        """
         used, idle = ancestors([backward]), []
         for entry in self._tape.entries:
             if entry in used or any(parent in used and parent.differentiable for parent in entry.parents):
@@ -200,9 +250,9 @@ class Monitor:
         if idle:
             awaited = self._tape.awaiting_backward()
             self._sound(outputs.first_spoiled([entry for entry in idle if entry not in awaited]))
+        return used.issuperset(self._tape.entries)
 
     def _judge_backward(self, entry: Entry, checked: Checked) -> None:
-        self._response.note_step(entry.step, checked)
         if not (checked.loss_is_spoiled or checked.spoiled_buffers or checked.spoiled_parameters):
             return
         alarm = Alarm(
@@ -228,7 +278,9 @@ class Monitor:
 
     def update_began(self, optimizer: torch.optim.Optimizer) -> None:
         self.recorder.pause()
-        if outputs.readings(self._tape.entries):  # a replay needs the weights as they are now
+        if self._shorthand.notes:
+            self._shorthand.write_out()
+        if self._tape.entries and outputs.readings(self._tape.entries):  # a replay needs the present weights
             self._judge_and_keep(self._tape.awaiting_backward())
         self._weights.update_began(optimizer)
 
@@ -243,6 +295,7 @@ class Monitor:
         self.recorder.pause()
         self._function, explained = None, False
         try:
+            self._shorthand.write_out()
             self._weights.check_finally()
             if isinstance(error, Exception) and (not is_about_shapes or _ABOUT_NAN.search(str(error))):
                 explained = self._sound(self._alarm_for(error))

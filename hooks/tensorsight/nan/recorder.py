@@ -26,7 +26,9 @@ from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.steps import Steps
 from tensorsight.capture.structures import tensors_in
 from tensorsight.capture.weak import WeakIdMap
+from tensorsight.nan.outputs import probe_outputs
 from tensorsight.nan.randomness import Randomness
+from tensorsight.nan.shorthand import Shorthand
 from tensorsight.nan.state import Modes
 from tensorsight.nan.tape import Entry, Held, Tape
 from tensorsight.torch_private import without_function_modes
@@ -91,10 +93,9 @@ class Recorder(TorchFunctionMode):
         recorded: Callable[[], None],
         saw_loss: Callable[[Tensor, bool], None],
     ) -> None:
-        self.tape, self.edits = (
-            Tape(),
-            Tape(),
-        )  # edits: what the user's own code does to weights and gradients
+        self.tape = Tape()
+        self.edits = Tape()  # what the user's own code does to weights and gradients
+        self.shorthand = Shorthand(self.tape, steps, self._written_out)
         self.is_wanted = False
         self.stage: Stage | None = None
         self._steps, self._guarded, self._recorded, self._saw_loss = steps, guarded, recorded, saw_loss
@@ -188,6 +189,10 @@ class Recorder(TorchFunctionMode):
         traits = _traits(function)
         if traits is None or torch_private.is_transformed():
             return None
+        if self.shorthand.notes:
+            if (noted := self.shorthand.op_began(function, args, kwargs)) is not None:
+                return noted
+            self.shorthand.write_out()
         if self.stage != "forward" and _is_called_by_torch():
             return None
         if traits.name == ".grad" and self.stage in ("start", "forward"):
@@ -215,7 +220,7 @@ class Recorder(TorchFunctionMode):
             entry = Entry(
                 traits.name, self._steps.of_last_backward if tape is self.edits else self._steps.current
             )
-            entry.function = function
+            entry.function, entry.is_in_place = function, bool(written)
             if tape is self.edits:
                 tape.capture(entry, args, kwargs, lambda held: True)
                 self._note_edit(entry, written)
@@ -280,9 +285,16 @@ class Recorder(TorchFunctionMode):
                 if (base := torch_private.view_base(tensor)) is not None and (ref := tape.ref_of(base)):
                     ref.entry.writers.append(entry)
         if tape is self.tape and not entry.failed:
-            if traits.is_loss:
+            if traits.is_loss and not outputs[0].dim():
                 self._saw_loss(outputs[0], False)
             self._recorded()
+
+    def _written_out(self, entry: Entry, results: list[Tensor]) -> None:
+        if entry.is_call and (root := entry.models[0].root) is not None:
+            with without_function_modes():
+                probe_outputs(entry, root, results, scalars_only=entry.differentiable and root.training)
+        elif results and _LOSS.search(entry.name):
+            self._saw_loss(results[0], False)
 
 
 def _is_among(held: Held, written: list[Tensor]) -> bool:

@@ -93,6 +93,20 @@ class Sentinel:
             spoiled_buffers=spoiled_buffers,
         )
 
+    def if_healthy(self, loss: Tensor, parameters: list[Tensor]) -> Checked | None:
+        """The same for a plain step, with no buffers, scale or statistics. None unless all is finite."""
+        with Unobserved():
+            graded, gradients = measure.floats_among(parameters, [item.grad for item in parameters])
+            if loss.dim() or not measure.is_dense(loss):
+                return None
+            reading = Reading([loss, *measure.norms_of(gradients).scalars])
+            measure.read([reading])
+        if not math.isfinite(sum(reading.values)):
+            return None
+        value, *norms = reading.values
+        by_id = dict(zip(map(id, graded), norms, strict=True))
+        return Checked(value, False, by_id, math.hypot(*norms), None, list(graded), [], [])
+
     def without_backward(self, models: list[ModelState], others: Iterable[Reading]) -> list[Buffer]:
         with Unobserved():
             return self._read_with_buffers(models, list(others))

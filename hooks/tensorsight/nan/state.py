@@ -6,7 +6,7 @@ import contextlib
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -76,7 +76,8 @@ class ModelState:
 
     __slots__ = ("_on_graph", "_pinned", "_root", "_rows", "copies", "parameters")
 
-    def __init__(self, root: nn.Module, *, pinned: bool) -> None:
+    def __init__(self, root: nn.Module, *, pinned: bool, earlier: Mapping[int, Any] = _NOTHING) -> None:
+        """If the call is already over, `earlier` has the attributes from before it, by the id of their module."""
         self._rows: list[_Row] = []
         self.parameters: list[Tensor] = []
         # Unless it is pinned, `del model` frees the weights at once, as it would unwatched.
@@ -94,7 +95,10 @@ class ModelState:
                 parameters += own_parameters.values()
             if own_buffers := dict(own_buffers) if own_buffers else _NOTHING:
                 buffers += own_buffers.values()
-            kept = attributes["training"] if type(module) in _STOCK else self._kept(attributes, kinds)
+            if type(module) in _STOCK:
+                kept = attributes["training"]
+            else:
+                kept = self._kept(earlier.get(id(module), attributes), kinds)
             self._rows.append((None if module is root else module, kept, own_parameters, own_buffers))
             for child in children.values() if children else ():
                 if id(child) not in seen:
@@ -133,6 +137,9 @@ class ModelState:
             module = root if child is None else child
             attributes = kept if isinstance(kept, dict) else {**vars(module), "training": kept}
             yield module, Part(attributes, parameters, buffers)
+
+    def stateful_modules(self) -> list[nn.Module]:
+        return [module for module, _ in self.modules() if type(module) not in _STOCK]
 
     def buffer_owners(self) -> list[tuple[nn.Module, dict[str, Tensor | None]]]:
         if (root := self.root) is None:

@@ -63,33 +63,34 @@ class Held:
 
 
 class Entry:
-    def __init__(self, name: str, step: int) -> None:
+    function: Callable[..., Any] | None = None  # None: the root of `models[0]`
+    arguments: tuple[Args, Kwargs]
+    modes: Modes
+    randomness: Randomness | None = None
+    is_call = False  # of a module
+    batch_bytes = 0  # of what is held
+    elements = 0  # of its outputs
+    differentiable = failed = is_in_place = False
+    is_checked = False  # its buffers have been read since it ran
+    writes = False  # to a weight or a gradient
+    returns_argument = False  # it returned None, so its outputs are its first argument
+
+    def __init__(self, name: str, step: int, stack: frames.Stack | None = None) -> None:
         self.name, self.step = name, step
-        self.stack = frames.user_stack()
-        self.function: Callable[..., Any] | None = None  # None: the root of `models[0]`
-        self.is_call = False  # of a module
-        self.arguments: tuple[Args, Kwargs] = (), {}
+        self.stack = frames.user_stack() if stack is None else stack
+        self.arguments = (), {}
         self.refs: list[Ref] = []
         self.parents: list[Entry] = []  # of its refs
         self.writers: list[Entry] = []  # later entries that wrote into a view of its output
         self.held: list[Held] = []
-        self.batch_bytes = 0  # of what is held
         self.models: list[ModelState] = []
         self.devices: set[torch.device] = set()
-        self.modes: Modes
-        self.randomness: Randomness | None = None
         self.outputs: list[weakref.ref[Tensor]] = []
-        self.differentiable = self.failed = False
-        self.is_checked = False  # its buffers have been read since it ran
-        self.writes = False  # to a weight or a gradient
-        self.returns_argument = False  # it returned None, so its outputs are its first argument
         self.probes: list[Probe] = []
 
     def as_marker(self) -> Entry:
         """Its name, step and place, without the tensors."""
-        marker = Entry(self.name, self.step)
-        marker.stack = self.stack
-        return marker
+        return Entry(self.name, self.step, self.stack)
 
     def is_alive(self) -> bool:
         return any(output() is not None for output in self.outputs)
@@ -162,6 +163,7 @@ class Tape:
                 self._refs.set(tensor, Ref(entry, position))
                 entry.outputs.append(weakref.ref(tensor))
             entry.differentiable |= tensor.requires_grad
+            entry.elements += tensor.numel()
         self._weight += entry.weight()
 
     def models(self) -> list[ModelState]:

@@ -38,6 +38,7 @@ from tensorsight.trace.records import Phase
 
 _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
 _NAMED_BY_FRAME = ("nn/functional.py", "functional.py")
+_CALLERS_OF_OPS = ("nn/modules/", "autograd/", "optim/", "distributions/", "jit/")
 _UNNAMED = ("_", "multi_head", "fn", "<")
 
 
@@ -204,7 +205,7 @@ class Tracer(torch_private.DispatchMode):
             if node is not None and part == "autograd/graph.py":
                 break
             parts.add(part)
-            is_direct &= bool(stack) or part in (None, "_tensor.py")
+            is_direct &= bool(stack) or not (part or "").startswith(_CALLERS_OF_OPS)
             if frames.is_users(code.co_filename):
                 stack.append((code, frame.f_lasti))
             elif call and not stack and part in _NAMED_BY_FRAME and not code.co_name.startswith(_UNNAMED):

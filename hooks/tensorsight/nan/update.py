@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
-from tensorsight.capture import measure
+from tensorsight.capture import frames, measure
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.nan.replay import Replay
 from tensorsight.nan.tape import Entry
@@ -29,12 +29,15 @@ class Update:
 
     def __init__(self, optimizer: torch.optim.Optimizer, step: int) -> None:
         self.optimizer = optimizer
-        self.entry = Entry(f"{type(optimizer).__name__}.step", step)
-        self.parameters: list[Tensor] = [item for group in optimizer.param_groups for item in group["params"]]
+        self.entry = Entry(f"{type(optimizer).__name__}.step", step, frames.user_stack(limit=1))
+        self.parameters: list[Tensor] = []
+        for group in optimizer.param_groups:
+            self.parameters += group["params"]
         self._before: dict[int, Tensor] = {}
         self.is_checked = self.has_inner_steps = False
 
-    def keep_weights(self) -> None:
+    def prepare_replay(self) -> None:
+        self.entry.stack = frames.user_stack()
         with Unobserved():
             is_plain = all(measure.floats_of(item) is item for item in self.parameters)
             if is_plain and sum(item.numel() for item in self.parameters) <= MAX_COPIED_ELEMENTS:

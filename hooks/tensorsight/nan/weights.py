@@ -64,7 +64,7 @@ class Weights:
         update.is_checked = self._response.is_alert and self._needs_check(update)
         if update.is_checked:
             self._meet(update.parameters)
-            update.keep_weights()
+            update.prepare_replay()
         self._response.before_update(update.parameters)
 
     def update_ended(self, optimizer: torch.optim.Optimizer) -> None:
