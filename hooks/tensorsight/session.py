@@ -32,6 +32,7 @@ from tensorsight.console import report, say
 from tensorsight.nan.investigation import Investigator
 from tensorsight.nan.monitor import Monitor
 from tensorsight.nan.response import Response
+from tensorsight.nan.sentinel import Checked
 from tensorsight.observe.observer import VariableObserver
 from tensorsight.options import NanError, Options
 from tensorsight.trace import text
@@ -173,8 +174,10 @@ class Session(Listener):
         self._thread, self._thread_id = threading.current_thread(), threading.get_ident()
         return True
 
-    def _plot(self, step: int, loss: float | None, grad_norm: float | None) -> None:
-        self.writer.point(Point(step, time.time(), loss, grad_norm))
+    def _plot(self, step: int, checked: Checked) -> None:
+        self.writer.point(
+            Point(step, time.time(), checked.loss, checked.total_norm if checked.norms else None)
+        )
 
     def _settle(self, error: BaseException | None) -> None:
         self._open, self.is_resting = [], False

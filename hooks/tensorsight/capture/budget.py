@@ -8,7 +8,7 @@ import time
 FIRST_STEPS = 3  # always sampled
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
 SHARE = 0.015
-MIN_SECONDS, MAX_SECONDS = 0.1, 1.7
+MIN_SECONDS, MAX_SECONDS = 0.25, 1.7
 
 
 class Budget:

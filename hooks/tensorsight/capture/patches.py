@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from tensorsight.capture.frames import hide_our_frames
@@ -114,11 +114,11 @@ class Patches:
 
         @functools.wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling():
+            if is_dynamo_compiling():
                 return original(*args, **kwargs)
             finish = None
             try:
-                if not (is_inner and self.listener.is_resting):
+                if not ((is_inner and self.listener.is_resting) or is_compiling()):
                     finish = self.guarded(getattr(self.listener, event), args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:

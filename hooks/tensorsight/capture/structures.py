@@ -17,7 +17,7 @@ import torch
 MAX_DEPTH = 6
 MAX_ITEMS = 4096  # a longer container is data, such as a vocabulary, and is not searched
 
-_ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size})
+ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size})
 _SHARED = (type, types.ModuleType, enum.Enum, torch.nn.Module, torch.optim.Optimizer, BaseException)
 
 
@@ -58,7 +58,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 def _collect(value: Any, found: list[torch.Tensor], seen: set[int], depth: int) -> None:
     for part in _parts(value):
-        if type(part) in _ATOMS:
+        if type(part) in ATOMS:
             continue
         if isinstance(part, torch.Tensor):
             found.append(part)
@@ -76,14 +76,14 @@ class Rebuilder:
 
     def __call__(self, value: Any, depth: int = MAX_DEPTH) -> Any:
         cls = type(value)
-        if cls in _ATOMS:
+        if cls in ATOMS:
             return value
         if isinstance(value, self._leaves):
             return self._replace(value)
         if depth < 0:
             return value
         if cls is tuple and len(value) <= MAX_ITEMS:
-            return tuple([item if type(item) in _ATOMS else self(item, depth - 1) for item in value])
+            return tuple([item if type(item) in ATOMS else self(item, depth - 1) for item in value])
         if cls is slice:
             return slice(self(value.start), self(value.stop), self(value.step))
         if id(value) not in self._copies:
@@ -94,8 +94,8 @@ class Rebuilder:
     def arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return tuple([item if type(item) in _ATOMS else self(item) for item in args]), {
-            name: item if type(item) in _ATOMS else self(item) for name, item in kwargs.items()
+        return tuple([item if type(item) in ATOMS else self(item) for item in args]), {
+            name: item if type(item) in ATOMS else self(item) for name, item in kwargs.items()
         }
 
     def _copy(self, value: Any, depth: int) -> Any:

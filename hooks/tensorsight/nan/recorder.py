@@ -120,11 +120,12 @@ class Recorder(TorchFunctionMode):
 
     def pause(self) -> None:
         self.stage = None
-        if not self._handling:  # torch takes a mode off the stack while it is handling a call
-            self.leave_thread()
+        self.leave_thread()
 
     def leave_thread(self) -> None:
-        if (thread := threading.get_ident()) in self._inserted:
+        thread = threading.get_ident()
+        # torch takes a mode off the stack while it is handling a call, and puts it back afterwards.
+        if thread in self._inserted and not (self._handling and thread == self._thread):
             torch_private.remove_mode(self)
             self._inserted.discard(thread)
 

@@ -42,6 +42,17 @@ class RankFiles:
         self.path, self.header, self._torn = path, dataclasses.replace(self.header, run=name), False
         self._ignore_in_git()
 
+    def move(self, header: Header) -> None:
+        """Delete the files, and their folder if no other rank is in it. `create` begins the new log."""
+        had_log, old = self._log is not None, self.path
+        self.close()
+        self.header, self.path = header, layout.log_path(self._folder / "runs" / header.run, header.rank)
+        if had_log:
+            with contextlib.suppress(OSError):
+                old.unlink()
+                layout.snapshot_path(old).unlink()
+                old.parent.rmdir()
+
     def append(self, lines: bytes) -> None:
         assert self._log is not None
         if self._log.tell() == 0:

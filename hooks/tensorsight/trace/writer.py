@@ -26,6 +26,7 @@ from tensorsight.trace.records import (
     End,
     Finding,
     Header,
+    Layer,
     NanSource,
     Point,
     Record,
@@ -62,19 +63,18 @@ class TraceWriter:
 
     def __init__(self, header: Header, warn: Callable[[str], None], folder: Path | None = None) -> None:
         self._files = RankFiles(folder or layout.trace_folder(), header)
-        self.prepare: Callable[[Record], Iterable[Record]] = lambda record: (
-            record,
-        )  # a kernel adds its cells
+        self.prepare: Callable[[Record], Iterable[Record]] = lambda record: [record]  # a kernel adds cells
         self._warn, self._warned = warn, False
         self._pid, self._closed, self._dropped = os.getpid(), False, 0
         self._records: deque[Record | threading.Event] = deque()
+        self._moves: deque[tuple[Header, bool]] = deque()
         self._samples: deque[tuple[Sample, bool]] = deque()
         self._points: deque[Point] = deque(maxlen=MAX_WAITING_POINTS)
         self._wake = threading.Event()
         # From here on, the thread's own.
-        self._sample_thinner, self._point_thinner = thinning.for_samples(), thinning.for_points()
+        self._sample_thinner, self._point_thinner = thinning.for_samples(), thinning.for_points(self._encoded)
         self._essentials: list[bytes] = []  # all but samples and points, to begin a deleted log again
-        self._essentials_written = 0
+        self._essentials_written, self._is_withdrawn = 0, False
         self._outcomes = self._last_point = self._last_sample = b""
         self._guarded(self._store, b"")
         self._thread = threading.Thread(target=self._work, name="tensorsight-writer", daemon=True)
@@ -83,6 +83,19 @@ class TraceWriter:
     @property
     def run_folder(self) -> Path:
         return self._files.path.parent
+
+    @property
+    def header(self) -> Header:
+        return self._files.header
+
+    def move(self, header: Header, *, withdrawn: bool = False) -> None:
+        """Delete the log and begin it again under another header, as a process does that learns its rank.
+
+        A withdrawn log begins only once there is a layer or an outcome to tell of.
+        """
+        if self._is_active():
+            self._moves.append((header, withdrawn))
+            self.flush()
 
     def write(self, record: Record) -> None:
         """Queue a record that is never dropped. A NaN, crash or finding is on disk when this returns."""
@@ -137,22 +150,26 @@ class TraceWriter:
         self._guarded(self._files.close)
 
     def _write_out(self, records: list[Record]) -> None:
+        while self._moves:
+            header, self._is_withdrawn = self._moves.popleft()
+            self._files.move(header)
         history = self._take_history()
         for record in records:
+            self._is_withdrawn &= not isinstance(record, (Layer, NanSource, Crash))
             line = self._encoded(record)
             self._essentials.append(line)
             if isinstance(record, (NanSource, Crash, Finding, End)):
                 self._outcomes += line
             if isinstance(record, (NanSource, Crash, End)):
                 history += self._sample_thinner.release() + self._point_thinner.release()
-        self._store(history)
+        if not self._is_withdrawn:
+            self._store(history)
 
     def _take_history(self) -> bytes:
         started, lines = self._files.header.started, []
-        for _ in range(len(self._points)):
-            point = self._points.popleft()
-            self._last_point = self._encoded(point)
-            lines.append(self._point_thinner.admit(self._last_point, point.time - started))
+        if points := [self._points.popleft() for _ in range(len(self._points))]:
+            lines += [self._point_thinner.admit(point, point.time - started) for point in points]
+            self._last_point = self._encoded(points[-1])
         for _ in range(len(self._samples)):
             sample, keep = self._samples.popleft()
             self._last_sample = self._encoded(sample)
