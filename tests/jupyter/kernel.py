@@ -1,4 +1,4 @@
-"""Drives a real ipykernel as a notebook would, and keeps each cell's outputs as a notebook would save them."""
+"""Drives a real ipykernel as a notebook would, and keeps each cell's outputs as it would save them."""
 
 import ast
 import os
@@ -20,7 +20,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 @dataclass
 class Result:
-    """`outputs` are MIME bundles, and go on changing if the kernel updates them. `messages` is all that it sent."""
+    """`outputs` are MIME bundles, which change when the kernel updates them. `messages` is all it sent."""
 
     status: str = ""
     label: str = ""
@@ -45,10 +45,8 @@ class Kernel:
         self._displays = {}
 
     def run(self, code, cell_id=None, status="ok", on_message=None):
-        """Code that starts with a line break is dedented, and loses that break."""
-        code = (
-            textwrap.dedent(code[1:]).rstrip("\n ") if code.startswith("\n") and code.endswith(" ") else code
-        )
+        """Indented code is dedented, and loses the line breaks around it."""
+        code = textwrap.dedent(code).strip("\n") if code.endswith(" ") else code
         content = {"code": code, "silent": False, "store_history": True, "stop_on_error": False}
         request = self.client.session.msg("execute_request", content, metadata={"cellId": cell_id})
         self.client.shell_channel.send(request)
@@ -110,12 +108,17 @@ def environment(folder, **variables):
     return inherited | own | {"TENSORSIGHT_DEBUG": "1"} | variables
 
 
+def kernel_manager(kind=KernelManager):
+    """For a kernel in this Python, whatever kernels the user has installed."""
+    manager = kind()
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+    manager._kernel_spec = KernelSpec(argv=command)
+    return manager
+
+
 @contextmanager
 def started_kernel(folder, **variables):
-    manager = KernelManager()
-    manager._kernel_spec = KernelSpec(
-        argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
-    )
+    manager = kernel_manager()
     manager.start_kernel(cwd=str(folder), env=environment(folder, **variables))
     client = manager.client()
     try:

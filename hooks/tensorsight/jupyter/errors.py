@@ -13,7 +13,7 @@ def describe_error(error: BaseException) -> Crash | None:
     layers = Layers(lambda layer: None)
     for entry in frames.traceback_entries(error):
         frame = entry.tb_frame
-        if frame.f_code.co_name == "forward" and is_module(model := frame.f_locals.get("self")):
-            layers.identify(model)  # names the layers inside the outermost model
+        if frame.f_code.co_name == "forward" and is_module(frame.f_locals.get("self")):
+            layers.identify(frame.f_locals["self"])  # names the layers inside the outermost model
             break
     return describe_crash(error, 0, layers)

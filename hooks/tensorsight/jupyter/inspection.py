@@ -81,7 +81,7 @@ def _name_at(line: str, column: int) -> tuple[str, int]:
 
 
 def _is_in_function(lines: list[str]) -> bool:
-    """Whether a name on the last line may be a local. It goes by indentation, since the code may be half typed."""
+    """Whether a name on the last line may be a local. Indentation decides: the code may be half typed."""
     if re.search(r"\blambda\b", lines[-1]):
         return True
     depth = sys.maxsize

@@ -15,7 +15,7 @@ from tensorsight.trace import text
 
 
 def look_up(variables: Mapping[str, Any], path: str) -> Any:
-    """The value of `model.head.weight` or `x.grad`. None if there is none, or if only running code could tell."""
+    """The value of `model.head.weight` or `x.grad`. None if it has none, or only running code could tell."""
     name, *attributes = path.split(".")
     value = variables.get(name)
     for attribute in attributes:
@@ -64,14 +64,14 @@ def storages(tensors: Iterable[Tensor]) -> dict[tuple[str, int], int]:
 
 
 def _dense_parts(tensor: Tensor) -> list[Tensor]:
+    if torch_private.has_own_dispatch(tensor):  # a jagged, sharded or quantized one wraps plain ones
+        return [part for item in vars(tensor).values() if is_tensor(item) for part in _dense_parts(item)]
     if tensor.layout == torch.sparse_coo:
-        return [tensor._indices(), tensor._values()]
+        return [tensor._indices(), torch_private.sparse_values(tensor)]
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
         return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
-    if tensor.layout == torch.jagged:
-        return [tensor.values()]
     return [tensor] if measure.is_dense(tensor) or tensor.is_quantized else []
 
 

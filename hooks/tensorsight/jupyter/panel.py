@@ -1,4 +1,4 @@
-"""One output that follows one run: a widget while it trains, and self-contained HTML whenever the kernel rests.
+"""One output that follows one run: a widget while it trains, and plain HTML whenever the kernel rests.
 
 It reads the trace like any other viewer, on a thread of its own, so it never touches a tensor.
 """

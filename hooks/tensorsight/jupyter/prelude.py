@@ -1,5 +1,4 @@
-"""Restates, for inference, the part of the kernel that a cell uses: as source where it is code, as JSON where it
-is data.
+"""Restates, for inference, the kernel's imports, classes and functions that a cell uses.
 
 Everything is found from the live objects, so a model that was built before its class was redefined keeps its
 old class. What cannot be restated faithfully is left unknown.
@@ -17,7 +16,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from tensorsight.jupyter.cells import Cells
+from tensorsight.jupyter.cells import Cells, leading_blank_lines
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -26,6 +25,7 @@ Definition = ast.FunctionDef | ast.ClassDef
 Piece = tuple[str, int, str]  # a cell's label, the line there where this source starts, and the source
 
 _NAME = re.compile(r"[^\W\d]\w*")
+_UNKNOWN = "get_ipython()"
 _LIBRARIES = ("torch.nn", "torch.nn.functional", "torch", "torch.utils.data")
 
 
@@ -78,18 +78,42 @@ class Prelude:
         node, piece = found
         for name in _names_needed_to_define(node):
             self.bind(name, self._shell.user_ns.get(name))
-        for base in value.__bases__ if is_class else ():
-            if (
-                base.__module__ == value.__module__
-            ):  # the class that it has, even if its name now means another
-                self.bind(base.__name__, base)
+        self._restore_surroundings(node, value)
         self.pieces.append(piece)
         self._add(f"{alias} = {node.name}")
         self.want(piece[2])
-        for name, member in _methods(value) if is_class else ():
-            if not member.__qualname__.startswith(f"{value.__name__}.") and not name.startswith("__"):
-                self._add(f"{alias}.{name} = {self.alias(member) or 'get_ipython()'}")  # added afterwards
+        if is_class:
+            self._apply_later_changes(alias, value)
         return True
+
+    def _restore_surroundings(self, node: Definition, value: Any) -> None:
+        """Its bases and its defaults are what those names meant at the time."""
+        functions = [(node, value)]
+        if isinstance(node, ast.ClassDef):
+            for base in value.__bases__:
+                if base.__module__ == value.__module__:
+                    self.bind(base.__name__, base)
+            functions = [
+                (part, vars(value).get(part.name)) for part in node.body if isinstance(part, Definition)
+            ]
+        for part, function in functions:
+            if isinstance(part, ast.FunctionDef) and type(function) is types.FunctionType:
+                defaults = inspect.unwrap(function).__defaults__ or ()
+                for written, default in zip(part.args.defaults, defaults, strict=False):
+                    if isinstance(written, ast.Name) and _is_literal(default):
+                        self._add(f"{written.id} = {default!r}")
+
+    def _apply_later_changes(self, alias: str, cls: type) -> None:
+        """Notebooks add methods to a class, and set its attributes, in later cells."""
+        for name, member in vars(cls).items():
+            if name.startswith("__") or not name.isidentifier():
+                continue
+            if _is_literal(member):
+                self._add(f"{alias}.{name} = {member!r}")
+            elif type(member) is types.FunctionType and not member.__qualname__.startswith(
+                f"{cls.__name__}."
+            ):
+                self._add(f"{alias}.{name} = {self.alias(member) or _UNKNOWN}")
 
     def _function_source(self, function: types.FunctionType) -> tuple[Definition, Piece] | None:
         inner = inspect.unwrap(function)
@@ -110,9 +134,9 @@ class Prelude:
             return None
         for cell in reversed(self._cells.executed()):  # it has no code of its own to say where it is from
             if re.search(rf"^class {cls.__name__}\b", cell.source, re.MULTILINE):
-                offset = len(cell.source.split("\n")) - len(cell.source.lstrip().split("\n"))
-                found = _definitions(self._shell.transform_cell(cell.source), cell.label, offset)
-                return next((each for each in reversed(list(found)) if each[0].name == cls.__name__), None)
+                offset = leading_blank_lines(cell.source)
+                defined = list(_definitions(self._shell.transform_cell(cell.source), cell.label, offset))
+                return next((each for each in reversed(defined) if each[0].name == cls.__name__), None)
         return None
 
     def _around(self, function: types.FunctionType) -> tuple[Definition, Piece] | None:
@@ -133,12 +157,17 @@ def import_path(value: Any) -> tuple[str, str] | None:
     parts = str(value.__module__).split(".")
     if parts[0] == "__main__":
         return None
+    name: str = value.__name__
     packages = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
     for home in (*_LIBRARIES, *packages):
         members = getattr(sys.modules.get(home), "__dict__", {})
-        if members.get(value.__name__) is value:
-            return home, value.__name__
+        if members.get(name) is value:
+            return home, name
     return None
+
+
+def _is_literal(value: object) -> bool:
+    return type(value) in (bool, int, str) or (type(value) is tuple and all(map(_is_literal, value)))
 
 
 def _methods(cls: type) -> list[tuple[str, types.FunctionType]]:
@@ -158,7 +187,7 @@ def _definitions(source: str, label: str, offset: int) -> Iterator[tuple[Definit
 
 
 def _names_needed_to_define(node: ast.AST) -> Iterable[str]:
-    """Those in bases, decorators, defaults and class bodies, as opposed to those that only a call looks up."""
+    """Those in bases, decorators, defaults and class bodies, and not those that only a call looks up."""
     if isinstance(node, ast.Name):
         return [node.id]
     later = node.body if isinstance(node, ast.FunctionDef) else []

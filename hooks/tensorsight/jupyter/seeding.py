@@ -1,6 +1,7 @@
 """The kernel's data as inference takes it: JSON, and statements for what JSON cannot say.
 
-A module is `{"module": class, "fields": ..., "children": ..., "tensors": ...}`. All else is as in a trace.
+A module or another object is a dictionary of "class", "fields", "children", "tensors" and the names of its
+"parameters". All else is as in a trace.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from tensorsight import torch_private
 from tensorsight.jupyter.prelude import Prelude, import_path
 from tensorsight.observe.values import is_module, is_tensor, plain_fields, plain_items, stored_attribute
 
-MAX_MODULES = 5_000
+MAX_OBJECTS = 5_000
 UNKNOWN: dict[str, Any] = {}
 
 
@@ -27,7 +28,7 @@ class Seeding:
         self._prelude = prelude
         self.variables: dict[str, Any] = {}
         self.statements: list[str] = []
-        self._modules: dict[int, dict[str, Any]] = {}
+        self._objects: dict[int, dict[str, Any]] = {}
 
     def bind(self, name: str, value: Any) -> None:
         self.variables[name] = self._json(value)
@@ -35,7 +36,14 @@ class Seeding:
             self.statements.append(f"{name} = {expression}")
 
     def _json(self, value: Any) -> Any:
-        return self._module(value) if is_module(value) else plain_items({"": value})[""]
+        if is_module(value) and "_modules" in vars(value):
+            value = torch_private.uncompiled(value)
+            return self._object(value) if _runs_as_its_class_says(value) else UNKNOWN
+        plain = plain_items({"": value})[""]
+        if not isinstance(plain, dict) or "object" not in plain:
+            return plain
+        # Inference builds torch's own objects, such as loaders, only by their constructors.
+        return UNKNOWN if plain["object"].startswith("torch.") else self._object(value)
 
     def _hidden(self, value: Any) -> str:
         name = f"_data_{len(self.variables)}"
@@ -43,30 +51,28 @@ class Seeding:
         self.variables[name] = self._json(value)
         return name
 
-    def _module(self, module: nn.Module) -> dict[str, Any]:
-        module = torch_private.uncompiled(module) if "_modules" in vars(module) else module
-        if id(module) in self._modules:
-            return self._modules[id(module)]
-        self._modules[id(module)] = UNKNOWN  # meanwhile, for a module that holds its parent
-        name = self._class_name(type(module))
-        if name is None or len(self._modules) > MAX_MODULES or not _runs_as_its_class_says(module):
+    def _object(self, owner: Any) -> dict[str, Any]:
+        if id(owner) in self._objects:
+            return self._objects[id(owner)]
+        self._objects[id(owner)] = UNKNOWN  # meanwhile, for one that holds its parent
+        name = self._class_name(type(owner))
+        if name is None or len(self._objects) > MAX_OBJECTS:
             return UNKNOWN
-        members = {key: item for each in torch_private.own_members(module) for key, item in each.items()}
-        fields = plain_fields(module)
-        self._modules[id(module)] = {
-            "module": name,
+        own = {key: stored_attribute(owner, key) for key in plain_fields(owner)}
+        members = torch_private.own_members(owner) if is_module(owner) else ()
+        held = {key: item for each in members for key, item in each.items()}
+        fields = {key: self._json(item) for key, item in own.items()}
+        self._objects[id(owner)] = {
+            "class": name,
             "fields": fields,
-            "children": {key: self._module(item) for key, item in members.items() if is_module(item)},
-            "tensors": plain_items({key: item for key, item in members.items() if not is_module(item)}),
+            "children": {key: self._json(item) for key, item in held.items() if is_module(item)},
+            "tensors": {key: self._json(item) for key, item in held.items() if not is_module(item)},
+            "parameters": [key for key, item in held.items() if issubclass(type(item), nn.Parameter)],
         }
         for key, field in fields.items():
-            if (
-                field == UNKNOWN
-                and key.isidentifier()
-                and (expression := self._expression(vars(module)[key]))
-            ):
-                self.statements.append(f"{self._hidden(module)}.{key} = {expression}")
-        return self._modules[id(module)]
+            if field == UNKNOWN and key.isidentifier() and (expression := self._expression(own[key])):
+                self.statements.append(f"{self._hidden(owner)}.{key} = {expression}")
+        return self._objects[id(owner)]
 
     def _class_name(self, cls: type) -> str | None:
         if path := import_path(cls):
@@ -96,7 +102,7 @@ class Seeding:
 
 def _runs_as_its_class_says(module: nn.Module) -> bool:
     """A hook can change what a module takes or returns, and a lazy layer has yet to learn its sizes."""
-    if "_modules" not in vars(module) or "forward" in vars(module):
+    if "forward" in vars(module):
         return False
     if stored_attribute(module, "_forward_hooks") or stored_attribute(module, "_forward_pre_hooks"):
         return False

@@ -1,4 +1,4 @@
-"""`%%shapes`, and the shapes of a function's locals. The only part of the hooks that calls the server's code."""
+"""`%%shapes`, and the shapes of locals. The only part of the hooks that calls the server's code."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def show_shapes(shell: InteractiveShell, cells: Cells, body: str) -> Output:
 def describe_at(cells: Cells, source: str, line: int, column: int) -> list[str]:
     """What inference says of a place in a cell that is being edited, given the cells that have run.
 
-    The cell takes the place of the last one that defined the same names, so that the calls after that reach it.
+    It takes the place of the last cell that defined the same names, so that the calls after that reach it.
     """
     executed = [cell for cell in cells.executed() if not cell.source.lstrip().startswith("%%shapes")]
     pieces: list[Piece] = [(cell.label, 1, cell.source) for cell in executed[-MAX_CELLS:]]

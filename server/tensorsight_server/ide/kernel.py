@@ -4,7 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,12 +13,12 @@ from tensorsight_server.ide.listing import aligned, shapes_by_line
 from tensorsight_server.ide.notebook import Notebook
 from tensorsight_server.ide.records import Diagnostic
 from tensorsight_server.ide.seeds import value_of
-from tensorsight_server.ide.shapes import Shapes
+from tensorsight_server.ide.shapes import Declared, Shapes
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.interp import LiveModule, Seeds, analyze
 from tensorsight_server.syntax.source import split_lines
 from tensorsight_server.syntax.spans import Location
-from tensorsight_server.values import Value
+from tensorsight_server.values import Tensor, Value
 
 Piece = tuple[str, int, str]  # a cell's label, the line there where this source starts, and the source
 
@@ -48,9 +48,9 @@ def cell_shapes(
 ) -> CellShapes:
     """Analyses the pieces as one program, and tells of the one at index `shown`.
 
-    With a `cursor`, its line and column in that piece, it gives only the hover there, which takes the latest run
-    into account. Otherwise the program starts from `variables`: JSON as in jupyter/seeding.py, which is bound
-    before the piece that precedes the one shown. Raises SourceError and SettingsError.
+    With a `cursor`, a line and a column in that piece, it gives only the hover there, which takes the latest
+    run into account. Otherwise the program starts from `variables`: JSON as in jupyter/seeding.py, which is
+    bound before the piece that precedes the one shown.
     """
     program, limit = _Program(pieces, shown), sys.getrecursionlimit()
     try:
@@ -73,11 +73,11 @@ class _Program:
         return CellShapes(hover=[*found.code, *map(self._in_cells, found.lines)] if found else [])
 
     def listing(self, variables: dict[str, Any]) -> CellShapes:
-        project, modules = self._workspace.project, dict[int, Value]()
-        values = {name: _value(data, modules) for name, data in variables.items()}
+        project, objects = self._workspace.project, dict[int, Value]()
+        values = {name: _value(data, objects) for name, data in variables.items()}
         seeds = Seeds(variables=values, line=self._notebook.lines_of(max(self._shown - 1, 0)).start)
         analysis = analyze(project, self._path, seeds=seeds)
-        shapes = shapes_by_line(Shapes(self._path, analysis, None))
+        shapes = shapes_by_line(_Sized(self._path, analysis, None))
         code = split_lines(self._pieces[self._shown][2].rstrip())
         rows = aligned(code, [shapes.get(line, "") for line in self._lines[: len(code)]])
         problems = map(self._problem, diagnostics(project, self._path, lambda: analysis))
@@ -124,6 +124,17 @@ class _Program:
         return _OWN_LINE.sub(lambda match: self._line_name(int(match[1])) or "an earlier cell", text)
 
 
+class _Sized(Shapes):
+    """An output has no hover, so the sizes that one would give stand beside the names."""
+
+    def declared(self, lines: range | None = None) -> list[Declared]:
+        return [each._replace(shape=each.shape + self._sizes(each)) for each in super().declared(lines)]
+
+    def _sizes(self, declared: Declared) -> str:
+        found = self.describe(declared.span.end_line, declared.span.end_column - 1)
+        return f" {found.code[1].strip()}" if found and found.span == declared.span and found.code[1:] else ""
+
+
 @functools.lru_cache(maxsize=1)
 def _workspace(folder: Path, search_paths: tuple[str, ...]) -> Workspace:
     """Kept, so that the libraries that a notebook imports are parsed once."""
@@ -132,14 +143,22 @@ def _workspace(folder: Path, search_paths: tuple[str, ...]) -> Workspace:
     return workspace
 
 
-def _value(data: Any, modules: dict[int, Value]) -> Value:
-    """A module that occurs twice is one object, and stays one."""
-    if not isinstance(data, dict) or "module" not in data:
+def _value(data: Any, objects: dict[int, Value]) -> Value:
+    """An object that occurs twice, such as a tied layer, stays one object."""
+    if not isinstance(data, dict) or "class" not in data:
         return value_of(data)
-    if id(data) not in modules:
+    if id(data) not in objects:
         fields, children, tensors = (
-            {name: _value(item, modules) for name, item in data[key].items()}
+            {name: _value(item, objects) for name, item in data[key].items()}
             for key in ("fields", "children", "tensors")
         )
-        modules[id(data)] = LiveModule(data["module"], fields, children, tensors)
-    return modules[id(data)]
+        for name in data["parameters"]:
+            if isinstance(tensor := tensors[name], Tensor):
+                tensors[name] = replace(tensor, kind="parameter")
+        layers = {name: _layer(child) for name, child in children.items()}
+        objects[id(data)] = LiveModule(data["class"], fields, layers, tensors)
+    return objects[id(data)]
+
+
+def _layer(child: Value) -> LiveModule:
+    return child if isinstance(child, LiveModule) else LiveModule("__main__.<unknown layer>", {}, {}, {})

@@ -1,0 +1,167 @@
+"""Real JupyterLab in Chromium. The tests share one server, and the first few one kernel."""
+
+import json
+import re
+from contextlib import suppress
+
+import nbformat
+import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
+from playwright.sync_api import expect
+
+from tests.e2e.programs import ROOT, chromium
+from tests.e2e.vscode import PATIENCE_MS
+from tests.jupyter.lab import Notebook, jupyter_lab, write_notebook
+
+pytestmark = pytest.mark.xdist_group("jupyterlab")
+
+MODEL = """\
+class Net(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.first = nn.Linear(8, width)
+        self.last = nn.Linear(width, 3)
+        self.floor = 0.0
+
+    def forward(self, x):
+        hidden = self.first(x).sigmoid()
+        return self.last(torch.sqrt(hidden - self.floor))"""
+
+# The test decides, by making files, when the NaN comes and when the cell ends.
+TRAINING = """\
+%%watch
+while not os.path.exists("stop"):
+    model.floor = 2.0 if os.path.exists("spoil") else 0.0
+    loss = model(x).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    time.sleep(0.05)"""
+
+CELLS = {
+    "load": "%load_ext tensorsight\nimport os, time, torch\nfrom torch import nn",
+    "model": MODEL,
+    "make": "model, x = Net(16), torch.randn(4, 8)\noptimizer = torch.optim.SGD(model.parameters(), lr=0.01)",
+    "train": TRAINING,
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def open_notebook(folder):
+    """The language server is opted into with the manual's own words."""
+    manual = (ROOT / "docs" / "jupyter.md").read_text(encoding="utf-8")
+    config, settings = map(json.loads, re.findall(r"```json\n(.*?)```", manual, re.DOTALL))
+    expect.set_options(timeout=30_000)
+    with (
+        chromium() as browser,
+        jupyter_lab(folder, config, {"@jupyter-lsp/jupyterlab-lsp/plugin": settings}) as address,
+    ):
+        yield lambda name: Notebook(browser.new_page(viewport={"width": 1400, "height": 900}), address, name)
+
+
+@pytest.fixture(scope="module")
+def trained(folder, open_notebook):
+    """Goes through a watched cell's life, and notes what was on show at each point."""
+    write_notebook(folder / "train.ipynb", CELLS)
+    notebook, seen = open_notebook("train.ipynb"), {}
+    cell, page = notebook.cell("%%watch"), notebook.page
+    notebook.run_all()
+
+    step = cell.locator(".ts-step")
+    expect(step).to_have_text(re.compile(r"step \d"), timeout=PATIENCE_MS)
+    expect(step).not_to_have_text(step.inner_text())
+    expect(step).not_to_have_text(step.inner_text())
+    seen["rows"] = cell.locator(".ts-rows .ts-row").all_inner_texts()
+    seen["status"] = cell.locator(".ts-status").inner_text()
+    page.screenshot(path="/tmp/jupyter/live.png")
+
+    (folder / "spoil").touch()
+    links = {"report": ".tensorsight-output a", "view": ".ts-finding a.ts-link"}
+    for name, link in links.items():
+        notebook.cell("%load_ext").locator(".jp-InputPrompt").click()
+        cell.locator(link).first.click()
+        with suppress(AssertionError):
+            expect(notebook.cell("class Net")).to_have_class(re.compile("jp-mod-active"))
+        seen[name] = page.locator(".jp-Cell.jp-mod-active .jp-InputArea-editor").inner_text()
+    seen["prompt"] = cell.locator(".jp-InputPrompt").inner_text()
+
+    (folder / "stop").touch()
+    notebook.wait_until_run("%%watch")
+    expect(cell.locator(".ts-status")).to_have_text("✓ finished")
+    cell.locator(".tensorsight-output a").last.scroll_into_view_if_needed()
+    page.screenshot(path="/tmp/jupyter/done.png")
+    notebook.save()
+    return notebook, seen
+
+
+def test_the_widget_updates_while_the_cell_is_busy(trained):
+    notebook, seen = trained
+    assert seen["status"] == "● live"
+    assert [row.split()[0] for row in seen["rows"]] == ["Net", "firstLinear", "lastLinear"]
+    assert "[4, 16]" in seen["rows"][1]
+    assert not [error for error in notebook.errors if "mount" in error or "render" in error]
+
+
+def test_the_links_go_to_the_cell_of_the_nan_while_the_kernel_is_busy(trained):
+    _, seen = trained
+    assert "*" in seen["prompt"]
+    assert "class Net" in seen["report"]
+    assert "class Net" in seen["view"]
+
+
+def test_shift_tab_shows_the_shape_of_a_local(trained):
+    notebook, _ = trained
+    notebook.page.mouse.click(*notebook.point_at("hidden = self.first", "hidden"))
+    notebook.page.keyboard.press("Shift+Tab")
+    expect(notebook.page.locator(".jp-Tooltip")).to_contain_text("[4, 16]")
+    notebook.page.screenshot(path="/tmp/jupyter/tab.png")
+    notebook.page.keyboard.press("Escape")
+
+
+def test_the_language_server_hovers_after_opting_in(trained):
+    notebook, _ = trained
+    page, hover = notebook.page, notebook.page.locator(".lsp-hover")
+    for _ in range(PATIENCE_MS // 3000):  # a hover that comes before the server is up is dropped
+        page.mouse.move(0, 0)
+        page.keyboard.down("Control")
+        page.mouse.move(*notebook.point_at("hidden = self.first", "hidden"), steps=3)
+        with suppress(PlaywrightTimeout):
+            hover.wait_for(timeout=3000)
+        page.keyboard.up("Control")
+        if hover.count():
+            break
+    expect(hover).to_contain_text("= [4, 16]")
+    page.screenshot(path="/tmp/jupyter/hover.png")
+
+
+def test_the_saved_view_works_without_its_kernel(trained, folder, open_notebook):
+    saved = (folder / "train.ipynb").read_text(encoding="utf-8")
+    assert "widget-view" not in saved
+    (folder / "copy.ipynb").write_text(saved, encoding="utf-8")  # as trusted as the original
+    copy = open_notebook("copy.ipynb")
+    cell = copy.cell("%%watch")
+    expect(cell.locator(".ts-finding").first).to_contain_text("made by sqrt")
+    cell.locator(".ts-scrubber").fill("0")
+    expect(cell.locator(".ts-step")).to_have_text("step 0")
+    copy.page.close()
+
+
+def test_an_untrusted_notebook_shows_the_table(trained, folder, open_notebook):
+    received = nbformat.read(folder / "train.ipynb", 4)
+    received.metadata["authors"] = [{"name": "somebody else"}]
+    nbformat.write(received, folder / "received.ipynb")
+    notebook = open_notebook("received.ipynb")
+    cell = notebook.cell("%%watch")
+    expect(cell.get_by_role("row").filter(has_text="first")).to_contain_text("[4, 16]")
+    expect(cell.locator(".ts-toolbar")).to_have_count(0)
+    assert "function" not in cell.locator(".jp-OutputArea").inner_text()
+    cell.get_by_role("link").last.scroll_into_view_if_needed()
+    notebook.page.screenshot(path="/tmp/jupyter/untrusted.png")
+    cell.get_by_role("link").last.click()
+    expect(notebook.cell("class Net")).to_have_class(re.compile("jp-mod-active"))
+    notebook.page.close()
