@@ -123,3 +123,15 @@ def test_tensorboard_reads_an_export(cli, traces):
         (2, 2.5),
     ]
     assert events.Scalars("loss")[1].value == 0.5
+
+
+def test_no_nan_is_not_claimed_in_silence_for_a_damaged_log(cli, traces, nan):
+    run = write_run(traces, nan)
+    log = run.folder / "rank-0.jsonl"
+    log.with_suffix(".latest").unlink()
+    log.write_bytes(log.read_bytes().replace(b'"line":7', b'"line":"7"'))
+    status, _, err = cli("nan")
+    assert status == 0 and "skipped 1 damaged line" in err
+    log.write_bytes(log.read_bytes().replace(b"\n", b"\r"))
+    status, out, err = cli("nan", run.folder)
+    assert (status, out) == (2, "") and "no readable trace" in err

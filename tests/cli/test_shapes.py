@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -46,3 +49,11 @@ def test_a_file_that_cannot_be_read_is_named(cli, tmp_path, name, cause):
     (tmp_path / "a.ipynb").write_text("{")
     status, _, err = cli("shapes", name)
     assert status == 2 and cause in err
+
+
+def test_an_ascii_terminal_gets_escapes(tmp_path):
+    (tmp_path / "a.py").write_text("import torch\né = torch.zeros(2)\n", encoding="utf-8")
+    command = [sys.executable, "-c", "from tensorsight_server.cli.main import main; main(['shapes', 'a.py'])"]
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
+    assert rb"\xe9: [2]" in result.stdout

@@ -35,6 +35,7 @@ class Outline:
     end: End | None = None
     point: Point | None = None
     modified: float = 0.0
+    damaged: int = 0  # lines that were skipped, and that may have been any of the above
 
     @property
     def status(self) -> Status:
@@ -91,7 +92,7 @@ def read_outline(log: Path) -> Outline:
 
 def _read_into(outline: Outline, path: Path, start: int) -> int:
     """Returns how much of the log this file covers, if it is a whole and undamaged snapshot."""
-    covered, damaged = 0, False
+    covered = 0
     with open_file(path) as file:
         for line in _wanted_lines(file, start):
             if outline.header is None:
@@ -99,12 +100,12 @@ def _read_into(outline: Outline, path: Path, start: int) -> int:
             try:
                 record = decode(line)
             except DamagedLineError:
-                damaged = True
+                outline.damaged += not line.isspace()
                 continue
             if isinstance(record, Covers):
                 covered = record.size
             outline.add(record)
-    return 0 if damaged else covered
+    return 0 if outline.damaged else covered
 
 
 def _wanted_lines(file: BinaryIO, start: int) -> Iterator[bytes]:

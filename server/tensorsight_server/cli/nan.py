@@ -5,6 +5,7 @@ import json
 
 from tensorsight.trace import text
 from tensorsight.trace.codec import to_json
+from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.opening import add_run_argument, open_here
 from tensorsight_server.runs.library import OpenRun
 
@@ -16,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     opened = open_here(options.run)
+    if opened.run.nan_source is None and not any(map(opened.run.header, opened.run.ranks)):
+        raise CommandError(f"{opened.run.folder} holds no readable trace: its log has no header")
     print(json.dumps(_as_json(opened), indent=2) if options.json else report(opened))
     return int(opened.run.nan_source is not None)
 

@@ -20,7 +20,7 @@ class OpenedNotebook:
 
 def open_notebook(workspace: Workspace, path: Path) -> OpenedNotebook | None:
     """Makes a notebook's code the text of its path. None for any other file. Raises SourceError."""
-    if path.suffix != ".ipynb":
+    if path.suffix.lower() != ".ipynb":
         return None
     cells = read_cells(path)
     notebook = Notebook([source for _, source in cells])
