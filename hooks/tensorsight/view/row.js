@@ -101,8 +101,13 @@ export function createRow() {
   cells.gradient.append(norm, svg("svg", { class: "ts-spark", ...UNIT_BOX }, line, broken));
   const element = html("div", { class: "ts-row", role: "row" }, ...Object.values(cells));
 
+  /** @type {Row | undefined} Rows are made anew when anything changes, so scrolling alone redraws none. */
+  let shown;
+
   /** @param {Row} row @param {Scene} scene */
-  const show = ({ branch, depth, open }, scene) => {
+  const show = (row, scene) => {
+    if (row === shown) return;
+    const { branch, depth, open } = (shown = row);
     const layers = members(branch);
     const samples = layers.flatMap(({ id }) => scene.sample.get(id) ?? []);
     const isSource = branch === scene.source?.branch;

@@ -23,8 +23,8 @@ export class Table {
   #scene = null;
   /** @type {Row[]} */
   #rows = [];
-  /** @type {ReturnType<typeof createRow>[]} */
-  #slots = [];
+  /** @type {Map<number, ReturnType<typeof createRow>>} By index. */
+  #drawn = new Map();
   /** @type {Map<string, boolean>} What the user opened or closed, by key. */
   #toggled = new Map();
   #selected = "";
@@ -94,16 +94,20 @@ export class Table {
   draw() {
     if (!this.#scene) return;
     const first = Math.max(0, Math.floor(this.element.scrollTop / ROW_HEIGHT) - OVERSCAN);
-    const rows = this.#rows.slice(
-      first,
-      first + Math.ceil(this.element.clientHeight / ROW_HEIGHT) + 2 * OVERSCAN,
-    );
-    while (this.#slots.length > rows.length) this.#slots.pop()?.element.remove();
+    const inSight = Math.ceil(this.element.clientHeight / ROW_HEIGHT);
+    const end = Math.min(this.#rows.length, first + inSight + 2 * OVERSCAN);
+    for (const [index, { element }] of this.#drawn) {
+      if (index >= first && index < end) continue;
+      element.remove();
+      this.#drawn.delete(index);
+    }
     this.element.removeAttribute("aria-activedescendant");
-    for (const [at, row] of rows.entries()) {
-      const { element, show } = (this.#slots[at] ??= createRow());
-      if (!element.parentNode) this.#body.append(element);
-      const index = first + at;
+    for (let index = end - 1; index >= first; index--) {
+      const row = this.#rows[index];
+      const drawn = this.#drawn.get(index) ?? createRow();
+      const { element, show } = drawn;
+      if (!element.parentNode) this.#body.insertBefore(element, this.#drawn.get(index + 1)?.element ?? null);
+      this.#drawn.set(index, drawn);
       const selected = row.branch.key === this.#selected;
       set(element, {
         id: `${this.#id}-${index}`,
