@@ -40,6 +40,7 @@ def _facts(value):
         dense = value.layout is torch.strided and value.numel()
         layout = (value.stride(), value.is_contiguous()) if dense else (None, None)
         return Seen(tuple(value.shape), str(value.dtype).removeprefix("torch."), value.requires_grad, *layout)
+    return None
 
 
 def record(path):

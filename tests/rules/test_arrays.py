@@ -10,6 +10,10 @@ from tests.rules.bridge import Concrete, faults_of, is_complete
 
 A, V = np.ones((2, 3, 4), np.float32), np.arange(4)
 FUNCTIONS = [
+    ("delete", A, 0, 1), ("indices", (3, 4)), ("cov", np.eye(3, 5)), ("percentile", A, [5, 95], 0),
+    ("take_along_axis", A, A.argsort(1), 1), ("fft.rfft", A), ("linalg.inv", np.eye(2, dtype=int)),
+    ("linalg.svd", A, False), ("linalg.pinv", A), ("nanmean", A, 0), ("digitize", A, [0, 1]),
+    ("lib.stride_tricks.sliding_window_view", V, 2), ("random.multivariate_normal", [0, 0], np.eye(2), 5),
     ("zeros", (2, 3)), ("ones", 4, np.float32), ("full", (2,), 1), ("zeros_like", A), ("full_like", V, 2),
     ("array", [[1, 2], [3, 4]]), ("array", [1.0, 2]), ("array", [A, A]), ("asarray", A, "float64"),
     ("arange", 5), ("arange", 0, 1, 0.25), ("linspace", 0, 1, 7), ("eye", 3), ("stack", [A, A], 1),

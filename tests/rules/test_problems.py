@@ -110,7 +110,7 @@ leaf = torch.ones(3, requires_grad=True)
         ("view-not-contiguous", lambda: torch.ones(2, 3, 4).transpose(0, 1).view(6, 4)),
         ("bad-reshape", lambda: torch.ones(2, 3, 5).view(-1, 4)),
         ("bad-axis", lambda: torch.ones(2, 3).sum(2)),
-        ("too-many-indices", lambda: torch.ones(2, 3)[:, :, 0]),
+        ("bad-index", lambda: torch.ones(2, 3)[:, :, 0]),
         ("bad-index", lambda: torch.ones(2, 3)[2]),
         (
             "bad-index",
@@ -124,7 +124,7 @@ leaf = torch.ones(3, requires_grad=True)
         ("bad-pattern", lambda: torch.einsum("ab->abc", torch.ones(2, 3))),
         ("inplace-on-leaf", lambda: leaf.sub_(1)),
         ("numpy-needs-detach", lambda: (leaf * 2).numpy()),
-        ("backward-non-scalar", lambda: (leaf * 2).backward()),
+        ("not-a-scalar", lambda: (leaf * 2).backward()),
         ("backward-without-grad", lambda: leaf.detach().sum().backward()),
     ],
 )

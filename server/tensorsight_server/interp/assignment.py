@@ -10,6 +10,7 @@ from .attributes import set_attribute
 from .conditions import is_about_shapes
 from .joining import count_items, is_fixed, present, typical_item
 from .machine import Machine, Raised, locate
+from .mistakes import check_unpacking
 from .objects import Items, Object, Run
 from .reporting import report_error
 from .sequences import item_at, some_items
@@ -154,6 +155,7 @@ def _miscounted(
         dims = tuple(item.dim for item in items if isinstance(item, Int))
         message = f"{describe_shape(dims)} has {count_items(items)} axes, but is unpacked into {wanted}"
         report_error(m, "rank-mismatch", message, source, dims)
+    check_unpacking(m, target, items)
     m.root.assumed = True
     reason = f"{len(items)} items are unpacked into {wanted}"
     if isinstance(value, Seq) and value.kind == "size":

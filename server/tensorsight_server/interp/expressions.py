@@ -13,9 +13,10 @@ from .comparisons import all_of, comparison, settle, truth_of
 from .conditions import test
 from .constants import TEXT, NotConstant, constant, plain, text_of
 from .functions import define
-from .joining import join_all, options
+from .joining import freeze, join_all, options
 from .loops import comprehension
 from .machine import Machine
+from .mistakes import check_attribute, check_index
 from .objects import (
     ANY_KEYWORDS,
     NO_ENTRIES,
@@ -79,18 +80,22 @@ def _attribute(m: Machine, node: ast.Attribute) -> Value:
             bind(m, node.value.id, owner)
     if isinstance(owner, Tensor | Object):
         m.at(node, (node.value,))
+    elif type(owner) is Seq:
+        check_attribute(m, node, owner)
     return m.attribute(owner, node.attr)
 
 
 def _subscript(m: Machine, node: ast.Subscript) -> Value:
     owner, index = m.evaluate(node.value), m.evaluate(node.slice)
     m.at(node, (node.value, node.slice))
+    if type(owner) is Seq:
+        check_index(m, node, owner, index)
     return get_item(m, owner, index)
 
 
 def _slice(m: Machine, node: ast.Slice) -> Value:
     start, stop, step = (m.evaluate(part) if part else NONE for part in (node.lower, node.upper, node.step))
-    return Slice(*(window(m, node, start) or (start, stop)), step)
+    return Slice(*(window(m, node, start) or (freeze(start), freeze(stop))), step)
 
 
 def _binary(m: Machine, node: ast.BinOp) -> Value:

@@ -112,6 +112,12 @@ class CallSite(Site):
         location = self.locate(key)
         return self.module.parsed.source.excerpt(location.span) if location and self.module.parsed else None
 
+    def item_text(self, key: Key, index: int) -> str | None:
+        node = self.operands[key] if isinstance(key, int) and key < len(self.operands) else None
+        if isinstance(node, ast.List | ast.Tuple) and ast.Starred not in map(type, node.elts):
+            return self.with_operands(node.elts).text(index)
+        return None
+
     def locate(self, key: Key) -> Location | None:
         node: ast.AST | None = None
         if key == CALLEE:
@@ -202,6 +208,7 @@ class Machine(ABC):
         self.stages: list[tuple[ast.AST, Frame, Value]] = []
         self.reports: list[Report] = []
         self.memory = Memory()
+        self.prototypes: dict[Class, tuple[Value, Root]] = {}
         self.entered: set[ast.AST] = set()  # first statements of the branches that have run
         self.defined: dict[ast.AST, tuple[Function | Class, Root]] = {}  # what each definition first made
         self.idle = world.idle_calls(module.path)

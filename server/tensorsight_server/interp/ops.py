@@ -1,5 +1,6 @@
 """The bridge to the rules: freezes what goes in, and takes up what comes out."""
 
+from dataclasses import replace
 from itertools import islice
 
 from .. import rules
@@ -152,6 +153,8 @@ def call_layer(m: Machine, module: Object, name: str, args: Items, kwargs: Keywo
         return Unknown(f"`{module.class_name}` has no shape rule, or its arguments are not known")
     if ANY_KEYWORDS in kwargs:
         return HIDDEN_KEYWORDS
+    if "BatchNorm" in layer.name:
+        site.modes = replace(site.modes, training=m.find_attribute(module, "training") == TRUE or None)
     args, kwargs = operands(m, args, kwargs)
     outcome = rules.call_method(site, layer, name, args, kwargs)
     return finish(m, outcome, site, args[0] if isinstance(outcome.updated, Tensor) else module)

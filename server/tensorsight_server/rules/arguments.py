@@ -44,6 +44,20 @@ def real(value: Value) -> float | None:
     return value.value if isinstance(value, Const) and isinstance(value.value, int | float) else None
 
 
+def describe_tuple(value: Seq) -> str:
+    if value.fields:
+        return f"({', '.join(value.fields)}): take `.{value.fields[0]}`"
+    advice = "use `torch.tensor`" if all(map(number, value.items)) else "take one of its items"
+    return f"a {value.kind} of {len(value.items)}: {advice}"
+
+
+def refuse_sequence(op: Op, value: Seq) -> None:
+    if value.items and all(isinstance(item, Tensor | Seq) or number(item) for item in value.items):
+        message = f"{op.subject} needs a tensor, but {op.label(value)} is {describe_tuple(value)}"
+        fix = op.method_fix(value, "values") if value.fields[:1] == ("values",) else None
+        op.report("not-a-tensor", message, value, fix=fix, anchored=True)
+
+
 def to_tensor(op: Op, value: Value) -> Tensor:
     if isinstance(value, Tensor):
         if value.kind == "array" and not op.numpy and op.name.startswith("torch."):
@@ -53,12 +67,7 @@ def to_tensor(op: Op, value: Value) -> Tensor:
     elif op.numpy and not isinstance(value, Unknown):
         tensor = Tensor(*measure(op, value), kind="array")
     elif isinstance(value, Seq) and value.kind != "size":
-        wanted = f"`.{value.fields[0]}`" if value.fields else "one of its items"
-        kind = f"({', '.join(value.fields)})" if value.fields else f"a {value.kind} of {len(value.items)}"
-        message = f"{op.subject} needs a tensor, but {op.label(value)} is {kind}: take {wanted}"
-        fix = op.method_fix(value, "values") if value.fields[:1] == ("values",) else None
-        if value.items and all(isinstance(item, Tensor | Seq) for item in value.items):
-            op.report("not-a-tensor", message, value, fix=fix, anchored=True)
+        refuse_sequence(op, value)
         tensor = unknown_tensor(f"{op.subject} is not given a tensor")
     else:
         tensor = unknown_tensor(

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from ..dims import ONE, Dim, unknown_size
+from ..dims import ONE, Dim, at_most, unknown_size
 from ..values import (
     DTYPES,
     FLOAT,
@@ -16,7 +16,7 @@ from ..values import (
     Value,
 )
 from .arguments import Ints, Sizes, is_none, items_of, per_axis, to_dim, to_shape, to_tensor
-from .axes import exactly, known_dims, locate
+from .axes import exactly, known_dims, locate, locate_one
 from .creation import create
 from .joining import concatenate
 from .literals import literal_type, measure, number
@@ -29,6 +29,10 @@ from .reductions import reduced_shape
 from .registry import rule
 from .reshaping import at_least, unsqueeze
 from .results import result
+
+_ONLY_OF_TENSORS = frozenset(
+    {"to", "cuda", "cpu", "float", "long", "unsqueeze", "permute", "detach", "numpy", "dim"}
+)
 
 
 @rule("n: zeros ones empty")
@@ -228,6 +232,32 @@ def sliding_windows(op: Op, x: Tensor, window_shape: Sizes, axis: Ints | None = 
     for at, window in zip(positions, window_shape, strict=True):
         shape[at] = cast(Dim, shape[at]) - window + 1
     return result(op, (*shape, *window_shape), x.dtype)
+
+
+@rule("n: delete")
+def delete(op: Op, arr: Tensor, obj: Value, axis: int | None = None) -> Tensor:
+    shape, at, size = ([arr.numel], 0, arr.numel) if axis is None else locate_one(op, arr, axis)
+    shape[at] = size - 1 if isinstance(obj, Int) else unknown_size()
+    return result(op, shape, arr.dtype)
+
+
+@rule("n: indices")
+def indices(op: Op, dimensions: Sizes, dtype: Value = NONE) -> Tensor:
+    return result(op, (Dim(len(dimensions)), *dimensions), chosen(dtype, INT64))
+
+
+@rule("n: cov corrcoef")
+def covariance(op: Op, m: Tensor, *, rowvar: bool = True) -> Tensor:
+    dims = known_dims(op, m)
+    if len(dims) != 2 or not at_most(2, dims[0]) or not at_most(2, dims[1]):
+        raise Unsure("there may be only one variable")
+    return result(op, (dims[not rowvar],) * 2, None)
+
+
+def refuse_tensor_method(op: Op) -> None:
+    if op.short_name in _ONLY_OF_TENSORS:
+        message = f"`.{op.short_name}` needs a tensor, but {op.label(op.args[0])} is a NumPy array"
+        op.report("not-a-tensor", message, op.args[0], anchored=True)
 
 
 @rule("n: interp digitize")

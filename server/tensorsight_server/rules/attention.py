@@ -11,6 +11,12 @@ from .registry import rule
 from .results import result
 
 
+def require_mask_dtype(op: Op, mask: Value) -> None:
+    if isinstance(mask, Tensor) and is_exact(mask.dtype) and mask.dtype is not BOOLEAN:
+        message = f"an attention mask must be bool or floating, but {op.label(mask)} is {mask.dtype}"
+        op.report("dtype-mismatch", message, mask, anchored=True)
+
+
 @rule("f: scaled_dot_product_attention")
 def attend(
     op: Op,
@@ -38,11 +44,7 @@ def attend(
         scores = (*batch, length, sources)
         op.inputs.append(attn_mask)
         require_fit(op, attn_mask, scores, f"the attention scores (shape {describe_shape(scores)})")
-        if is_exact(attn_mask.dtype) and attn_mask.dtype is not BOOLEAN:
-            message = (
-                f"an attention mask must be bool or floating, but {op.label(attn_mask)} is {attn_mask.dtype}"
-            )
-            op.report("dtype-mismatch", message, attn_mask, anchored=True)
+        require_mask_dtype(op, attn_mask)
     return result(op, (*batch, length, width), same_dtype(op, query, key, value))
 
 

@@ -44,7 +44,7 @@ class Memory:
 class Step:
     """The op that made a tensor. `saved` has what it needs for its gradient, with the version then."""
 
-    __slots__ = ("freed_at", "memory", "origin", "parents", "saved", "store")
+    __slots__ = ("freed_at", "memory", "origin", "parents", "saved", "store", "views_leaf")
 
     def __init__(self, origin: Origin, parents: list["Step"]) -> None:
         self.origin = origin
@@ -53,6 +53,7 @@ class Step:
         self.saved: list[tuple[Memory, int | None]] = []
         self.store: Store | None = None
         self.freed_at: Origin | None = None
+        self.views_leaf = False
 
 
 def record(op: Op, sources: Sequence[Tensor]) -> Step:

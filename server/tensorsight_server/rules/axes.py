@@ -9,7 +9,7 @@ from typing import cast
 
 from ..dims import Dim, symbol
 from ..values import Axis, Rest, Shape, Tensor
-from .op import Op, Unsure
+from .op import Op, Unsure, counted
 
 Dims = tuple[Dim, ...]
 MOST_AXES = 64
@@ -36,7 +36,7 @@ def known_dims(op: Op, tensor: Tensor) -> Dims:
 
 
 def wrong_rank(op: Op, tensor: Tensor, wanted: str, layout: str = "") -> None:
-    expected = f"{wanted} axes" + (f" [{layout}]" if layout else "")
+    expected = counted(wanted, "axis", "axes") + (f" [{layout}]" if layout else "")
     shape = op.shape(tensor)
     has = f"{'at least ' * (find_rest(shape) is not None)}{sum(isinstance(axis, Dim) for axis in shape)}"
     op.report("rank-mismatch", f"{op.subject} expects {expected}, but {op.shown(tensor)} has {has}", tensor)
@@ -69,7 +69,8 @@ def one_of(op: Op, tensor: Tensor, ranks: Sequence[int], labels: str = "") -> Di
         return exactly(op, tensor, next((rank for rank in ranks if rank >= len(shape) - 1), ranks[0]), labels)
     if len(shape) in ranks:
         return cast(Dims, shape)
-    wanted = " or ".join(map(str, sorted(ranks)))
+    *fewer, most = map(str, sorted(ranks))
+    wanted = f"{', '.join(fewer)} or {most}" if fewer else most
     wrong_rank(op, tensor, wanted)
     raise Unsure(f"{op.subject} needs {wanted} axes")
 
@@ -145,6 +146,10 @@ def locate_one(op: Op, tensor: Tensor, axis: int) -> tuple[list[Axis], int, Dim]
     """The shape, the axis's position and its size, for a tensor that must have that axis."""
     shape, (at,) = locate(op, tensor, axis)
     if not shape:
+        if op.name in ("len", "iter"):
+            op.refuse(
+                "rank-mismatch", f"{op.label(tensor)} has no axes, so it has no length or items", tensor
+            )
         raise Unsure(f"`{op.short_name}` is given a tensor with no axes")
     return shape, at, cast(Dim, shape[at])
 

@@ -6,6 +6,7 @@ from ..dims import Dim
 from ..values import NONE, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
 from . import attributes, distributions, indexing, operators
 from .arguments import to_tensor
+from .arrays import refuse_tensor_method
 from .axes import MOST_AXES, TOO_MANY_AXES
 from .catalog import LAYERS, RULES
 from .layers import methods
@@ -72,7 +73,9 @@ def _call(op: Op, name: str) -> Outcome:
     if name.endswith("_") and op.args and (plain := RULES.get(name[:-1])):
         op.name = name[:-1]
         return _run(op, lambda: _in_place(op, plain))
-    return Outcome(Unknown(f"`{name}` has no shape rule"))
+    if name.startswith("ndarray."):
+        refuse_tensor_method(op)
+    return Outcome(Unknown(f"`{name}` has no shape rule"), op.problems)
 
 
 def is_layer(name: str) -> bool:

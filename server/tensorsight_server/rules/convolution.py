@@ -82,7 +82,8 @@ def convolve(
     count = spatial_rank(op)
     outputs, per_group, *kernel = exactly(op, weight, count + 2)
     batch, channels, sizes = spatial(op, input, count)
-    op.expect(input, channels, per_group * groups, "channels")
+    hint = "" if batch else f": with {count + 1} axes it is read as one sample, channels first"
+    op.expect(input, channels, per_group * groups, "channels", hint=hint)
     if padding != Const("same"):
         padding = NO_PADDING if padding == Const("valid") else padding
         sizes = slide(op, input, sizes, tuple(kernel), stride, padding, dilation)

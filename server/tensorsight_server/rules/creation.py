@@ -227,11 +227,20 @@ def draw(op: Op, input: Tensor, p: Value = NONE) -> Tensor:
     return result(op, input.shape, input.dtype)
 
 
+def _largest(data: Seq) -> int | None:
+    """Of the integers that are known for certain, in a list or a list of lists."""
+    items = (item for row in data.items for item in (row.items if isinstance(row, Seq) else (row,)))
+    sizes = (item.dim for item in items if isinstance(item, Int) and not item.dim.guessed)
+    return max((size.form for size in sizes if isinstance(size.form, int)), default=None)
+
+
 @rule("t: tensor")
 def tensor(op: Op, data: Value, **options: Value) -> Tensor:
     shape, dtype = measure(op, data)
     source = data if isinstance(data, Tensor) and data.kind != "array" else None
     made = create(op, shape, dtype, options, source, None if isinstance(data, Tensor) else CONTIGUOUS)
+    if isinstance(data, Seq) and made.dtype is INT64 and (largest := _largest(data)) is not None:
+        made.history = Extent(Dim(largest + 1))
     if made.rank is None and source is None and "device" not in options:
         made.device = made.layout = None  # the data may itself be a tensor
     return made
@@ -286,5 +295,9 @@ def new(op: Op, input: Tensor, *arguments: Value, **options: Value) -> Tensor:
 
 @rule("t: from_numpy")
 def from_numpy(op: Op, array: Value) -> Tensor:
+    if isinstance(array, Tensor) and array.kind != "array" and array.dtype:
+        op.report(
+            "bad-argument", f"{op.subject} needs a NumPy array, but {op.label(array)} is a tensor", array
+        )
     shape, dtype = measure(op, array)
     return Tensor(shape, dtype, CPU, False, True)

@@ -4,6 +4,7 @@ from ..dims import ZERO
 from ..values import NONE, Repeated, Seq, Tensor, Value
 from .arguments import Flag, to_tensor, to_tensors
 from .op import Op
+from .placement import require_differentiable
 from .registry import rule
 
 
@@ -24,6 +25,8 @@ def grad(
     *,
     materialize_grads: Flag = False,
 ) -> Value:
+    if isinstance(outputs, Tensor):
+        require_differentiable(op, to_tensor(op, outputs), grad_outputs)
     if allow_unused is not False and not materialize_grads:
         op.unsure(NONE, "which inputs are used")
     if isinstance(inputs, Repeated):

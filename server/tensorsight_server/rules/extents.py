@@ -1,4 +1,4 @@
-"""The largest element of a tensor that `arange` made, so that a lookup past a table's end is caught."""
+"""The largest element of a range or a literal tensor, so that a lookup past a table's end is caught."""
 
 from typing import NamedTuple
 
@@ -22,11 +22,11 @@ def carry(op: Op, source: Tensor, made: Tensor) -> None:
         made.history = source.history if whole and at_most(1, made.numel) else None
 
 
-def require_within(op: Op, indices: Tensor, rows: Dim) -> None:
+def require_within(op: Op, indices: Tensor, rows: Dim, holder: str, noun: str) -> None:
     extent = indices.history
     if isinstance(extent, Extent) and at_most(extent.stop, rows) is False:
         message = (
-            f"{op.subject} has {describe(rows)} rows, but {op.label(indices)} counts up "
-            f"to {describe(extent.stop)}"
+            f"{holder} {describe(rows)} {noun}, counted from 0, but {op.label(indices)} "
+            f"needs {describe(extent.stop)}"
         )
         op.report("bad-index", message, indices, (rows, extent.stop))

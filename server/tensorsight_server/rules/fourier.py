@@ -23,7 +23,7 @@ def _transform(op: Op, input: Tensor, lengths: Sizes | None, axes: Ints) -> Tens
     for at, length in zip(positions, lengths or (), strict=False):
         shape[at] = shape[at] if length.form == -1 else length
     last = cast(Dim, shape[positions[-1]])
-    dtype = floating(op, input.dtype)
+    dtype = None if op.numpy else floating(op, input.dtype)  # NumPy 2 changed it
     if kind in ("rfft", "ihfft"):
         shape[positions[-1]] = last // 2 + 1
     elif kind in ("irfft", "hfft"):
@@ -33,7 +33,7 @@ def _transform(op: Op, input: Tensor, lengths: Sizes | None, axes: Ints) -> Tens
     return result(op, shape, complex_of(dtype))
 
 
-@rule(*(f"torch.fft.{kind}" for kind in _KINDS))
+@rule(*(f"{package}.fft.{kind}" for package in ("torch", "numpy") for kind in _KINDS))
 def along_one(op: Op, input: Tensor, n: Sizes | None = None, dim: int = -1, norm: Value = NONE) -> Tensor:
     return _transform(op, input, n, (dim,))
 

@@ -42,7 +42,8 @@ def _require_index_fits(op: Op, input: Tensor, dim: int, index: Tensor) -> None:
 def gather(op: Op, input: Tensor, dim: int, index: Tensor, *, sparse_grad: Value = NONE) -> Tensor:
     _require_index_fits(op, input, dim, index)
     shape = exactly(op, index, input.rank) if index.rank is None and input.rank else index.shape
-    return result(op, shape, input.dtype)
+    note = op.origin("comes from the index of this `gather`")
+    return result(op, [a.at(note) if isinstance(a, Dim) and a.form == 1 else a for a in shape], input.dtype)
 
 
 @rule("tm: scatter scatter_add scatter_reduce")
@@ -50,6 +51,8 @@ def scatter(
     op: Op, input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *more: Value, **options: Value
 ) -> Tensor:
     _require_index_fits(op, input, dim, index)
+    if src and src.kind != "number" and input.dtype and op.site.modes.autocast is False:
+        require_dtype(op, src, (input.dtype,), "values")
     return result(op, input.shape, input.dtype)
 
 
@@ -86,7 +89,7 @@ def take(op: Op, input: Tensor, index: Tensor) -> Tensor:
     return result(op, index.shape, input.dtype)
 
 
-@rule("tm: take_along_dim")
+@rule("tm: take_along_dim", "n: take_along_axis")
 def take_along_dim(op: Op, input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         return result(op, (indices.numel,), input.dtype)
@@ -234,7 +237,7 @@ def one_hot(op: Op, input: Tensor, num_classes: Value = NONE) -> Tensor:
 def embedding(op: Op, input: Tensor, weight: Tensor, *options: Value, **settings: Value) -> Tensor:
     require_dtype(op, input, (INT64, INT32), "indices")
     rows, width = exactly(op, weight, 2)
-    require_within(op, input, rows)
+    require_within(op, input, rows, f"{op.subject} has", "rows")
     return result(op, (*input.shape, width), weight.dtype, CONTIGUOUS)
 
 

@@ -23,7 +23,7 @@ from .broadcasting import broadcast_shapes, require_fit
 from .creation import range_length
 from .literals import measure
 from .mutation import write_in_place
-from .op import Op, Unsure, describe, describe_shape
+from .op import Op, Unsure, counted, describe, describe_shape
 from .promotion import BOOLEAN, UINT8, is_exact
 from .reshaping import INSERTED
 from .results import common_device, result, tracks_grad, view
@@ -62,6 +62,11 @@ def _mostly_positive(dim: Dim) -> bool:
     return not dim.is_anonymous and all(root.low >= 0 for root in dim.symbols())
 
 
+def _may_be_short(size: Dim, index: Slice) -> bool:
+    from_end = isinstance(index.start, Int) and less(index.start.dim, -1) and is_none(index.stop)
+    return bool(from_end) and any(not (root.label or root.free) for root in size.symbols())
+
+
 def slice_length(size: Dim, index: Slice) -> Dim:
     step = ONE if is_none(index.step) else index.step.dim if isinstance(index.step, Int) else None
     if step is None:
@@ -80,7 +85,8 @@ def slice_length(size: Dim, index: Slice) -> Dim:
     ends = []
     for end in (start, stop):
         inside, after_start = at_most(end, size), at_most(0, end)
-        if roots and all(root.values for root in roots):
+        # The last `n` of a length that is not known, such as a growing sequence's, may well be fewer.
+        if roots and (all(root.values for root in roots) or (end is start and _may_be_short(size, index))):
             end, inside, after_start = maximum(minimum(end, size), ZERO), True, True
         assumed = assumed or inside is None or after_start is None
         ends.append(size if inside is False else ZERO if after_start is False else end)
@@ -105,6 +111,12 @@ def _entries(op: Op, input: Tensor, index: Value) -> tuple[list[_Entry], list[_E
     items = cast(Seq, index).items if spread else (index,)
     parts: list[list[_Entry]] = [[]]
     for item in items:
+        for part in (item.start, item.stop, item.step) if isinstance(item, Slice) else (item,):
+            if isinstance(part, Const) and isinstance(part.value, float):
+                message = (
+                    f"indices must be integers, but this one is the float {part.value}: use `//` or `int`"
+                )
+                op.report("bad-index", message, index, anchored=True)
         if isinstance(item, Int | Slice):
             parts[-1].append(item)
         elif is_none(item):
@@ -147,8 +159,9 @@ def get_item(op: Op, input: Tensor, index: Value) -> Tensor:
     shape = expose(op, op.shape(input), front, back)
     if front + back > len(shape):
         op.refuse(
-            "too-many-indices",
-            f"{op.shown(input)} has {len(shape)} axes, but is given {front + back} indices",
+            "bad-index",
+            f"{op.shown(input)} has {counted(len(shape), 'axis', 'axes')}, "
+            f"but is given {counted(front + back, 'index', 'indices')}",
         )
     untouched = len(shape) - front - back
     out: list[Axis] = []

@@ -18,20 +18,30 @@ from ..values import (
     Value,
 )
 from . import layouts
-from .arguments import MOST_ITEMS, to_dim, to_sizes, to_tensor, to_tensors
+from .arguments import MOST_ITEMS, to_dim, to_int, to_sizes, to_tensor, to_tensors
 from .axes import exactly, find_rest, known_dims, leading, locate, locate_one
 from .indexing import slice_length
+from .literals import number
 from .op import Op, Unsure, describe
 from .promotion import promote, result_type
 from .registry import rule
 from .reshaping import at_least
 from .results import result, view
 
+_FIRST = Int(ZERO)
+
 
 def _members(op: Op, tensors: Value) -> tuple[list[Tensor], Dim]:
     """The distinct members of a list, and how many times each is in it."""
     if isinstance(tensors, Repeated):
         return [to_tensor(op, tensors.item)], tensors.count
+    first = tensors.items[0] if isinstance(tensors, Seq) and tensors.items else None
+    if op.name.startswith("torch.") and first and number(first):
+        message = f"{op.subject} joins tensors, but {op.label(tensors)} holds numbers: use `torch.tensor`"
+        op.report("not-a-tensor", message, tensors, anchored=True)
+    if op.name in ("torch.cat", "torch.stack") and isinstance(tensors, Tensor) and tensors.rank is not None:
+        message = f"{op.subject} needs a list of tensors, but {op.label(tensors)} is one tensor"
+        op.report("bad-argument", message, tensors, anchored=True)
     members = to_tensors(op, tensors)
     if not members:
         raise Unsure(f"`{op.short_name}` is given no tensors")
@@ -116,9 +126,9 @@ def concatenate(op: Op, members: list[Tensor], dim: int, times: Dim = ONE) -> Te
 
 
 @rule("t: cat concat concatenate", "n: concatenate concat")
-def cat(op: Op, tensors: Value, dim: int = 0) -> Tensor:
+def cat(op: Op, tensors: Value, dim: Value = _FIRST) -> Tensor:
     members, times = _members(op, tensors)
-    return concatenate(op, members, dim, times)
+    return concatenate(op, members, to_int(op, dim), times)
 
 
 @rule("tn: stack")

@@ -1,12 +1,12 @@
 """Decompositions, solvers and other functions of a batch of matrices."""
 
 from ..dims import DIFFERENT, EQUAL, ONE, ZERO, Dim, compare, minimum
-from ..values import NONE, Seq, Shape, Tensor, Unknown, Value
+from ..values import NONE, DType, Seq, Shape, Tensor, Unknown, Value
 from .arguments import is_none, to_dim
 from .axes import known_dims, trailing
 from .broadcasting import broadcast_shapes
 from .op import Op, Unsure
-from .promotion import INT32, INT64, accumulated, complex_of, floating, real_of
+from .promotion import FLOAT64, INT32, INT64, accumulated, complex_of, floating, is_exact, real_of
 from .registry import rule
 from .results import named, result
 
@@ -14,6 +14,10 @@ from .results import named, result
 def _matrices(op: Op, input: Tensor) -> tuple[Shape, Dim, Dim]:
     batch, (rows, columns) = trailing(op, input, 2)
     return batch, rows, columns
+
+
+def _element(op: Op, input: Tensor) -> DType | None:
+    return FLOAT64 if op.numpy and is_exact(input.dtype) else input.dtype
 
 
 def _squares(op: Op, input: Tensor) -> tuple[Shape, Dim]:
@@ -29,11 +33,13 @@ def _squares(op: Op, input: Tensor) -> tuple[Shape, Dim]:
 
 
 @rule(
-    "l: inv cholesky matrix_exp matrix_power", "tm: inverse cholesky cholesky_inverse matrix_exp matrix_power"
+    "l: inv cholesky matrix_exp matrix_power",
+    "tm: inverse cholesky cholesky_inverse matrix_exp matrix_power",
+    "numpy.linalg.inv numpy.linalg.cholesky",
 )
 def square_function(op: Op, A: Tensor, *more: Value, **options: Value) -> Tensor:
     batch, size = _squares(op, A)
-    return result(op, (*batch, size, size), A.dtype)
+    return result(op, (*batch, size, size), _element(op, A))
 
 
 @rule("l: inv_ex cholesky_ex")
@@ -59,10 +65,10 @@ def per_matrix(op: Op, A: Tensor, *more: Value, **options: Value) -> Tensor:
     return result(op, _matrices(op, A)[0], real_of(A.dtype) if op.short_name == "cond" else INT64)
 
 
-@rule("l: pinv", "tm: pinverse")
+@rule("l: pinv", "tm: pinverse", "numpy.linalg.pinv")
 def pseudo_inverse(op: Op, A: Tensor, *more: Value, **options: Value) -> Tensor:
     batch, rows, columns = _matrices(op, A)
-    return result(op, (*batch, columns, rows), A.dtype)
+    return result(op, (*batch, columns, rows), _element(op, A))
 
 
 @rule("l: eig eigh eigvals eigvalsh")
@@ -79,14 +85,14 @@ def eigen(op: Op, A: Tensor, UPLO: Value = NONE) -> Value:
 @rule("l: svdvals")
 def singular_values(op: Op, A: Tensor, *, driver: Value = NONE) -> Tensor:
     batch, rows, columns = _matrices(op, A)
-    return result(op, (*batch, minimum(rows, columns)), real_of(A.dtype))
+    return result(op, (*batch, minimum(rows, columns)), real_of(_element(op, A)))
 
 
-@rule("l: svd")
+@rule("l: svd", "numpy.linalg.svd")
 def svd(op: Op, A: Tensor, full_matrices: bool = True, *, driver: Value = NONE) -> Value:
     batch, rows, columns = _matrices(op, A)
     left, right = (rows, columns) if full_matrices else (minimum(rows, columns),) * 2
-    u, vh = result(op, (*batch, rows, left), A.dtype), result(op, (*batch, right, columns), A.dtype)
+    u, vh = (result(op, (*batch, *sizes), _element(op, A)) for sizes in ((rows, left), (right, columns)))
     return named("U S Vh", u, singular_values(op, A), vh)
 
 

@@ -42,9 +42,25 @@ def literal_type(op: Op, value: Value) -> DType | None:
     return complex_of(default_float(op)) if is_complex(scalar.dtype) else default_float(op)
 
 
+def require_readable(op: Op, tensor: Tensor) -> None:
+    """For a tensor that becomes a NumPy array."""
+    if tensor.requires_grad and op.site.modes.grad_enabled:
+        message = f"{op.label(tensor)} requires grad, so it has no NumPy view: call `.detach()` first"
+        op.report("numpy-needs-detach", message, tensor, fix=op.method_fix(tensor, "detach()"), anchored=True)
+    if tensor.device and tensor.device.kind != "cpu":
+        place = tensor.device.kind + " when that is available" * tensor.device.or_cpu
+        message = f"{op.label(tensor)} is on {place}, where NumPy cannot read it: call `.cpu()` first"
+        op.report("device-mismatch", message, tensor, fix=op.method_fix(tensor, "cpu()"), anchored=True)
+    if tensor.dtype is DTYPES["bfloat16"]:
+        message = f"{op.label(tensor)} is bfloat16, which NumPy does not have: call `.float()` first"
+        op.report("dtype-mismatch", message, tensor, fix=op.method_fix(tensor, "float()"), anchored=True)
+
+
 def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
     """The shape and dtype of nested Python data."""
     if isinstance(data, Tensor):
+        if data.kind != "array" and op.name.startswith("numpy.") and op.short_name != "__getitem__":
+            require_readable(op, data)
         op.inputs.append(data)
         return data.shape, data.dtype
     if number(data):

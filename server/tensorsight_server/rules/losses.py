@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 from ..dims import EQUAL, compare
 from ..values import CONTIGUOUS, NONE, Axis, Const, DType, Rest, Shape, Tensor, Value
-from .arguments import is_none, to_bool, to_str, to_tensor
+from .arguments import is_none, real, to_bool, to_str, to_tensor
 from .axes import exactly, one_of, trailing
 from .broadcasting import broadcast
+from .extents import require_within
 from .op import Op, Unsure, describe_shape
 from .promotion import (
     INT64,
@@ -139,6 +140,8 @@ def binary_cross_entropy(
     shape = _same_shape(op, input, target)
     require_floating(op, input)
     require_floating(op, target)
+    if input.dtype and "logits" not in op.name.lower() and op.site.modes.autocast is False:
+        require_dtype(op, target, (input.dtype,), "targets")
     dtype = input.dtype if input.dtype is target.dtype and not is_exact(input.dtype) else None
     return _loss(op, shape, dtype, _reduces(op, reduction, size_average, reduce))
 
@@ -186,6 +189,8 @@ def cross_entropy(
 ) -> Tensor:
     op.positional = True
     shape = _class_targets(op, input, target, "nll" not in op.short_name.lower())
+    if input.dims and (is_none(ignore_index) or (real(ignore_index) or 0) < 0):
+        require_within(op, target, input.dims[len(input.dims) > 1], f"{op.shown(input)} has", "classes")
     if weight is not None and weight.rank == 1 and input.dims:
         op.expect(input, input.dims[len(input.dims) > 1], weight.numel, "classes")
     dtype = require_floating(op, input)

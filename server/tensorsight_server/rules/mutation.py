@@ -12,9 +12,10 @@ from .registry import rule
 def write_in_place(op: Op, target: Tensor, computed: Tensor | None = None) -> Tensor:
     """Checks that the target may be overwritten with `computed`, and gives its new state."""
     enabled = op.site.modes.grad_enabled
-    if enabled and target.leaf and target.requires_grad:
+    is_view = isinstance(target.history, autograd.Step) and target.history.views_leaf
+    if enabled and (target.leaf or is_view) and target.requires_grad:
         message = (
-            f"{op.label(target)} is a leaf that requires grad, so it cannot be changed in place: "
+            f"{op.label(target)} is {'a view of ' * is_view}a leaf that requires grad, so it cannot be changed in place: "
             "do this under `torch.no_grad()`"
         )
         op.report("inplace-on-leaf", message, target, anchored=True)
@@ -89,6 +90,9 @@ def set_requires_grad(op: Op, input: Tensor, requires_grad: Flag = True) -> Tens
     if requires_grad and is_exact(input.dtype):
         message = f"only floating-point tensors can require grad, but {op.label(input)} is {input.dtype}"
         op.report("dtype-mismatch", message, input, anchored=True)
+    if requires_grad is False and input.leaf is False and input.requires_grad:
+        message = f"{op.label(input)} is computed from tensors that require grad, so its flag is fixed: use `.detach()`"
+        op.report("bad-argument", message, input, anchored=True)
     op.updated = changed = input.copy()
     changed.requires_grad = requires_grad
     changed.history = input.history if requires_grad else None

@@ -51,7 +51,7 @@ class Op:
     def subject(self) -> str:
         """What to call the op in a message."""
         text = self.site.text(CALLEE) if self.name.startswith("torch.nn.") else None
-        return f"`{text if text and len(text) <= _LONGEST_QUOTE else self.short_name}`"
+        return f"`{text if _is_short(text) else self.short_name}`"
 
     def origin(self, note: str, factors: tuple[Dim, ...] = ()) -> Origin:
         return Origin(self.site.location, note, factors)
@@ -80,7 +80,7 @@ class Op:
     def text(self, value: Value) -> str | None:
         key = self.key_of(value)
         text = None if key is None else self.site.text(key)
-        return text if text and len(text) <= _LONGEST_QUOTE and "\n" not in text else None
+        return text if _is_short(text) else None
 
     def label(self, value: Value) -> str:
         """What to call an argument in a message."""
@@ -89,10 +89,11 @@ class Op:
         key = self.key_of(value)
         if key is not None:
             return f"`{key}`" if isinstance(key, str) else f"argument {key + 1}" if key else "the input"
-        for argument in (*self.args, *self.kwargs.values()):
+        for position, argument in enumerate((*self.args, *self.kwargs.values())):
             for index, item in enumerate(argument.items if isinstance(argument, Seq) else ()):
                 if item is value:
-                    return f"item {index}"
+                    text = self.site.item_text(position, index)
+                    return f"`{text}`" if _is_short(text) else f"item {index}"
         return f"a weight of {self.subject}" if self.name.startswith("torch.nn.") else "the tensor"
 
     def shown(self, tensor: Tensor) -> str:
@@ -189,7 +190,9 @@ class Op:
         )
         return left.as_guess()
 
-    def expect(self, tensor: Tensor, actual: Dim, expected: Dim, noun: str, fix: Fix | None = None) -> Dim:
+    def expect(
+        self, tensor: Tensor, actual: Dim, expected: Dim, noun: str, fix: Fix | None = None, hint: str = ""
+    ) -> Dim:
         """For a size that a layer or its weight dictates."""
         if not self.differ(actual, expected):
             self.learn(actual, expected)
@@ -200,8 +203,8 @@ class Op:
             )
         self.report(
             "size-mismatch",
-            f"{self.subject} expects {describe(expected)} {noun}, but {self.label(tensor)} has "
-            f"{describe(actual)} (shape {describe_shape(self.shape(tensor))})",
+            f"{self.subject} expects {describe(expected)} {noun.removesuffix('s') if expected.form == 1 else noun}, but "
+            f"{self.label(tensor)} has {describe(actual)} (shape {describe_shape(self.shape(tensor))}){hint}",
             tensor,
             (expected, actual),
             fix=fix,
@@ -226,6 +229,14 @@ class Op:
         if isinstance(value, Tensor) and value.rest and value.rest.reason:
             raise Unsure(value.rest.reason)
         raise Unsure(f"`{self.short_name}` needs to know {what}")
+
+
+def _is_short(text: str | None) -> bool:
+    return text is not None and 0 < len(text) <= _LONGEST_QUOTE and "\n" not in text
+
+
+def counted(count: object, singular: str, plural: str = "") -> str:
+    return f"{count} {singular if str(count).split()[-1] == '1' else plural or singular + 's'}"
 
 
 def describe(dim: Dim) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..values import BOOL, FALSE, FLOAT, TRUE, Const, Int, Repeated, Scalar, Seq, Tensor, Value, unknown_int
 from . import pointwise, products
-from .arguments import is_none, to_operand
+from .arguments import is_none, refuse_sequence, to_operand
 from .axes import locate_one
 from .joining import slices_of
 from .literals import measure
@@ -24,6 +24,9 @@ BINARY: dict[str, Callable[[Op, Tensor, Tensor], Tensor]] = {
 def _operand(op: Op, value: Value) -> Tensor:
     if isinstance(value, Seq | Repeated):
         if not op.numpy:
+            # A sequence can be repeated by a tensor, compared with one, and extended by one in place.
+            if isinstance(value, Seq) and op.name in ("+", "-", "/", "@") and value.kind == "tuple":
+                refuse_sequence(op, value)
             raise Unsure("a sequence is combined with a tensor")
         return Tensor(*measure(op, value), kind="array")
     return to_operand(op, value)
@@ -48,7 +51,7 @@ def unary(op: Op, input: Tensor) -> Value:
         return Int(locate_one(op, input, 0)[2]) if name == "len" else slices_of(op, input, 0)
     if name in ("bool", "int", "float"):
         purpose = "a truth test" if name == "bool" else f"`{name}`"
-        require_one_element(op, input, "not-a-scalar", purpose)
+        require_one_element(op, input, purpose)
         return BOOL if name == "bool" else FLOAT if name == "float" else unknown_int()
     if name == "abs":
         return pointwise.absolute(op, input)

@@ -43,7 +43,9 @@ def _swap(op: Op, input: Tensor, first: int, second: int) -> Tensor:
 
 
 @rule("tm: transpose swapdims")
-def transpose(op: Op, input: Tensor, dim0: int, dim1: int) -> Tensor:
+def transpose(op: Op, input: Tensor, dim0: int, dim1: int, *more: int) -> Tensor:
+    if more:
+        op.refuse("bad-argument", f"{op.subject} swaps two axes of a tensor: use `permute` to reorder more")
     return _swap(op, input, dim0, dim1)
 
 

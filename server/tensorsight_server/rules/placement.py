@@ -28,6 +28,7 @@ from . import extents, layouts
 from .arguments import Flag, is_none, to_flag
 from .autograd import run_backward
 from .axes import known_dims
+from .literals import require_readable
 from .op import Op, Unsure
 from .promotion import ALIASES, is_exact
 from .registry import rule
@@ -215,16 +216,8 @@ def variable(op: Op, data: Tensor, requires_grad: Flag = False, **options: Value
 
 @rule("Tensor.numpy")
 def numpy(op: Op, input: Tensor, *, force: Flag = False) -> Tensor:
-    if force is False and input.requires_grad and op.site.modes.grad_enabled:
-        message = f"{op.label(input)} requires grad, so it has no NumPy view: call `.detach()` first"
-        op.report("numpy-needs-detach", message, input, fix=op.method_fix(input, "detach()"), anchored=True)
-    if force is False and input.device and input.device.kind != "cpu":
-        when = " when that is available" * input.device.or_cpu
-        message = (
-            f"{op.label(input)} is on {input.device.kind}{when}, where NumPy cannot read "
-            "it: call `.cpu()` first"
-        )
-        op.report("device-mismatch", message, input, fix=op.method_fix(input, "cpu()"), anchored=True)
+    if force is False:
+        require_readable(op, input)
     return Tensor(input.shape, input.dtype, CPU, False, kind="array")
 
 
@@ -236,16 +229,18 @@ def python_number(dtype: DType | None) -> Value:
     return {Category.BOOL: BOOL, Category.FLOATING: FLOAT}.get(dtype.category, Scalar("complex"))
 
 
-def require_one_element(op: Op, input: Tensor, code: str, purpose: str) -> None:
+def require_one_element(op: Op, input: Tensor, purpose: str) -> None:
     sizes = [axis for axis in input.shape if isinstance(axis, Dim)]
     if any(op.differ(size, Dim(1)) for size in sizes):
         count = f"{product(sizes).value or 'several'} elements"
-        op.report(code, f"{purpose} needs a single value, but {op.shown(input)} has {count}", input, sizes)
+        op.report(
+            "not-a-scalar", f"{purpose} needs a single value, but {op.shown(input)} has {count}", input, sizes
+        )
 
 
 @rule("ma: item")
 def item(op: Op, input: Tensor) -> Value:
-    require_one_element(op, input, "not-a-scalar", "`item`")
+    require_one_element(op, input, "`item`")
     return python_number(input.dtype)
 
 
@@ -265,6 +260,14 @@ def tolist(op: Op, input: Tensor) -> Value:
     return nested
 
 
+def require_differentiable(op: Op, output: Tensor, gradient: Value) -> None:
+    if is_none(gradient):
+        require_one_element(op, output, f"{op.subject} without a gradient")
+    if output.requires_grad is False:
+        message = f"{op.label(output)} does not require grad, so {op.subject} has nothing to differentiate"
+        op.report("backward-without-grad", message, output, anchored=True)
+
+
 @rule("Tensor.backward")
 def backward(
     op: Op,
@@ -274,11 +277,7 @@ def backward(
     create_graph: Value = NONE,
     inputs: Value = NONE,
 ) -> Value:
-    if is_none(gradient):
-        require_one_element(op, input, "backward-non-scalar", "`backward` without a gradient")
-    if input.requires_grad is False:
-        message = f"{op.label(input)} does not require grad, so `backward` has nothing to differentiate"
-        op.report("backward-without-grad", message, input, anchored=True)
+    require_differentiable(op, input, gradient)
     if is_none(inputs):
         run_backward(op, input, to_flag(op, create_graph if is_none(retain_graph) else retain_graph))
     return NONE

@@ -144,7 +144,14 @@ def linear(op: Op, input: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     lead, (features,) = trailing(op, input, 1)
     fix, origin = None, wanted.origin
     literal = origin and origin.note.endswith("`in_features`") and isinstance(wanted.spelling, int)
-    if literal and origin and origin.location and features.value not in (None, wanted.value):
+    # With more axes, the input is as likely to lack a `flatten` or a `transpose`.
+    if (
+        literal
+        and origin
+        and origin.location
+        and len(lead) < 2
+        and features.value not in (None, wanted.value)
+    ):
         fix = Fix(f"Set in_features to {features.value}", origin.location, str(features.value))
     op.expect(input, features, wanted, "features", fix)
     return result(op, (*lead, *outputs), same_dtype(op, input, weight), CONTIGUOUS)

@@ -23,6 +23,8 @@ class Modes:
     autocast: DType | Literal[False] | None = False
     default_dtype: DType | None = DTYPES["float32"]
     default_device: Device | None = CPU
+    training: bool | None = None  # of the layer that is called
+    needs_gpu: bool = False  # the code has checked that there is one, so "cuda or cpu" is cuda
 
 
 class Site:
@@ -45,6 +47,10 @@ class Site:
 
     def text(self, key: Key) -> str | None:
         """The source text of an argument, or of the `CALLEE`."""
+        return None
+
+    def item_text(self, key: Key, index: int) -> str | None:
+        """The source text of an item of an argument that is written as a list or a tuple."""
         return None
 
     def locate(self, key: Key) -> Location | None:

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Sequence
 
 from ..values import CPU, Axis, Device, DType, Layout, Seq, Tensor
 from . import extents
-from .autograd import record
+from .autograd import Step, record
 from .op import Op
 from .promotion import is_exact
 
+_NEVER_COPY = frozenset({"[]", "view", "t", "T", "transpose", "permute", "select", "narrow", "unsqueeze"})
 
-def _clash(left: Device, right: Device) -> bool:
-    if left.kind != right.kind:
+
+def _clash(op: Op, left: Device, right: Device) -> bool:
+    if left.kind != right.kind or (left.or_cpu != right.or_cpu and not op.site.modes.needs_gpu):
         return True
     return left.index is not None and right.index is not None and left.index != right.index
 
@@ -27,7 +29,7 @@ def common_device(op: Op, tensors: Sequence[Tensor]) -> Device | None:
             unsure = unsure or len(tensors) > 1 or device is None
         elif placed is None:
             placed = tensor
-        elif placed.device and device is not placed.device and _clash(placed.device, device):
+        elif placed.device and device is not placed.device and _clash(op, placed.device, device):
             stray, settled = (placed, tensor) if placed.device == CPU else (tensor, placed)
             _report_devices(op, stray, settled)
             return None
@@ -38,12 +40,17 @@ def common_device(op: Op, tensors: Sequence[Tensor]) -> Device | None:
 
 def _report_devices(op: Op, stray: Tensor, settled: Tensor) -> None:
     assert stray.device and settled.device
-    message = (
-        f"{op.label(stray)} is on {stray.device.kind if stray.device.or_cpu else stray.device}, but "
-        f"{op.label(settled)} is on {settled.device.kind if settled.device.or_cpu else settled.device}"
-    )
-    if settled.device.or_cpu:
-        message += f" when {settled.device.kind.upper()} is available"
+    if stray.device.or_cpu and not settled.device.or_cpu:
+        stray, settled = settled, stray
+    fixed, chosen = stray.device, settled.device
+    assert fixed and chosen
+    place = str(chosen)
+    if chosen.or_cpu:
+        missing = fixed.kind == chosen.kind
+        place = (
+            f"{'cpu' if missing else chosen.kind} when {chosen.kind.upper()} is {'not ' * missing}available"
+        )
+    message = f"{op.label(stray)} is on {fixed}, but {op.label(settled)} is on {place}"
     text = op.text(settled)
     fix = op.method_fix(stray, f"to({text}.device)") if text and text.isidentifier() else None
     op.report("device-mismatch", message, stray, fix=fix, anchored=True)
@@ -97,7 +104,10 @@ def view(op: Op, base: Tensor, shape: Iterable[Axis], layout: Layout | None) -> 
     grad = base.requires_grad and (op.site.modes.grad_enabled or None)
     made = Tensor(tuple(shape), base.dtype, base.device, layout=layout)
     extents.carry(op, base, made)
-    return tracked(op, made, grad, (base,))
+    tracked(op, made, grad, (base,))
+    if base.leaf and isinstance(made.history, Step):
+        made.history.views_leaf = op.short_name in _NEVER_COPY
+    return made
 
 
 def named(fields: str, *items: Tensor) -> Seq:

@@ -115,8 +115,8 @@ def join(left: Value, right: Value, fallback: Callable[[Value, Value], Value] | 
     if isinstance(left, Repeated) and isinstance(right, Repeated):
         return Repeated(join(left.item, right.item, fallback), join_dims(left.count, right.count))
     if isinstance(left, Layer) and isinstance(right, Layer):
-        if (left.name, left.settings, left.tensors) == (right.name, right.settings, right.tensors):
-            return left
+        if layer := _join_layers(left, right):
+            return layer
     elif left == right:
         return left
     if (kind := _scalar_kind(left)) and kind == _scalar_kind(right):
@@ -124,6 +124,18 @@ def join(left: Value, right: Value, fallback: Callable[[Value, Value], Value] | 
     if fallback:
         return fallback(left, right)
     return next((side for side in (left, right) if isinstance(side, Unknown)), Unknown(_DIFFERS))
+
+
+def _join_layers(left: Layer, right: Layer) -> Layer | None:
+    """A lazy layer that one path has called is taken to get the same sizes on the other."""
+    if left.name != right.name and left.name.replace("Lazy", "") == right.name.replace("Lazy", ""):
+        return right if "Lazy" in left.name else left
+    if (left.name, left.settings, left.tensors.keys()) != (right.name, right.settings, right.tensors.keys()):
+        return None
+    if left.tensors == right.tensors:
+        return left
+    tensors = {name: join(tensor, right.tensors[name]) for name, tensor in left.tensors.items()}
+    return Layer(left.name, left.settings, tensors)
 
 
 _SCALARS: dict[type, Scalar] = {bool: Scalar("bool"), float: Scalar("float"), str: Scalar("str")}

@@ -40,7 +40,7 @@ def typical_record(m: Machine, items: Items) -> Value:
 
 
 def _hold(m: Machine, queue: Object, items: Items, at_front: bool = False) -> Value:
-    """A bounded queue forgets its length as soon as it might overflow, so that a loop cannot add past the bound."""
+    """A bounded queue that is not full has an unknown length, so that a loop cannot add past the bound."""
     bound = queue.attributes.get("maxlen", NONE)
     if bound != NONE and items:
         limit = known_int(bound)

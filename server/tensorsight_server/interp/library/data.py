@@ -1,19 +1,23 @@
 """Datasets and loaders. A short last batch is an item of its own, so code that mishandles it fails."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from math import floor, inf
 
 from ...dims import ONE, Dim, Origin, at_most, symbol, unknown_size
+from ...rules.arguments import to_tensor
 from ...rules.literals import number
+from ...rules.op import Op, describe
 from ...values import BOOL, CONTIGUOUS, CPU, FALSE, FLOAT, NONE, Const, Int, Seq, Tensor, Unknown, Value
 from ..attributes import user_member
 from ..classes import new_object
 from ..comparisons import decide
 from ..constants import TEXT, NotConstant, plain, text_of
-from ..joining import count_items, has_run, is_fixed, options, typical_item
+from ..joining import count_items, is_fixed, options, typical_item
 from ..machine import Machine, locate
 from ..objects import ANY_KEYWORDS, OPAQUE, Dict, Entries, External, Items, List, Object, Ratio, Run
 from ..ops import call_rule
+from ..reporting import report, report_error
 from ..subscripts import get_item, sample
 from .builtins import as_size, iterator, length
 from .collections import NAMED_TUPLE, typical_record
@@ -25,7 +29,7 @@ DATASET, _LOADER, _TENSORS, _SUBSET, _CONCAT, _STREAM = (
     for name in ["Dataset", "DataLoader", "TensorDataset", "Subset", "ConcatDataset", "IterableDataset"]
 )
 _SAMPLERS = [f"{_DATA}.{kind}Sampler" for kind in ("Sequential", "Random", "SubsetRandom", "WeightedRandom")]
-_LENGTH = "<length>"
+LENGTH = "<length>"
 _CHOSEN = Unknown("its batches are chosen by arguments that are not followed")
 
 for _name in (DATASET, _LOADER, *_SAMPLERS):
@@ -47,14 +51,18 @@ def remember(m: Machine, owner: Object, fields: dict[str, Value]) -> Value:
 
 @native(*(f"{name}.__len__" for name in (_TENSORS, _SUBSET, _CONCAT, *_SAMPLERS)))
 def stored_length(m: Machine, dataset: Object) -> Value:
-    return dataset.attributes.get(_LENGTH) or Int(unknown_size())
+    return dataset.attributes.get(LENGTH) or Int(unknown_size())
 
 
 @native(f"{_TENSORS}.__init__")
 def tensor_dataset(m: Machine, dataset: Object, *tensors: Value) -> Value:
-    return remember(
-        m, dataset, {"tensors": Seq(tensors), _LENGTH: length(m, tensors[0] if tensors else NONE)}
-    )
+    op = Op(m.site, _TENSORS, tensors, {})
+    known = [to_tensor(op, tensor) for tensor in tensors if isinstance(tensor, Tensor) and tensor.dims]
+    for first, other in pairwise(known):
+        op.require_equal((first.dims or ())[0], (other.dims or ())[0], "numbers of rows", first, other)
+    for problem in op.problems:
+        report(m, problem, m.site)
+    return remember(m, dataset, {"tensors": Seq(tensors), LENGTH: length(m, tensors[0] if tensors else NONE)})
 
 
 @native(f"{_TENSORS}.__getitem__")
@@ -69,7 +77,7 @@ def tensor_rows(m: Machine, dataset: Object, index: Value) -> Value:
 
 @native(f"{_SUBSET}.__init__")
 def subset(m: Machine, part: Object, dataset: Value, indices: Value) -> Value:
-    return remember(m, part, {"dataset": dataset, _LENGTH: length(m, indices)})
+    return remember(m, part, {"dataset": dataset, LENGTH: length(m, indices)})
 
 
 @native(f"{_SUBSET}.__getitem__")
@@ -84,7 +92,7 @@ def concatenation(m: Machine, whole: Object, datasets: Value) -> Value:
     return remember(
         m,
         whole,
-        {"dataset": Seq(items), _LENGTH: Int(count_items(items) if is_fixed(parts) else unknown_size())},
+        {"dataset": Seq(items), LENGTH: Int(count_items(items) if is_fixed(parts) else unknown_size())},
     )
 
 
@@ -95,12 +103,16 @@ def concatenated_item(m: Machine, whole: Object, index: Value) -> Value:
 
 @native(f"{_DATA}.random_split", f"{_DATA}.dataset.random_split")
 def random_split(m: Machine, dataset: Value, lengths: Value, generator: Value = NONE) -> Value:
-    given = m.items(lengths)
+    node, given = m.site.node, m.items(lengths)
     if not given or not is_fixed(given):
         return Unknown("the number of parts is not known")
+    total, wanted = as_size(length(m, dataset)), sum(map(as_size, given), Dim(0))
+    if total.value and (wanted.value or 0) > 1 and total.value != wanted.value:
+        message = f"the parts add up to {describe(wanted)}, but the dataset has {describe(total)} samples"
+        report_error(m, "size-mismatch", message, node, (total, wanted))
     parts = tuple(new_object(m, External(_SUBSET)) for _ in given)
     for part, size in zip(parts, _shares(length(m, dataset), given) or map(as_size, given), strict=True):
-        remember(m, part, {"dataset": dataset, _LENGTH: Int(size)})
+        remember(m, part, {"dataset": dataset, LENGTH: Int(size)})
     return m.new_list(parts)
 
 
@@ -127,19 +139,19 @@ def sampler_of_all(
     num_samples: Value = NONE,
     generator: Value = NONE,
 ) -> Value:
-    return remember(m, sampler, {_LENGTH: length(m, data_source) if num_samples == NONE else num_samples})
+    return remember(m, sampler, {LENGTH: length(m, data_source) if num_samples == NONE else num_samples})
 
 
 @native(f"{_DATA}.SubsetRandomSampler.__init__")
 def sampler_of_some(m: Machine, sampler: Object, indices: Value, generator: Value = NONE) -> Value:
-    return remember(m, sampler, {_LENGTH: length(m, indices)})
+    return remember(m, sampler, {LENGTH: length(m, indices)})
 
 
 @native(f"{_DATA}.WeightedRandomSampler.__init__")
 def weighted_sampler(
     m: Machine, sampler: Object, weights: Value, num_samples: Value, *flags: Value, **options: Value
 ) -> Value:
-    return remember(m, sampler, {_LENGTH: num_samples})
+    return remember(m, sampler, {LENGTH: num_samples})
 
 
 @native(f"{_LOADER}.__init__")
@@ -259,18 +271,18 @@ def collate(m: Machine, item: Value, size: Dim) -> Value:
 def _joiner(name: str) -> Callable[..., Value]:
     def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
         """Joins each stretch of like batches first: one typical batch would lose the size of a short one."""
-        site = m.site
-        if args and isinstance(args[0], Seq | List) and len(items := args[0].items) > 1 and has_run(items):
-            if all(at_most(1, item.count) for item in items if isinstance(item, Run)):
-                parts = tuple(
-                    model(m, Seq((item,)), *args[1:], **kwargs) if isinstance(item, Run) else item
-                    for item in items
-                )
-                args = (Seq(parts), *args[1:])
+        site, items = m.site, args[0].items if args and isinstance(args[0], Seq | List) else ()
+        runs = [item for item in items if isinstance(item, Run)]
+        if runs and len(items) > 1 and all(at_most(1, run.count) for run in runs):
+            parts = tuple(
+                model(m, Seq((item,)), *args[1:], **kwargs) if isinstance(item, Run) else item
+                for item in items
+            )
+            args = (Seq(parts), *args[1:])
         return call_rule(m, name, args, kwargs, site)
 
     return model
 
 
-for _name in members("torch numpy", "concat concatenate vstack hstack") + ["torch.cat"]:
+for _name in ("torch.cat", *members("torch numpy", "concat concatenate vstack hstack")):
     native(_name)(_joiner(_name))

@@ -1,4 +1,4 @@
-"""`torch.func` and `torch.autograd.functional`: they call a function, and reshape what goes in and comes out."""
+"""`torch.func` and `torch.autograd.functional`: they call a function, and reshape its inputs and outputs."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -122,7 +122,7 @@ def hessian(m: Machine, func: Value, inputs: Value, *flags: Value, **options: Va
 def functional_call(
     m: Machine, module: Value, parameter_and_buffer_dicts: Value, args: Value = NONE, kwargs: Value = NONE
 ) -> Value:
-    """The given parameters are taken to have the shapes of the module's own, but no failure is then certain."""
+    """The given parameters are taken to be shaped like the module's own, so no failure is certain."""
     if kwargs != NONE:
         return Unknown("its keyword arguments are not followed")
     given = args.items if isinstance(args, Seq) else () if args == NONE else (args,)

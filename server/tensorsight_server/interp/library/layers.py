@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 
 from ... import rules
 from ...dims import Dim, unknown_size
-from ...values import BOOL, NONE, TRUE, Const, Layer, Seq, Unknown, Value
+from ...values import BOOL, NONE, TRUE, Const, Layer, Seq, Tensor, Unknown, Value
 from ..attributes import is_layer_class, set_any_attribute, set_attribute
 from ..constants import TEXT, text_of
 from ..machine import Evidence, Machine
-from ..objects import ANY_KEYWORDS, BUFFERS, LAYER, MODULE, OPAQUE, External, Items, Object, Run
+from ..objects import ANY_KEYWORDS, BUFFERS, LAYER, MODULE, OPAQUE, Entries, External, Items, Object, Run
 from ..ops import call_layer, operands
 from ..reporting import report
 from .hooks import HOOKS, call_with_hooks
@@ -29,14 +29,24 @@ def nothing(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Valu
 
 
 @native(
-    *members(
-        MODULE, "state_dict load_state_dict get_submodule get_parameter get_buffer buffers named_buffers"
-    ),
+    *members(MODULE, "load_state_dict get_submodule get_parameter get_buffer buffers named_buffers"),
     *members(MODULE, "register_full_backward_hook compile"),
     *members(MODULE, "_register_load_state_dict_pre_hook register_load_state_dict_pre_hook"),
 )
 def not_followed(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
     return Unknown("a module's state and hooks are not followed")
+
+
+@native(f"{MODULE}.state_dict")
+def state(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
+    """The parameters. Buffers and whatever else a module saves are among the keys that are not known."""
+    known: dict[Value, Value] = {}
+    for name, held, count in (
+        parameters_of(module) if isinstance(module, Object) and not (args or kwargs) else ()
+    ):
+        if isinstance(held := m.current(held), Tensor) and count and count.value == 1:
+            known[Const(name)] = Tensor(held.shape, held.dtype, held.device, False, True, held.layout)
+    return m.new_dict(Entries(known, Unknown("it is not known to be a parameter")))
 
 
 @native(f"{MODULE}.forward")

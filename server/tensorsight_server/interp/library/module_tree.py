@@ -74,7 +74,7 @@ def parameters_of(module: Object) -> Iterator[tuple[str, Value, Dim | None]]:
         if (
             BUILT not in current.attributes
             or OPAQUE in current.attributes
-            or (current.is_a("<layer>") and not layer)
+            or (current.is_a("<layer>") and not isinstance(layer, Layer))
         ):
             yield path, Unknown("some of its layers are not known"), None
         for name, held, more in own:

@@ -2,6 +2,7 @@
 
 from ...values import Tensor, Value
 from ..op import Op
+from ..placement import require_one_element
 from ..registry import RULES
 from .registry import Settings, layer
 
@@ -40,6 +41,8 @@ _LOSSES = {
 
 def _hold_weights(op: Op, s: Settings) -> None:
     """They are buffers, so they move with the layer."""
+    if isinstance(flag := s["size_average"], Tensor):  # as in `nn.MSELoss(output, target)`
+        require_one_element(op, flag, f"`size_average`, in building {op.subject},")
     for name in ("weight", "pos_weight"):
         if isinstance(s[name], Tensor):
             s.layer.tensors[name] = s.layer.settings.pop(name)

@@ -2,7 +2,7 @@
 
 from ...values import TRUE, Int, Tensor, Value
 from .. import einops, gathering, pointwise, products, reshaping
-from ..arguments import is_none, require_whole, to_bool, to_shape, to_str
+from ..arguments import is_none, to_bool, to_shape, to_str
 from ..axes import exactly, trailing
 from ..op import Op
 from ..registry import rule
@@ -10,8 +10,6 @@ from .registry import Settings, construct, defer, layer, materialize
 
 
 def _build_linear(op: Op, s: Settings) -> None:
-    for name in ("in_features", "out_features"):
-        require_whole(op, s[name])
     s.add("weight", (s.size("out_features"), s.size("in_features")))
     s.add("bias", (s.size("out_features"),), s.flag("bias"))
 

@@ -1,6 +1,6 @@
 """Normalisation layers."""
 
-from ...dims import ZERO
+from ...dims import ZERO, Dim
 from ...values import Shape, Tensor, size_of
 from .. import normalization
 from ..arguments import to_shape
@@ -49,7 +49,16 @@ def _batch_shape(op: Op, input: Tensor) -> Shape:
 )
 def batch_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
     statistics = s.tensor("weight"), s.tensor("running_mean"), s.tensor("bias")
-    return normalization.per_channel(op, input, _batch_shape(op, input), 1, *statistics)
+    shape = _batch_shape(op, input)
+    others = Tensor(shape[:1] + shape[2:]).numel
+    # Code that is not followed may have moved the layer, and then it may also have called `eval`.
+    is_followed = any(tensor and tensor.device for tensor in statistics)
+    if op.site.modes.training and is_followed and others.form == 1 and "Sync" not in op.name:
+        message = f"in training {op.subject} needs more than one value per channel, but has {op.shown(input)}"
+        op.report(
+            "size-mismatch", message, input, [size for size in shape[:1] if isinstance(size, Dim)] + [others]
+        )
+    return normalization.per_channel(op, input, shape, 1, *statistics)
 
 
 @layer("InstanceNorm1d InstanceNorm2d InstanceNorm3d", "num_features " + _INSTANCE, _build_statistics)

@@ -4,8 +4,9 @@ from ...dims import Dim, unknown_size
 from ...values import CPU, NONE, Seq, Tensor, Unknown, Value
 from ..arguments import is_none, to_bool, to_dim, to_tensor
 from ..axes import Dims, exactly, leading, one_of
+from ..joining import pad_sequence
 from ..op import Op, describe_shape
-from ..promotion import INT64, same_dtype
+from ..promotion import INT64, require_dtype, same_dtype
 from ..registry import rule
 from ..results import result
 from .registry import Settings, layer
@@ -52,6 +53,7 @@ def _check_state(op: Op, state: Value, wanted: Dims, hint: str = "") -> None:
     dims = exactly(op, tensor, len(wanted)) if tensor.rank is None else tensor.dims or ()
     culprits = [size for pair in zip(dims, wanted, strict=False) if op.differ(*pair) for size in pair]
     if culprits or len(dims) != len(wanted):
+        hint = hint if len(dims) == len(wanted) == 3 and op.differ(dims[1], wanted[1]) else ""
         message = (
             f"{op.subject} needs a state of shape {describe_shape(wanted)}, but has {op.shown(tensor)}{hint}"
         )
@@ -68,7 +70,13 @@ def _states(op: Op, s: Settings, hx: Value, lead: Dims, first: Tensor, hint: str
     if s.class_name.startswith("LSTM"):
         shapes.append((*lead, s.size("hidden_size")))
         given = hx.items if isinstance(hx, Seq) else ()
+        if isinstance(hx, Tensor) and hx.rank is not None and not hx.guessed:
+            op.report(
+                "bad-argument", f"{op.subject} needs a pair `(h, c)`, but {op.label(hx)} is one tensor", hx
+            )
     for state, shape in zip(given, shapes, strict=False):
+        if isinstance(state, Tensor) and first.dtype and op.site.modes.autocast is False:
+            require_dtype(op, state, (first.dtype,), "states")
         _check_state(op, state, shape, hint)
     finals = tuple(result(op, shape, first.dtype) for shape in shapes)
     return Seq(finals) if len(finals) > 1 else finals[0]
@@ -135,6 +143,11 @@ def pack(
     sizes = Tensor((unknown_size(),), INT64, CPU, False, history=batch)
     order = Unknown("the order of a packed sequence may be None")
     return Seq((result(op, (unknown_size(), *others), input.dtype), sizes, order, order), fields=_PACKED)
+
+
+@rule("torch.nn.utils.rnn.pack_sequence")
+def pack_list(op: Op, sequences: Value, enforce_sorted: Value = NONE) -> Value:
+    return pack(op, pad_sequence(op, sequences), NONE)
 
 
 @rule("torch.nn.utils.rnn.pad_packed_sequence")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...dims import Dim, Origin
 from ...values import CONTIGUOUS, NONE, Int, Layer, Seq, Shape, Tensor, Unknown, Value, lift
-from ..arguments import is_none, to_dim, to_flag, to_int, to_tensor
+from ..arguments import is_none, require_whole, to_dim, to_flag, to_int, to_tensor
 from ..op import Op, Unsure
 from ..placement import device_of
 from ..promotion import chosen, default_float
@@ -102,6 +102,10 @@ class LayerClass(NamedTuple):
 
 
 LAYERS: dict[str, LayerClass] = {}
+_SIZES = frozenset({
+    "in_features", "out_features", "in_channels", "out_channels", "num_features", "num_embeddings",
+    "embedding_dim", "input_size", "hidden_size", "embed_dim", "d_model", "dim_feedforward",
+})  # fmt: skip
 
 
 def layer(
@@ -135,7 +139,7 @@ def _stamped(op: Op, value: Value, name: str, key: int | str) -> Value:
 def construct(op: Op, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Layer:
     declared = LAYERS[op.name]
     names = list(declared.defaults)
-    made = Layer(op.name, {}, {})
+    made, given = Layer(op.name, {}, {}), dict(zip(names, args, strict=False), **kwargs)
     for at, (name, value) in enumerate(zip(names, args, strict=False)):
         made.settings[name] = _stamped(op, value, name, at)
     for name, value in kwargs.items():
@@ -144,6 +148,8 @@ def construct(op: Op, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Lay
         if name not in made.settings:
             made.settings[name] = default or Unknown(f"`{op.short_name}` is not given `{name}`")
     if declared.build:
+        for name in _SIZES.intersection(made.settings):
+            require_whole(op, given.get(name, NONE))
         try:
             declared.build(op, Settings(op, made))
         except Unsure as unsure:

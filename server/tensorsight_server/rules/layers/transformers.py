@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ...dims import ONE, ZERO, Dim
 from ...values import FALSE, NONE, Int, Layer, Seq, Tensor, Unknown, Value
 from ..arguments import Flag, is_none, to_bool, to_tensor
+from ..attention import require_mask_dtype
 from ..axes import Dims, one_of
 from ..creation import create
 from ..op import Op, Unsure, describe, describe_shape
@@ -15,6 +16,7 @@ from .methods import attribute
 from .registry import Settings, layer, run_forward
 
 _MOST_TENSORS = 2048
+_MASKS = [f"{part}_{kind}" for kind in ("mask", "key_padding_mask") for part in ("src", "tgt", "memory")]
 _BLOCK = (
     "dim_feedforward=2048 dropout=0.1 activation='relu' layer_norm_eps=1e-5 "
     "batch_first=False norm_first=False "
@@ -51,6 +53,7 @@ def _sequence(op: Op, s: Settings, tensor: Tensor, width: str, rank: int | None 
 
 
 def _check_mask(op: Op, mask: Value, role: str, shapes: Sequence[Dims]) -> None:
+    require_mask_dtype(op, mask)
     if not isinstance(mask, Tensor) or mask.dims is None:
         return
     op.inputs.append(mask)
@@ -217,7 +220,14 @@ def transform(op: Op, s: Settings, src: Tensor, tgt: Tensor, *more: Value, **opt
     decoder = attribute(s.layer, "decoder")
     if not isinstance(decoder, Layer) or decoder.name != "torch.nn.TransformerDecoder":
         raise Unsure("the decoder is a custom one")
-    return run_stack(op, Settings(op, decoder), tgt, src if is_none(s["custom_encoder"]) else tgt)
+    given = dict(zip(_MASKS, more, strict=False)) | options
+    encoder = attribute(s.layer, "encoder")
+    if not is_none(s["custom_encoder"]) or not isinstance(encoder, Layer):
+        return run_stack(op, Settings(op, decoder), tgt, tgt)
+    for_encoder = {name.replace("src_is", "is"): held for name, held in given.items() if name[:4] == "src_"}
+    for_decoder = {name: held for name, held in given.items() if name[:4] != "src_"}
+    run_stack(op, Settings(op, encoder), src, **for_encoder)
+    return run_stack(op, Settings(op, decoder), tgt, src, **for_decoder)
 
 
 @rule("torch.nn.Transformer.generate_square_subsequent_mask")

@@ -1,0 +1,95 @@
+"""Loaders, images and devices in scripts. The answers for torchvision were compared with a real run of it."""
+
+from tests.interp.checking import check
+
+_VISION = """
+        from PIL import Image
+        from torch.utils.data import DataLoader
+        from torchvision import datasets, transforms as T
+        import torchvision.transforms.functional as TF
+"""
+
+
+def test_standard_datasets():
+    check(
+        _VISION
+        + """
+        steps = T.Compose([T.Resize(32), T.ToTensor(), T.Normalize((0.5,), (0.5,))])
+        digits = datasets.MNIST(".", train=False, transform=steps)
+        for images, labels in DataLoader(digits, 64):
+            x = images * 2  # x: [B, 1, 32, 32] = [16..64, 1, 32, 32] float32
+        raw = digits.data  # raw: [10000, 28, 28] uint8
+        scores = torch.zeros(len(digits.classes))  # scores: [10]
+        one_hot = lambda y: torch.zeros(10)
+        x, y = datasets.CIFAR10(".", True, T.ToTensor(), one_hot)[0]  # x: [3, 32, 32]; y: [10]
+        crop = T.Compose([T.Resize(256), T.RandomApply([T.ColorJitter(0.1)]), T.CenterCrop(224), T.ToTensor()])
+        x, y = datasets.ImageFolder(".", crop)[0]  # x: [3, 224, 224]
+        x, y = datasets.ImageFolder(".", T.ToTensor())[0]  # x: [3, ?, ?]
+    """
+    )
+
+
+def test_images_and_functional_transforms():
+    check(
+        _VISION
+        + """
+        picture = Image.open("a.png").convert("RGB").resize((30, 20))
+        array = np.array(picture)  # array: [20, 30, 3] uint8
+        grey = np.asarray(picture.convert("L"))  # grey: [20, 30]
+        x = TF.to_tensor(picture)  # x: [3, 20, 30] float32
+        small = TF.resize(x, 10)  # small: [3, 10, 15]
+        padded = T.Pad((1, 2))(x[None])  # padded: [1, 3, 24, 32]
+        kept = T.ToTensor()(np.zeros((5, 6, 3)))  # kept: [3, 5, 6] float64
+    """
+    )
+
+
+def test_a_short_last_batch_is_an_error_only_if_it_is_sure_to_come():
+    check("""
+        from torch.utils.data import DataLoader
+        def train(loader):
+            for x in loader:
+                x.view(8, 3)
+        train(DataLoader(torch.ones(20, 3), 8, **({"drop_last": True} if input() else {})))
+        for x in DataLoader(torch.ones(20, 3), 8):
+            x.view(8, 3)  # error: bad-reshape
+    """)
+
+
+def test_a_window_has_its_length_wherever_it_starts():
+    check("""
+        from elsewhere import start, draw
+        data = torch.zeros(100)
+        a = data[start + 1 : start + 9]  # a: [8]
+        b = data[draw() : draw() + 8]  # b: [?]
+    """)
+
+
+def test_a_hook_may_change_the_output_until_it_is_removed():
+    check("""
+        layer = nn.Linear(4, 6)
+        handle = layer.register_forward_hook(lambda module, inputs, output: output[:, :2])
+        y = layer(torch.ones(3, 4))  # y: [3, 2]
+        handle.remove()
+        y = layer(torch.ones(3, 4))  # y: [3, 6]
+    """)
+
+
+def test_a_sequence_that_stops_growing_is_not_extrapolated():
+    check("""
+        grown = capped = torch.zeros(1, 1)
+        for _ in range(5000):
+            grown = torch.cat([grown, grown[:, -1:]], 1)
+            capped = torch.cat([capped, capped[:, -1:]], 1)[:, -2000:]
+        a, b = grown, capped  # a: [1, 5001]; b: [1, ?]
+    """)
+
+
+def test_code_must_work_on_either_device_unless_it_demands_a_gpu():
+    check("""
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        a, b = torch.ones(2, device=device), torch.ones(2).cuda()
+        a + b  # error: device-mismatch
+        assert torch.cuda.is_available()
+        a * b
+    """)

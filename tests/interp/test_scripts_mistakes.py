@@ -1,0 +1,43 @@
+"""Small programs, most with one mistake. An error must be reported on just the line where real torch fails."""
+
+import traceback
+from pathlib import Path
+
+import pytest
+
+from tensorsight_server.interp import analyze
+from tests.interp.checking import MAIN, check, project_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+PRELUDE = """import einops, torch, numpy as np, torch.nn.functional as F
+from torch import nn, randn
+from torch.utils.data import DataLoader, TensorDataset, random_split
+ids = lambda *shape: torch.randint(0, 3, shape)
+"""
+PROGRAMS = (Path(__file__).parent / "mistakes.txt").read_text().strip().split("\n\n")
+
+
+def failing_lines(code):
+    try:
+        exec(compile(code, "program", "exec"), {})
+    except Exception as error:
+        assert not isinstance(error, NameError)
+        return [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "program"
+        ][-1:]
+    return []
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.splitlines()[-1])
+def test_errors_are_where_torch_fails(program):
+    reports = analyze(project_of(PRELUDE + program), MAIN, strict=True).reports
+    reported = [report.location.span.line for report in reports if report.severity == "error"]
+    assert reported == failing_lines(PRELUDE + program)
+
+
+def test_a_message_names_the_items_of_a_list():
+    (report,) = check("""
+        left, right = torch.ones(2, 3), torch.ones(2, 4)
+        torch.cat([left, right])  # error: size-mismatch
+    """).reports
+    assert report.message.endswith("`left` (shape [2, 3]) has 3 and `right` (shape [2, 4]) has 4")
