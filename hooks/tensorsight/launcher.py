@@ -10,6 +10,7 @@ import argparse
 import builtins
 import importlib.machinery
 import io
+import json
 import os
 import pkgutil
 import runpy
@@ -17,13 +18,16 @@ import sys
 import threading
 import types
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from tensorsight.capture.frames import hide_our_frames
 from tensorsight.capture.imports import after_import
+from tensorsight.capture.ranks import from_environment
 from tensorsight.console import say
-from tensorsight.options import ON_NAN, Options
+from tensorsight.options import GRAD_LIMITS, ON_NAN, Options
 from tensorsight.trace import layout
-from tensorsight.watching import Watch
+from tensorsight.watching import Origin, Watch
 
 
 def _parser(prog: str) -> argparse.ArgumentParser:
@@ -40,6 +44,33 @@ def _parser(prog: str) -> argparse.ArgumentParser:
         "--no-replay", dest="replay", action="store_false", help="never run a failing step a second time"
     )
     parser.add_argument("--save-batch", action="store_true", help="save the inputs of the failing step")
+    parser.add_argument(
+        "--sample-every",
+        type=int,
+        metavar="STEPS",
+        help="take layer statistics this often, not by a time budget",
+    )
+    parser.add_argument(
+        "--layers",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="take them only for layers of this name or class, such as 'blocks.*.attn'; can be repeated",
+    )
+    parser.add_argument(
+        "--no-health", dest="health", action="store_false", help="report nothing but NaNs and crashes"
+    )
+    parser.add_argument(
+        "--grad-limits",
+        type=float,
+        nargs=2,
+        default=GRAD_LIMITS,
+        metavar=("LOW", "HIGH"),
+        help="report gradient norms outside this range (default: {:g} {:g})".format(*GRAD_LIMITS),
+    )
+    parser.add_argument(
+        "--no-observe", dest="observe", action="store_false", help="do not record the shapes of variables"
+    )
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, like python -m")
     parser.add_argument("script", nargs=argparse.REMAINDER, help="the script and its own arguments")
     return parser
@@ -47,6 +78,24 @@ def _parser(prog: str) -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str], prog: str = "python -m tensorsight") -> int:
     """Returns the exit code, or lets the program's SystemExit or KeyboardInterrupt through."""
+    return _launch(arguments, prog, {}, Origin(layout.trace_folder(), None, _command_of_rank))
+
+
+def _command_of_rank(options: Options, folder: Path, run: str) -> list[str]:
+    """What follows `python` for a rank that the program starts. The package need not be installed."""
+    home, settings = str(Path(__file__).parent.parent), json.dumps([vars(options), str(folder), run])
+    start = f"from tensorsight.launcher import main_of_rank; sys.exit(main_of_rank({settings!r}))"
+    return ["-c", f"import sys; sys.path.append({home!r}); {start}"]
+
+
+def main_of_rank(settings: str) -> int:
+    sys.path.pop()
+    options, folder, run = json.loads(settings)
+    place = from_environment()._replace(run=run)
+    return _launch(sys.argv[1:], "python", options, Origin(Path(folder), place))
+
+
+def _launch(arguments: Sequence[str], prog: str, inherited: dict[str, Any], origin: Origin) -> int:
     parser = _parser(prog)
     # torchrun puts this before the arguments when asked to pass the rank that way.
     ranks = [word for word in arguments[:1] if word.startswith(("--local-rank=", "--local_rank="))]
@@ -56,19 +105,19 @@ def main(arguments: Sequence[str], prog: str = "python -m tensorsight") -> int:
     if not command:
         parser.error("name a script to run, or a module after -m")
     try:
-        options = Options(**parsed)
+        options = Options(**parsed | inherited)
     except ValueError as error:
         parser.error(str(error))
     if module is None and not os.path.exists(command[0]):
         say(f"cannot open {command[0]!r}: no such file")
         return 2
     sys.argv = [command[0], *ranks, *command[1:]]
-    return _run_watched(options, is_module=module is not None)
+    return _run_watched(options, origin, is_module=module is not None)
 
 
-def _run_watched(options: Options, *, is_module: bool) -> int:
-    folder, watches = layout.trace_folder().absolute(), []
-    cancel = after_import("torch", lambda: watches.append(Watch(options, folder=folder).__enter__()))
+def _run_watched(options: Options, origin: Origin, *, is_module: bool) -> int:
+    watches: list[Watch] = []
+    cancel = after_import("torch", lambda: watches.append(Watch(options, origin=origin).__enter__()))
     failure: BaseException | None = None
     try:
         _run_module(sys.argv[0]) if is_module else _run_path(sys.argv[0])
@@ -80,9 +129,7 @@ def _run_watched(options: Options, *, is_module: bool) -> int:
             sys.excepthook(type(error), error, error.__traceback__)
     cancel()
     goes_on = any(not thread.daemon for thread in threading.enumerate()[1:])
-    if (
-        failure is not None or not goes_on
-    ):  # else the watch ends at exit, once Python has waited for the threads
+    if failure is not None or not goes_on:  # else it ends at exit, once Python has waited for the threads
         for watch in watches:
             watch.__exit__(None, failure, None)
     if not watches and failure is None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import typing
+from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
 from tensorsight.trace.records import NanSource
 
 OnNan = Literal["report", "raise", "skip", "debug"]
 ON_NAN: tuple[str, ...] = typing.get_args(OnNan)
+GRAD_LIMITS = (1e-7, 1e3)
 
 
 class NanError(FloatingPointError):
@@ -25,12 +28,49 @@ class Options:
     on_nan: OnNan = "report"
     replay: bool = True
     save_batch: bool = False
+    sample_every: int | None = None
+    layers: Sequence[str] = ()
+    health: bool = True
+    grad_limits: Sequence[float] = GRAD_LIMITS
+    observe: bool = True
 
     def __post_init__(self) -> None:
         if self.on_nan not in ON_NAN:
             raise ValueError(f"on_nan must be one of {', '.join(ON_NAN)}, not {self.on_nan!r}")
-        for name in ("replay", "save_batch"):
+        for name in ("replay", "save_batch", "health", "observe"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.on_nan == "debug" and not self.replay:
             raise ValueError("on_nan='debug' stops inside the replay, so replay must stay on")
+        _check_interval(self.sample_every)
+        object.__setattr__(self, "layers", _patterns(self.layers))
+        object.__setattr__(self, "grad_limits", _limits(self.grad_limits))
+
+
+def _check_interval(steps: object) -> None:
+    if steps is None:
+        return
+    if not isinstance(steps, int) or isinstance(steps, bool):
+        raise TypeError(f"sample_every must be a whole number of steps, not {steps!r}")
+    if steps < 1:
+        raise ValueError(f"sample_every must be at least 1, not {steps}")
+
+
+def _patterns(layers: object) -> tuple[str, ...]:
+    patterns = [layers] if isinstance(layers, str) else layers
+    if not isinstance(patterns, (list, tuple)) or not all(isinstance(item, str) for item in patterns):
+        raise TypeError(
+            f"layers must be a pattern such as 'blocks.*.attn', or a list of them, not {layers!r}"
+        )
+    return tuple(patterns)
+
+
+def _limits(limits: object) -> tuple[float, float]:
+    is_pair = isinstance(limits, (list, tuple)) and len(limits) == 2
+    numbers = [float(item) for item in limits if isinstance(item, Real)] if is_pair else []  # type: ignore[attr-defined]
+    if len(numbers) != 2:
+        raise TypeError(f"grad_limits must be two numbers, such as (1e-7, 1e3), not {limits!r}")
+    low, high = numbers
+    if not 0 <= low < high:
+        raise ValueError(f"grad_limits must have 0 <= low < high, not {low:g} and {high:g}")
+    return low, high

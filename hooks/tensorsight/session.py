@@ -22,22 +22,25 @@ from torch import nn
 from tensorsight import torch_private
 from tensorsight.capture.backward import Backward
 from tensorsight.capture.crash import describe_crash
+from tensorsight.capture.gate import Gate
 from tensorsight.capture.layers import Layers
+from tensorsight.capture.membership import Membership
 from tensorsight.capture.observer import Observer
 from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
+from tensorsight.capture.ranks import Place
 from tensorsight.capture.sampling import Sampling
 from tensorsight.capture.steps import Steps
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.console import report, say
 from tensorsight.nan.investigation import Investigator
 from tensorsight.nan.monitor import Monitor
+from tensorsight.nan.peers import Peers
 from tensorsight.nan.response import Response
 from tensorsight.nan.sentinel import Checked
 from tensorsight.observe.observer import VariableObserver
 from tensorsight.options import NanError, Options
 from tensorsight.trace import text
 from tensorsight.trace.records import Point
-from tensorsight.trace.writer import TraceWriter, new_header
 
 DEBUG_VARIABLE = "TENSORSIGHT_DEBUG"
 
@@ -45,16 +48,20 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 class Session(Listener):
-    def __init__(self, options: Options, folder: Path | None = None) -> None:
-        self.writer = TraceWriter(new_header(torch=str(torch.__version__)), say, folder)
+    def __init__(self, options: Options, folder: Path | None = None, place: Place | None = None) -> None:
+        self.membership = Membership(folder, place)
+        self.writer = self.membership.writer
         self.layers, self.steps = Layers(self.writer.write), Steps()
         self.observers: list[Observer] = []
         self._patches = Patches(self, self._fault)
-        self._sampling = Sampling(self.writer, self.layers, self._patches.guarded, self.observers)
-        investigator = Investigator(self.layers, self._sampling, self._patches, self._observers_paused)
+        self._sampling = Sampling(self.writer, self.layers, self._patches.guarded)
+        self._peers = Peers(self.writer)
+        investigator = Investigator(
+            self.layers, self._sampling, self._patches, self._observers_paused, self._peers
+        )
         self._response = Response(options, self.writer, investigator)
         self._monitor = Monitor(
-            self.steps, self.layers, self._sampling, self._response, self._patches.guarded
+            self.steps, self.layers, self._sampling, self._response, self._peers, self._patches.guarded
         )
         self._thread: threading.Thread | None = None
         self._thread_id = 0
@@ -66,13 +73,23 @@ class Session(Listener):
             lost = "; ".join(sorted(set(torch_private.missing.values())))
             say(f"torch {torch.__version__} lacks {', '.join(torch_private.missing)}. That costs: {lost}.")
         self._patches.guarded(self._patches.install)
-        self.observers.append(VariableObserver(self.writer.write))
+        self._patches.guarded(Gate(self._patches).install, self.undo)
+        self._variables: VariableObserver | None = None
+        if options.observe and self.writer.header.rank == 0:
+            self._variables = VariableObserver(self.writer.write)
+            self.observers.append(self._variables)
+
+    @property
+    def undo(self) -> contextlib.ExitStack:
+        """For further patches that end with the session."""
+        return self._patches.undo
 
     def configure(self, options: Options, model: nn.Module | None) -> None:
         self._response.options = options
-        self._sampling.every_pass = not options.replay
+        if not options.observe:
+            self._stop_observing()
         if self._is_up:
-            self._patches.guarded(self._sampling.restrict_to, model)
+            self._patches.guarded(self._sampling.configure, options, model)
             self._patches.guarded(self._monitor.start)
 
     def settle(self, error: BaseException | None = None) -> None:
@@ -97,7 +114,13 @@ class Session(Listener):
         finally:
             self._stand_down()
             self._patches.remove()
-            self.writer.close(self.steps.completed, _failure(error))
+            for pattern in self._sampling.unmatched_patterns():
+                say(f"no layer's name or class matched {pattern!r}")
+            try:
+                if not isinstance(error, KeyboardInterrupt):
+                    self._peers.close(self._response.source)
+            finally:
+                self.membership.close(self.steps.completed, _failure(error), is_idle=not self.layers)
 
     def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if threading.get_ident() != self._thread_id and not self._takes_over(trains=False):
@@ -152,6 +175,25 @@ class Session(Listener):
     def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return self._monitor.recorder.suspend()
 
+    def compiled_called(self, function: Any, args: Args, kwargs: Kwargs) -> Finish | None:
+        is_ours = threading.get_ident() == self._thread_id or self._takes_over(trains=False)
+        if not is_ours or torch.compiler.is_compiling():
+            return None
+        return self._monitor.compiled_began(function, args, kwargs, is_outermost=self._is_in_loop())
+
+    def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        def finish(result: Any, error: BaseException | None) -> None:
+            self.membership.join_group()
+            if self.writer.header.rank:
+                self._stop_observing()
+
+        return finish
+
+    def scatter_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        if torch_private.in_backward():
+            self._peers.scattering(args, kwargs)
+        return None
+
     def before_update(self, optimizer: torch.optim.Optimizer) -> None:
         if self._is_in_loop():
             self._monitor.update_began(optimizer)
@@ -171,8 +213,15 @@ class Session(Listener):
         is_taken = self._thread is not None and self._thread.is_alive()
         if self._open or torch_private.in_backward() or (is_taken and (self.steps.trains or not trains)):
             return False
+        if torch.utils.data.get_worker_info() is not None:
+            return False
         self._thread, self._thread_id = threading.current_thread(), threading.get_ident()
         return True
+
+    def _stop_observing(self) -> None:
+        if self._variables is not None and self._variables in self.observers:
+            self.observers.remove(self._variables)
+            self._variables.close()
 
     def _plot(self, step: int, checked: Checked) -> None:
         self.writer.point(
@@ -220,6 +269,7 @@ def _failure(error: BaseException | None) -> str | None:
 def _stand_down_in_child() -> None:
     for session in list(_sessions):
         session._stand_down()
+        session._patches.remove()
 
 
 if hasattr(os, "register_at_fork"):

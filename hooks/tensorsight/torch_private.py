@@ -7,7 +7,8 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from types import FrameType
+from typing import Any, TypeVar
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -33,6 +34,7 @@ def _products(tensors: list[torch.Tensor], factor: int) -> list[torch.Tensor]:
 
 REPLAY, _BACKWARD, _SPEED = "the exact op of a NaN", "the line of a NaN in backward", "some speed"
 _ALONGSIDE = "keeping out of torch's own modes and transforms"
+_COMPILED, _RANKS = "keeping out of torch.compile's way", "gathering the ranks in one run"
 _nothing = contextlib.nullcontext
 
 DispatchMode: Any = _probe("utils._python_dispatch.TorchDispatchMode", REPLAY, object)
@@ -57,6 +59,19 @@ _PLAIN_DISPATCH = _probe("Tensor.__torch_dispatch__", _ALONGSIDE, None)
 is_symbolic_zero = _probe("Tensor._is_zerotensor", _BACKWARD, lambda tensor: False)  # it has no memory
 foreach_norm = _probe("_foreach_norm", _SPEED, _norms)
 foreach_mul = _probe("_foreach_mul", _SPEED, _products)
+
+_frame_hooks = _probe("_C._dynamo.eval_frame", _COMPILED, None)
+_skip_frames = getattr(_frame_hooks, "set_code_exec_strategy", None)
+set_compiler = _probe("_C._dynamo.eval_frame.set_eval_frame", _COMPILED, lambda callback: None)
+COMPILER_SWITCH = "torch._dynamo.eval_frame", "_maybe_set_eval_frame"
+
+GROUP_SETTER: tuple[Any, str] = None, "_update_default_pg"  # what `init_process_group` ends by calling
+if torch.distributed.is_available():
+    default_store = _probe("distributed.distributed_c10d._get_default_store", _RANKS, lambda: None)
+    if _probe("distributed.distributed_c10d._update_default_pg", _RANKS, None):
+        GROUP_SETTER = torch.distributed.distributed_c10d, GROUP_SETTER[1]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Unobserved:
@@ -173,8 +188,14 @@ members_in = operator.itemgetter("_modules", "_parameters", "_buffers")  # takes
 
 def own_members(module: torch.nn.Module) -> tuple[Any, Any, Any]:
     """A module's own children, parameters and buffers by name. The public iterators are ten times slower."""
-    members: tuple[Any, Any, Any] = members_in(module.__dict__)
+    members: tuple[Any, Any, Any] = members_in(attributes_of(module))
     return members
+
+
+def attributes_of(module: torch.nn.Module) -> dict[str, Any]:
+    """What `jit.trace` returns only stands in front of the real module."""
+    attributes = module.__dict__
+    return attributes if "_modules" in attributes else vars(attributes["_actual_script_module"])
 
 
 def with_members(attributes: dict[str, Any], parameters: Any, buffers: Any) -> dict[str, Any]:
@@ -206,3 +227,63 @@ def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
 def eagerly() -> contextlib.AbstractContextManager[Any]:
     """Compiled code runs as plain Python in here. The compiler is not imported just to be turned off."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else _nothing()
+
+
+def never_compiled(function: _Function) -> _Function:
+    """The compiler passes over its frames, which all models share, but still inlines it into theirs."""
+    if _skip_frames is not None:
+        actions = _frame_hooks._FrameAction
+        _skip_frames(function.__code__, _frame_hooks._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
+    elif hasattr(_frame_hooks, "skip_code"):
+        _frame_hooks.skip_code(function.__code__)
+    return function
+
+
+def is_compiled_call(frame: FrameType) -> bool:
+    """Whether a frame is that of the wrapper that `torch.compile` returns."""
+    return "callback" in frame.f_code.co_freevars and "fn" in frame.f_code.co_freevars
+
+
+def compiled_call_began(frame: FrameType) -> bool:
+    return "cleanups" in frame.f_locals
+
+
+def compiled_call(frame: FrameType) -> tuple[Any, Any, Any]:
+    """The function as it was written, and its arguments."""
+    variables = frame.f_locals
+    return variables["fn"], variables["args"], variables["kwargs"]
+
+
+def compiled_result(frame: FrameType) -> Any:
+    return frame.f_locals.get("result")
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor | None:
+    """What this rank holds of a DTensor."""
+    return None if type(tensor) is torch.Tensor else getattr(tensor, "_local_tensor", None)
+
+
+def sharding_of(module: torch.nn.Module) -> Any:
+    """The state of a module that `fully_shard` was applied to."""
+    return module._get_fsdp_state() if hasattr(type(module), "_get_fsdp_state") else None  # type: ignore[operator]
+
+
+def compute_dtype(sharding: Any) -> torch.dtype | None:
+    dtype: torch.dtype | None = sharding._mp_policy.param_dtype
+    return dtype
+
+
+def without_sharding(attributes: dict[str, Any], sharding: Any) -> dict[str, Any]:
+    """A module's `__dict__` in which FSDP's hooks only cast, and neither gather nor scatter."""
+
+    def replace(hooks: dict[int, Any], cast: Callable[..., Any]) -> dict[int, Any]:
+        return {
+            key: cast if "distributed.fsdp" in str(getattr(hook, "__module__", "")) else hook
+            for key, hook in hooks.items()
+        }
+
+    before = replace(
+        attributes["_forward_pre_hooks"], lambda _, *inputs: sharding._cast_forward_inputs(*inputs)
+    )
+    after = replace(attributes["_forward_hooks"], lambda *call: sharding._cast_output_dtype(call[-1]))
+    return {**attributes, "_forward_pre_hooks": before, "_forward_hooks": after}

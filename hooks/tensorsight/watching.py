@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import atexit
+import functools
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from tensorsight.options import OnNan, Options
+from tensorsight.capture.ranks import Place
+from tensorsight.options import GRAD_LIMITS, OnNan, Options
 
 if TYPE_CHECKING:
     from torch import nn
@@ -20,13 +23,23 @@ on_start: list[Callable[[Session], None]] = []  # each hears of every new sessio
 _open: list[Watch] = []  # outermost first
 
 
+class Origin(NamedTuple):
+    """What a watch gets from the launcher or from a parent process."""
+
+    folder: Path | None = None
+    place: Place | None = None
+    command: Callable[[Options, Path, str], list[str]] | None = None  # for a rank that runs the script anew
+
+
 class Watch:
     """An open watch. Leave its `with` block or call `close` to end it; entering it again starts a new run."""
 
-    def __init__(self, options: Options, model: nn.Module | None = None, folder: Path | None = None) -> None:
+    def __init__(
+        self, options: Options, model: nn.Module | None = None, origin: Origin | None = None
+    ) -> None:
         from tensorsight.capture.weak import weak_or_none
 
-        self._options, self._model, self._folder = options, weak_or_none(model), folder
+        self._options, self._model, self._origin = options, weak_or_none(model), origin or Origin()
         self._session: Session | None = None
         self._entered = 0
         self._start()
@@ -64,12 +77,31 @@ class Watch:
         if _open:
             self._session = _open[0]._session
         else:
-            self._session = Session(self._options, self._folder)
+            self._session = Session(self._options, self._origin.folder, self._origin.place)
+            self._follow_children(self._session)
             atexit.register(_close_at_exit)
             for hear in on_start:
                 hear(self._session)
         _open.append(self)
         self._configure()
+
+    def _follow_children(self, session: Session) -> None:
+        from tensorsight.capture import children
+
+        membership, command = session.membership, self._origin.command
+        launch = children.Launch(
+            membership.run_of_children,
+            lambda: functools.partial(
+                _watch_child, _open[-1]._options if _open else self._options, membership.folder
+            ),
+            lambda: membership.make_way(is_idle=not session.layers),
+        )
+        children.follow_processes(launch, session.undo)
+        children.at_exit_of_child(_close_at_exit, session.undo)
+        if command is not None:
+            children.follow_commands(
+                launch, command(self._options, membership.folder, launch.run), session.undo
+            )
 
     def _configure(self) -> None:
         assert self._session is not None
@@ -88,6 +120,20 @@ class Watch:
             session.close(error)
 
 
+def _watch_child(options: Options, folder: Path, place: Place) -> Watch:
+    return Watch(options, origin=Origin(folder, place))
+
+
+def _forget_in_child() -> None:
+    for inherited in _open:
+        inherited._run_folder, inherited._session = inherited.run_folder, None
+    _open.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)
+
+
 def _close_at_exit() -> None:
     # At a prompt, the last exception did not end the process.
     error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
@@ -101,6 +147,11 @@ def watch(
     on_nan: OnNan = "report",
     replay: bool = True,
     save_batch: bool = False,
+    sample_every: int | None = None,
+    layers: str | Sequence[str] = (),
+    health: bool = True,
+    grad_limits: tuple[float, float] = GRAD_LIMITS,
+    observe: bool = True,
 ) -> Watch:
     """Start watching the PyTorch code that runs from now on. Use it in a `with`, or leave it open.
 
@@ -111,8 +162,13 @@ def watch(
             the debugger at the op.
         replay: Run the failing step a second time to find the op. Without it the report names a layer.
         save_batch: Save the inputs of the failing step beside the trace, with `torch.save`.
+        sample_every: Take layer statistics on every so many steps. By default a time budget picks the steps.
+        layers: Take them only for the layers whose name or class matches a pattern such as "blocks.*.attn".
+        health: Report what is unhealthy about the gradients and the training loop.
+        grad_limits: The gradient norms below and above which a layer's are reported.
+        observe: Record the shapes of variables in the first steps, for hovers.
     """
-    options = Options(on_nan=on_nan, replay=replay, save_batch=save_batch)
+    options = Options(on_nan, replay, save_batch, sample_every, layers, health, grad_limits, observe)
     if model is not None:
         from torch import nn
 

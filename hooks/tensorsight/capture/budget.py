@@ -13,6 +13,7 @@ MIN_SECONDS, MAX_SECONDS = 0.25, 1.7
 
 class Budget:
     def __init__(self) -> None:
+        self.interval: int | None = None  # in steps, if the user has set one
         self._steps = self._passes = 0
         self._step = -1
         self._sampled_at = self._asked_at = -math.inf
@@ -23,6 +24,8 @@ class Budget:
 
     def admits(self, step: int) -> bool:
         """Asked once, at the start of each pass."""
+        if self.interval is not None:
+            return step % self.interval == 0
         now = time.perf_counter()
         last_pass, self._asked_at = now - self._asked_at, now
         if step == self._step and self._passes < PASSES_PER_STEP:

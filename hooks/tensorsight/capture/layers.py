@@ -22,6 +22,7 @@ from tensorsight.capture.weak import WeakIdMap
 from tensorsight.trace.records import Layer, Location
 
 MAX_SETTINGS = 32
+PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
 class Layers:
@@ -35,6 +36,15 @@ class Layers:
 
     def __getitem__(self, layer: int) -> Layer:
         return self._records[layer]
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def is_stray(self, module: nn.Module) -> bool:
+        """A function dressed as a module: in no model, not torch's own, and with nothing in it."""
+        if self._known.get(module) is not None or type(module).__module__.startswith("torch.nn."):
+            return False
+        return not any(torch_private.own_members(module))
 
     def id_of(self, module: nn.Module) -> int | None:
         return self._known.get(module)
@@ -95,7 +105,7 @@ class Layers:
         self._write(record)
 
     def _add_tree(self, root: nn.Module, caller: int | None) -> None:
-        site, cls = frames.user_stack(limit=1), type(torch_private.uncompiled(root)).__name__
+        site, cls = frames.user_stack(limit=1), _class_name(_unwrapping(root)[-1])
         keys = ((cls, site, caller, number) for number in itertools.count())
         key = next(key for key in keys if key not in self._ids or self.module(self._ids[key]) is None)
         if key in self._ids:
@@ -112,13 +122,12 @@ class Layers:
         self, module: nn.Module, key: tuple[Any, ...], name: str, parent: int | None, prefix: str
     ) -> None:
         layer = self._ids.setdefault(key, len(self._ids))
-        inner = torch_private.uncompiled(module)
-        self._known.set(module, layer)
-        self._known.set(inner, layer)
+        for inner in _unwrapping(module):
+            self._known.set(inner, layer)
         self._modules[layer] = weakref.ref(inner)
         if layer not in self._records:
             sizes = (item.numel() for item in inner.parameters() if not nn.parameter.is_lazy(item))
-            cls, defined = type(inner).__name__, _forward_of(inner)
+            cls, defined = _class_name(inner), _forward_of(inner)
             self._records[layer] = Layer(
                 layer, name, cls, parent, sum(sizes), None, defined, _settings(inner)
             )
@@ -126,6 +135,16 @@ class Layers:
             if self._known.get(child) is None:
                 path = f"{name}.{part}" if not prefix and part.isdigit() else prefix + part
                 self._add(child, (*key, part), path, layer, f"{path}.")
+
+
+def _unwrapping(module: nn.Module) -> list[nn.Module]:
+    """A module, and those that it only compiles or spreads over devices. They are one layer."""
+    inner = module.module if isinstance(module, PARALLEL) else torch_private.uncompiled(module)
+    return [module] if inner is module else [module, *_unwrapping(inner)]
+
+
+def _class_name(module: nn.Module) -> str:
+    return type(module).__name__.removeprefix("FSDP" if torch_private.sharding_of(module) else "")
 
 
 def _owner(module: nn.Module) -> nn.Module:

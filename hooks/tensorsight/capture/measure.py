@@ -44,11 +44,12 @@ def is_dense(tensor: Tensor) -> bool:
 
 
 def floats_of(tensor: Tensor) -> Tensor | None:
-    """The real numbers that a tensor stores, or None if it has none that could be NaN."""
+    """The real numbers that a tensor stores on this rank, or None if it has none that could be NaN."""
     if type(tensor) is Tensor and _kind_of(tensor) in _DENSE_FLOATS and tensor.numel():
         return None if torch_private.is_symbolic_zero(tensor) else tensor
     if not has_data(tensor):
-        return None
+        local = torch_private.local_part(tensor)
+        return None if local is None else floats_of(local)
     if tensor.layout != torch.strided:
         tensor = torch_private.sparse_values(tensor)
     if tensor.dtype not in _FLOATS:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 
@@ -18,13 +17,6 @@ class Observer:
 
     def came_to_rest(self) -> None:
         """At the end of a notebook's cell."""
-
-    def module_called(self, layer: int, module: Any) -> Callable[[Any, BaseException | None], None] | None:
-        """In sampled passes, which the first steps are. What it returns gets the result or the exception."""
-        return None
-
-    def pass_ended(self, step: int) -> None:
-        """After a backward, or after a model call without one."""
 
     def paused(self) -> contextlib.AbstractContextManager[object]:
         """Entered while a replay runs the user's code a second time."""

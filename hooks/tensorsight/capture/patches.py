@@ -15,8 +15,10 @@ import torch
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from tensorsight import torch_private
 from tensorsight.capture.frames import hide_our_frames
 from tensorsight.options import NanError
+from tensorsight.torch_private import never_compiled, set_compiler
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -46,6 +48,15 @@ class Listener:
     def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return None
 
+    def compiled_called(self, function: Any, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
+    def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
+    def scatter_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return None
+
     def before_update(self, optimizer: torch.optim.Optimizer) -> None:
         return None
 
@@ -53,10 +64,22 @@ class Listener:
         return None
 
 
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
+    original = vars(owner)[name]
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        if vars(owner)[name] is replacement:  # else somebody has patched over ours, and still calls it
+            setattr(owner, name, original)
+
+
 class Patches:
     def __init__(self, listener: Listener, on_fault: Callable[[Exception], None]) -> None:
         self.listener, self._on_fault = listener, on_fault
-        self._undo = contextlib.ExitStack()
+        self.undo = contextlib.ExitStack()
+        self.meets_compiler = False  # compiled code has run, so the compiler may be on when we are called
 
     def install(self) -> None:
         self._patch(torch.nn.Module, "__call__", "module_called")
@@ -66,15 +89,19 @@ class Patches:
         self._patch(torch.amp.GradScaler, "scale", "loss_scaled")
         self._patch(torch.optim.Optimizer, "zero_grad", "gradients_zeroed")
         self._patch(torch.nn.Module, "zero_grad", "gradients_zeroed")
-        self._undo.callback(register_optimizer_step_pre_hook(self._step_hook("before_update")).remove)
-        self._undo.callback(register_optimizer_step_post_hook(self._step_hook("after_update")).remove)
+        self.undo.callback(register_optimizer_step_pre_hook(self._step_hook("before_update")).remove)
+        self.undo.callback(register_optimizer_step_post_hook(self._step_hook("after_update")).remove)
+        if torch_private.GROUP_SETTER[0] is not None:
+            self._patch(*torch_private.GROUP_SETTER, "group_set")
+            for name in {"reduce_scatter_single", "reduce_scatter_tensor"} & set(vars(torch.distributed)):
+                self._patch(torch.distributed, name, "scatter_called")
 
     def mute(self) -> None:
         self.listener = Listener()
 
     def remove(self) -> None:
         self.mute()  # somebody may still hold a patched function, as `f = MyFunction.apply` does
-        self._undo.close()
+        self.undo.close()
 
     @contextlib.contextmanager
     def redirected(self, listener: Listener) -> Iterator[None]:
@@ -85,7 +112,9 @@ class Patches:
             if self.listener is listener:
                 self.listener = earlier
 
+    @never_compiled
     def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        compiler = set_compiler(None) if self.meets_compiler else None
         try:
             return action(*arguments)
         except NanError:
@@ -93,6 +122,9 @@ class Patches:
         except Exception as fault:
             self._on_fault(fault)
             return None
+        finally:
+            if compiler is not None:
+                set_compiler(compiler)
 
     def _patch(self, owner: Any, name: str, event: str) -> None:
         original = vars(owner)[name]
@@ -101,18 +133,13 @@ class Patches:
             patched = classmethod(self._wrap(original.__func__, event))
         else:
             patched = self._wrap(original, event)
-        setattr(owner, name, patched)
-
-        def undo() -> None:
-            if vars(owner)[name] is patched:  # else somebody has patched over ours, and still calls it
-                setattr(owner, name, original)
-
-        self._undo.callback(undo)
+        self.undo.enter_context(replaced(owner, name, patched))
 
     def _wrap(self, original: Callable[..., Any], event: str) -> Callable[..., Any]:
         is_inner = event in ("module_called", "function_applied")
 
         @functools.wraps(original)
+        @never_compiled
         def watched(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
@@ -124,7 +151,7 @@ class Patches:
             except BaseException as error:
                 if finish is not None:
                     self.guarded(finish, None, error)
-                hide_our_frames(error)
+                self.guarded(hide_our_frames, error)
                 raise
             if finish is not None:
                 self.guarded(finish, result, None)
@@ -133,6 +160,7 @@ class Patches:
         return watched
 
     def _step_hook(self, event: str) -> Callable[..., None]:
+        @never_compiled
         def hook(optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
             if not is_compiling():
                 self.guarded(getattr(self.listener, event), optimizer)

@@ -42,9 +42,9 @@ class _Row:
 
 
 class Sampler:
-    def __init__(self, layers: Layers, guarded: Callable[..., Any]) -> None:
+    def __init__(self, layers: Layers, guarded: Callable[..., Any], is_wanted: Callable[[int], bool]) -> None:
         self.seconds = 0.0  # spent here
-        self._layers, self._guarded = layers, guarded
+        self._layers, self._guarded, self._is_wanted = layers, guarded, is_wanted
         self._rows: dict[int, _Row] = {}
         self._open: list[int] = []
         self._outputs: list[_Output] = []
@@ -53,9 +53,14 @@ class Sampler:
 
     def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         started = time.perf_counter()
-        layer = self._layers.identify(args[0], self._open[-1] if self._open else None)
-        if self._open and self._open[-1] == layer:  # the module inside a compiled one
+        if self._open and self._layers.is_stray(args[0]):
             return None
+        layer = self._layers.identify(args[0], self._open[-1] if self._open else None)
+        if self._open and self._open[-1] == layer:  # the module inside a wrapper
+            return None
+        if not self._is_wanted(layer):
+            self._open.append(layer)
+            return lambda result, error: self._passed_over()
         if (row := self._rows.get(layer)) is None:
             self._layers.announce(layer)
             with torch_private.without_function_modes():
@@ -65,6 +70,9 @@ class Sampler:
         self._open.append(layer)
         self.seconds += time.perf_counter() - started
         return lambda result, error: self._returned(row, result)
+
+    def _passed_over(self) -> None:
+        self._open.pop()
 
     def _returned(self, row: _Row, result: Any) -> None:
         started = time.perf_counter()
@@ -99,6 +107,8 @@ class Sampler:
         self._hooks.append(tensor.register_hook(_GradientHook(self, output)))
 
     def _gradient_arrived(self, output: _Output, gradient: Tensor | None) -> None:
+        if torch_private.is_transformed():
+            return
         started = time.perf_counter()
         with Unobserved():
             if gradient is not None and (values := measure.floats_of(gradient)) is not None:
@@ -133,8 +143,9 @@ class _GradientHook:
     def __init__(self, sampler: Sampler, output: _Output) -> None:
         self._sampler, self._output = weakref.ref(sampler), output
 
+    @torch_private.never_compiled
     def __call__(self, gradient: Tensor | None) -> None:
-        if (sampler := self._sampler()) is not None and not torch_private.is_transformed():
+        if (sampler := self._sampler()) is not None:
             sampler._guarded(sampler._gradient_arrived, self._output, gradient)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import time
 import weakref
 from collections.abc import Callable, Iterable
@@ -12,23 +13,25 @@ from torch import nn
 from tensorsight.capture.budget import Budget
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.measure import Reading
-from tensorsight.capture.observer import Observer
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.sampler import Sampler
-from tensorsight.trace.records import LayerSample, Sample
+from tensorsight.options import Options
+from tensorsight.trace.records import Layer, LayerSample, Sample
 from tensorsight.trace.writer import TraceWriter
 
 WRITER_SECONDS_PER_LAYER = 5e-5  # encoding happens on another thread, but holds the same interpreter
 
 
+def _matches(layer: Layer, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(layer.name, pattern) or fnmatch.fnmatchcase(layer.cls, pattern)
+
+
 class Sampling:
     """A pass is the model calls up to a backward, or one call without gradients."""
 
-    def __init__(
-        self, writer: TraceWriter, layers: Layers, guarded: Callable[..., Any], observers: list[Observer]
-    ) -> None:
-        self.every_pass = False
-        self._observers = observers
+    def __init__(self, writer: TraceWriter, layers: Layers, guarded: Callable[..., Any]) -> None:
+        self._options = Options()
+        self._chosen: dict[int, bool] = {}
         self.sampler: Sampler | None = None  # that of the pass under way, if it is sampled
         self._writer, self._layers, self._guarded = writer, layers, guarded
         self._budget = Budget()
@@ -37,31 +40,23 @@ class Sampling:
         self._step = -1
         self._rows: dict[int, LayerSample] = {}
 
-    def restrict_to(self, model: nn.Module | None) -> None:
+    def configure(self, options: Options, model: nn.Module | None) -> None:
+        self._options, self._chosen = options, {}
+        self._budget.interval = options.sample_every or (None if options.replay else 1)
         self._only = None if model is None else weakref.ref(model)
         if model is not None:
             self._layers.identify(model)
 
     def new_sampler(self) -> Sampler:
-        return Sampler(self._layers, self._guarded)
+        return Sampler(self._layers, self._guarded, self._is_chosen)
 
     def begin_pass(self, step: int) -> None:
         if not self._in_pass:
             self._in_pass = True
-            self.sampler = self.new_sampler() if self._budget.admits(step) or self.every_pass else None
+            self.sampler = self.new_sampler() if self._budget.admits(step) else None
 
     def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        sampled = self.sampler.module_called(args, kwargs) if self.sampler else None
-        if sampled is None or not self._observers:
-            return sampled
-        layer = self._layers.identify(args[0])
-        observed = [observer.module_called(layer, args[0]) for observer in self._observers]
-
-        def finish(result: Any, error: BaseException | None) -> None:
-            for call in filter(None, [*observed, sampled]):
-                call(result, error)
-
-        return finish
+        return self.sampler.module_called(args, kwargs) if self.sampler else None
 
     def close(self) -> None:
         if self.sampler is not None:
@@ -83,8 +78,6 @@ class Sampling:
             self.publish(step, rows)
             encoding = WRITER_SECONDS_PER_LAYER * len(rows)
             self._budget.spend(sampler.seconds + time.perf_counter() - started + encoding)
-        for observer in self._observers:
-            observer.pass_ended(step)
 
     def publish(self, step: int, rows: list[LayerSample], *, keep: bool = False) -> None:
         if step != self._step:
@@ -96,6 +89,22 @@ class Sampling:
 
     def rows_of(self, step: int) -> list[LayerSample]:
         return list(self._rows.values()) if step == self._step else []
+
+    def unmatched_patterns(self) -> list[str]:
+        met = [self._layers[layer] for layer in self._chosen]
+        return [
+            item for item in self._options.layers if met and not any(_matches(layer, item) for layer in met)
+        ]
+
+    def _is_chosen(self, layer: int) -> bool:
+        """A model's own row is always there, to hang the others on."""
+        if not self._options.layers:
+            return True
+        if layer not in self._chosen:
+            record = self._layers[layer]
+            is_match = any(_matches(record, pattern) for pattern in self._options.layers)
+            self._chosen[layer] = is_match or record.parent is None
+        return self._chosen[layer]
 
     def _is_shown(self, row: LayerSample) -> bool:
         model = self._only() if self._only else None

@@ -19,13 +19,14 @@ from tensorsight.capture.sampling import Sampling
 from tensorsight.capture.structures import tensors_in
 from tensorsight.nan import carryover, nearest
 from tensorsight.nan.debugger import Debugger
+from tensorsight.nan.peers import Peers, inherited
 from tensorsight.nan.provenance import Origin, Taint
 from tensorsight.nan.replay import Replay, tensors_in_frames
 from tensorsight.nan.report import Reporter
 from tensorsight.nan.scaling import COLLAPSED
 from tensorsight.nan.sentinel import Alarm
 from tensorsight.nan.tape import Tape
-from tensorsight.nan.tracer import Abandoned
+from tensorsight.nan.tracer import Abandoned, CommunicationError, StayedFiniteError
 from tensorsight.nan.update import Update
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.records import NanSource
@@ -42,7 +43,7 @@ class Verdict(NamedTuple):
     @property
     def may_diverge(self) -> bool:
         """Whether weights that grow without bound could be behind it."""
-        return self.origin is None or self.origin.explanation.is_overflow
+        return not self.source.inherited if self.origin is None else self.origin.explanation.is_overflow
 
 
 class _Found(NamedTuple):
@@ -57,7 +58,10 @@ class Investigator:
         sampling: Sampling,
         patches: Patches,
         paused: Callable[[], contextlib.AbstractContextManager[None]],
+        peers: Peers,
     ) -> None:
+        self.peers = peers
+        self._wholes: dict[int, Tensor] = {}
         self._layers, self._sampling, self._patches, self._paused = layers, sampling, patches, paused
 
     def investigate(
@@ -68,22 +72,41 @@ class Investigator:
         rows = self._sampling.rows_of(alarm.step)
         is_sampled = any(row.forward != "ok" or row.backward != "ok" for row in rows)
         sampler = None if is_sampled else self._sampling.new_sampler()
+        if self.peers.is_cleared(alarm):
+            if replays:
+                self.peers.shards.offer(alarm.step)
+            evidence = "its own gradients were finite until they were summed with those of the others"
+            return self._inherited(alarm, reporter, evidence)
         try:
             if not replays:
                 raise Abandoned("replay is switched off")
             if torch_private.REPLAY in torch_private.missing.values():
                 raise Abandoned("this version of torch cannot replay a step")
+            self._wholes = {} if alarm.is_of_update else self.peers.shards.gather(alarm.step)
             verdict = self._reproduce(alarm, tape, update, reporter, sampler)
         except (Abandoned, Exception) as error:  # running out of memory, above all
             if alarm.kind == "exception":
                 return None
+            if isinstance(error, StayedFiniteError) and self.peers.may_have_brought(alarm, tape):
+                return self._inherited(
+                    alarm, reporter, "this rank's own part of the step is finite in a replay"
+                )
             why = str(error) if isinstance(error, Abandoned) else f"the replay failed with {_summary(error)}"
             self._publish(alarm, None)
             return Verdict(nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why), None)
+        finally:
+            self._wholes = {}
         if _is_excused(alarm, verdict):
             return None
         self._publish(alarm, sampler)
         return verdict
+
+    def _inherited(self, alarm: Alarm, reporter: Reporter, evidence: str) -> Verdict | None:
+        """Only the rank that made the value can tell whether a GradScaler will recover from it."""
+        if alarm.excuses_overflow:
+            return None
+        self._publish(alarm, None)
+        return Verdict(inherited(alarm, reporter.spoiled(), evidence), None)
 
     def _reproduce(
         self, alarm: Alarm, tape: Tape, update: Update | None, reporter: Reporter, sampler: Sampler | None
@@ -104,6 +127,9 @@ class Investigator:
             note = "the replay filled that memory with NaN; what it held in the real step is not known"
             source = reporter.exact(found.taint, found.spoiled, replay)
             return Verdict(dataclasses.replace(source, reproduced=False, note=note), found.taint.origin)
+        outside = replay.externals.get(found.taint.origin.storage) if found.taint.origin.storage else None
+        if outside is not None and tape.received.get(outside) == alarm.step:
+            return Verdict(inherited(alarm, found.spoiled, "it was in what a collective returned"), None)
         carried = None if alarm.is_of_update else self._carried_over(found, replay, tape, reporter)
         source, origin = reporter.exact(found.taint, found.spoiled, replay), found.taint.origin
         is_untouched = origin.storage is not None and found.taint.previous is None
@@ -111,12 +137,12 @@ class Investigator:
 
     def _carried_over(self, found: _Found, replay: Replay, tape: Tape, reporter: Reporter) -> Verdict | None:
         origin, earlier = found.taint.origin.mask or found.taint.origin, tape.earlier()
-        inherited = replay.externals.get(origin.storage) if origin.storage is not None else None
-        if inherited is None or not earlier.entries or not measure.is_dense(inherited):
+        carried = replay.externals.get(origin.storage) if origin.storage is not None else None
+        if carried is None or not earlier.entries or not measure.is_dense(carried):
             return None
         again, taint = Replay(earlier, self._layers, None, "forward"), None
         with contextlib.suppress(Exception, Abandoned), self._running(again):
-            taint = carryover.find_maker(again, earlier, inherited)
+            taint = carryover.find_maker(again, earlier, carried)
         if taint is None:
             return None
         source = reporter.carried(taint, found.taint, found.spoiled)
@@ -138,9 +164,24 @@ class Investigator:
         return debugger.finish()
 
     def _new_replay(self, alarm: Alarm, tape: Tape, sampler: Sampler | None) -> Replay:
-        return Replay(tape, self._layers, sampler, "optimizer" if alarm.is_of_update else "forward")
+        replay = Replay(tape, self._layers, sampler, "optimizer" if alarm.is_of_update else "forward")
+        replay.wholes = self._wholes
+        return replay
 
     def _search(
+        self, replay: Replay, alarm: Alarm, tape: Tape, update: Update | None, names: Reporter
+    ) -> _Found:
+        try:
+            return self._search_locally(replay, alarm, tape, update, names)
+        except CommunicationError:
+            with torch_private.without_function_modes():
+                taints = [taint for tensor in replay.last_inputs if (taint := replay.taint_of(tensor))]
+            made = [taint for taint in taints if taint.origin.how == "made" or taint.previous is not None]
+            if not made or (taint := min(made, key=Taint.rank)).origin.how == "deliberate":
+                raise
+            return _Found(taint, "what this rank sent to the others")
+
+    def _search_locally(
         self, replay: Replay, alarm: Alarm, tape: Tape, update: Update | None, names: Reporter
     ) -> _Found:
         spoiled = names.spoiled()
@@ -228,7 +269,7 @@ def _earliest(replay: Replay, suspects: Iterable[tuple[Tensor, str]], tape: Tape
         raise Abandoned(f"the replay failed with {_summary(error)}")
     if any(held.copy is None and held.is_outdated() for entry in tape.entries for held in entry.held):
         raise Abandoned("an input or a weight was overwritten before the step could be replayed")
-    raise Abandoned("the replay of the step stayed finite")
+    raise StayedFiniteError("the replay of the step stayed finite")
 
 
 def _is_excused(alarm: Alarm, verdict: Verdict) -> bool:

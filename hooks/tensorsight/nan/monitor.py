@@ -24,6 +24,8 @@ from tensorsight.capture.steps import Steps
 from tensorsight.capture.structures import tensors_in
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan import outputs
+from tensorsight.nan.compiled import modules_near
+from tensorsight.nan.peers import Peers
 from tensorsight.nan.recorder import TRIAL_STEPS, Recorder, Stage
 from tensorsight.nan.replay import leaves_below, tensors_in_frames
 from tensorsight.nan.response import Response
@@ -46,14 +48,16 @@ class Monitor:
         layers: Layers,
         sampling: Sampling,
         response: Response,
+        peers: Peers,
         guarded: Callable[..., Any],
     ) -> None:
         self.recorder = Recorder(steps, guarded, self._prune_if_due, self._saw_loss)
-        self.scaling = Scaling()
+        self.scaling, self._peers = Scaling(), peers
         self._steps, self._layers, self._sampling, self._response = steps, layers, sampling, response
         self._tape, self._shorthand, self._sentinel = self.recorder.tape, self.recorder.shorthand, Sentinel()
         self._weights = Weights(steps, self.recorder, response)
         self._function: Entry | None = None  # the custom Function that is running outside any module
+        self._meets_compiler = False
         self._has_run: WeakIdMap[bool] = WeakIdMap()
         self._feeds_backward: WeakIdMap[bool] = WeakIdMap()
         self._fills_nan_in: WeakIdMap[bool] = WeakIdMap()
@@ -95,6 +99,8 @@ class Monitor:
         self._layers.identify(module)
         entry = Entry(self._layers.name_of(module), self._steps.current)
         entry.is_call = True
+        if self._peers.exist:
+            self._peers.shards.meet(module, entry.name)
         with without_function_modes():
             entry.models.append(ModelState(module, pinned=False))
             self.recorder.capture_call(entry, args, kwargs)
@@ -146,18 +152,61 @@ class Monitor:
         with Unobserved():
             if stage != "forward" and not any(item.requires_grad for item in tensors_in((args, kwargs))):
                 return None
-        self.recorder.pause()
-        self._shorthand.write_out()
         entry = Entry(cls.__name__, self._steps.current)
         entry.function = cls.apply
+        return self._opaque_call_began(entry, [], args, kwargs, stage)
+
+    def compiled_began(self, function: Any, args: Args, kwargs: Kwargs, *, is_outermost: bool) -> Finish:
+        recorded, stage = None, self.recorder.stage
+        self.recorder.hold()
+        if not self._meets_compiler:
+            self._meets_compiler = True
+            self._weights.expect_compiled_update(self._weights.trained())
+        if is_outermost and not (self._function or self.recorder.is_handling or self._weights.is_updating):
+            recorded = self._record_compiled(function, args, kwargs, stage)
+
+        def finish(result: Any, error: BaseException | None) -> None:
+            self.recorder.release()
+            if recorded is not None:
+                recorded(result, error)
+            if is_outermost and self._weights.count_unheard_update():
+                self._resume("after update")
+
+        return finish
+
+    def _record_compiled(
+        self, function: Any, args: Args, kwargs: Kwargs, stage: Stage | None
+    ) -> Finish | None:
+        modules = modules_near(function, args, kwargs)
+        if not modules and stage != "forward":
+            return None
+        self._weights.check_edits()
+        if modules and self._tape.entries and not self._tape.awaiting_backward():
+            self._judge_and_keep(self._makers_of(args, kwargs))
+        entry = Entry(getattr(function, "__name__", type(function).__name__), self._steps.current)
+        entry.function, entry.is_compiled = function, True
+        for module in modules:
+            self._layers.announce(self._layers.identify(module))
+        return self._opaque_call_began(entry, modules, args, kwargs, stage)
+
+    def _opaque_call_began(
+        self, entry: Entry, modules: list[nn.Module], args: Args, kwargs: Kwargs, stage: Stage | None
+    ) -> Finish:
+        self.recorder.pause()
+        self._shorthand.write_out()
         with without_function_modes():
+            entry.models += [ModelState(module, pinned=True) for module in modules]
             self.recorder.capture_call(entry, args, kwargs)
         self._function = entry
 
         def finish(result: Any, error: BaseException | None) -> None:
-            self._function, entry.failed = None, error is not None
-            with Unobserved():
-                self._tape.append(entry, tensors_in(result))
+            if self._function is not entry:  # a backward came first
+                return
+            self._function, entry.failed, found = None, error is not None, tensors_in(result)
+            with without_function_modes():
+                self._tape.append(entry, found)
+                if modules and not entry.differentiable:
+                    outputs.probe_outputs(entry, modules[0], found, scalars_only=False)
             self._prune_if_due()
             if (following := "forward" if entry.differentiable else stage) is not None:
                 self._resume(following)
@@ -196,13 +245,19 @@ class Monitor:
         self._sampling.end_pass(step, checked.norms, checked.scale or 1.0)
         self._steps.backward_ended()
         self._weights.backward_ended(parameters, checked)
+        if self._meets_compiler:
+            self._weights.expect_compiled_update(checked.graded)
         self._response.note_step(step, checked)
 
     def _taped_backward_began(self, backward: Backward, plot: Plot) -> Finish:
-        self._function = None
+        function, self._function = self._function, None
         self._weights.check_edits()
         entry = Entry("backward", self._steps.current)
+        self._peers.shares.clear()
         with without_function_modes():
+            if function and function.is_compiled and function.step == entry.step and not backward.inputs:
+                function.ends_in_backward = True
+                self._tape.append(function, backward.losses)
             self._tape.capture(entry, (tuple(backward.losses), backward.weights), {}, lambda held: False)
             parameters = backward.inputs or self._tape.parameters() or leaves_below(backward.losses)
         self._steps.backward_began(parameters)
@@ -213,12 +268,13 @@ class Monitor:
                 self._tape.raised_in_backward = entry
                 return
             losses, scale = self.scaling.undo(backward.losses)
-            others = [*self._sampling.readings(), *outputs.readings(self._tape.entries)]
+            others = [*self._sampling.readings(), *outputs.readings(self._tape.entries), *self._peers.shares]
             with Unobserved():
                 gradients = result if backward.inputs else [parameter.grad for parameter in parameters]
                 checked = self._sentinel.after_backward(
                     losses, parameters, gradients, self._tape.models(), scale, others
                 )
+            checked.share_is_spoiled = self._peers.take_verdict()
             # Now and then, as the sampled steps come, the shorthand gets another chance.
             teaches = self._sampling.sampler is not None and scale is None and self.recorder.is_wanted
             self._count_backward(entry.step, parameters, checked, plot)
@@ -253,15 +309,16 @@ class Monitor:
         return used.issuperset(self._tape.entries)
 
     def _judge_backward(self, entry: Entry, checked: Checked) -> None:
-        if not (checked.loss_is_spoiled or checked.spoiled_buffers or checked.spoiled_parameters):
+        suspects = checked.spoiled_parameters
+        if checked.share_is_spoiled:  # the sum may have put the damage into the shards of other ranks
+            suspects = self._tape.parameters()
+        if not (checked.loss_is_spoiled or checked.spoiled_buffers or suspects):
             return
-        alarm = Alarm(
-            "loss", entry.step, entry, None, checked.spoiled_parameters, checked.spoiled_buffers, checked
-        )
+        alarm = Alarm("loss", entry.step, entry, None, suspects, checked.spoiled_buffers, checked)
         alarm.kind = "loss" if checked.loss_is_spoiled else "buffer"
         if (checked.loss_is_spoiled or checked.spoiled_buffers) and self._sound(alarm):
             return
-        if checked.spoiled_parameters and (checked.scale is None or checked.scale <= self.scaling.alarms_at):
+        if suspects and (checked.scale is None or checked.scale <= self.scaling.alarms_at):
             alarm.kind, alarm.buffers = "gradient", []
             alarm.excuses_overflow = checked.scale is not None and checked.scale > HOPELESS
             if not self._sound(alarm):

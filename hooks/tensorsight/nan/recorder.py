@@ -55,6 +55,7 @@ _RANDOM = re.compile(
     r"rand|dropout|normal_?$|uniform|bernoulli|multinomial|poisson|gumbel|rrelu|exponential|gamma$|dirichlet"
     r"|binomial|cauchy|geometric|attention|fractional"
 )
+_RECEIVES = re.compile(r"all_|reduce|gather|i?recv")  # each writes to its first argument
 _LOSS = re.compile(r"_loss$|cross_entropy|^kl_div$")
 _RISKY = re.compile(
     r"_*[ri]?(div|truediv|true_divide|log(2|10|1p)?|sqrt|pow|exp|std|var|(std|var)_mean|acos)_*"
@@ -70,6 +71,9 @@ class _Traits(NamedTuple):
     is_risky: bool = False
 
 
+_COLLECTIVE = _Traits("collective", False, False, False, False)
+
+
 @functools.lru_cache(maxsize=2048)
 def _traits(function: Any) -> _Traits | None:
     """None for what need not be recorded."""
@@ -79,7 +83,9 @@ def _traits(function: Any) -> _Traits | None:
         if attribute not in _RECORDED_PROPERTIES:
             return None
         return _Traits(f".{attribute}", name == "__set__", False, False)
-    if name in _IGNORED or "torch.distributed" in (getattr(function, "__module__", None) or ""):
+    if "torch.distributed" in (getattr(function, "__module__", None) or ""):
+        return _COLLECTIVE if _RECEIVES.match(name) else None
+    if name in _IGNORED:
         return None
     matches = _IN_PLACE.match(name), _RANDOM.search(name), _LOSS.search(name), _RISKY.fullmatch(name)
     return _Traits(name, *map(bool, matches))
@@ -99,7 +105,8 @@ class Recorder(TorchFunctionMode):
         self.is_wanted = False
         self.stage: Stage | None = None
         self._steps, self._guarded, self._recorded, self._saw_loss = steps, guarded, recorded, saw_loss
-        self._thread = self._ops = self._calls = 0
+        self._thread = self._ops = self._calls = self._holds = 0
+        self._held_stage: Stage | None = None
         self._inserted: set[int] = set()  # the threads that have this mode on their stack
         self._handling = False
         self._gradients: WeakIdMap[bool] = WeakIdMap()
@@ -107,6 +114,9 @@ class Recorder(TorchFunctionMode):
         self._dear_gaps: set[Stage | None] = set()  # their edits are too large to copy on every step
 
     def resume(self, stage: Stage) -> None:
+        if self._holds:
+            self._held_stage = stage
+            return
         is_on_trial = self._steps.current <= TRIAL_STEPS or not self._steps.has_optimizer
         if not (
             self.is_wanted and (stage in self._busy_gaps or (is_on_trial and stage not in self._dear_gaps))
@@ -121,6 +131,17 @@ class Recorder(TorchFunctionMode):
     def pause(self) -> None:
         self.stage = None
         self.leave_thread()
+
+    def hold(self) -> None:
+        """Stay off until `release`: compiled code would be compiled again for the mode, and again without."""
+        self._held_stage = self._held_stage if self._holds else self.stage
+        self._holds += 1
+        self.pause()
+
+    def release(self) -> None:
+        self._holds -= 1
+        if not self._holds and self._held_stage is not None:
+            self.resume(self._held_stage)
 
     def leave_thread(self) -> None:
         thread = threading.get_ident()
@@ -158,6 +179,7 @@ class Recorder(TorchFunctionMode):
             entry.randomness = Randomness(entry.devices, python=True)
         entry.modes = Modes(entry.devices)
 
+    @torch_private.never_compiled
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
         if is_compiling() or self.stage is None or self._handling or threading.get_ident() != self._thread:
@@ -194,6 +216,10 @@ class Recorder(TorchFunctionMode):
             if (noted := self.shorthand.op_began(function, args, kwargs)) is not None:
                 return noted
             self.shorthand.write_out()
+        if traits is _COLLECTIVE:
+            with without_function_modes():
+                self.tape.note_received(tensors_in(args[:1]), self._steps.current)
+            return None
         if self.stage != "forward" and _is_called_by_torch():
             return None
         if traits.name == ".grad" and self.stage in ("start", "forward"):

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
-from tensorsight.capture.layers import Layers
+from tensorsight.capture.backward import Backward
+from tensorsight.capture.layers import PARALLEL, Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
 from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.structures import Rebuilder, tensors_in
@@ -23,9 +24,15 @@ from tensorsight.nan.sandbox import Sandbox
 from tensorsight.nan.state import ModelState, Part
 from tensorsight.nan.tape import Entry, Held, Ref, Tape
 from tensorsight.nan.tracer import Abandoned, Tracer
+from tensorsight.nan.wrappers import made_local
 from tensorsight.trace.records import Phase
 
-_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+class BackwardReachedError(BaseException):
+    """Ends the replay of a function that holds a whole training step. The user's code must not catch it."""
+
+    def __init__(self, losses: list[Tensor]) -> None:
+        self.losses = losses
 
 
 class Replay(Listener):
@@ -35,9 +42,9 @@ class Replay(Listener):
         self.results: dict[Entry, list[Tensor]] = {}
         self.errors: dict[Entry, Exception] = {}
         self.externals: dict[StorageKey | None, Tensor] = {}  # the real tensor behind a stand-in's storage
-        self.leaves: list[
-            tuple[Tensor, Tensor]
-        ] = []  # each real tensor that needs a gradient, and its stand-in
+        self.leaves: list[tuple[Tensor, Tensor]] = []  # each tensor that needs a gradient, and its stand-in
+        self.wholes: dict[int, Tensor] = {}  # by the id of a sharded parameter
+        self._ends_at_backward = False
         self.sandbox = Sandbox({device for entry in tape.entries for device in entry.devices})
         self.tracer = Tracer(self.sandbox, _invoke.__code__, phase)
         self._tape, self._layers, self._sampler = tape, layers, sampler
@@ -114,6 +121,8 @@ class Replay(Listener):
         source = tensor if copy is None else copy
         if id(source) in self._stand_ins:
             return self._stand_ins[id(source)]
+        if id(tensor) in self.wholes:
+            return self._whole_stand_in(tensor)
         if torch_private.has_own_dispatch(tensor):
             raise Abandoned(f"a step on {type(tensor).__name__} tensors cannot be replayed")
         _, twins = self._side_outputs.get(id(tensor), (None, []))
@@ -125,6 +134,7 @@ class Replay(Listener):
         if type(tensor) is nn.Parameter:
             stand_in = nn.Parameter(stand_in, requires_grad=False)
         elif type(tensor) is not Tensor:
+            self.sandbox.guard(type(tensor))
             stand_in = stand_in.as_subclass(type(tensor))
         vars(stand_in).update(vars(tensor))
         if tensor.requires_grad and not stand_in.is_inference():
@@ -141,6 +151,31 @@ class Replay(Listener):
                 self.externals[storage_key(stand_in)] = tensor
         self._stand_ins[id(source)] = stand_in
         return stand_in
+
+    def _whole_stand_in(self, sharded: Tensor) -> Tensor:
+        stand_in = self._stand_ins[id(sharded)] = nn.Parameter(
+            self.wholes[id(sharded)], sharded.requires_grad
+        )
+        self.externals[storage_key(stand_in)] = sharded
+        if sharded.requires_grad:
+            self.leaves.append((sharded, stand_in))
+        return stand_in
+
+    def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        if (
+            self._ends_at_backward
+            and threading.get_ident() == self._thread
+            and not torch_private.in_backward()
+        ):
+            raise BackwardReachedError(Backward.of_backward(args, kwargs).losses)
+        return None
+
+    def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        if threading.get_ident() == self._thread:
+            groups = getattr(args[0], "param_groups", None) or [{"params": list(args[0].parameters())}]
+            for parameter in (item for group in groups for item in group["params"]):
+                self.sandbox.callback(setattr, parameter, "grad", parameter.grad)
+        return None
 
     def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if threading.get_ident() != self._thread:
@@ -169,8 +204,6 @@ class Replay(Listener):
         function = entry.models[0].root if entry.function is None else entry.function
         if isinstance(function, nn.Module):
             function = torch_private.uncompiled(function)
-        while isinstance(function, _WRAPPERS):
-            function = function.module
         if function is None:
             raise Abandoned("the model was deleted before the step could be replayed")
         for argument in [*args, *kwargs.values()]:
@@ -178,8 +211,16 @@ class Replay(Listener):
                 self.sandbox.guard(argument)
         if entry.randomness is not None:
             entry.randomness.restore()
-        with entry.modes.entered():
-            result = self.traced(entry, function, args, kwargs)
+        if entry.is_compiled:
+            self.sandbox.guard(function)
+        self._ends_at_backward = entry.ends_in_backward
+        try:
+            with entry.modes.entered():
+                result = self.traced(entry, function, args, kwargs)
+        except BackwardReachedError as reached:
+            result = reached.losses
+        finally:
+            self._ends_at_backward = False
         self.results[entry] = tensors_in(args[0] if entry.returns_argument else result)
 
     def _resolve(self, value: Any) -> Any:
@@ -192,10 +233,12 @@ class Replay(Listener):
     def _swap_in(self, state: ModelState) -> None:
         rebuild = Rebuilder((Tensor, *generator_types()), functools.partial(self._member, state))
         for module, part in state.modules():
-            if type(module).__name__.startswith(("FSDP", "FullySharded")):
-                raise Abandoned("a model whose weights are sharded over ranks cannot be replayed")
-            if not isinstance(module, (torch.jit.ScriptModule, *_WRAPPERS)):
-                self.sandbox.swap_attributes(module, self._attributes(module, part, rebuild))
+            if isinstance(module, PARALLEL):
+                self.sandbox.swap_attributes(module, made_local(module, part.attributes))
+            elif not isinstance(module, torch.jit.ScriptModule):
+                self.sandbox.swap_attributes(
+                    module, made_local(module, self._attributes(module, part, rebuild))
+                )
                 self._swapped.add(id(module))
 
     def _attributes(self, module: nn.Module, part: Part, rebuild: Rebuilder) -> dict[str, Any]:

@@ -49,6 +49,8 @@ class Reporter:
             return f"the output of {alarm.entry.name}"
         if alarm.kind in ("loss", "exception"):
             return "the loss" if alarm.kind == "loss" else "a value that the program then raised an error on"
+        if alarm.checked is not None and alarm.checked.share_is_spoiled:
+            return "this rank's share of the gradients"
         others = f" and {len(alarm.tensors) - 1:,} more" if len(alarm.tensors) > 1 else ""
         return (
             ("" if alarm.kind == "weight" else "the gradient of ") + self.parameter(alarm.tensors[0]) + others

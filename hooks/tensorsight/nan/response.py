@@ -14,6 +14,7 @@ from tensorsight.capture.structures import Rebuilder
 from tensorsight.console import report, say
 from tensorsight.nan.explain import with_divergence
 from tensorsight.nan.investigation import Investigator
+from tensorsight.nan.peers import defers_averaging
 from tensorsight.nan.sentinel import Alarm, Checked
 from tensorsight.nan.tape import Held, Ref, Tape
 from tensorsight.nan.update import Update
@@ -66,7 +67,12 @@ class Response:
             is_first = alarm.step == self.source.step
             again = "" if is_first else f"Non-finite values again at step {alarm.step:,}. "
             raise NanError(again + text.nan_headline(self.source) + _where(self.source), self.source)
-        if self.options.on_nan == "skip" and alarm.tensors and alarm.kind != "weight":
+        if (
+            self.options.on_nan == "skip"
+            and alarm.tensors
+            and alarm.kind != "weight"
+            and not defers_averaging(tape)
+        ):
             self._skip(alarm)
         return True
 
@@ -88,9 +94,10 @@ class Response:
         source = with_divergence(verdict.source, list(self._norms)) if verdict.may_diverge else verdict.source
         if self.options.save_batch:
             source = dataclasses.replace(source, batch_file=self._save_batch(source.step, tape))
-        self.source = source
+        self.source = source = self._investigator.peers.with_rank(source)
         self._writer.write(source)
-        report(source, text.nan_report(source))
+        words = text.nan_report(source, world_size=self._writer.header.world_size)
+        report(source, words.partition("\n")[0] if source.inherited else words)  # there may be hundreds
         if self.options.on_nan == "debug" and not self._investigator.debug(alarm, tape, update, verdict):
             raise NanError(text.nan_headline(source) + _where(source), source)
         return True
@@ -118,7 +125,8 @@ class Response:
         def value_of(item: Held | Ref) -> Tensor | None:
             return item.value.detach().cpu().clone() if isinstance(item, Held) else None
 
-        path = self._writer.run_folder / f"batch-step-{step}.pt"
+        rank = f"-rank-{self._writer.header.rank}" if self._writer.header.world_size > 1 else ""
+        path = self._writer.run_folder / f"batch-step-{step}{rank}.pt"
         try:
             with Unobserved():
                 calls = [

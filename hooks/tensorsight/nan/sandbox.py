@@ -27,6 +27,7 @@ from tensorsight.nan.randomness import Randomness
 
 _REACH = 4  # how many references away from a module's code a change is still undone
 _ABSENT = object()
+_RUN = ("__call__", "__torch_function__")
 
 
 class _Muted:
@@ -138,13 +139,13 @@ class Sandbox(contextlib.ExitStack):
         members: list[Any] = []
         for base in cls.__mro__:
             if base.__module__.partition(".")[0] not in _NOT_DATA:
-                own = {name: item for name, item in vars(base).items() if not name.startswith("__")}
+                own = {name: item for name, item in vars(base).items() if name in _RUN or name[:2] != "__"}
                 self.callback(_rebind_members, base, own)
                 members += own.values()
         return members
 
     def _save_function(self, function: FunctionType) -> list[Any]:
-        cells = [(cell, _content(cell)) for cell in function.__closure__ or ()]
+        cells = [(cell, content_of(cell)) for cell in function.__closure__ or ()]
         if not frames.is_users(function.__code__.co_filename):
             return [content for _, content in cells if isinstance(content, FunctionType)]  # under a decorator
         namespace = function.__globals__
@@ -163,7 +164,7 @@ def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*nested)
 
 
-def _content(cell: CellType) -> Any:
+def content_of(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

@@ -56,6 +56,7 @@ class Checked:
     graded: list[Tensor]  # the parameters that have a gradient
     spoiled_parameters: list[Tensor]  # those with a non-finite gradient
     spoiled_buffers: list[Buffer]
+    share_is_spoiled: bool | None = None  # what this rank put into FSDP's sums, if there were any
 
 
 class Sentinel:

@@ -89,7 +89,8 @@ class ModelState:
         buffers: list[Any] = []
         modules, seen, kinds = [root], {id(root), id(None)}, generator_types()
         for module in modules:  # this runs for every module on every step
-            attributes = module.__dict__
+            if "training" not in (attributes := module.__dict__):
+                attributes = torch_private.attributes_of(module)
             children, own_parameters, own_buffers = torch_private.members_in(attributes)
             if own_parameters := dict(own_parameters) if own_parameters else _NOTHING:
                 parameters += own_parameters.values()

@@ -70,7 +70,8 @@ class Entry:
     is_call = False  # of a module
     batch_bytes = 0  # of what is held
     elements = 0  # of its outputs
-    differentiable = failed = is_in_place = False
+    differentiable = failed = is_in_place = is_compiled = False
+    ends_in_backward = False  # a compiled function that calls one: its outputs are the losses
     is_checked = False  # its buffers have been read since it ran
     writes = False  # to a weight or a gradient
     returns_argument = False  # it returned None, so its outputs are its first argument
@@ -113,6 +114,8 @@ class Tape:
         self.copied_bytes = 0
         self.saw_overwrite = False  # some held tensor has been changed in place
         self.raised_in_backward: Entry | None = None
+        self.received_in: int | None = None  # the latest step in which a collective wrote to a tensor
+        self.received: WeakIdMap[int] = WeakIdMap()  # those tensors, with their step
         self._refs: WeakIdMap[Ref] = WeakIdMap()
         self._held: dict[int, Held] = {}
         self._dropped: list[Entry] = []
@@ -126,6 +129,14 @@ class Tape:
 
     def ref_of(self, tensor: Tensor) -> Ref | None:
         return self._refs.get(tensor)
+
+    def note_received(self, tensors: list[Tensor], step: int) -> None:
+        """A replay cannot receive them again, so from now on they count as coming from outside."""
+        self.received_in = step
+        for tensor in tensors:
+            self.received.set(tensor, step)
+            if not tensor.requires_grad:
+                self._refs.remove(tensor)
 
     def capture(self, entry: Entry, args: Args, kwargs: Kwargs, copies: Callable[[Held], bool]) -> None:
         """Store the arguments and modes of an entry that is about to run."""

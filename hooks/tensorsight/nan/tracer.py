@@ -46,6 +46,14 @@ class Abandoned(BaseException):
     """The replay cannot go on. The user's `except Exception` must not swallow this."""
 
 
+class CommunicationError(Abandoned):
+    pass
+
+
+class StayedFiniteError(Abandoned):
+    pass
+
+
 class Tracer(torch_private.DispatchMode):
     def __init__(self, sandbox: Sandbox, boundary: CodeType, phase: Phase) -> None:
         """`boundary` is the code that runs each entry: the frames outside it are the replay's own."""
@@ -77,7 +85,8 @@ class Tracer(torch_private.DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
         if func.namespace in _COLLECTIVES:
-            raise Abandoned("a step that communicates with other ranks cannot be replayed")
+            self.refused = tensors_in((args, kwargs))
+            raise CommunicationError("a replay ends where the step communicates with other ranks")
         if not hasattr(func, "overloadpacket") or func.namespace in ("profiler", "prim"):
             return func(*args, **kwargs)
         self._order += 1

@@ -36,6 +36,7 @@ class Weights:
         self._update: Update | None = None
         self._is_unchecked = False
         self._risk = Risk()
+        self._awaited: tuple[weakref.ref[Tensor], int | None] | None = None  # a weight, and its version
         self._met: set[tuple[int, int]] = set()
         self._excused: WeakIdMap[bool] = WeakIdMap()
 
@@ -59,6 +60,7 @@ class Weights:
             self._update.has_inner_steps = True
             return
         self._steps.update_began()
+        self._awaited = None
         self.check_edits()
         self._update = update = Update(optimizer, self._steps.current)
         update.is_checked = self._response.is_alert and self._needs_check(update)
@@ -82,6 +84,25 @@ class Weights:
                 alarm = Alarm("weight", update.entry.step, update.entry, tensors=spoiled)
                 self._response.handle(alarm, self._recorder.edits, update)
 
+    def count_unheard_update(self) -> bool:
+        """After a compiled function. If that holds the optimizer's step, only the weights tell."""
+        awaited = self._awaited
+        if awaited is None or (parameter := awaited[0]()) is None:
+            return False
+        with torch_private.without_function_modes():
+            if torch_private.version(parameter) == awaited[1] or not self._steps.has_optimizer:
+                return False
+        self.last_write = Entry("a compiled update", self._steps.current)
+        self._awaited, self._is_unchecked = None, True
+        self._steps.update_ended()
+        return True
+
+    def expect_compiled_update(self, parameters: list[Tensor]) -> None:
+        with torch_private.without_function_modes():
+            self._awaited = (
+                (weakref.ref(parameters[-1]), torch_private.version(parameters[-1])) if parameters else None
+            )
+
     def check_edits(self) -> None:
         """Of the weights and gradients that the user's own code has written to since the last call."""
         edits = self._recorder.edits
@@ -91,7 +112,7 @@ class Weights:
             writes = [entry for entry in edits.entries if entry.writes]
             if writes:
                 self.last_write = writes[-1].as_marker()
-                parameters = self._parameters()
+                parameters = self.trained()
                 self._is_unchecked = not self._can_check(parameters)
                 if not self._is_unchecked:
                     self._check(parameters + self._frozen_among(edits.entries))
@@ -103,7 +124,7 @@ class Weights:
         self.check_edits()
         if self._is_unchecked:
             self._is_unchecked = False
-            self._check(self._parameters())
+            self._check(self.trained())
 
     def _check(self, parameters: list[Tensor]) -> None:
         if not self._response.is_alert or self.last_write is None:
@@ -131,7 +152,7 @@ class Weights:
     def _frozen_among(self, edits: list[Entry]) -> list[Tensor]:
         """The weights of a moving average or a target network, unless they were non-finite before."""
         held = [item for entry in edits for item in entry.held if type(item.tensor) is nn.Parameter]
-        trained = set(map(id, self._parameters()))
+        trained = set(map(id, self.trained()))
         others = {id(item.tensor): item for item in reversed(held) if id(item.tensor) not in trained}
         bad_before = (
             set(map(id, spoiled_among([item.value for item in others.values()]))) if others else set()
@@ -141,7 +162,7 @@ class Weights:
     def _newly_spoiled(self, tensors: list[Tensor]) -> list[Tensor]:
         return [tensor for tensor in spoiled_among(tensors) if not self._excused.get(tensor)]
 
-    def _parameters(self) -> list[Tensor]:
+    def trained(self) -> list[Tensor]:
         return [parameter for ref in self._trained if (parameter := ref()) is not None]
 
     def _needs_check(self, update: Update) -> bool:

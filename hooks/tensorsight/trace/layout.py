@@ -18,10 +18,10 @@ def trace_folder() -> Path:
     return Path(os.environ.get(FOLDER_VARIABLE) or FOLDER_NAME).expanduser().absolute()
 
 
-def new_run_name(script: str) -> str:
+def new_run_name(script: str, started: float | None = None, tag: str = "") -> str:
     """A name that tells when and what ran, and that two runs at once do not share."""
     stem = re.sub(r"\W+", "_", Path(script).stem, flags=re.ASCII).strip("_")[:40] or "python"
-    return f"{time.strftime('%Y%m%d-%H%M%S')}-{stem}-{os.urandom(2).hex()}"
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.localtime(started))}-{stem}-{tag or os.urandom(2).hex()}"
 
 
 def log_path(run_folder: Path, rank: int) -> Path:

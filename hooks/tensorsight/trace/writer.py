@@ -61,7 +61,14 @@ def new_header(*, torch: str = "", run: str | None = None, rank: int = 0, world_
 class TraceWriter:
     """Takes records from any thread of the process that made it. In a forked child it does nothing."""
 
-    def __init__(self, header: Header, warn: Callable[[str], None], folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        header: Header,
+        warn: Callable[[str], None],
+        folder: Path | None = None,
+        *,
+        withdrawn: bool = False,
+    ) -> None:
         self._files = RankFiles(folder or layout.trace_folder(), header)
         self.prepare: Callable[[Record], Iterable[Record]] = lambda record: [record]  # a kernel adds cells
         self._warn, self._warned = warn, False
@@ -74,9 +81,9 @@ class TraceWriter:
         # From here on, the thread's own.
         self._sample_thinner, self._point_thinner = thinning.for_samples(), thinning.for_points(self._encoded)
         self._essentials: list[bytes] = []  # all but samples and points, to begin a deleted log again
-        self._essentials_written, self._is_withdrawn = 0, False
+        self._essentials_written, self.is_withdrawn = 0, withdrawn
         self._outcomes = self._last_point = self._last_sample = b""
-        self._guarded(self._store, b"")
+        self._guarded(self._write_out, [])
         self._thread = threading.Thread(target=self._work, name="tensorsight-writer", daemon=True)
         self._guarded(self._thread.start)
 
@@ -151,18 +158,18 @@ class TraceWriter:
 
     def _write_out(self, records: list[Record]) -> None:
         while self._moves:
-            header, self._is_withdrawn = self._moves.popleft()
+            header, self.is_withdrawn = self._moves.popleft()
             self._files.move(header)
         history = self._take_history()
         for record in records:
-            self._is_withdrawn &= not isinstance(record, (Layer, NanSource, Crash))
+            self.is_withdrawn &= not isinstance(record, (Layer, NanSource, Crash))
             line = self._encoded(record)
             self._essentials.append(line)
             if isinstance(record, (NanSource, Crash, Finding, End)):
                 self._outcomes += line
             if isinstance(record, (NanSource, Crash, End)):
                 history += self._sample_thinner.release() + self._point_thinner.release()
-        if not self._is_withdrawn:
+        if not self.is_withdrawn:
             self._store(history)
 
     def _take_history(self) -> bytes:

@@ -1,0 +1,60 @@
+"""Keeps this process's log in the right run and under the right rank, as it learns what they are."""
+
+from __future__ import annotations
+
+import dataclasses
+import multiprocessing
+import sys
+from pathlib import Path
+
+import torch
+
+from tensorsight import torch_private
+from tensorsight.capture.ranks import Place, agree_on_name, from_environment
+from tensorsight.console import say
+from tensorsight.trace import layout
+from tensorsight.trace.writer import TraceWriter, new_header
+
+
+class Membership:
+    def __init__(self, folder: Path | None, place: Place | None) -> None:
+        self.folder = folder or layout.trace_folder()
+        self.run_of_children = layout.new_run_name(sys.argv[0] if sys.argv else "")
+        run, rank, world_size = place or from_environment()
+        header = new_header(torch=str(torch.__version__), run=run, rank=rank, world_size=world_size)
+        self._name = header.run
+        self.writer = TraceWriter(header, say, self.folder, withdrawn=_is_importing_main() or _has_group())
+        self.join_group()
+
+    def join_group(self) -> None:
+        if not _has_group():
+            return
+        rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        name, header = agree_on_name(torch_private.default_store(), self._name), self.writer.header
+        if (name, rank, world_size) != (
+            self._name,
+            header.rank,
+            header.world_size,
+        ) or self.writer.is_withdrawn:
+            self._name = name
+            self.writer.move(dataclasses.replace(header, run=name, rank=rank, world_size=world_size))
+
+    def make_way(self, *, is_idle: bool) -> None:
+        """A process that only starts the ranks has no run of its own."""
+        if is_idle and self.writer.header.world_size == 1:
+            self.writer.move(self.writer.header, withdrawn=True)
+
+    def close(self, steps: int, failure: str | None, *, is_idle: bool) -> None:
+        if (self.folder / "runs" / self.run_of_children).exists():
+            self.make_way(is_idle=is_idle)
+        self.writer.close(steps, failure)
+
+
+def _has_group() -> bool:
+    distributed = torch.distributed
+    return distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+
+
+def _is_importing_main() -> bool:
+    """A spawned process, such as a DataLoader's worker, runs the top of its parent's script again."""
+    return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
