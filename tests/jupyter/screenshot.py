@@ -24,8 +24,6 @@ def main():
             cell = notebook.cell("%%watch")
             cell.locator(".ts-rows .ts-row").first.wait_for()
             notebook.cell("%tensors").click()
-            if os.environ.get("WHOLE"):
-                page.screenshot(path="/tmp/jupyter/whole.png")
             save(page, "jupyter.png", clip=cell.bounding_box())
 
 

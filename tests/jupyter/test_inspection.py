@@ -38,7 +38,7 @@ def test_modules_layers_weights_and_gradients(kernel):
     assert head(kernel.shift_tab("model.first.weight.grad|"))[0] == "model.first.weight.grad: [16, 8]"
     argument = kernel.shift_tab("model(x|)")
     assert argument.startswith("x: [4, 8]")
-    assert "Signature:" in argument
+    assert "`model` in the kernel:\nSignature:" in argument
 
 
 def test_other_things_get_only_the_usual_help(kernel):
@@ -60,7 +60,9 @@ def test_a_local_gets_its_sizes_from_the_calls_in_later_cells(kernel):
 def test_a_local_is_not_mistaken_for_the_global_of_its_name(kernel):
     kernel.run(NET)
     kernel.run("x = torch.ones(4, 8); Net(16)(x);")
-    assert head(kernel.shift_tab(NET.replace("return x", "return x|")))[0] == "x: [width]"
+    text = kernel.shift_tab(NET.replace("return x", "return x|"))
+    assert head(text)[0] == "x: [width]"
+    assert "\n\n`x` in the kernel:\nType:" in text
 
 
 def test_an_edit_shows_before_the_cell_has_run_again(kernel):
@@ -165,3 +167,17 @@ def test_looking_runs_none_of_the_users_code(kernel):
     assert list(rows(kernel)[0]) == ["traced", "proxy['x']"]
     assert "y: [3]" in kernel.run("%%shapes\ny = traced\nproxy, loop").text
     assert kernel.value("list(map(str, touched))") == []
+
+
+def test_cells_that_failed_do_not_hide_the_calls_after_them(kernel):
+    kernel.run(NET)
+    for broken in (
+        "raise ValueError",
+        "def f(:",
+        "nothing + 1",
+        "%nothing",
+        "Net(16)(torch.ones(4, 8), 1, 2)",
+    ):
+        kernel.run(broken, status="error")
+    kernel.run("Net(16)(torch.ones(4, 8));")
+    assert head(kernel.shift_tab(ON_HIDDEN))[1].strip() == "= [4, 16]"

@@ -78,7 +78,6 @@ def trained(folder, open_notebook):
     expect(step).not_to_have_text(step.inner_text())
     seen["rows"] = cell.locator(".ts-rows .ts-row").all_inner_texts()
     seen["status"] = cell.locator(".ts-status").inner_text()
-    page.screenshot(path="/tmp/jupyter/live.png")
 
     (folder / "spoil").touch()
     links = {"report": ".tensorsight-output a", "view": ".ts-finding a.ts-link"}
@@ -94,7 +93,6 @@ def trained(folder, open_notebook):
     notebook.wait_until_run("%%watch")
     expect(cell.locator(".ts-status")).to_have_text("✓ finished")
     cell.locator(".tensorsight-output a").last.scroll_into_view_if_needed()
-    page.screenshot(path="/tmp/jupyter/done.png")
     notebook.save()
     return notebook, seen
 
@@ -119,7 +117,6 @@ def test_shift_tab_shows_the_shape_of_a_local(trained):
     notebook.page.mouse.click(*notebook.point_at("hidden = self.first", "hidden"))
     notebook.page.keyboard.press("Shift+Tab")
     expect(notebook.page.locator(".jp-Tooltip")).to_contain_text("[4, 16]")
-    notebook.page.screenshot(path="/tmp/jupyter/tab.png")
     notebook.page.keyboard.press("Escape")
 
 
@@ -136,7 +133,6 @@ def test_the_language_server_hovers_after_opting_in(trained):
         if hover.count():
             break
     expect(hover).to_contain_text("= [4, 16]")
-    page.screenshot(path="/tmp/jupyter/hover.png")
 
 
 def test_the_saved_view_works_without_its_kernel(trained, folder, open_notebook):
@@ -161,7 +157,6 @@ def test_an_untrusted_notebook_shows_the_table(trained, folder, open_notebook):
     expect(cell.locator(".ts-toolbar")).to_have_count(0)
     assert "function" not in cell.locator(".jp-OutputArea").inner_text()
     cell.get_by_role("link").last.scroll_into_view_if_needed()
-    notebook.page.screenshot(path="/tmp/jupyter/untrusted.png")
     cell.get_by_role("link").last.click()
     expect(notebook.cell("class Net")).to_have_class(re.compile("jp-mod-active"))
     notebook.page.close()

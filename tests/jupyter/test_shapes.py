@@ -96,28 +96,41 @@ AGREED = {
     ),
     "old default": ("size = 3\ndef make(n=size):\n    return torch.ones(n)\nsize = 5", "y = make()"),
     "added method": (
-        f"{NET}\n    def forward(self, x):\n        return self.first(x)\n    Net.forward = forward\n    net = Net(7)",
+        f"{NET}\n    def forward(self, x):\n        return self.first(x)\n"
+        "    Net.forward = forward\n    net = Net(7)",
         "y = net(torch.ones(2, 8))",
     ),
     "subclass": (
-        f"{NET}\n    class Wide(Net):\n        def forward(self, x):\n            return super().forward(x).repeat(1, 2)\n"
-        "    net = Wide(4)",
+        f"{NET}\n    class Wide(Net):\n        def forward(self, x):\n"
+        "            return super().forward(x).repeat(1, 2)\n    net = Wide(4)",
         "y = net(torch.ones(2, 8))",
     ),
 }
 
 # Inference may say nothing here, but nothing wrong.
 DOUBTFUL = {
-    "hook": ("net = nn.Linear(2, 3); net.register_forward_hook(lambda m, i, out: out[:, :1])", "y = net(torch.ones(4, 2))"),
+    "hook": (
+        "net = nn.Linear(2, 3); net.register_forward_hook(lambda m, i, out: out[:, :1])",
+        "y = net(torch.ones(4, 2))",
+    ),
     "hook inside": (
         "net = nn.Sequential(nn.Linear(2, 3)); net[0].register_forward_hook(lambda m, i, out: out[:, :1])",
         "y = net(torch.ones(4, 2))",
     ),
     "own forward": ("net = nn.Linear(2, 3); net.forward = lambda x: x", "y = net(torch.ones(4, 2))"),
     "lazy": ("net = nn.Sequential(nn.LazyLinear(3), nn.ReLU())", "y = net(torch.ones(4, 2))"),
-    "replaced weight": ("net = nn.Linear(2, 3, False); net.weight = nn.Parameter(torch.ones(5, 2))", "y = net(torch.ones(4, 2))"),
-    "replaced kernel": ("net = nn.Conv1d(3, 2, 1); net.weight.data = torch.ones(2, 1, 1)", "y = net(torch.ones(4, 1, 5))"),
-    "transform": ("def total(x):\n    return x.sum(0)\neach = torch.vmap(total)", "y = each(torch.ones(4, 2))"),
+    "replaced weight": (
+        "net = nn.Linear(2, 3, False); net.weight = nn.Parameter(torch.ones(5, 2))",
+        "y = net(torch.ones(4, 2))",
+    ),
+    "replaced kernel": (
+        "net = nn.Conv1d(3, 2, 1); net.weight.data = torch.ones(2, 1, 1)",
+        "y = net(torch.ones(4, 1, 5))",
+    ),
+    "transform": (
+        "def total(x):\n    return x.sum(0)\neach = torch.vmap(total)",
+        "y = each(torch.ones(4, 2))",
+    ),
     "closure": ("def make(n):\n    return lambda: torch.ones(n)\nn = 2; f = make(3)", "y = f()"),
     "collate": (
         "from torch.utils.data import DataLoader, TensorDataset\n"
@@ -125,8 +138,11 @@ DOUBTFUL = {
         "for (y,) in loader:\n    pass",
     ),
     "shadowed builtin": ("len = lambda x: 7", "y = torch.ones(len([1]))"),
-    "parametrized": ("net = nn.utils.parametrizations.weight_norm(nn.Linear(2, 3))", "y = net(torch.ones(4, 2))"),
-}  # fmt: skip
+    "parametrized": (
+        "net = nn.utils.parametrizations.weight_norm(nn.Linear(2, 3))",
+        "y = net(torch.ones(4, 2))",
+    ),
+}
 
 
 def real_and_inferred(kernel, before, body):
@@ -161,7 +177,7 @@ def test_a_failure_in_an_earlier_cell_is_shown_on_the_call(kernel):
     label = kernel.run(NET).label
     kernel.run("model, x = Net(16), torch.randn(4, 7)")
     lines = shapes(kernel, "flat = x.flatten(1)\nlogits = model(flat)").text.split("\n")
-    assert lines[1].startswith("logits = model(flat)")
+    assert lines[1] == "logits = model(flat)"
     assert re.match(r"# error\[size-mismatch\]: `self.first` expects 8 features, but .* has 7", lines[2])
     assert lines[3].startswith(f"#   line 9 of {label}: it arises in")
 
@@ -186,3 +202,12 @@ def test_the_kernel_is_left_as_it_was(kernel):
 
 def test_arguments_are_refused(kernel):
     assert "unrecognized arguments: x" in kernel.run("%%shapes x\ny = 1", status="error").text
+
+
+def test_bad_settings_are_named(kernel):
+    (settings := kernel.folder / "pyproject.toml").write_text("[tool.tensorsight]\nignore = 3\n")
+    try:
+        text = kernel.run("%%shapes\ny = 1", status="error").text
+    finally:
+        settings.unlink()
+    assert text.startswith("UsageError") and "pyproject.toml" in text

@@ -8,6 +8,7 @@ import os
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from tensorsight.capture.frames import traceback_entries
 from tensorsight.trace.records import Cell
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Cells:
         self._shell = shell
         self._ran: dict[str, _Ran] = {}
         self._timed: dict[str, Cell] = {}
+        self._stopped_at: dict[str, int] = {}  # the line that raised, by the text of its cell
 
     def note(self, code: str | None = None) -> None:
         """Called as `code` starts to run: a cell, or a part of one. Without it, the cell that is running."""
@@ -45,6 +47,21 @@ class Cells:
         if code.strip() and (start := source.rfind(code.strip())) >= 0:
             cell_id = request.get("metadata", {}).get("cellId")
             self._ran[self._file_of(code)] = _Ran(source, cell_id, source.count("\n", 0, start))
+
+    def note_end(self, code: str, error: BaseException | None) -> None:
+        """An interrupted cell counts as whole: its loop has been through every line."""
+        key, file = code.rstrip("\n"), self._file_of(code)
+        self._stopped_at.pop(key, None)
+        if isinstance(error, Exception):
+            lines = (
+                at.tb_lineno for at in traceback_entries(error) if at.tb_frame.f_code.co_filename == file
+            )
+            if (line := next(lines, None)) is not None:
+                self._stopped_at[key] = line + leading_blank_lines(code)
+
+    def part_that_ran(self, source: str) -> str:
+        line = self._stopped_at.get(source)
+        return source if line is None else "\n".join(source.split("\n")[: line - 1])
 
     def find(self, file: str) -> Cell | None:
         if ran := self._ran.get(file):

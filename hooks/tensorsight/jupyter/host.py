@@ -9,7 +9,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorsight import console
 from tensorsight.capture.observer import Observer
@@ -77,17 +77,24 @@ class Host:
             self._unhook_if_idle()
 
     def attach(self, session: Session) -> None:
-        with _guarded("show this run"):
-            self._hook()
-            earlier, self._panel = self._panel, None
-            if earlier is not None:
-                earlier.close()
-            self._link = _Link(session, self.cells)
-            # A loop that opens a watch on each turn gets one view, and not a page of them.
-            replaces = earlier if self._panel_is_in_this_cell else None
-            title = os.path.basename(self.cells.notebook() or "notebook")
-            self._panel = Panel(self.shell, session.writer.run_folder, title, replaces)
-            self._panel_is_in_this_cell = True
+        try:
+            with _guarded("show this run"):
+                self._attach(session)
+        except KeyboardInterrupt as interrupt:  # loading the widget takes a moment
+            session.close(interrupt)  # no watch has it yet, so nobody else could
+            raise
+
+    def _attach(self, session: Session) -> None:
+        self._hook()
+        earlier, self._panel = self._panel, None
+        if earlier is not None:
+            earlier.close()
+        self._link = _Link(session, self.cells)
+        # A loop that opens a watch on each turn gets one view, and not a page of them.
+        replaces = earlier if self._panel_is_in_this_cell else None
+        title = os.path.basename(self.cells.notebook() or "notebook")
+        self._panel = Panel(self.shell, session.writer.run_folder, title, replaces)
+        self._panel_is_in_this_cell = True
 
     def watch_this_cell(self, watch: Watch) -> None:
         self._cell_watches.append(watch.__enter__())
@@ -123,6 +130,8 @@ class Host:
             return  # it never began
         del self._running[self._running.index(info) if info in self._running else 0 :]
         error = result.error_in_exec if result else None
+        if info is not None:
+            self.cells.note_end(info.raw_cell or "", error)
         if self._running:
             self._explain(error)
             return
@@ -141,12 +150,14 @@ class Host:
 
     def _rest(self) -> None:
         self._panel_is_in_this_cell = False
-        panel = self._panel
-        if self._link is None or self._link.session is None:
-            self._link = self._panel = None
-            self._unhook_if_idle()
+        if self._link and self._link.session:
+            if self._panel is not None:
+                self._panel.rest()
+            return
+        panel, self._panel, self._link = self._panel, None, None
+        self._unhook_if_idle()
         if panel is not None:
-            panel.rest() if self._panel else panel.close()
+            panel.close()
 
     def _explain(self, error: BaseException | None) -> None:
         crash, self._crash = self._crash, None
@@ -168,8 +179,7 @@ class Host:
         return False
 
     def show(self, output: markup.Output) -> None:
-        publisher: Any = self.shell.display_pub
-        publisher.publish(output.bundle())
+        self.shell.display_pub.publish(output.bundle())
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ import inspect
 import re
 import sys
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from IPython.utils.tokenutil import token_at_cursor
 
@@ -22,6 +22,14 @@ Reply = dict[str, Any]
 
 _DOTTED_NAME = re.compile(r"(?<![\w.)\]])[^\W\d]\w*(?:\.\w+)*$")
 _FUNCTION = re.compile(r"\s*(?:async +)?def\b")
+
+
+class _Addition(NamedTuple):
+    lines: list[str]
+    caption: str  # for the usual help, where that is about something else
+
+
+_NOTHING = _Addition([], "")
 
 
 class Inspector:
@@ -39,30 +47,33 @@ class Inspector:
                 self._kernel.do_inspect = self._usual
 
     def _inspect(self, code: str, cursor_pos: int, *args: Any, **kwargs: Any) -> Reply | Awaitable[Reply]:
-        reply, lines = self._usual(code, cursor_pos, *args, **kwargs), []
+        reply, addition = self._usual(code, cursor_pos, *args, **kwargs), _NOTHING
         with contextlib.suppress(Exception):  # the usual help is worth more than a word about our fault
-            lines = self._describe(code, cursor_pos) if self._is_on else []
+            addition = self._describe(code, cursor_pos) if self._is_on else _NOTHING
         if not inspect.isawaitable(reply):
-            return _with_lines(reply, lines)
+            return _with(reply, addition)
 
         async def later() -> Reply:
-            return _with_lines(await reply, lines)
+            return _with(await reply, addition)
 
         return later()
 
-    def _describe(self, code: str, cursor: int) -> list[str]:
+    def _describe(self, code: str, cursor: int) -> _Addition:
         if "torch" not in sys.modules and "torch" not in code:
-            return []
+            return _NOTHING
         from tensorsight.jupyter.shapes import describe_at
 
         *above, start = code[:cursor].split("\n")
         text = code.split("\n")[len(above)]
         path, end = _name_at(text, len(start))
-        if not _is_in_function([*above, text]):
-            name = path or token_at_cursor(code, cursor)  # between a call's brackets, that is what is called
-            if name.partition(".")[0] in self._shell.user_ns:
-                return self._live(name)
-        return describe_at(self._cells, code, len(above) + 1, end - 1) if path else []
+        usual = token_at_cursor(code, cursor)  # what is being called, or some name before an assigned one
+        name = path or usual
+        is_live = name.partition(".")[0] in self._shell.user_ns and not _is_in_function([*above, text])
+        if is_live:
+            lines = self._live(name)
+        else:
+            lines = describe_at(self._cells, code, len(above) + 1, end - 1) if path else []
+        return _Addition(lines, "" if is_live and name == usual else f"`{usual}` in the kernel:\n")
 
     def _live(self, path: str) -> list[str]:
         if "torch" not in sys.modules:
@@ -94,11 +105,12 @@ def _is_in_function(lines: list[str]) -> bool:
     return False
 
 
-def _with_lines(reply: Reply, lines: list[str]) -> Reply:
-    if not lines or reply.get("status") != "ok":
+def _with(reply: Reply, addition: _Addition) -> Reply:
+    if not addition.lines or reply.get("status") != "ok":
         return reply
-    data = dict(reply.get("data") or {})
-    data["text/plain"] = "\n\n".join(filter(None, ["\n".join(map(printable, lines)), data.get("text/plain")]))
+    data, words = dict(reply.get("data") or {}), "\n".join(map(printable, addition.lines))
+    words += f"\n\n{addition.caption}" if data else ""
+    data["text/plain"] = words + data.get("text/plain", "")
     if "text/html" in data:
-        data["text/html"] = markup.code_block([markup.escape(line) for line in lines]) + data["text/html"]
+        data["text/html"] = markup.code_block(list(map(markup.escape, words.split("\n")))) + data["text/html"]
     return reply | {"found": True, "data": data}

@@ -26,9 +26,6 @@ class Output(NamedTuple):
         page = f'<div class="tensorsight-output tex2jax_ignore mathjax_ignore">{self.html}</div>'
         return {"text/html": page, "text/plain": self.text}
 
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return self.bundle()
-
 
 def escape(text: str) -> str:
     return html.escape(printable(text))

@@ -8,8 +8,10 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import statistics
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 MIN_PAUSE_SECONDS = 0.5
 CPU_SHARE = 0.02  # the thread competes with training for the interpreter
 MAX_FRAMES = 40
+FRAMES_SECONDS = 10  # they cost more than all the rest, so they are renewed less often
 FRAME_BYTES = 200_000  # for the steps that the scrubber can reach
 WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 
@@ -46,6 +49,7 @@ class Panel:
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._widget: LayerView | None = None
         self._shown: bytes | None = None
+        self._frames: tuple[object, list[Any]] = None, []
         self._is_resting = False
         if self._is_kernel:
             self._follow_once()
@@ -63,11 +67,11 @@ class Panel:
             self._show_at_rest()
 
     def _follow(self) -> None:
-        pause = MIN_PAUSE_SECONDS
-        while not self._closed.wait(pause):
+        costs = deque([0.0], maxlen=5)  # their median ignores a garbage collection that fell to this thread
+        while not self._closed.wait(max(MIN_PAUSE_SECONDS, statistics.median(costs) / CPU_SHARE)):
             began = time.thread_time()
             self._follow_once()
-            pause = max(MIN_PAUSE_SECONDS, (time.thread_time() - began) / CPU_SHARE)
+            costs.append(time.thread_time() - began)
 
     def _follow_once(self) -> None:
         with self._lock, self._guarded():
@@ -100,9 +104,8 @@ class Panel:
         self._is_placed = True
         if self._widget is not None and WIDGET_TYPE not in bundle:
             widget, self._widget = self._widget, None
-            layout_widget = widget.layout
             widget.close()
-            layout_widget.close()
+            widget.layout.close()  # a widget of its own
 
     def _has_news(self) -> bool:
         """The snapshot is rewritten every second, but its content changes only with the run."""
@@ -114,9 +117,15 @@ class Panel:
         return shown != snapshot
 
     def _summary(self) -> str:
-        history = self._summarizer.run.history()
-        size = max(map(history.sample_size, history.steps()[:2]), default=1)
-        summary = self._summarizer.view(frames=max(1, min(MAX_FRAMES, FRAME_BYTES // max(size, 1))))
+        run = self._summarizer.run
+        history = run.history()
+        size = max([1, *map(history.sample_size, history.steps()[:2])])
+        occasion = time.monotonic() // FRAMES_SECONDS, len(history.steps()).bit_length(), run.nan_source
+        if self._is_resting or self._frames[0] != occasion:
+            summary = self._summarizer.view(frames=max(1, min(MAX_FRAMES, FRAME_BYTES // size)))
+            self._frames = occasion, summary["frames"]
+        else:
+            summary = self._summarizer.view() | {"frames": self._frames[1]}
         summary["run"] |= {"name": self._title, "command": ""}
         summary["crash"] = None  # it is shown under its own traceback, and need not be the end of this run
         return json.dumps(summary, separators=(",", ":"), allow_nan=False)

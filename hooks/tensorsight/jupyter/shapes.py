@@ -6,6 +6,8 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
+from IPython.core.error import UsageError
+
 from tensorsight.jupyter import markup
 from tensorsight.jupyter.cells import Cells
 from tensorsight.jupyter.markup import Output, escape, styled
@@ -23,6 +25,8 @@ _DEFINITION = re.compile(r"^(?:class|def) +(\w+)", re.MULTILINE)
 def show_shapes(shell: InteractiveShell, cells: Cells, body: str) -> Output:
     pieces, variables = _restated(shell, cells, body)
     shapes = cell_shapes([*pieces, ("", 2, body)], len(pieces), variables=variables)
+    if shapes.refusal:
+        raise UsageError(shapes.refusal)
     return _listing(shapes)
 
 
@@ -37,6 +41,8 @@ def describe_at(cells: Cells, source: str, line: int, column: int) -> list[str]:
     same = [at for at, piece in enumerate(pieces) if piece[2] == source.rstrip("\n")]
     alike = [at for at, piece in enumerate(pieces) if names & set(_DEFINITION.findall(piece[2]))]
     index = max(alike or same, default=len(pieces))
+    # Inference would stop where a cell raised. The last may fail in the very call that is of interest.
+    pieces[:-1] = [(label, first, cells.part_that_ran(code)) for label, first, code in pieces[:-1]]
     pieces[index : index + 1] = [("", 1, source)]
     return cell_shapes(pieces, index, cursor=(line, column)).hover
 

@@ -13,10 +13,11 @@ from tensorsight_server.ide.listing import aligned, shapes_by_line
 from tensorsight_server.ide.notebook import Notebook
 from tensorsight_server.ide.records import Diagnostic
 from tensorsight_server.ide.seeds import value_of
+from tensorsight_server.ide.settings import SettingsError
 from tensorsight_server.ide.shapes import Declared, Shapes
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.interp import LiveModule, Seeds, analyze
-from tensorsight_server.syntax.source import split_lines
+from tensorsight_server.syntax.source import SourceError, split_lines
 from tensorsight_server.syntax.spans import Location
 from tensorsight_server.values import Tensor, Value
 
@@ -37,6 +38,7 @@ class CellShapes:
     problems: list[Problem] = field(default_factory=list)
     hover: list[str] = field(default_factory=list)
     exhausted: bool = False
+    refusal: str = ""  # why nothing was analysed
 
 
 def cell_shapes(
@@ -55,6 +57,8 @@ def cell_shapes(
     program, limit = _Program(pieces, shown), sys.getrecursionlimit()
     try:
         return program.hover(*cursor) if cursor else program.listing(variables or {})
+    except (SourceError, SettingsError) as error:
+        return CellShapes(refusal=str(error))
     finally:
         sys.setrecursionlimit(limit)  # analysing raises it, and this process is the user's
 
@@ -79,9 +83,13 @@ class _Program:
         analysis = analyze(project, self._path, seeds=seeds)
         shapes = shapes_by_line(_Sized(self._path, analysis, None))
         code = split_lines(self._pieces[self._shown][2].rstrip())
+        found = diagnostics(project, self._path, lambda: analysis)
+        problems = list(filter(None, map(self._problem, found)))
+        for problem in problems:
+            if problem.severity == "error":  # inference goes on with a made-up result, but the code would not
+                shapes.pop(self._lines[problem.line - 1], None)
         rows = aligned(code, [shapes.get(line, "") for line in self._lines[: len(code)]])
-        problems = map(self._problem, diagnostics(project, self._path, lambda: analysis))
-        return CellShapes(rows, list(filter(None, problems)), exhausted=analysis.exhausted)
+        return CellShapes(rows, problems, exhausted=analysis.exhausted)
 
     def _problem(self, diagnostic: Diagnostic) -> Problem | None:
         """A failure in an earlier cell's function is shown on the call in this cell that leads there."""
