@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -q -c constraints.txt
+export PATH := $(PATH):$(CURDIR)/.tools/node/bin
 
 .PHONY: vsix demo test lint editors screenshots clean
 
@@ -13,9 +14,10 @@ vsix: $(BIN)/python node_modules/.package-lock.json
 demo: $(VENV)/.installed
 	$(BIN)/tensorsight demo
 
-# Tests that share an editor carry the same xdist_group, which keeps them on one worker.
-test: lint editors
-	OMP_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest -n 2 --dist loadgroup
+# A file's tests stay on one worker, since they may share an editor or a kernel.
+test: editors lint
+	OMP_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" \
+		$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
 
 lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check
@@ -30,9 +32,10 @@ screenshots: $(VENV)/.installed-dev node_modules/.package-lock.json editors
 	$(BIN)/python -m tests.e2e.screenshots
 
 clean:
-	rm -rf build dist extension/bundled extension/dist
+	rm -rf build dist
 
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Python 3.11+ is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
@@ -44,4 +47,5 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt requirements-dev.txt | $(
 	touch $@ $(VENV)/.installed
 
 node_modules/.package-lock.json: package.json package-lock.json
+	@command -v npm >/dev/null || { echo 'Node 20+ is needed: install it, or run `make editors`' >&2; exit 1; }
 	npm ci --no-audit --no-fund

@@ -3,58 +3,76 @@
 The hooks and the server go in separate folders, so that a watched script can be given the hooks alone.
 """
 
+import json
 import re
 import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
 import tomllib
 from pathlib import Path
 
 EXTENSION = Path(__file__).resolve().parent
 ROOT = EXTENSION.parent
-BUNDLED = EXTENSION / "bundled"
 
 
-def node_tool(name: str, *arguments: str) -> None:
+def node_tool(name: str, *arguments: str, cwd: Path) -> None:
     program = shutil.which(name, path=ROOT / "node_modules" / ".bin")
     if program is None:
         sys.exit(f"{name} is missing: run `npm ci` in {ROOT}")
-    subprocess.run([program, *arguments], cwd=EXTENSION, check=True)
+    subprocess.run([program, *arguments], cwd=cwd, check=True, stdout=subprocess.DEVNULL)
 
 
-def bundle_pygls() -> None:
-    """Downloads pure-Python wheels, once for each requirement in pyproject.toml."""
+def pygls_folder() -> Path:
+    """Pure-Python wheels, downloaded once for each requirement in pyproject.toml."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     requirement = next(line for line in project["dependencies"] if re.match(r"pygls\b", line))
-    libs = BUNDLED / "libs"
-    stamp = libs / "requirement.txt"
-    if stamp.exists() and stamp.read_text() == requirement:
-        return
-    shutil.rmtree(libs, ignore_errors=True)
-    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install", "-q", "--no-compile"]
-    portable = ["--implementation=py", "--only-binary=:all:", "--python-version=3.11"]
-    subprocess.run([*pip, *portable, "--target", str(libs), requirement], check=True)
-    stamp.write_text(requirement)
+    folder = ROOT / "build" / re.sub(r"[^\w.]+", "-", requirement)
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install", "-q", "--no-compile"]
+        portable = ["--implementation=py", "--only-binary=:all:", "--python-version=3.11"]
+        subprocess.run([*pip, *portable, "--target", str(folder), requirement], check=True)
+    return folder
 
 
-def bundle_package(source: Path, folder: str) -> None:
-    target = BUNDLED / folder / source.name
-    shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
+def add_python(stage: Path) -> None:
+    for source, target in [
+        (EXTENSION / "launch", "launch"),
+        (pygls_folder(), "bundled/libs"),
+        (ROOT / "server" / "tensorsight_server", "bundled/libs/tensorsight_server"),
+        (ROOT / "hooks" / "tensorsight", "bundled/hooks/tensorsight"),
+    ]:
+        shutil.copytree(source, stage / target, ignore=shutil.ignore_patterns("__pycache__", "bin"))
+
+
+def add_scripts(stage: Path) -> None:
+    """With the licences of the npm packages that end up in them."""
+    common = ["--bundle", "--minify", "--log-level=warning", f"--outdir={stage / 'dist'}"]
+    report = stage / "inputs.json"
+    for_node = ["--platform=node", "--external:vscode", f"--metafile={report}"]
+    node_tool("esbuild", "extension/src/extension.ts", *common, *for_node, cwd=ROOT)
+    node_tool("esbuild", "extension/src/webview.ts", "extension/src/webview.css", *common, cwd=ROOT)
+    inputs = json.loads(report.read_text(encoding="utf-8"))["inputs"]
+    report.unlink()
+    packages = {ROOT / found[0] for file in inputs if (found := re.match(r".*node_modules/[^/]+", file))}
+    licences = sorted(file for package in packages for file in package.glob("[Ll][Ii][Cc][Ee][Nn]*"))
+    notices = [f"{file.parent.name}\n\n{file.read_text(encoding='utf-8')}" for file in licences]
+    (stage / "dist" / "notices.txt").write_text("\n\n".join(notices), encoding="utf-8")
 
 
 def build(vsix: Path) -> None:
-    bundle_pygls()
-    bundle_package(ROOT / "hooks" / "tensorsight", "hooks")
-    bundle_package(ROOT / "server" / "tensorsight_server", "libs")
-    common = ["--bundle", "--minify", "--log-level=warning", "--outdir=dist"]
-    node_tool("esbuild", "src/extension.ts", *common, "--platform=node", "--external:vscode")
-    node_tool("esbuild", "src/webview.ts", "src/webview.css", *common)
     version = runpy.run_path(str(ROOT / "hooks" / "tensorsight" / "_version.py"))["__version__"]
+    manifest = json.loads((EXTENSION / "package.json").read_text(encoding="utf-8"))
     vsix.parent.mkdir(parents=True, exist_ok=True)
-    unpublished = ["--no-update-package-json", "--allow-missing-repository", "--skip-license"]
-    node_tool("vsce", "package", version, *unpublished, "--no-dependencies", "--out", str(vsix.resolve()))
+    with tempfile.TemporaryDirectory() as temporary:
+        stage = Path(temporary)
+        add_python(stage)
+        add_scripts(stage)
+        shutil.copy(EXTENSION / "README.md", stage)
+        (stage / "package.json").write_text(json.dumps(manifest | {"version": version, "files": ["**"]}))
+        unpublished = ["--allow-missing-repository", "--skip-license", "--no-dependencies"]
+        node_tool("vsce", "package", *unpublished, "--out", str(vsix.resolve()), cwd=stage)
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from playwright.sync_api import expect
 
 from tensorsight.trace.writer import TraceWriter, new_header
 from tests.e2e import traces
-from tests.e2e.programs import chromium
-from tests.e2e.vscode import PATIENCE_MS, Window, build_vsix, code_server
+from tests.e2e.programs import PATIENCE_MS, chromium
+from tests.e2e.vscode import Window, build_vsix, code_server
 
 STEPS = 30
 

@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
+PATIENCE_MS = 180_000  # only a failing test waits this long, but two busy cores can take a minute
 
 OFFLINE = [
     "--disable-gpu",

@@ -9,8 +9,6 @@ import pytest
 from tests.e2e.programs import ROOT, environment_with_only_torch, find_program
 from tests.lsp import editor
 
-pytestmark = pytest.mark.xdist_group("install")
-
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
 
 

@@ -14,8 +14,6 @@ from tensorsight.view import bundle
 from tensorsight.view.report import render_report
 from tests.e2e import traces
 
-pytestmark = pytest.mark.xdist_group("report")
-
 NAN = NanSource(
     step=19,
     phase="forward",
@@ -108,7 +106,7 @@ def test_the_first_nan_is_on_top_and_its_layer_is_unfolded(page, show):
     show([*training(traces.model(12), {"blocks.7.act": math.nan}), finding, NAN])
     cards = page.locator(".ts-finding")
     expect(cards).to_contain_text(["made by log in blocks.7.act", "head explodes"])
-    expect(cards.first).to_contain_text("The log of a negative number.")
+    expect(cards.first).to_contain_text("Cause: the log of a negative number.")
     expect(cards.first.get_by_role("link")).to_have_attribute("href", "vscode://file/project/model.py:6")
     expect(page.locator('[aria-level="3"] .ts-name')).to_have_text(["0", "1…6", "7", "8", "9…11"])
     expect(row(page, "blocks.7.act")).to_contain_text("first NaN")

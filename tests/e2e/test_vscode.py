@@ -11,11 +11,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tensorsight.trace.records import End, Layer, Location, NanSource
-from tests.e2e import traces
-from tests.e2e.programs import environment_with_only_torch, process_group
-from tests.e2e.vscode import PATIENCE_MS, Window, build_vsix, code_server
-
-pytestmark = pytest.mark.xdist_group("vscode")
+from tests.e2e import notebooks, traces
+from tests.e2e.programs import PATIENCE_MS, environment_with_only_torch, process_group
+from tests.e2e.vscode import Window, build_vsix, code_server
+from tests.jupyter.kernel import started_kernel
 
 SHADOWED = ["tensorsight", "tensorsight_server", "pygls", "attrs", "sitecustomize"]
 AWKWARD_NAME = "a b; $(touch ran) ${command:x} 100%41.py"
@@ -92,7 +91,7 @@ def row(window, name):
 
 def test_an_untrusted_folder_gets_shapes_and_none_of_it_runs(untrusted):
     untrusted.open("train.py")
-    expect(untrusted.line("torch.randn")).to_contain_text("[8, 5]", timeout=PATIENCE_MS)
+    expect(untrusted.line("torch.randn")).to_contain_text("[8, 5]")
     untrusted.command("tensorsight: Show Layers")
     expect(untrusted.layers.locator(".ts-empty")).to_contain_text("tensorsight run train.py")
     expect(untrusted.page.get_by_role("button", name="Run with tensorsight")).to_be_disabled()
@@ -101,7 +100,7 @@ def test_an_untrusted_folder_gets_shapes_and_none_of_it_runs(untrusted):
 
 def test_hover_then_live_layers_then_the_first_nan(window):
     window.open("train.py")
-    expect(window.line("self.embed(x)")).to_contain_text("4, ", timeout=PATIENCE_MS)
+    expect(window.line("self.embed(x)")).to_contain_text("4, ")
     hover = window.hover("self.embed(x)", "hidden", re.compile(r"hidden: \[\w+, 4, width//4\]"))
     expect(hover).to_contain_text("= [8, 4, 8]")
 
@@ -109,14 +108,14 @@ def test_hover_then_live_layers_then_the_first_nan(window):
     with process_group(
         [sys.executable, "-I", "-m", "tensorsight", "train.py"], cwd=window.folder
     ) as training:
-        expect(row(window, "embed")).to_contain_text("[8, 32]", timeout=PATIENCE_MS)
+        expect(row(window, "embed")).to_contain_text("[8, 32]")
         expect(window.layers.locator(".ts-status")).to_contain_text("live")
         norm = row(window, "head").locator(".ts-norm")
         for _ in range(2):
             expect(norm).not_to_have_text(norm.inner_text())
         assert training.poll() is None
         (window.folder / "spoil").touch()
-        assert training.wait(60) == 0
+        assert training.wait(PATIENCE_MS / 1000) == 0
     expect(window.layers.locator(".ts-finding").first).to_contain_text("made by log")
 
     window.command("View: Close All Editors")
@@ -127,9 +126,69 @@ def test_hover_then_live_layers_then_the_first_nan(window):
     window.nan_status.click()
     expect(window.cursor).to_have_text("Ln 18, Col 9")
     window.command("Problems: Focus on Problems View")
-    problem = window.page.locator(".markers-panel .monaco-list-row", has_text="First NaN")
+    problem = window.problem("First NaN")
     expect(problem).to_contain_text("Ln 18")
+    window.problem("then through").click()
+    expect(window.cursor).to_have_text(re.compile("^Ln 19,"))
+    hover = window.hover("torch.log(", "floor", "negative")
+    expect(hover).to_contain_text("operands")
+    expect(window.hover("self.embed(x)", "hidden", "train.py, step")).to_contain_text("= [8, 4, 8]")
     assert not (window.folder / "ran").exists()
+
+
+def test_a_bug_is_underlined_as_it_is_typed_and_a_quick_fix_repairs_it(window):
+    window.open("classifier.py")
+    expect(window.line("flatten(1)")).to_contain_text("[4, 1800]")
+    window.command("Go to Line/Column...")
+    window.page.keyboard.type("6\n")
+    window.page.keyboard.press("End")
+    window.page.keyboard.insert_text("; logits = head(flat)")
+    window.command("Problems: Focus on Problems View")
+    problem = window.problem("size-mismatch")
+    expect(problem).to_contain_text(re.compile("2048.*1800"))
+    problem.click()
+    window.command("Quick Fix...")
+    window.page.locator(".action-widget").get_by_text("Set in_features to 1800").wait_for()
+    window.page.keyboard.press("Enter")
+    expect(window.line("nn.Linear")).to_contain_text("nn.Linear(1800, 10)")
+    expect(window.line("head(flat)")).to_contain_text("logits: [4, 10]")
+    expect(problem).to_be_hidden()
+    window.command("File: Revert File")
+
+
+def test_a_notebook_has_hovers_and_a_kernels_nan_lands_in_its_cell(window):
+    """The kernel is real, but the test sends it the cells: VS Code's Jupyter extension is not to be had."""
+    path = window.folder / "study.ipynb"
+    notebooks.write(path)
+    window.command("View: Close All Editors")
+    window.open(path.name)
+    expect(window.line("self.embed(x)")).to_contain_text("hidden: [8, width]")
+    window.hover("self.embed(x)", "hidden", "= [8, 32]")
+    uris = window.page.locator('[data-uri^="vscode-notebook-cell:"]')
+    expect(uris).to_have_count(len(notebooks.CODE))
+    names = sorted(uris.evaluate_all("(cells) => cells.map((cell) => cell.dataset.uri)"))
+
+    (window.folder / "elsewhere").mkdir()
+    with started_kernel(window.folder / "elsewhere") as kernel:
+        kernel.run(f"__vsc_ipynb_file__ = {str(path)!r}")
+        *_, trained = [kernel.run(code, name) for code, name in zip(notebooks.CODE, names, strict=True)]
+    expect(window.nan_status).to_contain_text("line 8")
+    window.command("tensorsight: Show Layers")
+    expect(row(window, "embed")).to_contain_text("[8, 32]")
+    window.command("View: Close All Editors")
+    window.command("tensorsight: Go to First NaN")
+    window.wait_until(lambda: "return hidden.log()" in window.line_at_cursor())
+    window.hover("hidden.log()", "log", "First NaN")
+    row(window, "embed").click()
+    window.wait_until(lambda: "self.embed(x)" in window.line_at_cursor())
+
+    window.command("View: Close All Editors")
+    notebooks.write(path, trained.html)
+    window.open(path.name)
+    window.command("View: Toggle Panel Visibility")
+    window.webview("notebookRenderer").get_by_role("link", name="line 8").first.click()
+    window.wait_until(lambda: "return hidden.log()" in window.line_at_cursor())
+    window.command("View: Close All Editors")
 
 
 def test_the_view_pauses_scrubs_and_picks_runs_and_ranks(window):
@@ -201,7 +260,7 @@ def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, choos
     (window.folder / "spoil").unlink(missing_ok=True)
     window.open("train.py")
     window.page.get_by_role("button", name="Run with tensorsight").click()
-    expect(row(window, "embed")).to_contain_text("[8, 32]", timeout=PATIENCE_MS)
+    expect(row(window, "embed")).to_contain_text("[8, 32]")
     expect(row(window, "embed")).to_be_visible()
     (window.folder / "spoil").touch()
     expect(window.nan_status).to_contain_text("train.py:18")

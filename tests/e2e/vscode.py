@@ -15,9 +15,7 @@ from urllib.parse import quote
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from tests.e2e.programs import ROOT, find_program, free_port, process_group
-
-PATIENCE_MS = 90_000  # start-up on two busy cores
+from tests.e2e.programs import PATIENCE_MS, ROOT, find_program, free_port, process_group
 
 SETTINGS = {
     "workbench.startupEditor": "none",
@@ -30,6 +28,7 @@ SETTINGS = {
     "files.autoSave": "off",
     "files.hotExit": "off",
     "git.enabled": False,
+    "remote.autoForwardPorts": False,
     "editor.minimap.enabled": False,
     "editor.stickyScroll.enabled": False,
     "security.workspace.trust.startupPrompt": "never",
@@ -47,6 +46,13 @@ WORD_CENTRE = r"""(line, word) => {
         const box = range.getBoundingClientRect();
         return [box.x + box.width / 2, box.y + box.height / 2];
     }
+}"""
+
+LINE_AT_CURSOR = """() => {
+    const editor = document.querySelector(".monaco-editor.focused");
+    const cursor = editor?.querySelector(".cursor")?.getBoundingClientRect();
+    const lines = cursor ? [...editor.querySelectorAll(".view-line")] : [];
+    return lines.find((line) => Math.abs(line.getBoundingClientRect().y - cursor.y) < 5)?.textContent ?? "";
 }"""
 
 
@@ -114,9 +120,13 @@ class Window:
         page.set_default_timeout(PATIENCE_MS)
         page.goto(f"{address}/?folder={quote(str(folder))}")
         page.get_by_role("treeitem").first.wait_for()
-        self.layers = page.frame_locator("iframe.webview.ready").frame_locator("#active-frame")
+        self.layers = self.webview("webviewView")
         self.cursor = page.locator(r"#status\.editor\.selection")
         self.nan_status = page.locator(r"#tensorsight\.tensorsight\.nan")
+
+    def webview(self, purpose):
+        outer = self.page.frame_locator(f'iframe.webview.ready[src*="purpose={purpose}"]')
+        return outer.frame_locator("#active-frame")
 
     def trust(self):
         self.command("Workspaces: Manage Workspace Trust")
@@ -159,6 +169,14 @@ class Window:
     def line(self, text):
         """The visible line of code that holds `text`, with its inlay hints."""
         return self.page.locator(".view-line:visible").filter(has_text=text).first
+
+    def line_at_cursor(self):
+        """Also in a notebook, whose status bar names only the cell."""
+        return self.page.evaluate(LINE_AT_CURSOR).replace("\xa0", " ")
+
+    def problem(self, text):
+        """An entry of the Problems view, or one of its related locations."""
+        return self.page.locator(".markers-panel .monaco-list-row", has_text=text).first
 
     def hover(self, line, word, expected):
         """Points at a word until its hover has `expected`: VS Code drops a hover when hints are redrawn."""

@@ -4,7 +4,8 @@ import { integer } from "./format.js";
 
 /** @import { Failure, Finding, Host, Place, Summary } from "./data.js" */
 
-const ADVICE = ["cause", "fix"];
+/** @type {Record<string, string>} The details that show without a click. */
+const ADVICE = { cause: "Cause", fix: "Fix" };
 
 /**
  * A place's label and line of code, with the best way there that the host has.
@@ -45,9 +46,9 @@ export function createFindings(host, seek) {
       return [text.slice(0, at), placeLink(place, host, false), text.slice(at + place.label.length)];
     };
     const advice = details
-      .filter(([label]) => ADVICE.includes(label))
-      .map(([, text]) => text.replace(/^./, (first) => first.toUpperCase()).replace(/(?<![.!?])$/, "."));
-    const facts = details.filter(([label]) => !ADVICE.includes(label));
+      .filter(([label]) => label in ADVICE)
+      .map(([label, text]) => `${ADVICE[label]}: ${text.replace(/(?<![.!?])$/, ".")}`);
+    const facts = details.filter(([label]) => !(label in ADVICE));
     const list = html(
       "dl",
       {},

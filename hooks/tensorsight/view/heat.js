@@ -164,12 +164,13 @@ export function createHeatMap(pick) {
     setText(high, number(range?.[1]));
     setText(firstStep, `step ${integer(scene.span[0])}`);
     setText(lastStep, integer(scene.span[1]));
+    const counted = `${integer(layers.length)} layer${layers.length === 1 ? "" : "s"}`;
     const trouble = [...new Set(cells.flat().map(health))]
       .filter(Boolean)
       .join(", ")
       .replace("broken", "NaN");
     set(canvas, {
-      "aria-label": `Gradient norms of ${layers.length} layers by step: ${trouble || "none unhealthy"}`,
+      "aria-label": `Gradient norms of ${counted} by step: ${trouble || "none unhealthy"}`,
     });
 
     const guilty = scene.source?.branch;
@@ -180,7 +181,7 @@ export function createHeatMap(pick) {
     spot.hidden = !guilty || !layers.length;
     spot.style.left = `${100 * fraction(scene.source?.step ?? 0, scene.span)}%`;
     spot.style.top = `${(100 * ((row < 0 ? layers.length - 1 : row) + 0.5)) / layers.length}%`;
-    plot.show(scene, layers.length ? `${integer(layers.length)} layers` : "no gradients seen");
+    plot.show(scene, layers.length ? counted : "no gradients seen");
   };
 
   /** Draws a frame round the rows of a branch's layers. @param {Branch | undefined} branch */
