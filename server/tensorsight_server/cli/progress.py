@@ -1,4 +1,4 @@
-"""Progress on stderr, once work has lasted: one changing line on a terminal, and a line now and then in a log."""
+"""Progress of long work on stderr: one changing line on a terminal, and a line now and then in a log."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""Actions that write an inferred shape into the code: as a comment, an assertion or a jaxtyping annotation."""
+"""Actions that write an inferred shape as a comment, an assertion or a jaxtyping annotation."""
 
 import ast
 import re

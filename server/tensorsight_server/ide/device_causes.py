@@ -17,9 +17,8 @@ from tensorsight_server.syntax.parse import Parsed
 from tensorsight_server.syntax.spans import Location
 from tensorsight_server.values import CPU, Device, Tensor
 
-_MAKERS = frozenset(
-    f"torch.{name}"
-    for name in ["zeros", "ones", "empty", "full", "eye", "arange", "linspace", "logspace", "rand", "randn", "randint", "randperm", "tensor", "as_tensor"]
+_MAKERS = re.compile(
+    r"torch\.(zeros|ones|empty|full|eye|arange|(lin|log)space|rand(n|int|perm)?|(as_)?tensor)"
 )
 _MOVERS = frozenset(["to", "cuda", "cpu", "type_as"])
 _FINAL_COMMA = re.compile(r"^[^#]*,\s*(?:#.*\n\s*)*\Z", re.MULTILINE)
@@ -65,11 +64,11 @@ class _Tracer:
         match node:
             case ast.Call(ast.Attribute(_, method)) if method in _MOVERS:
                 pass
-            case ast.Call(maker, _, keywords) if dotted_name(maker) in _MAKERS:
+            case ast.Call(maker, _, keywords) if _MAKERS.fullmatch(dotted_name(maker) or ""):
                 if not any(keyword.arg in ("device", None) for keyword in keywords):
                     yield place, node
             case ast.Name() | ast.Attribute(ast.Name("self")):
-                if depth and self._device(node) == CPU:
+                if depth and CPU in self._devices(node):
                     yield from self._variable_sources(dotted_name(node), place, depth)
             case ast.Attribute(_, "shape") | ast.Call(ast.Attribute(_, "size")):
                 pass
@@ -128,11 +127,15 @@ class _Tracer:
         latest: dict[str, ast.arg | ast.Name] = {node.arg: node for node in parameters(place.scopes[-1])}
         for statement in place.before():
             latest |= {node.id: node for node in targets(statement) if isinstance(node, ast.Name)}
-        return next((name for name, node in latest.items() if self._device(node) not in (None, CPU)), None)
+        moved = (
+            name for name, node in latest.items() if (seen := self._devices(node)) and not seen & {None, CPU}
+        )
+        return next(moved, None)
 
-    def _device(self, node: ast.Name | ast.Attribute | ast.arg) -> Device | None:
+    def _devices(self, node: ast.Name | ast.Attribute | ast.arg) -> set[Device | None]:
         entry = entry_at(self._analysis, node)
-        return entry.value.device if entry and isinstance(entry.value, Tensor) else None
+        values = [instance.value for instance in entry.instances] if entry else []
+        return {value.device if isinstance(value, Tensor) else None for value in values}
 
     def _locate(self, node: ast.expr | ast.stmt) -> Location:
         return Location(self._parsed.source.path, self._parsed.source.span(node))

@@ -1,6 +1,6 @@
 """An analysis's reports as the diagnostics of one file, less those that the user has silenced."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -25,9 +25,13 @@ def diagnostics(project: Project, path: Path, analyse: Callable[[], Analysis]) -
     analysis, parsed = analyse(), project.parsed(path)
     silence = Silence(project, settings)
     reports = [each for each in analysis.reports if not silence.covers(each.code, each.location, *each.calls)]
+    reports = [each for each in reports if _concerns(each, path)]
+    causes = {
+        each: device_cause(analysis, parsed, each) for each in reports if each.code == "device-mismatch"
+    }
     found = [
-        _placed(project, analysis, report, others)
-        for report, others in _by_cause(each for each in reports if _concerns(each, path)).items()
+        _placed(project, path, report, others, causes.get(report, Cause()))
+        for report, others in _by_cause(reports, causes).items()
     ]
     hints = (*wrong_comments(analysis, parsed), *Ignores(parsed).unknown_codes())
     found += [hint for hint in hints if not silence.covers(hint.code, hint.location)]
@@ -60,11 +64,11 @@ def _is_installed(location: Location) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(location.path.parts)
 
 
-def _by_cause(reports: Iterable[Report]) -> dict[Report, list[Report]]:
+def _by_cause(reports: Iterable[Report], causes: Mapping[Report, Cause]) -> dict[Report, list[Report]]:
     """Each report that is shown, with those of the same cause that become its notes."""
     shown: dict[Report, list[Report]] = {}
     for report in reports:
-        if first := next((earlier for earlier in shown if _repeats(report, earlier)), None):
+        if first := next((earlier for earlier in shown if _repeats(report, earlier, causes)), None):
             shown[first].append(report)
         else:
             warnings = [earlier for earlier in shown if _leads_to(earlier, report)]
@@ -72,8 +76,10 @@ def _by_cause(reports: Iterable[Report]) -> dict[Report, list[Report]]:
     return shown
 
 
-def _repeats(report: Report, earlier: Report) -> bool:
-    """Whether two sizes that have clashed clash again."""
+def _repeats(report: Report, earlier: Report, causes: Mapping[Report, Cause]) -> bool:
+    """Whether two sizes that have clashed clash again, or a tensor that was left behind is used again."""
+    if report in causes and earlier in causes:
+        return bool(causes[report].notes) and causes[report].notes == causes[earlier].notes
     sizes = {note for note in report.notes if "\n" not in note[1]}
     return report.severity == earlier.severity == "error" and len(sizes) > 1 and sizes <= set(earlier.notes)
 
@@ -87,16 +93,12 @@ def _leads_to(warning: Report, error: Report) -> bool:
     return any(location == warning.location for location, _ in error.notes)
 
 
-def _placed(project: Project, analysis: Analysis, report: Report, others: list[Report]) -> Diagnostic:
+def _placed(project: Project, path: Path, report: Report, others: list[Report], cause: Cause) -> Diagnostic:
     """A failure inside another file is shown on this file's last call that leads there."""
-    path = analysis.source.path
     # A note of several lines is a table, which editors lay out only in the message itself.
     message = "\n".join([report.message, *(text for _, text in report.notes if "\n" in text)])
     notes = [Note(at, text) for at, text in report.notes if "\n" not in text]
     notes += [Note(other.location, other.message) for other in others]
-    cause = (
-        device_cause(analysis, project.parsed(path), report) if report.code == "device-mismatch" else Cause()
-    )
     notes += cause.notes
     location, calls, elsewhere = report.location, list(report.calls), None
     if location.path != path:
@@ -108,10 +110,18 @@ def _placed(project: Project, analysis: Analysis, report: Report, others: list[R
     for fix in (
         each.problem.fix for each in (*others, report) if each is report or each.severity == "warning"
     ):
-        if fix and (fix.location.path == path or not _is_installed(fix.location)):
+        if fix and _is_safe(project, path, fix):
             fixes.append(_action(fix))
     unique = tuple(dict.fromkeys(notes))
     return Diagnostic(report.code, report.severity, message, location, unique, tuple(fixes), elsewhere)
+
+
+def _is_safe(project: Project, path: Path, fix: Fix) -> bool:
+    """A number replaces only numbers: `sizes[i]` may serve other layers too."""
+    if fix.location.path != path and _is_installed(fix.location):
+        return False
+    old = project.parsed(fix.location.path).source.excerpt(fix.location.span)
+    return not fix.template.isdecimal() or not any(map(str.isalpha, old))
 
 
 def _action(fix: Fix) -> Action:

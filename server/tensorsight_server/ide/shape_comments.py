@@ -19,7 +19,7 @@ from tensorsight_server.values import Tensor, show_shape
 
 _SIZE = r"[\w*+/ -]+"
 _AXES = rf"(?:\({_SIZE}(?:,{_SIZE})*,?\)|\[{_SIZE}(?:,{_SIZE})*\])"
-# The whole comment: `# (B, T)`, `# shape: [8, 3]`, `# [B, C, H, W] -> [B, N]`, and then perhaps another comment.
+# The whole comment: `# (B, T)`, `# shape: [8, 3]`, `# [B, C, H, W] -> [B, N]`, up to any further `#`.
 SHAPE_COMMENT = re.compile(
     rf"#[ \t]*(?P<word>shape\b[:= ]*)?(?:(?:{_AXES} *)?(?:->|=>|→) *)*(?P<shape>{_AXES})[ \t]*(?=#|\r?$)",
     re.MULTILINE | re.IGNORECASE,

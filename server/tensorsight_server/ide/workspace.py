@@ -53,12 +53,13 @@ class Workspace:
         self._observations = Observations(self.runs, self.project)
         self._open: dict[Path, frozenset[str]] = {}
         self._cache: dict[Path, _Cached] = {}
+        self._checks: dict[Path, _Cached] = {}
         self.configure(roots, python)
 
     def configure(self, roots: Iterable[Path], python: str | None) -> None:
         self.project.roots = list(roots)
         self.project.search_paths = search_paths(python, self.project.roots)
-        self._cache = {}
+        self._cache, self._checks = {}, {}
         self.revision += 1
 
     def set_text(self, path: Path, text: str) -> None:
@@ -72,6 +73,7 @@ class Workspace:
         self.project.drop_text(path)
         self._open = {file: words for file, words in self._open.items() if file != path}
         self._cache.pop(path, None)
+        self._checks.pop(path, None)
         self.revision += 1
 
     def survey(self, seconds: float = MAX_SURVEY_SECONDS) -> Iterator[tuple[Path, bool]]:
@@ -100,7 +102,20 @@ class Workspace:
         return hints.hints(self.shapes(path, cancelled), lines)
 
     def diagnostics(self, path: Path, cancelled: IsCancelled = _never) -> list[Diagnostic]:
-        return diagnostics.diagnostics(self.project, path, lambda: self.analysis(path, cancelled))
+        return diagnostics.diagnostics(self.project, path, lambda: self._checked(path, cancelled))
+
+    def _checked(self, path: Path, cancelled: IsCancelled) -> Analysis:
+        """Diagnostics have a short analysis of their own, which owes nothing to any run."""
+        revision, stamp = self.revision, self.project.stamp(path)
+        callers = self._callers.callers(path, self.project.source(path).text, self._open)
+        cached = self._checks.get(path)
+        if cached and cached.inputs == callers and self._is_current(cached):
+            return cached.shapes.analysis
+        analysis = analyze(self.project, path, callers, cancelled=cancelled, only_reports=True)
+        if revision == self.revision and path in self._open:
+            stamps = {file: self.project.stamp(file) for file in (*analysis.dependencies, *callers)}
+            self._checks[path] = _Cached(Shapes(path, analysis, None), callers, {**stamps, path: stamp}, True)
+        return analysis
 
     def analysis(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Analysis:
         return self.shapes(path, cancelled, focus).analysis

@@ -11,6 +11,7 @@ from ..project import Project
 from ..syntax.source import SourceError
 from ..syntax.spans import Span
 from .budget import PYTHON_DEPTH, Budget
+from .checking import NO_LINES, Checker, UncalledChecks
 from .definitions import focus_on
 from .entries import Calls
 from .interpreter import Interpreter
@@ -109,11 +110,13 @@ def analyze(
     cancelled: Callable[[], bool] = lambda: False,
     *,
     strict: bool = False,
+    only_reports: bool = False,
 ) -> Analysis:
     """Raises SourceError and Cancelled.
 
     `callers` are scripts that may call into the file. With `focus`, only what that line needs is run. With
-    `strict`, a fault in the interpreter is raised instead of costing one statement.
+    `strict`, a fault in the interpreter is raised instead of costing one statement. With `only_reports`,
+    code in which nothing can be reported is left out, and has no entries.
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), PYTHON_DEPTH))
     with project.analysing, _without_collection():
@@ -124,7 +127,10 @@ def analyze(
         assert parsed
         world.align(module)
         budget = Budget(len(parsed.source.lines), cancelled)
-        m = Interpreter(world, module, budget, None if focus is None else focus_on(parsed, focus), strict)
+        if only_reports:
+            m: Machine = Checker(world, module, budget, NO_LINES, strict)
+        else:
+            m = Interpreter(world, module, budget, None if focus is None else focus_on(parsed, focus), strict)
         scripts = [module]
         try:
             run_script(m, module, partial(bind_variables, m, module, seeds.variables), seeds.line)
@@ -132,7 +138,7 @@ def analyze(
                 with suppress(SourceError):
                     scripts.append(world.load(caller))
                     run_script(m, scripts[-1])
-            Uncalled(m, module).run()
+            (UncalledChecks if only_reports else Uncalled)(m, module).run()
             run_observed(m, seeds.modules)
         finally:
             for store, key in m.borrowed:

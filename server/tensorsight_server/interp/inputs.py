@@ -6,21 +6,25 @@ classes keep their defaults. A tensor starts with no known shape, for its uses t
 
 import ast
 import re
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from functools import cached_property, partial
 
 from ..dims import Origin, symbol
 from ..syntax.parse import parse_expression
 from ..values import BOOL, FLOAT, NONE, TRUE, Int, Rest, Seq, Tensor, Unknown, Value
 from . import usage
 from .annotations import declared_shape
-from .attributes import own_member
+from .attributes import Ancestors, own_member
 from .classes import find_initialiser, new_object
-from .constants import TEXT
+from .constants import TEXT, text_of
+from .examples import example_arguments
 from .functions import default_of, parameters
 from .guesses import guess_input
 from .library.records import record_fields
 from .machine import Machine, locate
-from .objects import FIELDS, MODULE, Class, Descriptor, External, Function, Keywords, Object, Run, Scope
+from .objects import FIELDS, MODULE, Class, Descriptor, External, Function, Keywords, List, Object, Run, Scope
+from .prototypes import copy_of
 from .scopes import in_isolation
 from .settings import setting_by_name, size_setting
 
@@ -28,10 +32,41 @@ _CONFIG = re.compile(r"(\w+_)?(config|cfg|conf|args|opts?|options|hparams|hps|pa
 _SIZE = re.compile(
     r"[HWBTCNDLhwn]|(n|num)_\w+|(\w+_)?(size|len|length|dim|heads|steps|width|height|channels|count)"
 )
+_IMAGE_SIZE = re.compile(r"(img|image)_size")  # where it may be a pair, the image need not be square
+_MAX_EXAMPLES = 4
 _NOT_A_SIZE = re.compile(r"(\w+_)?(id|idx|index|axis|seed)")
 _TENSOR_USES = {usage.OPERAND} | {
     f".{name}"
-    for name in ["shape", "size", "view", "reshape", "permute", "transpose", "unsqueeze", "squeeze", "contiguous", "dim", "ndim", "dtype", "device", "flatten", "float", "long", "to", "sum", "mean", "chunk", "softmax", "masked_fill", "expand", "T", "detach", "clone", "pow", "abs"]
+    for name in [
+        "shape",
+        "size",
+        "view",
+        "reshape",
+        "permute",
+        "transpose",
+        "unsqueeze",
+        "squeeze",
+        "contiguous",
+        "dim",
+        "ndim",
+        "dtype",
+        "device",
+        "flatten",
+        "float",
+        "long",
+        "to",
+        "sum",
+        "mean",
+        "chunk",
+        "softmax",
+        "masked_fill",
+        "expand",
+        "T",
+        "detach",
+        "clone",
+        "pow",
+        "abs",
+    ]
 }
 _PLAIN = {"bool": BOOL, "float": FLOAT, "str": TEXT}
 _MAX_NESTING = 2  # of objects that are built to be arguments
@@ -61,22 +96,22 @@ class Signature:
 
     @cached_property
     def uses(self) -> dict[str, set[str]]:
-        return usage.uses(self.nodes)
+        return usage.uses(self.nodes[0]) if self.nodes else defaultdict(set)
 
 
 def construct(m: Machine, cls: Class, given: Keywords | None = None, depth: int = 0) -> Value:
     """An instance with symbols for its sizes, except those that are `given`."""
     given = given or {}
-    initialiser = find_initialiser(m, cls.ancestors)
     arguments: Keywords = {}
-    if isinstance(initialiser, Function) and (named := list(parameters(initialiser.node))[1:]):
+    for initialiser, position, node, default in _constructor_parameters(m, cls.ancestors):
         home = initialiser.scope.owner
         signature = Signature([home.node if home and home.node else initialiser.node], cls)
-        for node, default in named:
-            parameter = Parameter(node.arg, node, node.annotation, initialiser.scope, signature)
-            value = default_of(m, initialiser, default) if default else None
-            arguments[node.arg] = given.get(node.arg) or _setting(m, parameter, value, depth)
-    else:
+        parameter = Parameter(node.arg, node, node.annotation, initialiser.scope, signature)
+        if node.arg not in arguments and node.arg not in given:
+            value = default_of(m, initialiser, default) if default else _example(m, parameter, position)
+            arguments[node.arg] = _setting(m, parameter, value, depth)
+        arguments.setdefault(node.arg, given.get(node.arg, NONE))
+    if not arguments:
         for field in record_fields(m, cls):
             if field.node and field.is_argument:
                 parameter = Parameter(
@@ -88,6 +123,45 @@ def construct(m: Machine, cls: Class, given: Keywords | None = None, depth: int 
                 if value is not field.default and not (field.factory and value == NONE):
                     arguments[field.name] = value
     return m.call(cls, (), arguments)
+
+
+def _constructor_parameters(
+    m: Machine, ancestors: Ancestors, taken: int = 0, named: Collection[str | None] = ()
+) -> Iterator[tuple[Function, int, ast.arg, ast.expr | None]]:
+    """With those of the base class that `**kwargs` are handed on to."""
+    initialiser = find_initialiser(m, ancestors)
+    if not isinstance(initialiser, Function):
+        return
+    for position, (node, default) in enumerate(list(parameters(initialiser.node))[1:]):
+        if position >= taken and node.arg not in named:
+            yield initialiser, position, node, default
+    home = initialiser.scope.owner
+    if initialiser.node.args.kwarg and home in ancestors and (call := usage.handing_on(initialiser.node)):
+        assert home
+        taken = sum(not isinstance(arg, ast.Starred) for arg in call.args)
+        named = {*named, *(keyword.arg for keyword in call.keywords)}
+        yield from _constructor_parameters(m, ancestors[ancestors.index(home) + 1 :], taken, named)
+
+
+def _example(m: Machine, parameter: Parameter, position: int) -> Value | None:
+    """A layer class, a list of sizes or a text that stands in for a missing default."""
+    cls, parsed = parameter.owner.cls, parameter.scope.module.parsed
+    is_plain = parameter.words in (["int"], ["float"], ["bool"]) or _CONFIG.fullmatch(parameter.name)
+    if not cls or not parsed or is_plain:
+        return None
+    wants_class = parameter.words[:1] in (["type"], ["Type"])
+    if not (parameter.words or parameter.uses & {usage.CALLED, usage.INDEXED, usage.ITERATED, usage.HANDED}):
+        return None
+    nodes = example_arguments(parsed.tree, cls.name, position, parameter.name)[:_MAX_EXAMPLES]
+    if wants_class and parameter.annotation:
+        nodes += [node for node in ast.walk(parameter.annotation) if isinstance(node, ast.Name)]
+    for node in nodes:
+        value = in_isolation(m, parameter.scope.module.scope, partial(m.evaluate, node))
+        sizes = isinstance(value, Seq | List) and all(isinstance(item, Int) for item in value.items)
+        if (isinstance(value, Class) and value.is_a(MODULE)) or text_of(value) or (sizes and not wants_class):
+            m.root.assumed = True
+            return value
+    return None
 
 
 def _setting(m: Machine, parameter: Parameter, default: Value | None, depth: int) -> Value:
@@ -139,6 +213,8 @@ def _size(m: Machine, parameter: Parameter, by_name: bool = False) -> Value:
 
 def _generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
     name = parameter.name
+    if isinstance(default, Int) and _IMAGE_SIZE.fullmatch(name) and parameter.words not in ([], ["int"]):
+        default = default if parameter.words == ["Optional", "int"] else Seq((default, default))
     if isinstance(default, Int) and (number := default.dim.value) is not None and number > 0:
         is_axis = _NOT_A_SIZE.fullmatch(name) or (number <= 4 and usage.AXIS in parameter.uses)
         return default if is_axis else size_setting(m, name, parameter.origin, number)
@@ -168,7 +244,8 @@ def _instance(m: Machine, parameter: Parameter, depth: int) -> Value | None:
     cls = _declared_class(m, parameter) if depth < _MAX_NESTING else None
     if cls is None or (cls.is_a(MODULE) and cls.scope.module.path != m.path):
         return None
-    made = construct(m, cls, depth=depth + 1)
+    build = partial(construct, m, cls, depth=depth + 1)
+    made = build() if cls.scope.module.path == m.path else copy_of(m, cls, build)
     if isinstance(made, Object) and not made.is_a(MODULE):
         if _CONFIG.fullmatch(parameter.name) and not parameter.annotation:
             made.attributes[FIELDS] = TRUE
@@ -280,7 +357,7 @@ def _input(m: Machine, parameter: Parameter, is_forward: bool) -> Value:
         )
     if _CONFIG.fullmatch(name) and usage.KEYED not in uses:
         return _config(m)
-    if uses - {usage.INDEXED} or not is_forward:
+    if uses - {usage.INDEXED, usage.HANDED} or not is_forward:
         return _not_given(name)
     return _tensor(parameter)
 

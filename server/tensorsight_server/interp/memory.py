@@ -1,4 +1,4 @@
-"""Which tensors and NumPy arrays are known to lie in the same memory. A missing alias only hides a warning."""
+"""Which tensors and NumPy arrays are known to share memory. A missing alias only hides a warning."""
 
 from dataclasses import dataclass
 

@@ -12,7 +12,7 @@ from .results import Report
 
 
 class StageSite(CallSite):
-    """A layer that a Sequential runs. Messages quote the layer, and are shown on the call, which is what fails."""
+    """A layer that a Sequential runs. Messages quote the layer, and are shown on the call that fails."""
 
     __slots__ = ("call",)
 

@@ -10,7 +10,7 @@ from pygls.lsp.server import LanguageServer
 
 from tensorsight_server.ide.records import Diagnostic
 from tensorsight_server.ide.run_findings import RunFinding, run_findings
-from tensorsight_server.ide.settings import SettingsError
+from tensorsight_server.ide.settings import Settings, SettingsError, settings_for
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.lsp.documents import Document, Documents
 from tensorsight_server.lsp.scheduler import Scheduler
@@ -28,6 +28,13 @@ _SEVERITIES = {
 logger = logging.getLogger(__name__)
 
 
+def _settings_or_complaint(path: Path) -> Settings | str:
+    try:
+        return settings_for(path)
+    except SettingsError as error:
+        return str(error)
+
+
 class Publisher:
     def __init__(
         self, server: LanguageServer, workspace: Workspace, documents: Documents, scheduler: Scheduler
@@ -41,6 +48,7 @@ class Publisher:
         self._pending: dict[Path, asyncio.Task[None]] = {}
         self._analysed: dict[Path, tuple[Document, list[Diagnostic]]] = {}
         self._sent: dict[Path, dict[str, types.PublishDiagnosticsParams]] = {}
+        self._settings: list[Settings | str] = []
         self.findings: list[RunFinding] = []
 
     def opened(self, document: Document) -> None:
@@ -73,6 +81,14 @@ class Publisher:
             self.findings = findings
             for path in paths:
                 self._send(path)
+
+    async def follow_settings(self) -> None:
+        """A `pyproject.toml` is read from the disk, where no client need tell us of a change."""
+        paths = [document.path for document in self._documents]
+        settings = await asyncio.to_thread(lambda: [_settings_or_complaint(path) for path in paths])
+        if settings != self._settings:
+            self._settings = settings
+            self.refresh()
 
     def shown(self, document: Document) -> list[Diagnostic]:
         """What the analysis of this very text found; nothing while that is under way."""

@@ -44,6 +44,7 @@ class Session:
 
     def start(self) -> None:
         self._tasks = [
+            asyncio.ensure_future(_repeat(self.publisher.follow_settings, 1.0, rest_factor=REST_FACTOR)),
             asyncio.ensure_future(_repeat(self._poll_runs, RUN_POLL_SECONDS, rest_factor=3)),
             asyncio.ensure_future(_repeat(self._follow_layers, LAYER_LINE_SECONDS, rest_factor=10)),
             asyncio.ensure_future(_repeat(self._survey, SURVEY_SECONDS, rest_factor=REST_FACTOR)),

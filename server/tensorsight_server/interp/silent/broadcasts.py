@@ -16,7 +16,7 @@ from ...values import Shape, Tensor
 from ..machine import CallSite, Machine
 from .axes import is_long, same_axis
 
-# A prediction meets its target in these. The others also build grids and outer products on purpose.
+# A prediction meets its target in these. The others also build grids on purpose.
 _COMPARING = ("-", "==", "!=", "sub", "subtract", "eq", "ne")
 PAIRWISE = (
     *_COMPARING, "+", "*", "/", "&", "|", "<", "<=", ">", ">=", "add", "mul", "multiply", "div", "divide",
@@ -24,8 +24,8 @@ PAIRWISE = (
 )  # fmt: skip
 LOSSES = (
     "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "soft_margin_loss", "poisson_nll_loss",
-    "gaussian_nll_loss", "hinge_embedding_loss", "MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss", "KLDivLoss",
-    "SoftMarginLoss", "PoissonNLLLoss", "GaussianNLLLoss", "HingeEmbeddingLoss",
+    "gaussian_nll_loss", "hinge_embedding_loss", "MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss",
+    "KLDivLoss", "SoftMarginLoss", "PoissonNLLLoss", "GaussianNLLLoss", "HingeEmbeddingLoss",
 )  # fmt: skip
 _FLATTENING = frozenset(["squeeze", "flatten", "view", "reshape"])
 _REDUCTIONS = frozenset(["sum", "mean", "std", "var", "norm", "amax", "amin", "max", "min", "logsumexp"])
@@ -48,9 +48,10 @@ def check_pair(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
 
 def check_loss(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
     """A target may stand for a whole batch, but each prediction should be compared with one target."""
-    if len(op.inputs) < 2:
+    given = dict(zip(("input", "target"), op.args, strict=False), **op.kwargs)
+    input, target = given.get("input"), given.get("target")
+    if not isinstance(input, Tensor) or not isinstance(target, Tensor) or input.guessed or target.guessed:
         return
-    input, target = op.inputs[:2]
     if input.dims is None or target.dims is None or any(dim.guessed for dim in input.dims + target.dims):
         return
     if result.shape and any(map(_was_inserted, input.dims + target.dims)):
@@ -65,7 +66,7 @@ def check_loss(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
     for side, other, sizes in ((input, target, own), (target, input, others)):
         first = next((at for at, size in enumerate(sizes) if size.form != 1), rank)
         stretched = [at for at in range(first, rank) if sizes[at].form == 1 and is_long(m, shape[at])]
-        if stretched and not (sizes[stretched[0]].origin and sizes[stretched[0]].origin.note == KEPT):
+        if stretched and not _was_kept(sizes[stretched[0]]):
             message = (
                 f"{op.subject} repeats {op.shown(side)} {describe(shape[stretched[0]])} times along axis "
                 f"{stretched[0]} to compare it with {op.shown(other)}"
@@ -92,6 +93,10 @@ def _was_inserted(dim: Dim) -> bool:
     return dim.form == 1 and dim.origin is not None and dim.origin.note == INSERTED
 
 
+def _was_kept(dim: Dim) -> bool:
+    return dim.origin is not None and dim.origin.note == KEPT
+
+
 def _is_deliberate(op: Op, site: CallSite, column: Tensor, flat: Tensor, ones: list[Dim]) -> bool:
     left, right = _operand(op, site, column), _operand(op, site, flat)
     compares = op.short_name in _COMPARING
@@ -104,14 +109,10 @@ def _is_deliberate(op: Op, site: CallSite, column: Tensor, flat: Tensor, ones: l
     if isinstance(left, ast.Call) and isinstance(left.func, ast.Attribute) and left.func.attr in _FILLED:
         return True
     if any(map(_was_inserted, ones)):
-        # Unless both sides were adjusted, each to fit what the other was: the target widened, the output flattened.
+        # Unless each side was adjusted to fit the other: the target widened, and the output flattened.
         flattened = isinstance(flat.history, Step) and flat.history.origin.note in _FLATTENING
         return not (compares and flattened and column.requires_grad is False and isinstance(left, ast.Name))
-    return (
-        not compares
-        and len(flat.shape) == 1
-        and any(not one.origin or one.origin.note == KEPT for one in ones)
-    )
+    return not compares and len(flat.shape) == 1 and any(not one.origin or _was_kept(one) for one in ones)
 
 
 def _named_apart(column: Tensor, flat: Tensor) -> bool:
@@ -125,13 +126,13 @@ def _named_apart(column: Tensor, flat: Tensor) -> bool:
 
 def _report_crossing(op: Op, column: Tensor, flat: Tensor, shape: Shape, where: str) -> None:
     wide, narrow = column.dims or (), flat.dims or ()
-    first, second = (each for each in op.inputs if each is column or each is flat)
+    first, second = (flat, column) if op.key_of(flat) == 0 else (column, flat)
     message = (
         f"{op.shown(first)} and {op.shown(second)} broadcast to {describe_shape(shape)}{where}: "
         "every row of one meets every row of the other"
     )
     sizes = [dim for dim in wide if dim.form == 1] + [dim for dim in narrow if dim.form != 1][:1]
-    added = [at for at in range(len(wide)) if wide[:at] + wide[at + 1 :] and _fits(wide, at, narrow)]
+    added = [at for at in range(len(wide)) if _fits(wide, at, narrow)]
     _warn(op, "accidental-broadcast", message, first, second, sizes, _unsqueezing(op, flat, added))
 
 
@@ -145,7 +146,7 @@ def _unsqueezing(op: Op, tensor: Tensor, axes: list[int]) -> Fix | None:
 
 
 def _check_alignment(m: Machine, op: Op, site: CallSite, wide: Tensor, narrow: Tensor) -> None:
-    """The narrower operand's axes are all among the wider's, but not the last ones, which they are put under."""
+    """The narrower operand's axes are among the wider's, but are not the last, which they are put under."""
     outer, inner = wide.dims or (), narrow.dims or ()
     under = outer[len(outer) - len(inner) :]
     strays = [
@@ -162,15 +163,20 @@ def _check_alignment(m: Machine, op: Op, site: CallSite, wide: Tensor, narrow: T
     if not (is_named or is_own_reduction) or not is_long(m, own) or not is_long(m, other):
         return
     home = homes[next(at for at, dim in enumerate(inner) if dim is own)]
-    because = f"both are {own.value}" if own.value else "they may be equal"
-    message = (
-        f"{op.shown(narrow)} lines up with the last {'axes' if inner[1:] else 'axis'} of {op.shown(wide)}, so "
-        + (f"`{own}` meets `{other}`" if own.name and other.name else f"axis {home} is applied along another")
-        + f" only because {because}"
+    because = f"because both are {own.value}" if own.value else "if the two are equal"
+    clash = (
+        f"`{own}` meets `{other}`" if own.name and other.name else f"it misses axis {home}, which is its own"
     )
-    missing = [at for at in range(len(outer)) if at not in homes]
-    fix = _unsqueezing(op, narrow, missing) if len(missing) == 1 and homes == sorted(homes) else None
+    message = (
+        f"{op.shown(narrow)} lines up with the end of {op.shown(wide)}, so {clash}: this runs only {because}"
+    )
+    fits = [at for at in range(len(outer)) if _are_same(outer[:at] + outer[at + 1 :], inner)]
+    fix = _unsqueezing(op, narrow, fits) if len(fits) == 1 else None
     _warn(op, "misaligned-axes", message, wide, narrow, (own, other), fix)
+
+
+def _are_same(left: Dims, right: Dims) -> bool:
+    return len(left) == len(right) and all(map(same_axis, left, right))
 
 
 def _reduces(node: ast.expr | None, whole: ast.expr | None) -> bool:
@@ -179,7 +185,7 @@ def _reduces(node: ast.expr | None, whole: ast.expr | None) -> bool:
         case ast.Attribute(inner, "values") | ast.Subscript(inner):
             return _reduces(inner, whole)
         case ast.Call(ast.Attribute(owner, method), arguments) if method in _REDUCTIONS and whole:
-            return dotted_name(whole) in filter(None, map(dotted_name, [owner, *arguments[:1]]))
+            return (dotted_name(whole) or "") in map(dotted_name, [owner, *arguments[:1]])
     return False
 
 

@@ -8,7 +8,7 @@ from operator import mul
 
 from ...dims import EQUAL, ONE, Dim, compare, possible_values
 from ...rules.axes import Dims
-from ...rules.op import Op, describe, describe_shape
+from ...rules.op import Op, describe_shape
 from ...rules.records import CALLEE, Fix
 from ...values import Int, Seq, Tensor
 from ..machine import CallSite, Machine
@@ -27,22 +27,17 @@ def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
         (at for at, size in enumerate(given) if isinstance(size, Int) and size.dim.form == -1), None
     )
     if _changes_batch(old, new, open_axis, site):
-        rows = old[0].value and new[0].value
+        rows = f"{new[0].value} rows" if new[0].value else "another number of rows"
         message = (
-            f"this turns a batch of {describe(old[0])} into "
-            + (f"{describe(new[0])} rows" if rows else "another number of rows")
-            + f": each sample of {op.shown(input)} has {prod(dim.value or 1 for dim in old[1:])} values, "
-            f"but a row has {new[1].value}"
+            f"this turns a batch of {old[0].value or old[0]} into {rows}: each sample of {op.shown(input)} "
+            f"has {prod(dim.value or 1 for dim in old[1:])} values, but a row has {new[1].value}"
         )
-        fix = _replacing_call(op, site, "flatten(1)")
-        op.report(
-            "batch-size-changed", message, None, (old[0], *old[1:], new[1]), fix=fix, severity="warning"
-        )
+        op.report("batch-size-changed", message, None, (*old, new[1]), severity="warning")
     elif moved := next(_moved_axes(m, old, new, open_axis), None):
         order = _permutation(old, new)
         message = (
-            f"`{op.short_name}` does not move axes, so turning {op.shown(input)} into {describe_shape(new)} mixes "
-            f"up its values: use `{'transpose' if op.numpy else 'permute'}` to move the axis of {describe(moved)}"
+            f"`{op.short_name}` does not move axes, so making {op.shown(input)} into {describe_shape(new)} "
+            f"mixes up its values: use `{'transpose' if op.numpy else 'permute'}`"
         )
         fix = _replacing_call(op, site, f"permute{order}") if order else None
         op.report("scrambled-reshape", message, None, (moved,), fix=fix, severity="warning")
@@ -51,26 +46,28 @@ def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
 def _changes_batch(old: Dims, new: Dims, open_axis: int | None, site: CallSite) -> bool:
     """Flattening into rows that are not the samples, nor whole axes, nor a split of the last axis."""
     sample, row = [dim.value or 0 for dim in old[1:]], new[1].value
-    if len(new) != 2 or len(old) < 3 or not row or not all(sample) or row == prod(sample):
+    if len(new) != 2 or len(old) < 3 or not row or not all(sample) or open_axis is None:
         return False
-    if open_axis == 1:  # the number of rows was fixed, and the last batch of a loader is shorter
-        return (
-            bool(old[0].origin and "last batch" in old[0].origin.note)
-            and (new[0].value or 0) % (old[0].value or 1) > 0
-        )
     wholes = list(accumulate(reversed([old[0].value or 1, *sample]), mul))
-    if open_axis != 0 or row in wholes or sample[-1] % row == 0:
+    arguments = [node for operand in site.operands[1:] if operand for node in ast.walk(operand)]
+    words = {getattr(node, "attr", None) or getattr(node, "id", None) for node in arguments}
+    if row in wholes or not words.isdisjoint(["shape", "size", "len"]):
+        return False
+    if open_axis == 1:  # the number of rows is fixed, which shows once a batch is short
+        return _is_last_batch(old[0]) and not any(same_axis(old[0], dim) for dim in _named_factors(new[0]))
+    if sample[-1] % row == 0:
         return False
     # Rows that are written with the tensor's own sizes, as in `C // groups * H * W`, are cut on purpose.
     covered = [size for size, whole in zip(reversed(sample), wholes, strict=False) if row % whole == 0]
-    arguments = [node for operand in site.operands[1:] if operand for node in ast.walk(operand)]
-    if any(isinstance(node, ast.Attribute) and node.attr in ("shape", "size") for node in arguments):
-        return False
     named = {name.value for name in _named_factors(new[1])}
     literal = {node.value for node in arguments if isinstance(node, ast.Constant)}
     if not covered or not set(covered) <= named | literal:
         return True
     return len(old) > 3 and not named and len(covered) < len(sample)
+
+
+def _is_last_batch(dim: Dim) -> bool:
+    return dim.origin is not None and "last batch" in dim.origin.note
 
 
 def _named_factors(dim: Dim) -> Iterator[Dim]:
@@ -171,7 +168,7 @@ def _replacing_call(op: Op, site: CallSite, call: str) -> Fix | None:
 
 
 def check_squeeze(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
-    """A batch of one is harmless to squeeze in a script that shows one picture, but not in a model or a loop."""
+    """A script that shows one picture may squeeze its batch of one. A model or a loader's loop may not."""
     input = op.inputs[0]
     dims = input.dims
     if len(op.args) > 1 or op.kwargs or op.numpy or not dims or not any(dim.form == 1 for dim in dims[1:]):
@@ -179,7 +176,7 @@ def check_squeeze(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
     batch, function = dims[0], m.frame.function
     if 1 not in possible_values(batch):
         return
-    if not (batch.origin and "last batch" in batch.origin.note):
+    if not _is_last_batch(batch):
         inputs = [
             value.shape[0]
             for value in m.frame.arguments.values()
@@ -190,7 +187,10 @@ def check_squeeze(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
             return
     meant = [at for at, dim in enumerate(dims) if at and dim.form == 1]
     call = f"squeeze({meant[0] if len(meant) == 1 else tuple(meant)})"
-    message = f"`squeeze()` also removes the batch axis of {op.shown(input)} when the batch has one sample: name the axis, as in `{call}`"
+    message = (
+        f"`squeeze()` also removes the batch axis of {op.shown(input)} when the batch has one sample: "
+        f"name the axis, as in `{call}`"
+    )
     op.report(
         "squeezed-batch", message, None, (batch,), fix=_replacing_call(op, site, call), severity="warning"
     )

@@ -1,7 +1,7 @@
 """A change in place that also reaches a NumPy array through a tensor, or a tensor through an array.
 
-It is an accident when the code goes on to use both, as if they were two. Writing to one only in order to change
-the other is how a buffer is filled, and stays quiet.
+It is an accident when the code goes on to use both, as if they were two. Writing to one only in order to
+change the other is how a buffer is filled, and stays quiet.
 """
 
 import ast
@@ -76,9 +76,14 @@ def _used_later(m: Machine, site: CallSite, block: Block) -> Iterator[tuple[str,
     for frame in m.frame.stack():
         for name, held in frame.scope.variables.items():
             for tensor in held.items if isinstance(held, List) else (held,):
-                if isinstance(tensor, Tensor) and m.memory.block_of(tensor) is block:
-                    if here and _is_read_after(frame, name, here.node):
-                        yield name, tensor, tensor is not held
+                is_alias = m.memory.block_of(tensor) is block
+                if (
+                    is_alias
+                    and isinstance(tensor, Tensor)
+                    and here
+                    and _is_read_after(frame, name, here.node)
+                ):
+                    yield name, tensor, tensor is not held
         if isinstance(frame.receiver, Object):
             for name, held in frame.receiver.attributes.items():
                 if isinstance(held, Tensor) and m.memory.block_of(held) is block:

@@ -1,0 +1,42 @@
+"""The analysis that diagnostics come from. It runs only what can still lead to a report.
+
+Most of a full analysis serves hovers: branches that are not taken, methods that nothing calls, and code past
+a guess. Nothing there is certain, so leaving it out makes checking many times faster.
+"""
+
+import ast
+from collections.abc import Sequence
+
+from .budget import OutOfBudget
+from .definitions import definitions, users_first
+from .interpreter import Interpreter
+from .machine import Evidence, Focus
+from .roots import Uncalled
+
+NO_LINES = Focus(range(0), "\n")  # with this focus, no branch that is not taken is explored
+DOUBTFUL_STEPS = 200  # of code that may not run, after which an entry point without a caller is given up
+
+
+class Checker(Interpreter):
+    _certain_at = 0
+
+    def run_block(self, body: Sequence[ast.stmt]) -> bool:
+        root = self.root
+        if root.evidence in (Evidence.MODEL, Evidence.FUNCTION) and self.trail is self.main_trail:
+            if self.is_certain():
+                self._certain_at = self.budget.steps
+            elif root.assumed or root.guess or self.budget.steps - self._certain_at > DOUBTFUL_STEPS:
+                raise OutOfBudget
+        return super().run_block(body)
+
+
+class UncalledChecks(Uncalled):
+    def run(self) -> None:
+        """A function that takes `**kwargs` may be given anything, so nothing in it is certain."""
+        nodes = users_first(self.parsed, definitions(self.parsed.tree.body), None)
+        for node in nodes:
+            if isinstance(node, ast.ClassDef):
+                self._run_model(node)
+        for node in nodes:
+            if not isinstance(node, ast.ClassDef) and not node.args.kwarg:
+                self._run_function(node)
