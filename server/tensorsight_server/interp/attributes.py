@@ -96,6 +96,8 @@ def _plain_attribute(m: Machine, value: Value, name: str) -> Value | None:
         return value.attributes.get(name) or (
             Const(value.name) if name == "__name__" else Unknown(f"`{name}` is not set")
         )
+    if isinstance(value, Native) and name in value.attributes:
+        return value.attributes[name]
     if isinstance(value, Descriptor) and name == "setter":
         return Native(lambda m, setter: Descriptor("property", value.function, setter))
     if value == NONE:

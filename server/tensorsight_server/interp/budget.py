@@ -6,10 +6,11 @@ Work is counted in steps (statements and calls), never in time, so a result does
 from collections.abc import Callable
 from math import inf
 
-TOTAL_STEPS = 400_000  # one analysis, plus STEPS_PER_LINE of the file
-STEPS_PER_LINE = 40
-SCRIPT_STEPS = 120_000  # one file's top-level code
-ROOT_STEPS = 40_000  # one class or function analysed without a caller
+TOTAL_STEPS = 150_000  # one analysis, plus STEPS_PER_LINE of the file
+STEPS_PER_LINE = 20
+SCRIPT_STEPS = 80_000  # one file's top-level code
+MODEL_STEPS = 30_000  # one module class that nothing builds, or that a run has seen
+FUNCTION_STEPS = 3_000  # one function or method that nothing calls
 LOOP_STEPS = 600  # after this many, a loop that builds nothing is summarised instead of unrolled
 IDLE_STEPS = 700  # of a call into a package, before it has made a layer or a tensor
 IDLE_FACTORY_STEPS = 6_000  # the same, for a function that the user's code calls for its result

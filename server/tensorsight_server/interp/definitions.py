@@ -14,7 +14,7 @@ Method = ast.FunctionDef | ast.AsyncFunctionDef
 _PROSE = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
 _WORD = re.compile(r"[^\W\d]\w*")
 _TENSOR_CODE = re.compile(
-    r"\b(torch|F|nn|np|numpy|einops)\.|Tensor\b|\w\s*@\s*\w|\b(rearrange|einsum)\("
+    r"\b(torch|F|nn|np|numpy|einops)\.[\w.]+\(|Tensor\b|\w\s*@\s*\w|\b(rearrange|einsum)\("
     r"|\.(shape|size|view|reshape|permute|transpose|unsqueeze|flatten)\b"
 )
 

@@ -15,7 +15,7 @@ from .constants import TEXT, NotConstant, constant, plain, text_of
 from .functions import define
 from .joining import freeze, join_all, options
 from .loops import comprehension
-from .machine import Machine
+from .machine import Evidence, Machine
 from .mistakes import check_attribute, check_index
 from .objects import (
     ANY_KEYWORDS,
@@ -25,6 +25,7 @@ from .objects import (
     Dict,
     Entries,
     External,
+    Function,
     Items,
     Keywords,
     Object,
@@ -190,7 +191,19 @@ def _call(m: Machine, node: ast.Call) -> Value:
             kwargs[ANY_KEYWORDS] = entries.others
     site = m.at(node, () if ast.Starred in map(type, node.args) else node.args)
     site.callee = node.func
-    return m.call(callee, args, kwargs, site)
+    result = m.call(callee, args, kwargs, site)
+    if type(result) is Function and m.root.evidence > Evidence.RUN and result.scope.module.path != m.path:
+        return _own_default(m, args) or result
+    return result
+
+
+def _own_default(m: Machine, args: Items) -> Function | None:
+    """Of what a registry picks and the default that this file gave it, only the latter has lines to show."""
+    default = args[-1] if len(args) > 1 else None
+    if isinstance(default, Function) and default.scope.module.path == m.path:
+        m.root.assumed = True
+        return default
+    return None
 
 
 def mapping_entries(m: Machine, value: Value) -> Entries:

@@ -321,7 +321,8 @@ def arguments_for(m: Machine, function: Function, skip: int, is_forward: bool) -
     for node, default in list(parameters(function.node))[skip:]:
         parameter = Parameter(node.arg, node, node.annotation, function.scope, signature)
         value = default_of(m, function, default) if default else None
-        if value == NONE and (declared_shape(parameter.annotation) or (is_forward and not arguments)):
+        is_main = is_forward and (not arguments or node.arg.endswith("input_ids"))
+        if value == NONE and (is_main or declared_shape(parameter.annotation)):
             value = None
         arguments[node.arg] = (
             _input(m, parameter, is_forward) if value is None else _generalised(m, parameter, value)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from functools import reduce
+from math import inf
 
-from ..dims import ONE, Dim, unknown_size
+from ..dims import ONE, Dim, at_most, symbol, unknown_size
 from ..values import (
     BOOL,
     FLOAT,
@@ -121,9 +122,23 @@ def is_fixed(items: Items) -> bool:
 def typical_item(items: Items) -> Value:
     """A value that covers every item."""
     return join_all(
-        typical_item(item.items) if type(item) is Run else Int(unknown_size()) if type(item) is Rest else item
+        one_of_many(typical_item(item.items))
+        if type(item) is Run
+        else Int(unknown_size())
+        if type(item) is Rest
+        else item
         for item in items
     )
+
+
+def one_of_many(item: Value) -> Value:
+    """An integer that is not known may be another in each repeat, so no two that are taken out are equal."""
+    if type(item) is Seq:
+        return Seq(tuple(map(one_of_many, item.items)), item.kind, item.fields)
+    if type(item) is not Int or all(root.label or root.free for root in item.dim.symbols()):
+        return item
+    low = next((low for low in (1, 0) if at_most(low, item.dim)), -inf)
+    return Int(symbol(None, low=low, guessed=item.dim.guessed))
 
 
 def count_items(items: Items) -> Dim:

@@ -110,6 +110,7 @@ class Native(Value):
 
     function: Callable[..., Value]
     wrapped: Value | None = None  # if it stands in for a function, which makes it a method in a class
+    attributes: Keywords = field(default_factory=dict)
 
 
 @dataclass(slots=True, unsafe_hash=True)

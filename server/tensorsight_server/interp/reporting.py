@@ -10,6 +10,8 @@ from .machine import CallSite, Machine, Raised
 from .objects import Module
 from .results import Report
 
+FAILING_LAYER = "this is the layer that fails"
+
 
 class StageSite(CallSite):
     """A layer that a Sequential runs. Messages quote the layer, and are shown on the call that fails."""
@@ -31,10 +33,9 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     location = (None if problem.argument is None else site.locate(problem.argument)) or site.location
     assert location
     notes = tuple((note.location, note.note) for note in problem.notes if note.location)
-    stage = location, "this is the layer that fails"
     if isinstance(site, StageSite):
-        location, notes = site.call.location or location, (stage, *notes)
-    same = [known for known in m.reports if known.location == location or stage in known.notes]
+        location, notes = site.call.location or location, ((location, FAILING_LAYER), *notes)
+    same = [known for known in m.reports if known.location == location]
     if any(known.severity in ("error", problem.severity) for known in same):
         return
     m.reports[:] = [known for known in m.reports if known not in same]

@@ -9,7 +9,7 @@ from ..rules import Modes
 from ..syntax.outline import binding_statements
 from ..values import Const, Rest, Tensor, Unknown, Value
 from .attributes import own_member, user_member
-from .budget import ROOT_STEPS, SCRIPT_STEPS, OutOfBudget, Restart
+from .budget import FUNCTION_STEPS, MODEL_STEPS, SCRIPT_STEPS, OutOfBudget, Restart
 from .definitions import Definition, Method, definitions, handles_tensors, holds, methods, users_first
 from .functions import innermost, parameters
 from .guesses import IDS, guess_input
@@ -17,12 +17,11 @@ from .inputs import arguments_for, construct
 from .machine import Evidence, Frame, Machine, Raised, Root
 from .objects import MODULE, Bound, Class, Descriptor, Function, Keywords, Module, Object, Scope
 
+_STEPS = {Evidence.SCRIPT: SCRIPT_STEPS, Evidence.FUNCTION: FUNCTION_STEPS}
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
-def enter(
-    m: Machine, scope: Scope, root: Root, steps: int, action: Callable[[], object], logged: bool = False
-) -> None:
+def enter(m: Machine, scope: Scope, root: Root, action: Callable[[], object], logged: bool = False) -> None:
     """Runs one entry point. What it overwrites is given back afterwards, and what it builds stays."""
     m.root, m.modes, m.pending = root, Modes(), None
     if root.evidence is not Evidence.SCRIPT:  # whoever calls it may have changed these
@@ -33,7 +32,7 @@ def enter(
     if logged:
         m.frame.log = []
         m.frames.append(m.frame)
-    m.budget.allow(steps)
+    m.budget.allow(_STEPS.get(root.evidence, MODEL_STEPS))
     assert scope.module.parsed
     m.at(ast.Pass(lineno=1, col_offset=0))
     m.site.location = None
@@ -58,7 +57,7 @@ def run_script(m: Machine, module: Module, seed: Callable[[bool], None] | None =
                 seed(is_main)
             m.run_block(block)
 
-    enter(m, module.scope, Root(Evidence.SCRIPT), SCRIPT_STEPS, run, module.path == m.path)
+    enter(m, module.scope, Root(Evidence.SCRIPT), run, module.path == m.path)
     module.scope.bindings = binding_statements(body)  # for what a script that ended early did not define
 
 
@@ -142,7 +141,7 @@ class Uncalled:
         if known := self.m.defined.get(node):
             return known[0]
         name = ast.copy_location(ast.Name(node.name), node)
-        enter(self.m, self.module.scope, Root(Evidence.FUNCTION), ROOT_STEPS, partial(self.m.evaluate, name))
+        enter(self.m, self.module.scope, Root(Evidence.FUNCTION), partial(self.m.evaluate, name))
         return self.m.defined.get(node, (None,))[0]
 
     def _run_model(self, node: ast.ClassDef) -> None:
@@ -155,13 +154,12 @@ class Uncalled:
             return
         instance, root = m.instances.get(node, (None, None))
         if instance and root and root.evidence is Evidence.SCRIPT and not self.coverage.frames(main):
-            enter(m, cls.scope.closure, Root(Evidence.MODEL), ROOT_STEPS, partial(self._forward, instance))
+            enter(m, cls.scope.closure, Root(Evidence.MODEL), partial(self._forward, instance))
         if not self.coverage.is_good(main, Evidence.MODEL):
             enter(
                 m,
                 cls.scope.closure,
                 Root(Evidence.MODEL),
-                ROOT_STEPS,
                 lambda: self._forward(self._build(cls)),
             )
 
@@ -252,7 +250,7 @@ class Uncalled:
     def _run_function(self, node: Method) -> None:
         if self._needs_run(node) and isinstance(function := self._value(node), Function):
             action = partial(self._call, function, function, 0, False)
-            enter(self.m, function.scope.closure, Root(Evidence.FUNCTION), ROOT_STEPS, action)
+            enter(self.m, function.scope.closure, Root(Evidence.FUNCTION), action)
 
     def _run_method(self, cls: Class, home: ast.ClassDef, node: Definition) -> None:
         m = self.m
@@ -278,7 +276,7 @@ class Uncalled:
         variant.assumed = (
             True  # other methods may have changed the instance by the time that this one is called
         )
-        enter(m, cls.scope.closure, variant, ROOT_STEPS, action)
+        enter(m, cls.scope.closure, variant, action)
 
     def _run_local(self, node: ast.AST) -> None:
         """A class or function that is defined inside a function."""
@@ -297,7 +295,7 @@ class Uncalled:
         ):
             variant = root.variant(Evidence.FUNCTION)
             variant.assumed = True
-            enter(self.m, value.scope, variant, ROOT_STEPS, partial(self._call, value, value, 0, False))
+            enter(self.m, value.scope, variant, partial(self._call, value, value, 0, False))
 
 
 def _is_complete(frame: Frame) -> bool:

@@ -9,7 +9,6 @@ from functools import partial
 from ..dims import Dim
 from ..values import Int, Tensor, Unknown, Value
 from .attributes import user_member
-from .budget import ROOT_STEPS
 from .definitions import definitions, holds
 from .functions import innermost, parameters
 from .inputs import construct
@@ -39,7 +38,7 @@ def run_observed(m: Machine, calls: Sequence[ObservedModule]) -> None:
     ]
     for call in [call for call in own if call.class_name in focused] or own or calls:
         if module := m.module if call.path == m.path else m.world.module(call.path):
-            enter(m, module.scope, Root(Evidence.RUN), ROOT_STEPS, partial(_replay, m, module, call))
+            enter(m, module.scope, Root(Evidence.RUN), partial(_replay, m, module, call))
 
 
 def _replay(m: Machine, module: Module, call: ObservedModule) -> None:

@@ -5,7 +5,7 @@ from math import inf
 from ..dims import ZERO, Dim, at_most, bounds, maximum, minimum, substitute_symbols, symbol, unknown_size
 from ..values import NONE, Const, Facts, Int, Rest, Seq, Slice, Unknown, Value, substitute
 from .budget import MAX_ITEMS
-from .joining import count_items, is_fixed, typical_item
+from .joining import count_items, is_fixed, one_of_many, typical_item
 from .objects import Items, Range, Run
 
 
@@ -83,8 +83,8 @@ def item_at(items: Items, index: int) -> Value | None:
 def _in_turn(value: Value, run: Run, turn: Dim) -> Value:
     root = run.index and run.index.symbol
     if root and isinstance(value, Int):
-        return Int(substitute_symbols(value.dim, {root: turn}))
-    return substitute(value, Facts(sizes={root: turn})) if root else value
+        return one_of_many(Int(substitute_symbols(value.dim, {root: turn})))
+    return one_of_many(substitute(value, Facts(sizes={root: turn})) if root else value)
 
 
 def slice_items(items: Items, cut: Slice) -> Items:

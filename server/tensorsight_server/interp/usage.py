@@ -3,13 +3,12 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 
-from ..syntax.outline import FunctionNode, dotted_name
+from ..syntax.outline import FunctionNode, dotted_name, once_per_node
 from ..syntax.source import Source
 
-CALLED, ITERATED, INDEXED, KEYED, TESTED, SIZE, AXIS, OPERAND = (
-    "()", "for", "[]", "['']", "if", "size", "axis", "operand",
+CALLED, ITERATED, INDEXED, KEYED, TESTED, SIZE, AXIS, OPERAND, HANDED = (
+    "()", "for", "[]", "['']", "if", "size", "axis", "operand", "to a builder",
 )  # fmt: skip
 _TAKES_SIZES = frozenset(
     [
@@ -47,8 +46,19 @@ _ITERATES = frozenset(["len", "enumerate", "zip", "sum", "reversed", "list", "tu
 _AXES = r"[(\[]\s*((?:[\w*+/. -]{1,24},\s*){1,7}[\w*+/. -]{1,24}),?\s*[)\]]"
 
 
-def uses(nodes: Iterable[ast.AST]) -> dict[str, set[str]]:
-    """For each name, and each `self.name`, the ways it is used. An attribute that is read shows as `.name`."""
+@once_per_node
+def handing_on(function: FunctionNode) -> ast.Call | None:
+    """The call `super().__init__(..., **kwargs)`."""
+    for node in ast.walk(function):
+        match node:
+            case ast.Call(ast.Attribute(ast.Call(ast.Name("super")), "__init__"), _, keywords):
+                return node if any(keyword.arg is None for keyword in keywords) else None
+    return None
+
+
+@once_per_node
+def uses(definition: ast.AST) -> dict[str, set[str]]:
+    """For each name and each `self.name`, the ways it is used. Reading an attribute shows as `.name`."""
     found: dict[str, set[str]] = defaultdict(set)
     stored: list[tuple[str, str]] = []
 
@@ -56,7 +66,7 @@ def uses(nodes: Iterable[ast.AST]) -> dict[str, set[str]]:
         if isinstance(node, ast.Name | ast.Attribute) and (name := dotted_name(node)):
             found[name].add(use)
 
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+    for node in ast.walk(definition):
         match node:
             case ast.Attribute(owner, attribute):
                 note(owner, f".{attribute}")
@@ -91,12 +101,16 @@ def _argument_uses(
     callee: ast.expr, args: list[ast.expr], keywords: list[ast.keyword]
 ) -> list[tuple[ast.expr, str]]:
     name = callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
+    if (dotted_name(callee) or "") == f"self.{name}" and "make_" not in name:
+        return []
     is_op = (dotted_name(callee) or "").startswith(("torch.", "F.", "rearrange", "einsum")) and name.islower()
     if name in _TAKES_SIZES:
         flat = [
             item for arg in args for item in (arg.elts if isinstance(arg, ast.Tuple | ast.List) else [arg])
         ]
         return [(item, SIZE) for item in flat]
+    if "make_" in name or "build_" in name:
+        return [(arg, HANDED) for arg in args]
     if name in _ITERATES and isinstance(callee, ast.Name):
         return [(arg, ITERATED) for arg in args]
     found = [(arg, ITERATED if name in ("cat", "stack") else OPERAND) for arg in args[:1] if is_op]

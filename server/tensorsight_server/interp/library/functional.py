@@ -27,7 +27,8 @@ def make_partial(m: Machine, function: Value, /, *args: Value, **kwargs: Value) 
     def model(m: Machine, /, *more: Value, **others: Value) -> Value:
         return m.call(function, (*args, *more), kwargs | others, None if args else m.site)
 
-    return Native(model)
+    keywords = m.call(External("dict"), (), kwargs)
+    return Native(model, attributes={"func": function, "args": Seq(args), "keywords": keywords})
 
 
 @native("functools.wraps")

@@ -144,6 +144,8 @@ def is_instance(m: Machine, value: Value, cls: Value) -> Value:
             else truth(short == "Callable")
         )
     if isinstance(value, Native):
+        if "func" in value.attributes:
+            return truth(short in ("partial", "Callable"))
         return BOOL if short in ("partial", "FunctionType") else truth(short == "Callable")
     kinds = _kinds(value)
     if kinds is None or (
