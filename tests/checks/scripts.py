@@ -1,7 +1,7 @@
 """The scripts in `cases/`, each with its repaired twin, and real torch as the judge of both.
 
 A case starts with `=== name`. `«wrong¦right»` is where the twins differ, and `# error: code` or
-`# warning: code` marks the line that the wrong one is to be reported on. A case without a mark is a look-alike:
+`# warning: code` marks the line that the wrong one is reported on. A case without a mark is a look-alike:
 correct code that must stay quiet.
 """
 

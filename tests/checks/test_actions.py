@@ -20,7 +20,7 @@ class Net(nn.Module):
         B, T, _ = x.shape
         h = self.fc(x)  # project
         top, at = h.max(1)
-        return h.flatten(1)  # (B, 1)
+        return h.sum(1)  # (B, 1)
 
 Net(5)(torch.ones(2, 3, 6))
 """
@@ -39,12 +39,12 @@ def actions(text, marker):
 @pytest.mark.parametrize(
     ("marker", "kind", "written"),
     [
-        ("h = ", "comment", "h = self.fc(x)  # [B, T, width]  # project\n"),
+        ("h = self", "comment", "h = self.fc(x)  # [B, T, width]  # project\n"),
         ("fc(x)", "assertion", "# project\n        assert h.shape == (B, T, self.width)\n"),
-        ("h = ", "annotation", 'h: Float[torch.Tensor, "B T width"] = self.fc(x)'),
-        ("h = ", "annotation", "from torch import nn\nfrom jaxtyping import Float\n"),
+        ("h = self", "annotation", 'h: Float[torch.Tensor, "B T width"] = self.fc(x)'),
+        ("h = self", "annotation", "from torch import nn\nfrom jaxtyping import Float\n"),
         ("at = h", "comment", "top, at = h.max(1)  # at: [B, width]\n"),
-        ("return", "comment", "return h.flatten(1)  # [B, T*width]\n"),
+        ("return", "comment", "return h.sum(1)  # [B, width]\n"),
         ("x: torch", "annotation", 'x: Float[torch.Tensor, "B T 6"], scale=1'),
         ("x: torch", "assertion", "'''Projects.'''\n        assert x.ndim == 3 and x.shape[2] == 6\n"),
     ],

@@ -64,7 +64,7 @@ def test_json_has_exactly_the_documented_fields(cli):
         for note in found.pop("notes")
     )
     assert found == {
-        "file": "é.py", "cell": None, "line": 2, "column": 6, "end_line": 2, "end_column": 19,
+        "file": "é.py", "cell": None, "line": 2, "column": 6, "end_line": 2, "end_column": 26,
         "severity": "error", "code": "bad-axis",
     }  # fmt: skip
     write({"é.py": CLEAN})

@@ -74,7 +74,7 @@ def test_the_ignore_action_writes_a_comment_that_works(code):
 @pytest.mark.parametrize(
     ("code", "corrected"),
     [
-        ("y = x.mean(1)  # (B, T, 8)", "(B, 8)"),
+        ("y = x.mean(1)  # (B, 1, 8)", "(B, 8)"),
         ("y = x * 2  # [B, T, 16]", "[B, T, 8]"),
         ("y = x.flatten(1)  # shape: [4, 32]", "[B, 8*T]"),
         ("y = x.sum(-1)  # [B, T, 8] -> [B, T, 1]  # noqa", "[B, T]"),

@@ -13,9 +13,8 @@ WARNINGS = (
     "shared-memory",
 )  # fmt: skip
 HINTS = ("wrong-shape-comment", "unknown-code", "not-analysed")
-FROM_RUNS = ("first-nan", "run-crashed")
 
-CODES = (*ERRORS, *WARNINGS, *HINTS, *FROM_RUNS)
+CODES = (*ERRORS, *WARNINGS, *HINTS)
 
 
 def complaint(code: str) -> str:

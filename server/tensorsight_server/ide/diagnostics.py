@@ -11,6 +11,7 @@ from tensorsight_server.ide.records import Action, Diagnostic, Edit, Note
 from tensorsight_server.ide.settings import Settings, settings_for
 from tensorsight_server.ide.shape_comments import wrong_comments
 from tensorsight_server.interp import Analysis, Report
+from tensorsight_server.interp.reporting import FAILING_LAYER
 from tensorsight_server.project import Project
 from tensorsight_server.rules.records import Fix
 from tensorsight_server.syntax.source import SourceError
@@ -77,9 +78,11 @@ def _by_cause(reports: Iterable[Report], causes: Mapping[Report, Cause]) -> dict
 
 
 def _repeats(report: Report, earlier: Report, causes: Mapping[Report, Cause]) -> bool:
-    """Whether two sizes that have clashed clash again, or a tensor that was left behind is used again."""
+    """Whether the same stray tensor, the same layer or the same two sizes fail once more."""
     if report in causes and earlier in causes:
         return bool(causes[report].notes) and causes[report].notes == causes[earlier].notes
+    if any(text == FAILING_LAYER and (at, text) in earlier.notes for at, text in report.notes):
+        return True
     sizes = {note for note in report.notes if "\n" not in note[1]}
     return report.severity == earlier.severity == "error" and len(sizes) > 1 and sizes <= set(earlier.notes)
 

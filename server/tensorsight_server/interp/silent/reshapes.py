@@ -14,13 +14,15 @@ from ...values import Int, Seq, Tensor
 from ..machine import CallSite, Machine
 from .axes import is_long, same_axis
 
+_TOY_SIZE = 6
+
 
 def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
     input = op.inputs[0]
     old, new = input.dims, result.dims
     if old is None or new is None or len(old) < 2 or len(new) < 2 or "order" in op.kwargs:
         return
-    if any(dim.guessed or dim.form == 0 for dim in old + new):
+    if any(dim.guessed or dim.form == 0 for dim in old + new) or _is_toy(old):
         return
     given = [item for value in op.args[1:] for item in (value.items if isinstance(value, Seq) else [value])]
     open_axis = next(
@@ -41,6 +43,11 @@ def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
         )
         fix = _replacing_call(op, site, f"permute{order}") if order else None
         op.report("scrambled-reshape", message, None, (moved,), fix=fix, severity="warning")
+
+
+def _is_toy(dims: Dims) -> bool:
+    """Tutorials reshape a small matrix every way, to show what that does."""
+    return len(dims) == 2 and all(isinstance(dim.spelling, int) and dim.spelling <= _TOY_SIZE for dim in dims)
 
 
 def _changes_batch(old: Dims, new: Dims, open_axis: int | None, site: CallSite) -> bool:
@@ -88,50 +95,38 @@ def _divides(part: Dim, whole: Dim) -> bool:
 
 def _moved_axes(m: Machine, old: Dims, new: Dims, open_axis: int | None) -> Iterator[Dim]:
     """Each axis that the new shape has in another place, with other elements before it."""
-    pairs = [
-        (i, j)
-        for i, a in enumerate(old)
-        for j, b in enumerate(new)
-        if a.form == b.form != 1 and j != open_axis
-    ]
-    if not pairs:
+    alike = [(i, j) for i, a in enumerate(old) for j, b in enumerate(new) if a.form == b.form != 1]
+    if not alike or not all(dim.value or is_long(m, dim) for dim in old + new):
         return
     before, after = _starts(old), _starts(new)
-
-    def stays(i: int, j: int) -> bool:
-        return old[i].form == new[j].form and compare(before[i], after[j]) is EQUAL
-
-    def is_another(i: int, j: int) -> bool:
-        """Whether the new axis has the size of the old, but the name of another."""
-        return not same_axis(old[i], new[j]) and any(same_axis(axis, new[j]) for axis in old)
-
-    for i, j in pairs:
-        if any(stays(i, other) and not is_another(i, other) for other in range(len(new))):
-            continue
-        if any(stays(other, j) and not is_another(other, j) for other in range(len(old))):
-            continue
-        low, high = (before[i], after[j]) if _divides(before[i], after[j]) else (after[j], before[i])
-        is_numeric = before[i].value and after[j].value
-        if stays(i, j) or not (is_numeric or (_divides(low, high) and is_long(m, high.divided_exactly(low)))):
-            continue
-        if not is_long(m, old[i]):
+    # An axis stays where the new shape has its size in its place, unless that is by another axis's name.
+    staying = [
+        (i, j)
+        for i, j in alike
+        if compare(before[i], after[j]) is EQUAL
+        and (same_axis(old[i], new[j]) or not any(same_axis(axis, new[j]) for axis in old))
+    ]
+    for i, j in alike:
+        if j == open_axis or any(i == a or j == b for a, b in staying) or not _differ(m, before[i], after[j]):
             continue
         is_split = any(
             _divides(before[k], after[j]) and _divides(after[j + 1], before[k + 1])
             for k in range(len(old))
             if k != i
         )
+        is_merge = {after[j].form, after[j + 1].form} <= {dim.form for dim in before}
         if same_axis(old[i], new[j]):
             if not (is_split and any(_has_factor(axis, new[j]) for axis in old)):
                 yield old[i]
-        elif (
-            (isinstance(new[j].spelling, int) or new[j].name)
-            and not is_split
-            and (len(old) > 2 or new[j].name)
-        ):
-            bounds = {dim.form for dim in before}
-            if not {after[j].form, after[j + 1].form} <= bounds:  # or it is whole axes, merged
-                yield old[i]
+        elif (new[j].name or isinstance(new[j].spelling, int)) and not is_split and not is_merge:
+            yield old[i]  # only its size says so, which a split or a merge may have by chance
+
+
+def _differ(m: Machine, left: Dim, right: Dim) -> bool:
+    if left.value and right.value:
+        return left.value != right.value
+    low, high = (left, right) if _divides(left, right) else (right, left)
+    return _divides(low, high) and is_long(m, high.divided_exactly(low))
 
 
 def _has_factor(dim: Dim, factor: Dim) -> bool:
