@@ -1,6 +1,6 @@
-"""What notebooks cost, in a real kernel with a 12-block transformer: `python -m tests.benchmarks.notebook_cost`.
+"""What notebooks cost, with a transformer of 12 blocks: `python -m tests.benchmarks.notebook_cost`.
 
-Times are the kernel's CPU time. The view's share is that of its thread, over a minute of training.
+Times are a real kernel's CPU time. The view's share is that of its thread, over a minute of training.
 """
 
 import json
@@ -14,7 +14,7 @@ class Net(nn.Module):
     def __init__(self, width):
         super().__init__()
         self.embed = nn.Embedding(100, width)
-        self.blocks = nn.ModuleList(nn.TransformerEncoderLayer(width, 4, 64, batch_first=True) for _ in range(12))
+        self.blocks = nn.ModuleList(nn.TransformerEncoderLayer(width, 4, 64) for _ in range(12))
 
     def forward(self, ids):
         hidden = self.embed(ids)
@@ -46,10 +46,8 @@ def main():
         kernel.run("model, ids = Net(32), torch.randint(100, (4, 16))")
         kernel.run("optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)")
         result = kernel.run(TRAIN)
-        print(f"layers: {len(kernel.runs()[-1].layers())}")
-        print(
-            f"the view's thread: {kernel.value('share'):.1%} of a core, {len(result.sent('comm_msg'))} updates"
-        )
+        print(f"layers: {len(kernel.runs()[-1].layers())}, updates: {len(result.sent('comm_msg'))}")
+        print(f"the view's thread: {kernel.value('share'):.1%} of a core")
         print(f"the saved view: {len(json.dumps(result.outputs[0])) // 1000} KB")
         for name, action in {
             "%%shapes": lambda: kernel.run("%%shapes\nlogits = model(ids)"),

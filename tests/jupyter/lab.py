@@ -12,8 +12,8 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect
 
-from tests.e2e.programs import free_port, process_group
-from tests.e2e.vscode import PATIENCE_MS, WORD_CENTRE, wait_until_served
+from tests.e2e.programs import PATIENCE_MS, free_port, process_group
+from tests.e2e.vscode import WORD_CENTRE, wait_until_served
 from tests.jupyter.kernel import environment
 
 SETTINGS = {
@@ -82,6 +82,15 @@ class Notebook:
         page.goto(address(f"doc/tree/{name}?reset"))
         self.cells = page.locator(".jp-Notebook:visible .jp-CodeCell")
         expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle", timeout=PATIENCE_MS)
+
+    def switch_to(self, name):
+        """Opens another notebook in this window, which is much faster than a new window."""
+        browser = self.page.locator("#filebrowser")
+        if not browser.is_visible():
+            self.page.locator('.lm-TabBar-tab[data-id="filebrowser"]').click()
+        browser.locator('[data-command="filebrowser:refresh"]').click()
+        browser.locator(".jp-DirListing-item", has_text=name).dblclick()
+        expect(self.page).to_have_title(re.compile(re.escape(name.removesuffix(".ipynb"))))
 
     def cell(self, code):
         return self.cells.filter(has=self.page.locator(".jp-InputArea-editor", has_text=code)).first

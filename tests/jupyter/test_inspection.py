@@ -2,8 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.xdist_group("kernel")
-
 NET = """\
 class Net(nn.Module):
     def __init__(self, width):

@@ -1,4 +1,4 @@
-"""Real JupyterLab in Chromium. The tests share one server, and the first few one kernel."""
+"""Real JupyterLab in Chromium. The tests share one window, and run in order."""
 
 import json
 import re
@@ -9,11 +9,8 @@ import pytest
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from tests.e2e.programs import ROOT, chromium
-from tests.e2e.vscode import PATIENCE_MS
+from tests.e2e.programs import PATIENCE_MS, ROOT, chromium
 from tests.jupyter.lab import Notebook, jupyter_lab, write_notebook
-
-pytestmark = pytest.mark.xdist_group("jupyterlab")
 
 MODEL = """\
 class Net(nn.Module):
@@ -133,25 +130,27 @@ def test_the_language_server_hovers_after_opting_in(trained):
         if hover.count():
             break
     expect(hover).to_contain_text("= [4, 16]")
+    assert "edited" not in hover.inner_text()
 
 
-def test_the_saved_view_works_without_its_kernel(trained, folder, open_notebook):
+def test_the_saved_view_works_without_its_kernel(trained, folder):
     saved = (folder / "train.ipynb").read_text(encoding="utf-8")
     assert "widget-view" not in saved
     (folder / "copy.ipynb").write_text(saved, encoding="utf-8")  # as trusted as the original
-    copy = open_notebook("copy.ipynb")
-    cell = copy.cell("%%watch")
+    notebook, _ = trained
+    notebook.switch_to("copy.ipynb")
+    cell = notebook.cell("%%watch")
     expect(cell.locator(".ts-finding").first).to_contain_text("made by sqrt")
     cell.locator(".ts-scrubber").fill("0")
     expect(cell.locator(".ts-step")).to_have_text("step 0")
-    copy.page.close()
 
 
-def test_an_untrusted_notebook_shows_the_table(trained, folder, open_notebook):
+def test_an_untrusted_notebook_shows_the_table(trained, folder):
     received = nbformat.read(folder / "train.ipynb", 4)
     received.metadata["authors"] = [{"name": "somebody else"}]
     nbformat.write(received, folder / "received.ipynb")
-    notebook = open_notebook("received.ipynb")
+    notebook, _ = trained
+    notebook.switch_to("received.ipynb")
     cell = notebook.cell("%%watch")
     expect(cell.get_by_role("row").filter(has_text="first")).to_contain_text("[4, 16]")
     expect(cell.locator(".ts-toolbar")).to_have_count(0)
@@ -159,4 +158,3 @@ def test_an_untrusted_notebook_shows_the_table(trained, folder, open_notebook):
     cell.get_by_role("link").last.scroll_into_view_if_needed()
     cell.get_by_role("link").last.click()
     expect(notebook.cell("class Net")).to_have_class(re.compile("jp-mod-active"))
-    notebook.page.close()

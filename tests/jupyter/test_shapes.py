@@ -5,8 +5,6 @@ import textwrap
 
 import pytest
 
-pytestmark = pytest.mark.xdist_group("kernel")
-
 NET = """
     class Net(nn.Module):
         def __init__(self, width):

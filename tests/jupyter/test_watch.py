@@ -9,8 +9,6 @@ from tensorsight.trace.records import Cell
 from tensorsight.trace.summary import Summarizer
 from tests.jupyter.kernel import WIDGET
 
-pytestmark = pytest.mark.xdist_group("kernel")
-
 # The blank lines count: IPython drops them before it numbers the lines.
 MODEL = """
 
@@ -132,7 +130,8 @@ def test_under_vs_code_the_link_reaches_the_line(kernel):
     kernel.run(MODEL, uri)
     kernel.run(MAKE)
     assert f'href="{uri}?line={GUILTY_LINE - 1}"' in kernel.run(f"%%watch\n{SPOIL}").html
-    assert nan_place(kernel.runs()[-1]).file == str(kernel.folder / "a.ipynb")
+    run, notebook = kernel.runs()[-1], str(kernel.folder / "a.ipynb")
+    assert (nan_place(run).file, run.header().argv) == (notebook, (notebook,))
 
 
 @pytest.mark.parametrize(

@@ -69,3 +69,18 @@ async def test_a_kernels_nan_is_shown_in_its_cell(tmp_path):
         open_notebook(editor, path)
         (problem,) = await editor.problems(uri_of(3), count=1)
         assert (problem.code, problem.range.start.line) == ("first-nan", 1)
+
+
+async def test_a_cell_that_jupyterlab_has_wrapped_is_read_on_its_editors_lines(tmp_path):
+    cells = [
+        "import torch\nx = torch.ones(2, 3)",
+        'get_ipython().run_cell_magic("watch", "", """x = x.T  # \\"\\"\\"\nwrong = x @ x""")',
+        'get_ipython().run_cell_magic("shapes", "", """x = x.flatten()""")',
+        "y = x @ torch.ones(2, 5)",
+    ]
+    async with editor_in(tmp_path) as editor:
+        uri = editor.open(tmp_path / "a.ipynb", "\n\n\n".join(cells) + "\n")
+        assert "x: [3, 2]" in await editor.hover(uri, 5, 0)
+        assert "y: [3, 5]" in await editor.hover(uri, 11, 0)
+        (problem,) = await editor.problems(uri, count=1)
+        assert (problem.range.start.line, problem.range.start.character) == (6, len("wrong = "))

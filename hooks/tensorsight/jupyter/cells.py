@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import linecache
-import os
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tensorsight.capture.frames import traceback_entries
+from tensorsight.trace.layout import notebook_path
 from tensorsight.trace.records import Cell
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Cells:
 
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
+        # This holds in a kernel, which names a cell after its text alone, by a slow hash.
+        self._file_of = functools.cache(lambda code: shell.compile.get_code_name(code, code, 0))
         self._ran: dict[str, _Ran] = {}
         self._timed: dict[str, Cell] = {}
         self._stopped_at: dict[str, int] = {}  # the line that raised, by the text of its cell
@@ -66,32 +69,26 @@ class Cells:
     def find(self, file: str) -> Cell | None:
         if ran := self._ran.get(file):
             label = self._label(self._file_of(ran.source))
-            return Cell(file, ran.source, ran.cell_id, self.notebook(), label, ran.offset)
+            return Cell(file, ran.source, ran.cell_id, notebook_path(), label, ran.offset)
         if not (label := self._label(file)):
             return self._timed.get(file)
-        source, compiled = self._typed(label), "".join(linecache.getlines(file))
-        if source is None or self._shell.transform_cell(source).strip() != compiled.strip():
-            return Cell(file, compiled, None, self.notebook())  # some magic ran it
-        return Cell(file, source, None, self.notebook(), label, leading_blank_lines(source))
+        compiled, number = "".join(linecache.getlines(file)), int(label.strip("In[]"))
+        for source in self._history()[: number + 1][-2:]:  # the count can run ahead of the history
+            if self._shell.transform_cell(source).strip() == compiled.strip():
+                return Cell(file, source, None, notebook_path(), label, leading_blank_lines(source))
+        return Cell(file, compiled, None, notebook_path())  # some magic ran it
 
     def executed(self) -> list[Cell]:
         """The cells that have run, oldest first. Of a cell that has run several times, the last."""
+        ids = {ran.source.rstrip("\n"): ran.cell_id for ran in self._ran.values()}
         latest: dict[str, Cell] = {}
-        for number, source in enumerate(self.history()):
-            ran = self._ran.get(self._file_of(source)) or self._ran.get(self._file_of(source + "\n"))
-            cell_id = ran.cell_id if ran else None
+        for number, source in enumerate(self._history()):
+            cell_id = ids.get(source)
             latest.pop(cell_id or source, None)
-            latest[cell_id or source] = Cell("", source, cell_id, label=f"In[{number}]")
+            latest[cell_id or source] = Cell(
+                "", source, cell_id, label=self._label(self._file_of(source)) or f"In[{number}]"
+            )
         return [cell for cell in latest.values() if cell.source]
-
-    def history(self) -> list[str]:
-        """The text of `In[n]` as it was typed."""
-        manager = self._shell.history_manager
-        return manager.input_hist_raw if manager else []
-
-    def notebook(self) -> str | None:
-        path = self._shell.user_ns.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
-        return os.path.abspath(path) if isinstance(path, str) and os.path.isfile(path) else None
 
     def placed(self, record: T) -> tuple[T, list[Cell]]:
         """A record with its timed code moved to that code's cell, and all the cells that it then mentions."""
@@ -116,7 +113,7 @@ class Cells:
 
     def _timed_cell(self) -> Cell | None:
         """The cell whose timed code is running, unless that could be the code of more than one place."""
-        history = self.history()
+        history = self._history()
         definers = {
             code for code in history if (at := _TIMER.search(code)) and _DEFINES.search(code, at.end())
         }
@@ -124,26 +121,24 @@ class Cells:
         timed = definers | ({running} if _TIMER.search(running) else set())
         if len(timed) != 1 or len(timers := list(_TIMER.finditer(source := timed.pop()))) != 1:
             return None
-        cell = next(cell for cell in reversed(self.executed()) if cell.source == source)
+        if (cell := next((each for each in self.executed() if each.source == source), None)) is None:
+            return None
         file, offset = f"<timed {cell.label}>", source.count("\n", 0, timers[0].end())
-        self._timed[file] = dataclasses.replace(cell, file=file, notebook=self.notebook(), offset=offset)
+        self._timed[file] = dataclasses.replace(cell, file=file, notebook=notebook_path(), offset=offset)
         return self._timed[file]
+
+    def _history(self) -> list[str]:
+        """The text of `In[n]` as it was typed."""
+        manager = self._shell.history_manager
+        return manager.input_hist_raw if manager else []
 
     def _request(self) -> dict[str, Any]:
         kernel = getattr(self._shell, "kernel", None)
         return kernel.get_parent() if hasattr(kernel, "get_parent") else {}  # type: ignore[union-attr]
 
-    def _file_of(self, code: str) -> str:
-        """Holds in a kernel, which names a cell after its text alone."""
-        return self._shell.compile.get_code_name(code, code, 0)
-
     def _label(self, file: str) -> str:
         names = self._shell.compile.format_code_name(file)
         return names[1] if names else ""
-
-    def _typed(self, label: str) -> str | None:
-        number, history = int(label.strip("In[]")), self.history()
-        return history[number] if number < len(history) else None
 
 
 def leading_blank_lines(code: str) -> int:

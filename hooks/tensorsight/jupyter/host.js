@@ -6,7 +6,9 @@
 /** markup.py makes the same addresses. @param {Place} place */
 function cellAddress({ cell, line }) {
   if (!cell) return null;
-  return cell.startsWith("vscode-notebook-cell:") ? `${cell}?line=${line - 1}` : `#cell-id=${encodeURIComponent(cell)}`;
+  return cell.startsWith("vscode-notebook-cell:")
+    ? `${cell}?line=${line - 1}`
+    : `#cell-id=${encodeURIComponent(cell)}`;
 }
 
 /** @param {Mount} mount @param {HTMLElement} parent @param {string} css */
@@ -38,14 +40,16 @@ export function widget(mount, css) {
 }
 
 /**
- * Where a saved output may run its script, the view takes the place of the table before that script.
+ * Puts the view in the place of a saved output's table, in each window onto that output.
  * @param {Mount} mount
  * @param {string} css
+ * @param {string} name The table's class.
  * @param {Summary} summary
  */
-export function revive(mount, css, summary) {
-  const still = document.currentScript?.previousElementSibling;
-  if (!(still instanceof HTMLElement) || !still.matches(".tensorsight-still") || !still.parentElement) return;
-  mountInOutput(mount, still.parentElement, css).update(summary);
-  still.remove();
+export function revive(mount, css, name, summary) {
+  for (const still of [...document.getElementsByClassName(name)]) {
+    const parent = document.createElement("div");
+    still.replaceWith(parent);
+    mountInOutput(mount, parent, css).update(summary);
+  }
 }

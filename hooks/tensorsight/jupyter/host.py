@@ -6,7 +6,6 @@ It is hooked into the shell only while the extension is loaded or a watch is ope
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -92,8 +91,7 @@ class Host:
         self._link = _Link(session, self.cells)
         # A loop that opens a watch on each turn gets one view, and not a page of them.
         replaces = earlier if self._panel_is_in_this_cell else None
-        title = os.path.basename(self.cells.notebook() or "notebook")
-        self._panel = Panel(self.shell, session.writer.run_folder, title, replaces)
+        self._panel = Panel(self.shell, session.writer.run_folder, replaces)
         self._panel_is_in_this_cell = True
 
     def watch_this_cell(self, watch: Watch) -> None:

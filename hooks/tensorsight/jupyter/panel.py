@@ -40,8 +40,8 @@ WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 class Panel:
     """In a terminal, where output cannot be changed, it only prints the run when that has ended."""
 
-    def __init__(self, shell: InteractiveShell, run_folder: Path, title: str, replaces: Panel | None) -> None:
-        self._shell, self._title = shell, title
+    def __init__(self, shell: InteractiveShell, run_folder: Path, replaces: Panel | None) -> None:
+        self._shell = shell
         self._summarizer = Summarizer(Run(run_folder))
         self._id: str = replaces._id if replaces else os.urandom(8).hex()
         self._is_placed: bool = replaces is not None
@@ -95,8 +95,7 @@ class Panel:
         self._is_resting = True
         page = still(self._summarizer)
         if self._summarizer.run.history().layers:
-            script = scripts.reviving_script(self._summary())
-            page = page._replace(html=f'<div class="tensorsight-still">{page.html}</div>{script}')
+            page = page._replace(html=scripts.revivable(page.html, self._summary()))
         self._publish(page.bundle())
 
     def _publish(self, bundle: dict[str, Any]) -> None:
@@ -126,7 +125,6 @@ class Panel:
             self._frames = occasion, summary["frames"]
         else:
             summary = self._summarizer.view() | {"frames": self._frames[1]}
-        summary["run"] |= {"name": self._title, "command": ""}
         summary["crash"] = None  # it is shown under its own traceback, and need not be the end of this run
         return json.dumps(summary, separators=(",", ":"), allow_nan=False)
 

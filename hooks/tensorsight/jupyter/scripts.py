@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from functools import cache
 from importlib.resources import files
@@ -14,10 +15,12 @@ def widget_module() -> str:
     return f"{_program()}export default widget(mount, css);\n"
 
 
-def reviving_script(summary: str) -> str:
-    """Takes JSON. With no "<" in that, nothing in the data can end the element."""
-    data = summary.replace("<", "\\u003c")
-    return f"<script>(() => {{\n{_program()}revive(mount, css, {data});\n}})();</script>"
+def revivable(still: str, summary: str) -> str:
+    """HTML that a script replaces by the view of a summary, given as JSON, wherever that script may run."""
+    name = f"tensorsight-{os.urandom(8).hex()}"
+    data = summary.replace("<", "\\u003c")  # so that nothing in the data can end the element
+    script = f'(() => {{\n{_program()}revive(mount, css, "{name}", {data});\n}})();'
+    return f'<div class="{name}">{still}</div><script>{script}</script>'
 
 
 @cache

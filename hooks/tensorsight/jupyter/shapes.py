@@ -35,8 +35,7 @@ def describe_at(cells: Cells, source: str, line: int, column: int) -> list[str]:
 
     It takes the place of the last cell that defined the same names, so that the calls after that reach it.
     """
-    executed = [cell for cell in cells.executed() if not cell.source.lstrip().startswith("%%shapes")]
-    pieces: list[Piece] = [(cell.label, 1, cell.source) for cell in executed[-MAX_CELLS:]]
+    pieces: list[Piece] = [(cell.label, 1, cell.source) for cell in cells.executed()[-MAX_CELLS:]]
     names = set(_DEFINITION.findall(source))
     same = [at for at, piece in enumerate(pieces) if piece[2] == source.rstrip("\n")]
     alike = [at for at, piece in enumerate(pieces) if names & set(_DEFINITION.findall(piece[2]))]

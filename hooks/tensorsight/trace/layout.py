@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import time
 from pathlib import Path
 
@@ -16,6 +17,13 @@ _LOG_NAME = re.compile(r"rank-(\d{1,9})\.jsonl")
 def trace_folder() -> Path:
     """The folder that this process writes traces to, and that the commands read."""
     return Path(os.environ.get(FOLDER_VARIABLE) or FOLDER_NAME).expanduser().absolute()
+
+
+def notebook_path() -> str | None:
+    """The notebook whose kernel this process is, if its editor has said so."""
+    variables = getattr(sys.modules.get("__main__"), "__dict__", {})
+    path = variables.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME")
+    return os.path.abspath(path) if isinstance(path, str) and os.path.isfile(path) else None
 
 
 def new_run_name(script: str, started: float | None = None, tag: str = "") -> str:

@@ -42,6 +42,8 @@ MAX_WAITING_POINTS = 10_000
 def new_header(*, torch: str = "", run: str | None = None, rank: int = 0, world_size: int = 1) -> Header:
     """The header of this process. The ranks of one run pass the same `run`."""
     argv = tuple(map(str, getattr(sys, "argv", ())))
+    if argv and argv[0].endswith("ipykernel_launcher.py"):
+        argv = (layout.notebook_path() or "notebook.ipynb",)
     return Header(
         version=FORMAT_VERSION,
         run=run or layout.new_run_name(argv[0] if argv else ""),

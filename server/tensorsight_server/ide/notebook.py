@@ -15,8 +15,12 @@ from tensorsight_server.syntax.source import SourceError, split_lines
 MAX_NOTEBOOK_BYTES = 500 << 20  # outputs included
 
 # Cell magics whose body is Python that runs in the notebook's own namespace.
-_PYTHON_CELL_MAGICS = frozenset(["capture", "debug", "prun", "shapes", "time", "timeit", "watch"])
+_PYTHON_CELL_MAGICS = frozenset(["capture", "debug", "prun", "time", "timeit", "watch"])
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)")
+# How jupyterlab-lsp sends most cell magics: without their own line, and followed by blank lines.
+_WRAPPED_CELL = re.compile(
+    r'^get_ipython\(\)\.run_cell_magic\("(\w+)", ".*", """((?s:.*?))"""\)$(?:\n(?=\n))?', re.MULTILINE
+)
 _TIMED = re.compile(r"%time\s+(?=\w)")
 _ESCAPE = re.compile(r"(\s*)(?:[%!?]|[\w.]+\?{1,2}\s*$)")
 _CAPTURED = re.compile(r"(\s*[\w, ]+=\s*)[%!]")
@@ -54,6 +58,15 @@ def python_lines(cell: str) -> list[str]:
             return [""] * len(lines)
         lines[next(index for index, line in enumerate(lines) if line.strip())] = ""
     return lines if parses("\n".join(lines)) else _without_escapes(lines)
+
+
+def unwrapped(text: str) -> str:
+    """A notebook that jupyterlab-lsp has joined, with Python under a cell magic back where its editor has it."""
+
+    def body(match: re.Match[str]) -> str:
+        return "\n" + match[2].replace(r"\"\"\"", '"""') if match[1] in _PYTHON_CELL_MAGICS else match[0]
+
+    return _WRAPPED_CELL.sub(body, text)
 
 
 def _without_escapes(lines: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ pygls keeps copies too, but it splits lines at form feeds, which corrupts them o
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,7 +15,7 @@ from lsprotocol import types
 from pygls.uris import from_fs_path, to_fs_path
 
 from tensorsight_server.ide.locator import CellLines
-from tensorsight_server.ide.notebook import Notebook
+from tensorsight_server.ide.notebook import Notebook, unwrapped
 from tensorsight_server.syntax.source import SourceError, read_source, split_lines
 from tensorsight_server.syntax.spans import Location, Span
 
@@ -75,21 +75,23 @@ class Document:
         self, path: Path, parts: Sequence[Text], columns: Columns, *, is_notebook: bool = False
     ) -> None:
         self.path, self.parts, self._columns = path, parts, columns
+        is_joined = path.suffix == ".ipynb" and not is_notebook
+        self._shown = [replace(parts[0], text=unwrapped(parts[0].text))] if is_joined else parts
         self.notebook = Notebook([part.text for part in parts]) if is_notebook else None
-        self.text = self.notebook.text if self.notebook else parts[0].text
+        self.text = self.notebook.text if self.notebook else self._shown[0].text
 
     def lines_of(self, uri: str) -> range:
         index = self._index(uri)
-        return self.notebook.lines_of(index) if self.notebook else range(1, len(self.parts[0].lines) + 1)
+        return self.notebook.lines_of(index) if self.notebook else range(1, len(self._shown[0].lines) + 1)
 
     def from_client(self, uri: str, position: types.Position) -> tuple[int, int]:
-        text = self.parts[self._index(uri)].line(position.line)
+        text = self._shown[self._index(uri)].line(position.line)
         column = self._columns.from_client(text, position.character)
         return self.lines_of(uri).start + position.line, max(column - _mark_width(text), 0)
 
     def position(self, line: int, column: int) -> types.Position:
         index, line = self._locate(line)
-        text = self.parts[index].line(line - 1)
+        text = self._shown[index].line(line - 1)
         return types.Position(max(line - 1, 0), self._columns.to_client(text, column + _mark_width(text)))
 
     def location(self, span: Span) -> types.Location:
