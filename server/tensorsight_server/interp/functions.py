@@ -13,7 +13,7 @@ from .budget import MAX_CALL_DEPTH, MAX_RECURSION
 from .joining import is_fixed, join_all, typical_item
 from .machine import CallSite, Frame, Machine, Raised
 from .objects import ANY_KEYWORDS, Entries, Function, Items, Keywords, Object, Scope
-from .packages import run_unless_idle
+from .packages import changes_only_values, run_unless_idle
 from .paths import close
 from .scopes import in_isolation
 
@@ -116,6 +116,8 @@ def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords,
             raise Raised("TypeError")
         return Unknown(f"the arguments do not fit `{name}`")
     module = function.scope.module
+    if site.node is m.discarded and module.path != m.path and changes_only_values(m, function, bound):
+        return NONE
     if (
         module.package
         and module.path != m.path

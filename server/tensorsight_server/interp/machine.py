@@ -24,6 +24,8 @@ from .results import Report
 from .state import Changes, Store, Trail
 from .world import World
 
+NOWHERE = ast.Pass(lineno=1, col_offset=0)  # the call of an entry point
+
 
 class Raised(Exception):
     """The analysed code raises on this path. `kind` is the exception's name, if it is a built-in one."""
@@ -91,7 +93,6 @@ class CallSite(Site):
         operands: Sequence[ast.expr | None] = (),
         owner: object = None,
     ) -> None:
-        self.location = locate(module, node)
         self.modes = modes
         self.module = module
         self.node = node
@@ -100,12 +101,17 @@ class CallSite(Site):
         self.callee: ast.AST | None = None
 
     @property
+    def location(self) -> Location | None:  # type: ignore[override]
+        """Few sites are ever asked."""
+        return None if self.node is NOWHERE else locate(self.module, self.node)
+
+    @property
     def owner(self) -> object:
         return self._owner
 
     def with_operands(self, operands: Sequence[ast.expr | None], callee: ast.AST | None = None) -> "CallSite":
         site = CallSite(self.module, self.node, self.modes, operands, self._owner)
-        site.location, site.callee = self.location, callee
+        site.callee = callee
         return site
 
     def text(self, key: Key) -> str | None:
@@ -208,7 +214,6 @@ class Machine(ABC):
         self.stages: list[tuple[ast.AST, Frame, Value]] = []
         self.reports: list[Report] = []
         self.memory = Memory()
-        self.prototypes: dict[Class, tuple[Value, Root]] = {}
         self.entered: set[ast.AST] = set()  # first statements of the branches that have run
         self.defined: dict[ast.AST, tuple[Function | Class, Root]] = {}  # what each definition first made
         self.idle = world.idle_calls(module.path)

@@ -7,7 +7,7 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..dims import Dim
 from ..syntax.outline import FunctionNode
@@ -135,6 +135,7 @@ class Class(Value):
     record: Literal["", "dataclass", "tuple"] = ""
     tuple_fields: tuple[str, ...] = ()  # of a class made by `namedtuple`
     hooks: dict[str, Value | None] = field(default_factory=dict)  # `__getattr__` and the like, once looked up
+    prototype: tuple[Value, Any] | None = None  # a made-up instance, and the entry point that built it
     unhooked: set[tuple[str, str]] = field(default_factory=set)  # each hook with a name that it lets through
 
     def is_a(self, name: str) -> bool:

@@ -8,12 +8,15 @@ import ast
 from collections.abc import Callable
 from math import inf
 
-from ..values import BOOL, NONE, Const, Int, Unknown, Value
+from ..syntax.outline import FunctionNode, once_per_node
+from ..values import BOOL, NONE, Const, Int, Tensor, Unknown, Value
 from .budget import IDLE_FACTORY_STEPS, IDLE_STATEMENT_STEPS, IDLE_STEPS, TRIVIAL_STEPS, Idle
 from .effects import forget
 from .library.module_tree import is_module
-from .machine import CallSite, Machine
+from .machine import CallSite, Evidence, Machine
 from .objects import MODULE, OPAQUE, Function, Keywords, Object
+
+_RESHAPING = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "set_", "append"}
 
 
 def run_unless_idle(
@@ -43,6 +46,28 @@ def run_unless_idle(
         elif site.node is m.discarded:
             forget(m, value)
     return Unknown(f"`{function.name}` does too much to follow")
+
+
+def changes_only_values(m: Machine, function: Function, bound: Keywords) -> bool:
+    """Whether a call that is run for its effect can neither teach, change nor report on any shape."""
+    tensors = [value for value in bound.values() if isinstance(value, Tensor)]
+    return (
+        bool(tensors)
+        and all(type(value) in (Tensor, Const, Int) for value in bound.values())
+        and all(tensor.dims is not None for tensor in tensors)
+        and m.root.evidence is not Evidence.SCRIPT
+        and (bool(m.focus and m.focus.lines) or not m.is_certain())
+        and not _may_reshape(function.node)
+    )
+
+
+@once_per_node
+def _may_reshape(function: FunctionNode) -> bool:
+    return any(
+        isinstance(node, ast.Assert | ast.Global | ast.Nonlocal)
+        or (isinstance(node, ast.Attribute) and (node.attr in _RESHAPING or isinstance(node.ctx, ast.Store)))
+        for node in ast.walk(function)
+    )
 
 
 def _place(m: Machine, function: Function, site: CallSite) -> tuple[ast.AST, ast.AST | None]:

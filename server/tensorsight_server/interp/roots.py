@@ -14,7 +14,7 @@ from .definitions import Definition, Method, definitions, handles_tensors, holds
 from .functions import innermost, parameters
 from .guesses import IDS, guess_input
 from .inputs import arguments_for, construct
-from .machine import Evidence, Frame, Machine, Raised, Root
+from .machine import NOWHERE, Evidence, Frame, Machine, Raised, Root
 from .objects import MODULE, Bound, Class, Descriptor, Function, Keywords, Module, Object, Scope
 
 _STEPS = {Evidence.SCRIPT: SCRIPT_STEPS, Evidence.FUNCTION: FUNCTION_STEPS}
@@ -33,9 +33,7 @@ def enter(m: Machine, scope: Scope, root: Root, action: Callable[[], object], lo
         m.frame.log = []
         m.frames.append(m.frame)
     m.budget.allow(_STEPS.get(root.evidence, MODEL_STEPS))
-    assert scope.module.parsed
-    m.at(ast.Pass(lineno=1, col_offset=0))
-    m.site.location = None
+    m.at(NOWHERE)
     try:
         action()
     except (Raised, OutOfBudget, RecursionError):

@@ -204,13 +204,18 @@ def items_of(m: Machine, value: Value) -> Items:
         count = len(value.value)
         return tuple(map(Const, value.value)) if count <= MAX_ITEMS else (Run((TEXT,), Dim(count)),)
     if isinstance(value, Either):
-        return items_of(m, fork_values(m, [lambda o=option: Seq(items_of(m, o)) for option in value.options]))  # type: ignore[misc]
+        return items_of(m, fork_values(m, [partial(_listed, m, option) for option in value.options]))
     if isinstance(value, Object):
         return _object_items(m, value)
     m.unsure += 1
     return some_items(
         value if isinstance(value, Unknown) else Unknown("it is an item of something not followed")
     )
+
+
+def _listed(m: Machine, value: Value) -> Value:
+    """Lists of different lengths have a join, which tuples have not."""
+    return Seq(items_of(m, value), "list")
 
 
 def keys_of(entries: Entries) -> Items:

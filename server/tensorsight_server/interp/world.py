@@ -4,6 +4,7 @@ A module's globals are evaluated on demand and stay. They are dropped when its f
 that it has read from, so an edit costs only the edited file and what imports it.
 """
 
+import gc
 from pathlib import Path
 from weakref import WeakKeyDictionary, proxy
 
@@ -29,10 +30,12 @@ class World:
         folders = [*self.project.roots, *self.project.search_paths]
         size = sum(len(module.parsed.source.text) for module in self.modules.values() if module.parsed)
         self._room = self._room or (size and max(size + size // 8, CACHED_CHARACTERS))
-        if folders != self._folders or size > self._room:
-            self._folders, self._room = folders, 0
+        is_moved, self._folders = folders != self._folders, folders
+        if self.modules and (is_moved or size > self._room):
+            self._room = 0
             self.modules.clear()
             self._idle.clear()
+            gc.collect()  # modules are full of cycles, and what replaces them is about to be read
         stale = {
             module for module in self.modules.values() if module.stamp != self.project.stamp(module.path)
         }
