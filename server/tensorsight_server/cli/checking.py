@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -114,7 +115,15 @@ _worker: Checker
 def _start_worker(roots: Sequence[Path]) -> None:
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and cancels what is waiting
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     _worker = Checker(roots)
+
+
+def _exit_with_parent() -> None:
+    """A pool's workers would wait for ever for a parent that was killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _check_in_worker(path: Path) -> Checked:

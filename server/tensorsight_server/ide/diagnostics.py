@@ -83,6 +83,9 @@ def _repeats(report: Report, earlier: Report, causes: Mapping[Report, Cause]) ->
         return bool(causes[report].notes) and causes[report].notes == causes[earlier].notes
     if any(text == FAILING_LAYER and (at, text) in earlier.notes for at, text in report.notes):
         return True
+    if report.severity == earlier.severity == "warning":
+        lines = {(each.code, each.location.path, each.location.span.line) for each in (report, earlier)}
+        return len(lines) == 1
     sizes = {note for note in report.notes if "\n" not in note[1]}
     return report.severity == earlier.severity == "error" and len(sizes) > 1 and sizes <= set(earlier.notes)
 
@@ -110,11 +113,12 @@ def _placed(project: Project, path: Path, report: Report, others: list[Report], 
         elsewhere, location, calls = location, calls[last], calls[:last]
     notes += [Note(call, "called from here") for call in reversed(calls)]
     fixes = [cause.fix] if cause.fix else []
-    for fix in (
-        each.problem.fix for each in (*others, report) if each is report or each.severity == "warning"
-    ):
+    offered = [each.problem.fix for each in (*others, report) if each is report or each.severity == "warning"]
+    by_title: dict[str, list[Edit]] = {}
+    for fix in offered:
         if fix and _is_safe(project, path, fix):
-            fixes.append(_action(fix))
+            by_title.setdefault(fix.title, []).extend(_edits(fix))
+    fixes += [Action(title, tuple(edits)) for title, edits in by_title.items()]
     unique = tuple(dict.fromkeys(notes))
     return Diagnostic(report.code, report.severity, message, location, unique, tuple(fixes), elsewhere)
 
@@ -127,10 +131,10 @@ def _is_safe(project: Project, path: Path, fix: Fix) -> bool:
     return not fix.template.isdecimal() or not any(map(str.isalpha, old))
 
 
-def _action(fix: Fix) -> Action:
+def _edits(fix: Fix) -> list[Edit]:
     path, span = fix.location
     before, kept, after = fix.template.partition("{}")
     if not kept:
-        return Action(fix.title, (Edit(fix.location, fix.template),))
+        return [Edit(fix.location, fix.template)]
     edits = Edit.insertion(path, *span[:2], before), Edit.insertion(path, *span[2:], after)
-    return Action(fix.title, tuple(edit for edit in edits if edit.text))
+    return [edit for edit in edits if edit.text]

@@ -1,7 +1,11 @@
 """What the warnings know of an axis beyond its size: which axis it is, and whether it is longer than 1."""
 
+import re
+
 from ...dims import Dim, Name, at_most, bounds
 from ..machine import Evidence, Machine
+
+_ARGUMENT = re.compile(r"as `(\w+)`$")
 
 
 def _identity(dim: Dim) -> object:
@@ -16,6 +20,13 @@ def _identity(dim: Dim) -> object:
 def same_axis(left: Dim, right: Dim) -> bool:
     """`n_queries` and `n_keys` are two axes even when both are 8."""
     return left.form == right.form and (left.value is None or _identity(left) == _identity(right))
+
+
+def name_of(m: Machine, dim: Dim) -> str | None:
+    """Its own name, one that this function read from a shape, or the argument of the layer that set it."""
+    names = (alias.name for alias in (dim, *m.frame.aliases) if alias.name and same_axis(alias, dim))
+    argument = dim.origin and _ARGUMENT.search(dim.origin.note)
+    return next(names, argument[1] if argument else None)
 
 
 def is_long(m: Machine, dim: Dim) -> bool:

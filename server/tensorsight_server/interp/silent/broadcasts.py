@@ -14,7 +14,7 @@ from ...rules.reshaping import INSERTED
 from ...syntax.outline import dotted_name
 from ...values import Shape, Tensor
 from ..machine import CallSite, Machine
-from .axes import is_long, same_axis
+from .axes import is_long, name_of, same_axis
 
 # A prediction meets its target in these. The others also build grids on purpose.
 _COMPARING = ("-", "==", "!=", "sub", "subtract", "eq", "ne")
@@ -29,6 +29,7 @@ LOSSES = (
 )  # fmt: skip
 _FLATTENING = frozenset(["squeeze", "flatten", "view", "reshape"])
 _REDUCTIONS = frozenset(["sum", "mean", "std", "var", "norm", "amax", "amin", "max", "min", "logsumexp"])
+_CLOSE_LINES = 2  # an axis that is added this shortly before a broadcast is added for it
 _FILLED = frozenset(["ones", "zeros", "full", "new_ones", "new_zeros", "new_full"])
 
 
@@ -109,10 +110,19 @@ def _is_deliberate(op: Op, site: CallSite, column: Tensor, flat: Tensor, ones: l
     if isinstance(left, ast.Call) and isinstance(left.func, ast.Attribute) and left.func.attr in _FILLED:
         return True
     if any(map(_was_inserted, ones)):
-        # Unless each side was adjusted to fit the other: the target widened, and the output flattened.
-        flattened = isinstance(flat.history, Step) and flat.history.origin.note in _FLATTENING
-        return not (compares and flattened and column.requires_grad is False and isinstance(left, ast.Name))
+        # Unless it is a target that was made a column for another purpose, and now meets a prediction.
+        is_target = compares and isinstance(left, ast.Name) and column.requires_grad is False
+        if not is_target or not isinstance(flat.history, Step):
+            return True
+        return flat.history.origin.note not in _FLATTENING and all(_is_close(one, site) for one in ones)
     return not compares and len(flat.shape) == 1 and any(not one.origin or _was_kept(one) for one in ones)
+
+
+def _is_close(dim: Dim, site: CallSite) -> bool:
+    made, here = dim.origin and dim.origin.location, site.location
+    if not made or not here or made.path != here.path:
+        return False
+    return 0 <= here.span.line - made.span.end_line <= _CLOSE_LINES
 
 
 def _named_apart(column: Tensor, flat: Tensor) -> bool:
@@ -158,15 +168,16 @@ def _check_alignment(m: Machine, op: Op, site: CallSite, wide: Tensor, narrow: T
     homes = [next((at for at, axis in enumerate(outer) if same_axis(dim, axis)), None) for dim in inner]
     if any(home is None for home, dim in zip(homes, inner, strict=True) if dim.form != 1):
         return
-    is_named = (own.name or other.name) and own.name != other.name
+    own_name, other_name = name_of(m, own), name_of(m, other)
+    is_named = own_name != other_name
     is_own_reduction = _reduces(_operand(op, site, narrow), _operand(op, site, wide))
     if not (is_named or is_own_reduction) or not is_long(m, own) or not is_long(m, other):
         return
     home = homes[next(at for at, dim in enumerate(inner) if dim is own)]
     because = f"because both are {own.value}" if own.value else "if the two are equal"
-    clash = (
-        f"`{own}` meets `{other}`" if own.name and other.name else f"it misses axis {home}, which is its own"
-    )
+    clash = f"it misses axis {home}, which is its own"
+    if own_name and other_name:
+        clash = f"`{own_name}` meets `{other_name}`"
     message = (
         f"{op.shown(narrow)} lines up with the end of {op.shown(wide)}, so {clash}: this runs only {because}"
     )

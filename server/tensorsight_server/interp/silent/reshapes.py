@@ -6,7 +6,7 @@ from itertools import accumulate
 from math import prod
 from operator import mul
 
-from ...dims import EQUAL, ONE, Dim, compare, possible_values
+from ...dims import EQUAL, ONE, Dim, compare, possible_values, product
 from ...rules.axes import Dims
 from ...rules.op import Op, describe_shape
 from ...rules.records import CALLEE, Fix
@@ -32,9 +32,9 @@ def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
         rows = f"{new[0].value} rows" if new[0].value else "another number of rows"
         message = (
             f"this turns a batch of {old[0].value or old[0]} into {rows}: each sample of {op.shown(input)} "
-            f"has {prod(dim.value or 1 for dim in old[1:])} values, but a row has {new[1].value}"
+            f"has {prod(dim.value or 1 for dim in old[1:])} values, but a row has {product(new[1:]).value}"
         )
-        op.report("batch-size-changed", message, None, (*old, new[1]), severity="warning")
+        op.report("batch-size-changed", message, None, (*old, *new[1:]), severity="warning")
     elif moved := next(_moved_axes(m, old, new, open_axis), None):
         order = _permutation(old, new)
         message = (
@@ -51,19 +51,26 @@ def _is_toy(dims: Dims) -> bool:
 
 
 def _changes_batch(old: Dims, new: Dims, open_axis: int | None, site: CallSite) -> bool:
-    """Flattening into rows that are not the samples, nor whole axes, nor a split of the last axis."""
-    sample, row = [dim.value or 0 for dim in old[1:]], new[1].value
-    if len(new) != 2 or len(old) < 3 or not row or not all(sample) or open_axis is None:
+    """Rows that are not the samples, nor whole axes, nor a split of the last axis."""
+    sample, sizes = ([dim.value or 0 for dim in dims[1:]] for dims in (old, new))
+    if not all(sample + sizes) or open_axis is None:
         return False
-    wholes = list(accumulate(reversed([old[0].value or 1, *sample]), mul))
+    row, wholes = prod(sizes), list(accumulate(reversed([old[0].value or 1, *sample]), mul))
     arguments = [node for operand in site.operands[1:] if operand for node in ast.walk(operand)]
     words = {getattr(node, "attr", None) or getattr(node, "id", None) for node in arguments}
     if row in wholes or not words.isdisjoint(["shape", "size", "len"]):
         return False
-    if open_axis == 1:  # the number of rows is fixed, which shows once a batch is short
-        return _is_last_batch(old[0]) and not any(same_axis(old[0], dim) for dim in _named_factors(new[0]))
+    if open_axis > 0:  # the number of rows is fixed, which shows once a batch is short
+        is_fixed = not any(same_axis(old[0], dim) for dim in _named_factors(new[0]))
+        return len(new) == 2 < len(old) and _is_last_batch(old[0]) and is_fixed
+    if len(old) == 2:  # but a layer's features that become a decoder's first map are meant for one sample
+        is_literal = all(isinstance(dim.spelling, int) for dim in new[1:])
+        is_features = old[1].origin is not None and "`out_features`" in old[1].origin.note
+        return len(new) == 4 and sizes[1] == sizes[2] > 1 and is_literal and is_features
     if sample[-1] % row == 0:
         return False
+    if len(new) > 2:
+        return set(wholes).isdisjoint(accumulate(reversed(sizes), mul))
     # Rows that are written with the tensor's own sizes, as in `C // groups * H * W`, are cut on purpose.
     covered = [size for size, whole in zip(reversed(sample), wholes, strict=False) if row % whole == 0]
     named = {name.value for name in _named_factors(new[1])}
@@ -118,8 +125,12 @@ def _moved_axes(m: Machine, old: Dims, new: Dims, open_axis: int | None) -> Iter
         if same_axis(old[i], new[j]):
             if not (is_split and any(_has_factor(axis, new[j]) for axis in old)):
                 yield old[i]
-        elif (new[j].name or isinstance(new[j].spelling, int)) and not is_split and not is_merge:
+        elif _is_plain(old[i]) and _is_plain(new[j]) and not is_split and not is_merge:
             yield old[i]  # only its size says so, which a split or a merge may have by chance
+
+
+def _is_plain(dim: Dim) -> bool:
+    return bool(dim.name) or isinstance(dim.spelling, int)
 
 
 def _differ(m: Machine, left: Dim, right: Dim) -> bool:

@@ -1,7 +1,7 @@
 """A change in place that also reaches a NumPy array through a tensor, or a tensor through an array.
 
-It is an accident when the code goes on to use both, as if they were two. Writing to one only in order to
-change the other is how a buffer is filled, and stays quiet.
+It is an accident when the code goes on to use the other as if it were a copy. Assigning to the items of one
+only in order to change the other is how a buffer is filled, and stays quiet.
 """
 
 import ast
@@ -17,6 +17,7 @@ from ..objects import List, Object
 _BRIDGES = frozenset(["torch.from_numpy", "torch.as_tensor", "Tensor.numpy"])
 STARTS = _BRIDGES | {"Tensor.detach"}
 _VIEWS = frozenset(["detach", "data", "T", "t", "transpose", "permute", "view", "squeeze", "unsqueeze"])
+_FILLS = frozenset(["[]", "copy_", "fill_", "zero_"])
 _KEEP_VALUES = frozenset(["requires_grad_", "detach_", "squeeze", "unsqueeze", "t", "transpose"])
 
 
@@ -51,17 +52,19 @@ def _check_write(m: Machine, op: Op, site: CallSite, target: Tensor, block: Bloc
     def is_whole(tensor: Tensor) -> bool:
         return tensor.numel.form == block.whole.numel.form
 
-    users = list(_used_later(m, site, block))
-    is_array = target.kind == "array"
+    is_array, is_filling = target.kind == "array", op.short_name in _FILLS
     others = [
-        (name, tensor, is_stored)
-        for name, tensor, is_stored in users
+        (name, is_stored)
+        for name, tensor, is_stored in _used_later(m, site, block, in_loops=True)
         if (tensor.kind == "array") != is_array
         and (is_whole(tensor) or (is_whole(target) and op.name != "[]"))
     ]
-    is_used = isinstance(site.node, ast.Call) and site.node is not m.discarded
-    is_used = is_used or any((tensor.kind == "array") == is_array for _, tensor, _ in users)
-    if other := next((name for name, _, is_stored in others if is_used or is_stored), None):
+    # `t.numpy()[0] = 1` and `torch.from_numpy(a).add_(1)` have no purpose but to change the other.
+    is_own = bool(block.bridge and site.location and block.bridge.span.line != site.location.span.line)
+    if is_own and is_filling:
+        later = _used_later(m, site, block, in_loops=False)
+        is_own = any((tensor.kind == "array") == is_array for _, tensor, _ in later)
+    if other := next((name for name, is_stored in others if is_own or is_stored), None):
         message = (
             f"changing {op.label(target)} in place also changes `{other}`, which shares its memory: "
             "copy one of them first"
@@ -70,19 +73,17 @@ def _check_write(m: Machine, op: Op, site: CallSite, target: Tensor, block: Bloc
         op.report("shared-memory", message, notes=[note], severity="warning", anchored=True)
 
 
-def _used_later(m: Machine, site: CallSite, block: Block) -> Iterator[tuple[str, Tensor, bool]]:
+def _used_later(
+    m: Machine, site: CallSite, block: Block, in_loops: bool
+) -> Iterator[tuple[str, Tensor, bool]]:
     """The names under which the block is yet to be read, and whether each is a list that has collected it."""
     here: CallSite | None = site
     for frame in m.frame.stack():
         for name, held in frame.scope.variables.items():
             for tensor in held.items if isinstance(held, List) else (held,):
-                is_alias = m.memory.block_of(tensor) is block
-                if (
-                    is_alias
-                    and isinstance(tensor, Tensor)
-                    and here
-                    and _is_read_after(frame, name, here.node)
-                ):
+                if not isinstance(tensor, Tensor) or m.memory.block_of(tensor) is not block:
+                    continue
+                if here and _is_read_after(frame, name, here.node, in_loops):
                     yield name, tensor, tensor is not held
         if isinstance(frame.receiver, Object):
             for name, held in frame.receiver.attributes.items():
@@ -91,12 +92,16 @@ def _used_later(m: Machine, site: CallSite, block: Block) -> Iterator[tuple[str,
         here = frame.site
 
 
-def _is_read_after(frame: Frame, name: str, node: ast.AST) -> bool:
+def _is_read_after(frame: Frame, name: str, node: ast.AST, in_loops: bool) -> bool:
+    """With `in_loops`, what comes next is the start of the outermost loop around the node."""
     parsed, line = frame.scope.module.parsed, getattr(node, "end_lineno", 0)
     body = frame.function.node if frame.function else parsed and parsed.tree
+    nodes = list(ast.walk(body)) if body else []
+    loops = [each for each in nodes if in_loops and isinstance(each, ast.For | ast.While)]
+    again = min((loop.lineno for loop in loops if loop.lineno < line <= (loop.end_lineno or 0)), default=line)
     later = [
-        (each.lineno, not isinstance(each.ctx, ast.Load))
-        for each in (ast.walk(body) if body else ())
-        if isinstance(each, ast.Name) and each.id == name and each.lineno > line
+        (each.lineno <= line, each.lineno, not isinstance(each.ctx, ast.Load))
+        for each in nodes
+        if isinstance(each, ast.Name) and each.id == name and each.lineno > again
     ]
-    return bool(later) and not min(later)[1]
+    return bool(later) and not min(later)[-1]
