@@ -32,6 +32,7 @@ from tensorsight.capture.sampling import Sampling
 from tensorsight.capture.steps import Steps
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.console import report, say
+from tensorsight.health.checkup import Checkup
 from tensorsight.nan.investigation import Investigator
 from tensorsight.nan.monitor import Monitor
 from tensorsight.nan.peers import Peers
@@ -63,6 +64,8 @@ class Session(Listener):
         self._monitor = Monitor(
             self.steps, self.layers, self._sampling, self._response, self._peers, self._patches.guarded
         )
+        self._checkup = Checkup(self.writer, self.layers, self._sampling, self._monitor.recorder.tape)
+        self._sampling.on_sample = self._checkup.sampled
         self._thread: threading.Thread | None = None
         self._thread_id = 0
         self._open: list[nn.Module] = []  # the calls under way, outermost first
@@ -86,6 +89,7 @@ class Session(Listener):
 
     def configure(self, options: Options, model: nn.Module | None) -> None:
         self._response.options = options
+        self._checkup.configure(options)
         if not options.observe:
             self._stop_observing()
         if self._is_up:
@@ -133,9 +137,13 @@ class Session(Listener):
         module, calls = args[0], self._open
         if self._drivers.get(module):
             return None
-        for observer in self.observers if is_outermost else ():
-            observer.model_called(module)
-        checked = self._monitor.call_began(module, args[1:], kwargs) if is_outermost else None
+        checked = None
+        if is_outermost:
+            for observer in self.observers:
+                observer.model_called(module)
+            if not self._monitor.is_in_function:
+                self._checkup.model_called(module, args[1:], kwargs, self.steps.current)
+            checked = self._monitor.call_began(module, args[1:], kwargs)
         sampled = self._sampling.module_called(args, kwargs)
         calls.append(module)
         self.is_resting = self._sampling.sampler is None
@@ -163,7 +171,9 @@ class Session(Listener):
         self._open, self.is_resting = [], False
         for observer in self.observers:
             observer.backward_called(self.steps.current)
-        return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._plot)
+        backward = Backward.of_backward(args, kwargs)
+        self._checkup.backward_began(backward.losses)
+        return self._monitor.backward_began(backward, self._plot)
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         backward = Backward.of_grad(args, kwargs) if self._is_in_loop() else None
@@ -200,7 +210,9 @@ class Session(Listener):
 
     def after_update(self, optimizer: torch.optim.Optimizer) -> None:
         if self._is_in_loop():
+            step = self.steps.current
             self._monitor.update_ended(optimizer)
+            self._checkup.update_ended(optimizer, step)
 
     def _is_in_loop(self) -> bool:
         """Whether this is the training loop's own code, not a module's, autograd's or another thread's."""
@@ -227,9 +239,15 @@ class Session(Listener):
         self.writer.point(
             Point(step, time.time(), checked.loss, checked.total_norm if checked.norms else None)
         )
+        if self._response.source is None or self._response.options.on_nan == "skip":
+            self._checkup.backward_ended(step, checked)
+        else:  # what follows a NaN is its doing
+            self._checkup.stop()
 
     def _settle(self, error: BaseException | None) -> None:
         self._open, self.is_resting = [], False
+        if self._response.source is None:
+            self._checkup.came_to_rest()
         crash = describe_crash(error, self.steps.current, self.layers) if error else None
         if not self._monitor.settle(error, is_about_shapes=crash is not None) and crash is not None:
             self.writer.write(crash)

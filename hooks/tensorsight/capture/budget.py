@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-FIRST_STEPS = 3  # always sampled
+FIRST_STEPS = 3  # always sampled, as are steps 4, 8, 16 and so on: even a run of a second has a history
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
 SHARE = 0.015
 MIN_SECONDS, MAX_SECONDS = 0.25, 1.7
@@ -14,7 +14,8 @@ MIN_SECONDS, MAX_SECONDS = 0.25, 1.7
 class Budget:
     def __init__(self) -> None:
         self.interval: int | None = None  # in steps, if the user has set one
-        self._steps = self._passes = 0
+        self.is_urgent = False
+        self._steps = self._passes = self._milestone = 0
         self._step = -1
         self._sampled_at = self._asked_at = -math.inf
         self._cost = 0.0
@@ -32,12 +33,13 @@ class Budget:
             self._passes += 1
             return True
         waited = now - self._sampled_at
-        is_first = step != self._step and self._steps < FIRST_STEPS
-        if not (
-            is_first or waited >= max(self._cost / SHARE, MIN_SECONDS) or waited + last_pass > MAX_SECONDS
-        ):
+        is_due = step != self._step and (self._steps < FIRST_STEPS or step >= self._milestone)
+        is_affordable = waited >= max(self._cost / SHARE, MIN_SECONDS)
+        if not (is_due or self.is_urgent or is_affordable or waited + last_pass > MAX_SECONDS):
             return False
+        self.is_urgent = False
         if step != self._step:
             self._steps, self._passes = self._steps + 1, 1
+            self._milestone = 1 << step.bit_length()
         self._step, self._sampled_at, self._cost = step, now, 0.0
         return True

@@ -95,7 +95,7 @@ def _run_armed(start: Start, run: str, function: Callable[..., Any], /, *args: A
 
 
 def follow_commands(launch: Launch, prefix: list[str], undo: contextlib.ExitStack) -> None:
-    """Puts `prefix` after `python` in the commands that get a new LOCAL_RANK, as Lightning's and torchrun's do."""
+    """Puts `prefix` after `python` in a command that gets a new LOCAL_RANK, as Lightning's ranks do."""
     construct = subprocess.Popen.__init__
 
     @functools.wraps(construct)

@@ -73,6 +73,15 @@ class Layers:
             return f"{self._records[layer].name}.{name}"
         return None
 
+    def parameter_owners(self) -> dict[int, tuple[int, str]]:
+        """The layer and the name of every parameter, by its id."""
+        owners = {}
+        for layer, reference in reversed(self._modules.items()):
+            if (module := reference()) is not None:
+                for name, item in torch_private.own_members(module)[1].items():
+                    owners[id(item)] = layer, f"{self._records[layer].name}.{name}"
+        return owners
+
     def _holders(self, tensor: Tensor) -> Iterator[tuple[int, str]]:
         for layer, reference in self._modules.items():
             if (module := reference()) is not None:

@@ -21,7 +21,6 @@ _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 _HALVES = (torch.float16, torch.bfloat16)
 _WITHOUT_DOUBLES = ("mps", "xpu")  # some of the latter
-_PLAIN = frozenset({Tensor, torch.nn.Parameter})
 _DENSE_FLOATS = frozenset((dtype, torch.strided, False, False) for dtype in _FLOATS)
 _kind_of = operator.attrgetter("dtype", "layout", "is_meta", "is_nested")
 _home_of = operator.attrgetter("device", "dtype")
@@ -36,7 +35,21 @@ def has_data(tensor: Tensor) -> bool:
     ):
         return False
     is_special = tensor.is_meta or tensor.is_nested or tensor.is_mkldnn or tensor.is_quantized
-    return not (is_special or torch_private.is_symbolic_zero(tensor))
+    return not is_special and (tensor.layout != torch.strided or _has_memory(tensor))
+
+
+def _has_memory(tensor: Tensor) -> bool:
+    """FSDP frees the memory of a weight and of its views between uses. Reading it would crash the process."""
+    if torch_private.is_symbolic_zero(tensor):
+        return False
+    try:
+        return tensor.untyped_storage().nbytes() > 0 or not tensor.numel()
+    except RuntimeError:  # a wrapper that has escaped from a torch.func transform
+        return False
+
+
+def is_freed(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or _has_memory(tensor))
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -46,7 +59,7 @@ def is_dense(tensor: Tensor) -> bool:
 def floats_of(tensor: Tensor) -> Tensor | None:
     """The real numbers that a tensor stores on this rank, or None if it has none that could be NaN."""
     if type(tensor) is Tensor and _kind_of(tensor) in _DENSE_FLOATS and tensor.numel():
-        return None if torch_private.is_symbolic_zero(tensor) else tensor
+        return tensor if _has_memory(tensor) else None
     if not has_data(tensor):
         local = torch_private.local_part(tensor)
         return None if local is None else floats_of(local)
@@ -59,10 +72,17 @@ def floats_of(tensor: Tensor) -> Tensor | None:
     return tensor if tensor.numel() else None
 
 
+def floats_of_gradients(
+    owners: Sequence[T], gradients: Sequence[Any]
+) -> tuple[Sequence[T], Sequence[Tensor]]:
+    """`floats_among`, for what a backward has just written. That has memory, and is mostly plain."""
+    if {Tensor}.issuperset(map(type, gradients)) and _DENSE_FLOATS.issuperset(map(_kind_of, gradients)):
+        return owners, gradients
+    return floats_among(owners, gradients)
+
+
 def floats_among(owners: Sequence[T], tensors: Sequence[Any]) -> tuple[Sequence[T], Sequence[Tensor]]:
     """`floats_of` each of some tensors or Nones, with its owner. Those without floats are left out."""
-    if _PLAIN.issuperset(map(type, tensors)) and _DENSE_FLOATS.issuperset(map(_kind_of, tensors)):
-        return owners, tensors
     found = [None if tensor is None else floats_of(tensor) for tensor in tensors]
     kept = [index for index, values in enumerate(found) if values is not None]
     return [owners[index] for index in kept], [values for values in found if values is not None]

@@ -40,7 +40,7 @@ def _name_on_this_node() -> str | None:
 
 
 def agree_on_name(store: Any, proposal: str) -> str:
-    """The proposal of the first rank to make one. A store that is slow or broken costs only the shared name."""
+    """The proposal of the first rank to make one. A slow or broken store costs only the shared name."""
     names = [proposal]
 
     def ask() -> None:

@@ -30,6 +30,7 @@ class Sampling:
     """A pass is the model calls up to a backward, or one call without gradients."""
 
     def __init__(self, writer: TraceWriter, layers: Layers, guarded: Callable[..., Any]) -> None:
+        self.on_sample: Callable[[int, list[LayerSample], bool], None] = lambda step, rows, trains: None
         self._options = Options()
         self._chosen: dict[int, bool] = {}
         self.sampler: Sampler | None = None  # that of the pass under way, if it is sampled
@@ -46,6 +47,10 @@ class Sampling:
         self._only = None if model is None else weakref.ref(model)
         if model is not None:
             self._layers.identify(model)
+
+    def hurry(self) -> None:
+        """Sample the next pass, whatever the budget says."""
+        self._budget.is_urgent = True
 
     def new_sampler(self) -> Sampler:
         return Sampler(self._layers, self._guarded, self._is_chosen)
@@ -76,6 +81,7 @@ class Sampling:
             sampler.close()
             rows = sampler.rows(norms, scale)
             self.publish(step, rows)
+            self.on_sample(step, rows, bool(norms))
             encoding = WRITER_SECONDS_PER_LAYER * len(rows)
             self._budget.spend(sampler.seconds + time.perf_counter() - started + encoding)
 

@@ -21,6 +21,10 @@ class Witness:
             self._version = None if gradient is None else torch_private.version(gradient)
         self._parameter, self._gradient = weakref.ref(parameter), weak_or_none(gradient)
 
+    @property
+    def parameter(self) -> Tensor | None:
+        return self._parameter()
+
     def is_untouched(self) -> bool:
         parameter, gradient = self._parameter(), self._gradient()
         if parameter is None or gradient is None:

@@ -62,6 +62,10 @@ class Monitor:
         self._feeds_backward: WeakIdMap[bool] = WeakIdMap()
         self._fills_nan_in: WeakIdMap[bool] = WeakIdMap()
 
+    @property
+    def is_in_function(self) -> bool:
+        return self._function is not None
+
     def start(self) -> None:
         self.recorder.is_wanted = self._response.wants_replay
         if self.recorder.stage is None and not self._tape.entries:
@@ -99,10 +103,10 @@ class Monitor:
         self._layers.identify(module)
         entry = Entry(self._layers.name_of(module), self._steps.current)
         entry.is_call = True
-        if self._peers.exist:
-            self._peers.shards.meet(module, entry.name)
         with without_function_modes():
             entry.models.append(ModelState(module, pinned=False))
+            if self._peers.shards.meet(module, entry.name):
+                entry.models[0].replace_parameters(self._peers.shards.held_by)
             self.recorder.capture_call(entry, args, kwargs)
         return functools.partial(self._call_ended, entry, module)
 

@@ -109,6 +109,7 @@ class Recorder(TorchFunctionMode):
         self._held_stage: Stage | None = None
         self._inserted: set[int] = set()  # the threads that have this mode on their stack
         self._handling = False
+        self._saw_transform = False  # such as `vmap`, whose results have a history that is not on the tape
         self._gradients: WeakIdMap[bool] = WeakIdMap()
         self._busy_gaps: set[Stage | None] = {"start", "forward"}
         self._dear_gaps: set[Stage | None] = set()  # their edits are too large to copy on every step
@@ -210,7 +211,10 @@ class Recorder(TorchFunctionMode):
             self.stage = None
             return None
         traits = _traits(function)
-        if traits is None or torch_private.is_transformed():
+        if traits is None:
+            return None
+        if torch_private.is_transformed():
+            self._saw_transform = True
             return None
         if self.shorthand.notes:
             if (noted := self.shorthand.op_began(function, args, kwargs)) is not None:
@@ -232,7 +236,9 @@ class Recorder(TorchFunctionMode):
         if traits.name == "register_hook" and inputs[0].is_leaf:  # its stand-in gets its hooks anyway
             return None
         if traits.name in _INSPECTIONS:
-            if self.stage == "forward" and inputs[0].requires_grad:
+            with without_function_modes():
+                is_loss = self.stage == "forward" and inputs[0].requires_grad
+            if is_loss:
                 self._saw_loss(inputs[0], True)
             if not traits.name.startswith("is"):
                 return None
@@ -262,7 +268,8 @@ class Recorder(TorchFunctionMode):
         if self.stage == "forward":
             return None if traits.in_place and isinstance(inputs[0], nn.Parameter) else self.tape
         if grad_enabled and traits.name not in (".data", ".grad", "detach"):
-            if any(item.requires_grad and (item.is_leaf or self.tape.ref_of(item)) for item in inputs):
+            graphs = (item for item in inputs if item.requires_grad)
+            if any(item.is_leaf or self._saw_transform or self.tape.ref_of(item) for item in graphs):
                 self._busy_gaps.add(self.stage)
                 return self.tape
             if any(self.tape.ref_of(tensor) for tensor in inputs):
@@ -311,8 +318,9 @@ class Recorder(TorchFunctionMode):
             for tensor in written:  # what is computed from the whole tensor later depends on this write
                 if (base := torch_private.view_base(tensor)) is not None and (ref := tape.ref_of(base)):
                     ref.entry.writers.append(entry)
+            is_loss = traits.is_loss and not entry.failed and not outputs[0].dim()
         if tape is self.tape and not entry.failed:
-            if traits.is_loss and not outputs[0].dim():
+            if is_loss:
                 self._saw_loss(outputs[0], False)
             self._recorded()
 

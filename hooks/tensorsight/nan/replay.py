@@ -125,6 +125,8 @@ class Replay(Listener):
             return self._whole_stand_in(tensor)
         if torch_private.has_own_dispatch(tensor):
             raise Abandoned(f"a step on {type(tensor).__name__} tensors cannot be replayed")
+        if measure.is_freed(source):
+            raise Abandoned("the memory of a weight or an input was freed before the step could be replayed")
         _, twins = self._side_outputs.get(id(tensor), (None, []))
         twins = [twin for twin in twins if type(twin.grad_fn) is type(tensor.grad_fn)] or twins
         if twins:

@@ -48,6 +48,7 @@ class Sandbox(contextlib.ExitStack):
         super().__init__()
         self._devices = devices
         self._guarded: dict[int, object] = {}
+        self._reaches: dict[int, int] = {}
         self._saved_views: set[tuple[Any, ...]] = set()
 
     def __enter__(self) -> Sandbox:
@@ -105,8 +106,12 @@ class Sandbox(contextlib.ExitStack):
 
     def _guard(self, value: Any, reach: int) -> None:
         """Undo, at the end, what happens to this object and to those near it."""
-        if reach == 0 or isinstance(value, (str, int, float, Tensor, nn.Module)) or not self._is_new(value):
+        if (
+            isinstance(value, (str, int, float, Tensor, nn.Module))
+            or self._reaches.get(id(value), 0) >= reach
+        ):
             return
+        self._guarded[id(value)], self._reaches[id(value)] = value, reach
         for neighbour in self._save(value):
             self._guard(neighbour, reach - 1)
 

@@ -75,7 +75,7 @@ class Sentinel:
         others: Iterable[Reading],
     ) -> Checked:
         """Call it inside `Unobserved`. `others` are read in the same transfer."""
-        graded, gradients = measure.floats_among(parameters, gradients)
+        graded, gradients = measure.floats_of_gradients(parameters, gradients)
         ranges = [reading for loss in losses if (reading := probe(loss)) is not None]
         norms = measure.norms_of(gradients)
         scales = Reading([] if scale is None else [scale.reshape(())])
@@ -97,7 +97,7 @@ class Sentinel:
     def if_healthy(self, loss: Tensor, parameters: list[Tensor]) -> Checked | None:
         """The same for a plain step, with no buffers, scale or statistics. None unless all is finite."""
         with Unobserved():
-            graded, gradients = measure.floats_among(parameters, [item.grad for item in parameters])
+            graded, gradients = measure.floats_of_gradients(parameters, [item.grad for item in parameters])
             if loss.dim() or not measure.is_dense(loss):
                 return None
             reading = Reading([loss, *measure.norms_of(gradients).scalars])

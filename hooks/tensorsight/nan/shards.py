@@ -36,17 +36,35 @@ class Shards:
         self._writer = writer
         self._met: WeakIdMap[bool] = WeakIdMap()
         self._parameters: dict[str, tuple[weakref.ref[Any], torch.dtype | None]] = {}
+        self._held: WeakIdMap[dict[str, weakref.ref[Any]]] = WeakIdMap()
         self._bytes = 0
         self._offered: set[int] = set()
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
 
-    def meet(self, root: nn.Module, name: str) -> None:
-        """Before a call. At a model's first one, all its weights are still in shards."""
-        if "torch.distributed.fsdp" not in sys.modules or self._met.get(root):
-            return
-        self._met.set(root, True)
+    def meet(self, root: nn.Module, name: str) -> bool:
+        """Whether a model is sharded. Ask before a call: at its first one, every weight is still in shards."""
+        if "torch.distributed.fsdp" not in sys.modules:
+            return False
+        if (is_sharded := self._met.get(root)) is None:
+            is_sharded = any(map(torch_private.sharding_of, root.modules()))
+            self._met.set(root, is_sharded)
+            if is_sharded:
+                self._add(root, name)
+        return is_sharded
+
+    def held_by(self, module: nn.Module) -> dict[str, Tensor]:
+        """Its sharded parameters. After a call without a backward, FSDP leaves gathered ones in their place."""
+        references = self._held.get(module) or {}
+        return {name: item for name, reference in references.items() if (item := reference()) is not None}
+
+    def _add(self, root: nn.Module, name: str) -> None:
         for path, module in root.named_modules(prefix=name):  # inner policies come later, and win
+            own = module.named_parameters(recurse=False, remove_duplicate=False)
+            sharded = {
+                key: weakref.ref(item) for key, item in own if torch_private.local_part(item) is not None
+            }
+            self._held.set(module, {**sharded, **(self._held.get(module) or {})})
             if (state := torch_private.sharding_of(module)) is not None:
                 for key, parameter in module.named_parameters(prefix=path):
                     if torch_private.local_part(parameter) is not None:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -77,7 +77,7 @@ class ModelState:
     __slots__ = ("_on_graph", "_pinned", "_root", "_rows", "copies", "parameters")
 
     def __init__(self, root: nn.Module, *, pinned: bool, earlier: Mapping[int, Any] = _NOTHING) -> None:
-        """If the call is already over, `earlier` has the attributes from before it, by the id of their module."""
+        """If the call is over, `earlier` has the attributes from before it, by the id of their module."""
         self._rows: list[_Row] = []
         self.parameters: list[Tensor] = []
         # Unless it is pinned, `del model` frees the weights at once, as it would unwatched.
@@ -138,6 +138,13 @@ class ModelState:
             module = root if child is None else child
             attributes = kept if isinstance(kept, dict) else {**vars(module), "training": kept}
             yield module, Part(attributes, parameters, buffers)
+
+    def replace_parameters(self, replacements: Callable[[nn.Module], dict[str, Tensor]]) -> None:
+        self.parameters.clear()
+        for module, _, parameters, _ in self._rows:
+            if parameters and (owner := self.root if module is None else module) is not None:
+                parameters.update(replacements(owner))
+                self.parameters += [item for item in parameters.values() if item is not None]
 
     def stateful_modules(self) -> list[nn.Module]:
         return [module for module, _ in self.modules() if type(module) not in _STOCK]

@@ -59,7 +59,10 @@ class Held:
         return self.tensor if self.copy is None else self.copy
 
     def is_outdated(self) -> bool:
-        return torch_private.version(self.tensor) != self.version
+        if type(self.tensor) is Tensor:
+            return torch_private.version(self.tensor) != self.version
+        with torch_private.without_function_modes():  # a subclass would see the question
+            return torch_private.version(self.tensor) != self.version
 
 
 class Entry:
@@ -70,7 +73,7 @@ class Entry:
     is_call = False  # of a module
     batch_bytes = 0  # of what is held
     elements = 0  # of its outputs
-    differentiable = failed = is_in_place = is_compiled = False
+    differentiable = failed = returns_scalar = is_in_place = is_compiled = False
     ends_in_backward = False  # a compiled function that calls one: its outputs are the losses
     is_checked = False  # its buffers have been read since it ran
     writes = False  # to a weight or a gradient
@@ -174,7 +177,8 @@ class Tape:
                 self._refs.set(tensor, Ref(entry, position))
                 entry.outputs.append(weakref.ref(tensor))
             entry.differentiable |= tensor.requires_grad
-            entry.elements += tensor.numel()
+            entry.elements += (elements := tensor.numel())
+            entry.returns_scalar |= elements == 1 and not tensor.dim()
         self._weight += entry.weight()
 
     def models(self) -> list[ModelState]:

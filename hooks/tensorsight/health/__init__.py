@@ -1,0 +1,1 @@
+"""Findings about the gradients and the training loop. Each stays quiet until it has seen enough."""

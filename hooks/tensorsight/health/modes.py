@@ -1,0 +1,133 @@
+"""Dropout or BatchNorm left in training mode during validation.
+
+Much else runs in training mode without gradients, on purpose: a teacher, a generator, Monte Carlo dropout. So a
+call counts as validation only if its result is scored, goes into no backward, and is not one of several
+draws for the same input.
+"""
+
+from __future__ import annotations
+
+import re
+import weakref
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import frames
+from tensorsight.capture.layers import Layers
+from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.weak import WeakIdMap
+from tensorsight.health.findings import Findings, and_more
+from tensorsight.nan.outputs import is_loss
+from tensorsight.nan.tape import Entry, Tape
+
+_SCORES = re.compile(r".*_loss|.*cross_entropy.*|kl_div|argmax|max|topk|(__)?(eq|ne|gt|ge|lt|le)(__)?|round")
+_VALIDATES = re.compile(r"(^|_)(val|valid|validate|validation|eval|evaluate|evaluation)(_|$)")
+_CALLERS = 3
+
+
+@dataclass(eq=False)
+class _Suspect:
+    layer: int
+    step: int
+    stack: frames.Stack
+    parts: list[int]  # the layers that behave differently in training mode
+    inputs: list[tuple[weakref.ref[Tensor], int | None]]
+    is_scored: bool
+    is_deliberate: bool = False
+
+
+class TrainingMode:
+    def __init__(self, layers: Layers, tape: Tape, findings: Findings) -> None:
+        self.suspects: dict[int, _Suspect] = {}  # by the layer of the model, since the last backward
+        self._layers, self._tape, self._findings = layers, tape, findings
+        self._results: WeakIdMap[list[_Suspect]] = WeakIdMap()
+        self._is_settled: WeakIdMap[bool] = WeakIdMap()
+
+    def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs, step: int) -> None:
+        if self.suspects:
+            self._follow_results()
+        if torch.is_grad_enabled() or not module.training or self._is_settled.get(module):
+            return
+        layer = self._layers.identify(module)
+        with torch_private.without_function_modes():
+            inputs = [(item, torch_private.version(item)) for item in tensors_in((args, kwargs))]
+        if (suspect := self.suspects.get(layer)) is None:
+            parts = [self._layers.id_of(part) for part in module.modules() if _acts_differently(part)]
+            if not parts:
+                self._is_settled.set(module, True)
+                return
+            stack = frames.user_stack()
+            is_named = any(_VALIDATES.search(code.co_name) for code, _ in stack[:_CALLERS])
+            suspect = self.suspects[layer] = _Suspect(
+                layer, step, stack, list(filter(None, parts)), [], is_named
+            )
+        elif inputs and [(id(ref()), at) for ref, at in suspect.inputs] == [
+            (id(item), at) for item, at in inputs
+        ]:
+            suspect.is_deliberate = True
+        suspect.inputs = [(weakref.ref(item), version) for item, version in inputs]
+
+    def backward_began(self) -> None:
+        self._follow_results()
+        for entry in self._tape.awaiting_backward():
+            for suspect in self._sources_of(entry):
+                suspect.is_deliberate = True
+        self._judge()
+
+    def came_to_rest(self) -> None:
+        self._follow_results()
+        self._judge()
+
+    def _judge(self) -> None:
+        suspects, self.suspects, self._results = self.suspects, {}, WeakIdMap()
+        for suspect in suspects.values():
+            if suspect.is_scored and not suspect.is_deliberate and suspect.parts:
+                self._report(suspect)
+
+    def _follow_results(self) -> None:
+        """Before they leave the tape, which they do at the model's next call."""
+        origins: dict[Entry, list[_Suspect]] = {}
+        for entry in self._tape.entries if self.suspects else ():
+            inherited = (suspect for parent in entry.parents for suspect in origins.get(parent, ()))
+            origins[entry] = found = list({*inherited, *self._sources_of(entry)})
+            for suspect in found if _is_score(entry) else ():
+                suspect.is_scored = True
+            for output in entry.outputs if found else ():
+                if (tensor := output()) is not None:
+                    self._results.set(tensor, found)
+
+    def _sources_of(self, entry: Entry) -> list[_Suspect]:
+        """The suspect that it is a call of, and those whose earlier results it takes."""
+        found = [suspect for held in entry.held for suspect in self._results.get(held.tensor) or ()]
+        root = entry.models[0].root if entry.is_call and not entry.modes.grad else None
+        layer = None if root is None else self._layers.id_of(root)
+        return [*found, self.suspects[layer]] if layer is not None and layer in self.suspects else found
+
+    def _report(self, suspect: _Suspect) -> None:
+        first, others = self._layers[suspect.parts[0]], len(suspect.parts) - 1
+        subject = f"{first.name} ({first.cls}){and_more(others, 'layer')} {'are' if others else 'is'}"
+        message = f"{subject} in training mode during validation"
+        fix = "call model.eval() before validation, and model.train() after it"
+        place = frames.innermost(suspect.stack)
+        self._findings.add("training-mode-in-validation", suspect.step, first.id, message, fix, place)
+        if (module := self._layers.module(suspect.layer)) is not None:
+            self._is_settled.set(module, True)
+
+
+def _is_score(entry: Entry) -> bool:
+    if not entry.is_call:
+        return bool(_SCORES.fullmatch(entry.name))
+    return entry.returns_scalar or ((root := entry.models[0].root) is not None and is_loss(root))
+
+
+def _acts_differently(module: nn.Module) -> bool:
+    if not module.training:
+        return False
+    homes = {cls.__module__ for cls in type(module).__mro__}
+    if "torch.nn.modules.dropout" in homes:
+        return bool(vars(module).get("p"))
+    return "torch.nn.modules.batchnorm" in homes and bool(vars(module).get("track_running_stats"))

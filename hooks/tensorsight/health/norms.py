@@ -1,0 +1,102 @@
+"""Gradients that vanish or explode, judged by the norm over each layer's own parameters."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorsight import torch_private
+from tensorsight.capture.layers import Layers
+from tensorsight.health.findings import Findings, and_more
+from tensorsight.nan.sentinel import Checked
+
+FIRST_STEPS, LOOK_EVERY = 10, 100
+STREAK, STREAK_AT_END = 5, 3
+STREAK_FROM_ZERO = 20  # what sits before a layer that starts at zero wakes up only step by step
+GROWTH = 1.5
+CLEARLY_ABOVE = 100
+
+
+@dataclass(slots=True)
+class _Streak:
+    first: float  # its first norm that was not zero
+    from_zero: bool
+    latest: float = 0.0
+    steps: int = 0
+
+    def is_stuck(self, steps: int) -> bool:
+        return (
+            self.steps >= (STREAK_FROM_ZERO if self.from_zero else steps)
+            and self.latest <= GROWTH * self.first
+        )
+
+
+class Norms:
+    def __init__(self, layers: Layers, findings: Findings) -> None:
+        self.limits: Sequence[float] = 0.0, math.inf
+        self._layers, self._findings = layers, findings
+        self._streaks: dict[int, _Streak] = {}
+        self._looked_at, self._next_look, self._looks = -1, 0, 0
+        self._has_exploded = self._has_vanished = self._was_alive = False
+
+    def backward_ended(self, step: int, checked: Checked) -> None:
+        if not math.isfinite(checked.total_norm) or not checked.norms:
+            return
+        if checked.total_norm > self.limits[1] and not self._has_exploded:
+            self._check_exploding(step, checked)
+        if step >= self._next_look and not self._has_vanished:
+            self._check_vanishing(step, checked)
+
+    def came_to_rest(self) -> None:
+        self._report_stuck(STREAK_AT_END)
+
+    def _check_exploding(self, step: int, checked: Checked) -> None:
+        high = self.limits[1]
+        if max(checked.norms.values()) * 2 <= high:  # cheaper than finding the layers on every step
+            return
+        above = {layer: norm for layer, norm in self._by_layer(checked).items() if norm > high}
+        if above:
+            self._has_exploded, layer = True, max(above, key=above.__getitem__)
+            whose = self._layers[layer].name + and_more(len(above) - 1, "layer")
+            message = f"The gradient of {whose} explodes: its norm is {above[layer]:.3g}, above {high:g}"
+            fix = (
+                "lower the learning rate or clip the gradients; if the loss is a large sum, raise grad_limits"
+            )
+            self._findings.add("exploding-gradient", step, layer, message, fix)
+
+    def _check_vanishing(self, step: int, checked: Checked) -> None:
+        low, self._looked_at = self.limits[0], step
+        self._looks += 1
+        is_alive = checked.total_norm > CLEARLY_ABOVE * low
+        has_converged, self._was_alive = self._was_alive and not is_alive, self._was_alive or is_alive
+        is_sharded = torch_private.local_part(checked.graded[-1]) is not None  # a shard may well be all zeros
+        is_clear = has_converged or is_sharded or min(checked.norms.values()) >= low
+        small = {} if is_clear else {at: norm for at, norm in self._by_layer(checked).items() if norm < low}
+        self._streaks = {at: self._streaks.get(at) or _Streak(norm, not norm) for at, norm in small.items()}
+        for layer, streak in self._streaks.items():
+            streak.first, streak.latest = streak.first or small[layer], small[layer]
+            streak.steps += 1
+        self._report_stuck(STREAK)
+        is_open = any(streak.steps < STREAK_FROM_ZERO for streak in self._streaks.values())
+        self._next_look = step + (1 if is_open or self._looks < FIRST_STEPS else LOOK_EVERY)
+
+    def _report_stuck(self, steps: int) -> None:
+        stuck = {layer: streak for layer, streak in self._streaks.items() if streak.is_stuck(steps)}
+        if stuck and not self._has_vanished:
+            self._has_vanished, layer = True, min(stuck, key=lambda layer: stuck[layer].latest)
+            whose, streak = self._layers[layer].name + and_more(len(stuck) - 1, "layer"), stuck[layer]
+            message = (
+                f"The gradient of {whose} vanishes: its norm is {streak.latest:.3g},"
+                f" below {self.limits[0]:g} for {streak.steps} steps"
+            )
+            fix = "look between it and the loss for saturated or dead activations, or tiny weights"
+            self._findings.add("vanishing-gradient", self._looked_at, layer, message, fix)
+
+    def _by_layer(self, checked: Checked) -> dict[int, float]:
+        owners, norms = self._layers.parameter_owners(), defaultdict(list)
+        for key, norm in checked.norms.items():
+            if key in owners:
+                norms[owners[key][0]].append(norm)
+        return {layer: math.hypot(*found) for layer, found in norms.items()}

@@ -1,0 +1,79 @@
+import pytest
+
+from tests.distributed.ranks import launch
+
+
+def test_a_healthy_run_is_quiet_and_has_statistics():
+    result = launch("""
+        model = shard(Net())
+        def loss_of(step):
+            with torch.no_grad():
+                model(*batch(step))
+            return model(*batch(step)).mean()
+        train(model, loss_of=loss_of)
+    """)
+    assert result.stderr == ["", ""]
+    layers, last = result.run.layers(1), list(result.run.samples(1))[-1]
+    assert {layers[row.layer].name: row.grad_norm for row in last.layers}["blocks.1.fc"] > 0
+    assert [layer.cls for layer in layers.values() if layer.parent is None] == ["Net"]
+
+
+@pytest.mark.parametrize(("world_size", "rank"), [(2, 1), (4, 2)])
+@pytest.mark.parametrize(("phase", "op"), [("forward", "log"), ("backward", "sqrt")])
+def test_the_rank_and_the_op_are_named(world_size, rank, phase, op):
+    result = launch(f"train(shard(Net()), {phase}=({rank}, 4))", world_size)
+    result.assert_source(rank, 4, op, phase)
+    assert result.run.outline(0).nan.inherited
+    assert not (result.run.folder / "shards").exists()
+
+
+ONE_ROW = """
+    class Table(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rows = nn.Embedding(4 * world_size, 8)
+        def forward(self, index, weight):
+            return (self.rows(index).square() * weight).sqrt()  # <-
+    model = shard(Table())
+    weight = lambda step: torch.tensor(0.0 if (rank, step) == (1, 4) else 1.0)
+    train(model, loss_of=lambda step: model(torch.tensor([0]), weight(step)).mean())
+"""
+
+
+def test_a_nan_that_lands_only_in_the_shard_of_another_rank():
+    result = launch(ONE_ROW, 4)
+    result.assert_source(1, 4, "sqrt", "backward", "# <-")
+    assert result.run.outline(0).nan.inherited
+
+
+def test_mixed_precision_on_a_mesh_that_also_replicates():
+    source = """
+        mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard"))
+        train(shard(Net(), mesh=mesh, mp_policy=MixedPrecisionPolicy(torch.bfloat16)), backward=(3, 2))
+    """
+    result = launch(source, 4)
+    result.assert_source(3, 2, "sqrt", "backward")
+    assert result.run.nan_source.result.dtype == "bfloat16"
+
+
+def test_a_nan_in_validation_on_one_rank():
+    result = launch("""
+        model = shard(Net())
+        train(model, steps=2)
+        model.eval()
+        with torch.no_grad():
+            for step in range(6):
+                print(F.mse_loss(model(*batch(step, forward=(1, 1))), torch.zeros(6, 4)).item())
+    """)
+    result.assert_source(1, 2, "log", "forward")
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "note"),
+    [("shards.MAX_BYTES = 10", "is not gathered"), ("shards.MAX_BYTES *= rank", "rank 0 did not hand over")],
+)
+def test_the_rank_is_named_when_the_weights_cannot_be_gathered(obstacle, note):
+    setup = f"\n    from tensorsight.nan import shards; shards.WAIT_SECONDS = 0.5; {obstacle}"
+    found = launch(setup + ONE_ROW).run.nan_source
+    assert (found.rank, found.step, found.phase, found.reproduced) == (1, 4, "backward", False)
+    assert note in found.note

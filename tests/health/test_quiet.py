@@ -1,0 +1,135 @@
+"""Healthy training that looks like one of the faults."""
+
+import pytest
+
+from tests.capture.scripts import quiet
+
+LOOP = """
+    model = mlp(nn.Dropout(0.1), nn.BatchNorm1d(8))
+    optimizer = torch.optim.Adam(model.parameters())
+    labels = torch.randint(3, (6,))
+    loss = lambda: F.cross_entropy(model(torch.randn(6, 4)), labels)
+    for step in range(8):
+"""
+
+LOOPS = {
+    "accumulation": "loss().backward()\nif step % 2: optimizer.step(); optimizer.zero_grad()",
+    "zeroing in place": "optimizer.zero_grad(set_to_none=False); loss().backward(); optimizer.step()",
+    "zeroing after forward": "value = loss(); model.zero_grad(); value.backward(); optimizer.step()",
+    "zeroing through data": "loss().backward(); optimizer.step()\nfor p in model.parameters(): p.grad.data.zero_()",
+    "assigned gradients": """
+for p, grad in zip(model.parameters(), torch.autograd.grad(loss(), list(model.parameters()))): p.grad = grad
+optimizer.step()""",
+    "closure": "optimizer.step(lambda: (optimizer.zero_grad(), value := loss(), value.backward())[1])",
+    "validation in eval mode": """
+model.train(); optimizer.zero_grad(); loss().backward(); optimizer.step(); model.eval()
+with torch.no_grad(), torch.autocast("cpu"): loss()""",
+    "pseudo labels": """
+x = torch.randn(6, 4)
+with torch.no_grad(): guess = model(x).argmax(1)
+optimizer.zero_grad(); F.cross_entropy(model(x), guess).backward(); optimizer.step()""",
+    "monte carlo dropout": """
+optimizer.zero_grad(); loss().backward(); optimizer.step(); x = torch.randn(6, 4)
+with torch.no_grad(): torch.stack([model(x) for _ in range(4)]).mean(0).argmax(1)""",
+    "only dropout left on": """
+model.train(); optimizer.zero_grad(); loss().backward(); optimizer.step(); model.eval(); model[1].train()
+with torch.no_grad(): loss()""",
+    "reentrant checkpoint": """
+x = torch.randn(6, 4, requires_grad=True); optimizer.zero_grad()
+F.cross_entropy(checkpoint(model, x, use_reentrant=True), labels).backward(); optimizer.step()""",
+    "statistics for weight averaging": """
+optimizer.zero_grad(); loss().backward(); optimizer.step()
+torch.optim.swa_utils.update_bn([torch.randn(6, 4) for _ in range(3)], model)""",
+    "a pass outside autocast now and then": """
+optimizer.zero_grad()
+with torch.autocast("cpu"): value = loss()
+value.backward()
+if step % 4 == 0: loss().backward()
+optimizer.step()""",
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_loops(name):
+    quiet(LOOP + "\n".join(" " * 8 + line for line in LOOPS[name].strip().splitlines()))
+
+
+def test_a_gan():
+    quiet("""
+        generator, critic = mlp(nn.BatchNorm1d(8)), nn.Sequential(nn.Linear(3, 8), nn.Dropout(), nn.Linear(8, 1))
+        of_generator, of_critic = (torch.optim.Adam(net.parameters()) for net in (generator, critic))
+        fixed_noise = torch.randn(6, 4)
+        for step in range(8):
+            with torch.no_grad():
+                fake = generator(torch.randn(6, 4))
+            of_critic.zero_grad()
+            (F.softplus(critic(fake)) + F.softplus(-critic(torch.randn(6, 3)))).mean().backward()
+            of_critic.step()
+            of_generator.zero_grad()
+            F.softplus(-critic(generator(torch.randn(6, 4)))).mean().backward()
+            of_generator.step()
+            with torch.no_grad():
+                picture = generator(fixed_noise).clamp(0, 1)
+    """)
+
+
+def test_layers_that_start_at_zero_or_near_it_under_a_warm_up():
+    quiet("""
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.down, self.up, self.branch = nn.Linear(4, 2), nn.Linear(2, 4), nn.Linear(4, 4)
+                self.layer_scale = nn.Parameter(torch.full((4,), 1e-8))
+                nn.init.zeros_(self.up.weight)
+            def forward(self, x):
+                return x + self.up(self.down(x)) + self.layer_scale * self.branch(x)
+        model = Net()
+        optimizer = torch.optim.Adam(model.parameters())
+        def loss_of(x, step):
+            optimizer.param_groups[0]["lr"] = 1e-8 * step
+            return model(x).square().mean()
+        train(model, loss_of, 30, optimizer)
+    """)
+
+
+def test_training_that_converges():
+    quiet("""
+        model, data = nn.Linear(4, 1), torch.randn(32, 5)
+        loss_of = lambda x, step: F.mse_loss(model(data[:, :4].double()), data[:, 4:].double())
+        train(model.double(), loss_of, 330, torch.optim.SGD(model.parameters(), lr=0.3))
+        assert model.weight.grad.norm() < 1e-9
+    """)
+
+
+def test_frozen_layers_and_heads_that_take_turns():
+    quiet("""
+        model = nn.ModuleDict({name: nn.Linear(4, 4) for name in ("frozen", "first", "second", "left_out")})
+        model.frozen.requires_grad_(False)
+        optimizer = torch.optim.SGD([p for name, p in model.named_parameters() if "left" not in name])
+        head = lambda step: model.first if step < 20 else model.second
+        train(model, lambda x, step: head(step)(model.frozen(x)).mean(), 24, optimizer)
+    """)
+
+
+def test_biases_whose_gradient_is_zero_by_construction():
+    quiet("""
+        model = nn.Sequential(mlp(nn.BatchNorm1d(8)), nn.Linear(3, 4), nn.TransformerEncoderLayer(4, 2, 8))
+        train(model, lambda x, step: (model(x) - x).square().mean(), 12)
+    """)
+
+
+def test_scaled_gradients_and_masks_in_float16():
+    quiet("""
+        class Masked(nn.Linear):
+            def forward(self, x):
+                return super().forward(x).masked_fill(torch.tensor([False, False, True]), -65504)
+        model, scaler = Masked(4, 3), torch.amp.GradScaler("cpu")
+        optimizer = torch.optim.SGD(model.parameters())
+        for step in range(8):
+            optimizer.zero_grad()
+            with torch.autocast("cpu", torch.float16):
+                loss = F.cross_entropy(model(torch.randn(6, 4)), torch.randint(2, (6,)))
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    """)
