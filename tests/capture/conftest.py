@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 
@@ -7,5 +9,7 @@ def trace_folder(tmp_path, monkeypatch):
     folder = tmp_path / "traces"
     folder.mkdir()
     monkeypatch.setenv("TENSORSIGHT_DIR", str(folder))
+    gc.freeze()  # a watch searches the heap for optimizers, and that of a test run is large
     yield folder
+    gc.unfreeze()
     assert not torch.overrides.has_torch_function((torch.ones(1),)), "a function mode was left behind"

@@ -110,7 +110,8 @@ def watched(source: str, *, same: bool = True, raises: bool = False, **options: 
         raise error
     assert (error is not None) == raises
     if expected is not None:
-        assert [name for name in expected | outcome if expected.get(name) != outcome.get(name)] == []
+        changed = [name for name in expected | outcome if expected.get(name) != outcome.get(name)]
+        assert not changed, f"watching changed {changed}\n{stderr.getvalue()}"
     return Watched(open_run(watch.run_folder), stderr.getvalue(), names, error, path)
 
 

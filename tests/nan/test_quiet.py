@@ -174,12 +174,77 @@ SCRIPTS = {
         except KeyError:
             out.sum().backward()
     """,
+    "a metric with a score for each class": """
+        class MeanIoU(nn.Module):
+            def forward(self, guess, truth):
+                classes = torch.arange(5)[:, None]
+                return ((guess == classes) & (truth == classes)).sum(1) / (truth == classes).sum(1)
+        net, metric = mlp(), MeanIoU()
+        with torch.no_grad():
+            for x in torch.randn(3, 6, 4):
+                print(metric(net(x).argmax(1), torch.arange(6) % 3).nanmean())
+    """,
+    "a model that hands back its input, or a cache that is yet to be filled": """
+        class Imputing(nn.Linear):
+            def forward(self, x):
+                self.cache[0] = super().forward(x.nan_to_num())[0]
+                return self.cache, x
+        net = Imputing(4, 3)
+        net.cache = torch.full((9, 3), nan)
+        with torch.no_grad():
+            for _ in range(3):
+                net(torch.full((2, 4), nan))
+    """,
+    "validation losses that are replaced, and statistics beside a loss": """
+        class Loss(nn.Module):
+            def forward(self, out):
+                return out.square().mean(), out[:0].mean()
+        net, with_statistics, criterion = mlp(), Loss(), nn.CrossEntropyLoss()
+        with torch.no_grad():
+            for label in (0, -100, 1):
+                out = net(torch.randn(6, 4))
+                print(with_statistics(out), criterion(out, torch.full((6,), label)).nan_to_num())
+                print(F.l1_loss(out[0, :1], torch.tensor([nan]), reduction="none"))
+    """,
+    "a gradient penalty whose scaled gradients overflow": """
+        net = mlp(nn.Tanh())
+        optimizer, scaler = torch.optim.AdamW(net.parameters()), torch.amp.GradScaler("cpu", 2.0**20)
+        for step in range(10):
+            with torch.autocast("cpu", dtype=torch.float16):
+                loss = net(torch.randn(6, 4)).float().square().mean()
+            scaled = torch.autograd.grad(scaler.scale(loss), list(net.parameters()), create_graph=True)
+            loss = loss + sum((item / scaler.get_scale()).square().sum() for item in scaled)
+            optimizer.zero_grad()
+            scaler.scale(loss).backward(); scaler.step(optimizer); scaler.update()
+    """,
+    "costs that are infinite where a move is forbidden": """
+        class Costs(nn.Linear):
+            def forward(self, x, forbidden):
+                return super().forward(x) + forbidden
+        with torch.no_grad():
+            Costs(4, 3)(torch.randn(3, 4), torch.tensor([0, 0, inf])).argmin(1)
+    """,
+    "a fully masked row that is zeroed after the softmax": """
+        net, hidden = mlp(), (torch.arange(6) == 0)[:, None]
+        weights = lambda x: net(x).masked_fill(hidden, -inf).softmax(-1).masked_fill(hidden, 0)
+        train(net, lambda x, step: weights(x)[:, 0].sum())
+    """,
+    "a replay buffer that is mostly unwritten, and a target network": """
+        net, memory = mlp(), torch.full((64, 4), nan)
+        target, optimizer = copy.deepcopy(net).requires_grad_(False), torch.optim.Adam(net.parameters())
+        for step in range(9):
+            memory[step] = torch.randn(4)
+            batch = (memory / 2)[torch.randint(step + 1, (4,))]
+            best = target(batch).masked_fill(torch.arange(3) > 1, -inf).amax(1)
+            optimizer.zero_grad(); F.smooth_l1_loss(net(batch)[:, 0], best).backward(); optimizer.step()
+            for slow, fast in zip(target.parameters(), net.parameters()):
+                slow.data.copy_(0.9 * slow.data + 0.1 * fast.data)
+    """,
     "attention's fast path in evaluation": """
         layer = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2).eval()
         padding = torch.tensor([[False, False, True], [False, True, True]])
         with torch.no_grad():
             outs = [layer(torch.randn(2, 3, 4), src_key_padding_mask=padding) for _ in range(3)]
-            direct = layer.forward(torch.randn(2, 3, 4), src_key_padding_mask=padding)
     """,
 }
 
