@@ -22,7 +22,7 @@ def test_standard_datasets():
         scores = torch.zeros(len(digits.classes))  # scores: [10]
         one_hot = lambda y: torch.zeros(10)
         x, y = datasets.CIFAR10(".", True, T.ToTensor(), one_hot)[0]  # x: [3, 32, 32]; y: [10]
-        crop = T.Compose([T.Resize(256), T.RandomApply([T.ColorJitter(0.1)]), T.CenterCrop(224), T.ToTensor()])
+        crop = T.Compose([T.Resize(256), T.RandomApply([T.Pad(1)]), T.CenterCrop(224), T.ToTensor()])
         x, y = datasets.ImageFolder(".", crop)[0]  # x: [3, 224, 224]
         x, y = datasets.ImageFolder(".", T.ToTensor())[0]  # x: [3, ?, ?]
     """

@@ -1,4 +1,4 @@
-"""Small programs, most with one mistake. An error must be reported on just the line where real torch fails."""
+"""Small programs, most with one mistake. An error must be reported just where real torch fails."""
 
 import traceback
 from pathlib import Path

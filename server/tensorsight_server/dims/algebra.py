@@ -5,7 +5,9 @@ key. Every rewrite here holds for all integer values within the atoms' bounds.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import gcd, inf
+from operator import floordiv, mod
 from weakref import WeakValueDictionary
 
 from .poly import (
@@ -22,11 +24,13 @@ from .poly import (
     multiply,
     of_atom,
     opaque,
+    parts,
     subtract,
     terms_of,
     without,
 )
 
+_OPERATORS: dict[str, Callable[..., int]] = {"//": floordiv, "%": mod, "min": min, "max": max, "()": int}
 _PROOF_DEPTH = 3
 _LONGEST_PROOF = 12  # terms
 _HEAVIEST = 200  # atoms in one formula, where one that is used twice counts twice
@@ -173,7 +177,7 @@ def is_nonnegative(expr: Expr, depth: int = _PROOF_DEPTH) -> bool:
     low, high = interval(expr)
     if low >= 0 or high < 0 or isinstance(expr, int):
         return low >= 0
-    if len(expr.terms) > _LONGEST_PROOF:
+    if len(expr.terms) > _LONGEST_PROOF or _has_counterexample(expr):
         return False
     if _grows_from_its_minimum(expr):
         return True
@@ -184,6 +188,35 @@ def is_nonnegative(expr: Expr, depth: int = _PROOF_DEPTH) -> bool:
                 if any(is_nonnegative(lower, depth - 1) for lower in _lower_bounds(others, factor, atom)):
                     return True
     return False
+
+
+def _has_counterexample(expr: Poly) -> bool:
+    """Most claims that cannot be proven are false, and trying a few numbers is far cheaper than searching."""
+    found = parts(expr)
+    if any(atom.exact for atom in found):
+        return False  # the numbers tried may not divide
+    for spread in (0, 101, 157):
+        with suppress(ZeroDivisionError):
+            if _evaluate(expr, spread, {}) < 0:
+                return True
+    return False
+
+
+def _evaluate(expr: Expr, spread: int, known: dict[Atom, int]) -> int:
+    """With each leaf at some number within its bounds, up to `spread` above the least."""
+    total = 0
+    for monomial, term in terms_of(expr).items():
+        for atom in monomial:
+            if atom not in known:
+                if isinstance(atom, Formula):
+                    operands = [_evaluate(operand, spread, known) for operand in atom.operands]
+                    known[atom] = _OPERATORS[atom.operator](*operands)
+                else:
+                    least = min(-1, atom.high) if atom.low == -inf else atom.low
+                    known[atom] = int(min(least + (atom.serial * 61 % spread if spread else 0), atom.high))
+            term *= known[atom]
+        total += term
+    return total
 
 
 def _lower_bounds(others: Expr, factor: int, atom: Formula) -> list[Expr]:
@@ -219,18 +252,30 @@ def _grows_from_its_minimum(expr: Poly) -> bool:
     return all(factor >= 0 and rising.issuperset(monomial) for monomial, factor in terms_of(shifted).items())
 
 
-def rewrite(expr: Expr, replace: Callable[[Atom], Expr | None], *, loosen: bool = False) -> Expr:
+Replace = Callable[[Atom], Expr | None]
+
+
+def rewrite(expr: Expr, replace: Replace, *, loosen: bool = False) -> Expr:
     """Replaces the leaves for which `replace` has an answer. `loosen` forgets which divisions are exact.
 
     Returns the same object if nothing changed. Raises ZeroDivisionError if a divisor becomes 0.
     """
+    return _rewrite(expr, replace, loosen, {})
+
+
+def _rewrite(expr: Expr, replace: Replace, loosen: bool, seen: dict[Atom, Expr | None]) -> Expr:
     if isinstance(expr, int):
         return expr
     changes: dict[Atom, Expr] = {}
     for monomial in expr.terms:
         for atom in monomial:
-            changed = _rewrite_formula(atom, replace, loosen) if isinstance(atom, Formula) else replace(atom)
-            if changed is not None:
+            if atom not in seen:
+                seen[atom] = (
+                    _rewrite_formula(atom, replace, loosen, seen)
+                    if isinstance(atom, Formula)
+                    else replace(atom)
+                )
+            if (changed := seen[atom]) is not None:
                 changes[atom] = changed
     if not changes:
         return expr
@@ -243,8 +288,10 @@ def rewrite(expr: Expr, replace: Callable[[Atom], Expr | None], *, loosen: bool 
     return total
 
 
-def _rewrite_formula(atom: Formula, replace: Callable[[Atom], Expr | None], loosen: bool) -> Expr | None:
-    operands = [rewrite(operand, replace, loosen=loosen) for operand in atom.operands]
+def _rewrite_formula(
+    atom: Formula, replace: Replace, loosen: bool, seen: dict[Atom, Expr | None]
+) -> Expr | None:
+    operands = [_rewrite(operand, replace, loosen, seen) for operand in atom.operands]
     if not (loosen and atom.exact) and all(
         new is old for new, old in zip(operands, atom.operands, strict=True)
     ):

@@ -77,14 +77,14 @@ class Dim:
         """Whether the spelling has a part without a name, so that it prints as `?`."""
         if isinstance(self.spelling, int):
             return False
-        return any(isinstance(atom, Leaf) and atom.label is None for atom in poly.atoms(self.spelling))
+        return any(isinstance(atom, Leaf) and atom.label is None for atom in poly.parts(self.spelling))
 
     def symbols(self) -> list[Symbol]:
-        return list(dict.fromkeys(atom for atom in poly.atoms(self.form) if isinstance(atom, Symbol)))
+        return [atom for atom in poly.parts(self.form) if isinstance(atom, Symbol)]
 
     def names(self) -> list[Name | Symbol]:
         """What the spelling is made of."""
-        return list(dict.fromkeys(a for a in poly.atoms(self.spelling) if isinstance(a, Name | Symbol)))
+        return [atom for atom in poly.parts(self.spelling) if isinstance(atom, Name | Symbol)]
 
     def named(self, label: str, origin: Origin | None = None, owner: object = None) -> "Dim":
         name = Name(*poly.interval(self.form))
@@ -257,7 +257,7 @@ def _extreme(operator: str, left: Dim, right: Dim) -> Dim:
 
 def substitute_symbols(dim: Dim, known: dict[Symbol, Dim]) -> Dim:
     """Puts in what some root symbols turned out to be. Names in the spelling stay."""
-    if isinstance(dim.form, int):
+    if isinstance(dim.form, int) or known.keys().isdisjoint(poly.parts(dim.form)):
         return dim
     used: list[Dim] = []
 
@@ -271,8 +271,6 @@ def substitute_symbols(dim: Dim, known: dict[Symbol, Dim]) -> Dim:
         form = algebra.rewrite(dim.form, form_of)
     except ZeroDivisionError:
         return unknown_size(dim.origin)
-    if not used:
-        return dim
     spelling = dim.respelled(
         lambda leaf: (
             substitute_symbols(known[leaf], known)

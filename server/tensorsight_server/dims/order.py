@@ -26,7 +26,7 @@ EQUAL, DIFFERENT, UNDECIDED = Verdict.EQUAL, Verdict.DIFFERENT, Verdict.UNDECIDE
 
 def _difference(left: Expr, right: Expr) -> Expr:
     difference = poly.subtract(left, right)
-    if any(atom.exact for atom in poly.atoms(difference)):
+    if any(atom.exact for atom in poly.parts(difference)):
         return algebra.rewrite(difference, lambda _: None, loosen=True)
     return difference
 
@@ -86,7 +86,7 @@ def possible_values(dim: Dim) -> tuple[int, ...]:
     """The numbers that a size takes, in rising order; empty if they are not known."""
     if isinstance(dim.form, int):
         return (dim.form,)
-    if any(map(_is_long, dim.symbols())):
+    if any(not root.values or _is_long(root) for root in dim.symbols()):
         return ()
     return tuple(sorted({sizes[0] for _, _, sizes in cases(dim)}))
 

@@ -46,12 +46,13 @@ Terms: TypeAlias = dict[Monomial, int]
 
 
 class Poly:
-    __slots__ = ("_hash", "_interval", "terms")
+    __slots__ = ("_hash", "_interval", "_parts", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = 0
         self._interval: tuple[float, float] | None = None
+        self._parts: tuple[Atom, ...] | None = None
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Poly and self.terms == other.terms
@@ -125,6 +126,21 @@ def atoms(expr: Expr) -> Iterator[Atom]:
                 yield atom
                 for operand in atom.operands:
                     yield from atoms(operand)
+
+
+def parts(expr: Expr) -> tuple[Atom, ...]:
+    """Like `atoms`, but each only once, and remembered."""
+    if isinstance(expr, int):
+        return ()
+    if expr._parts is None:
+        found: list[Atom] = []
+        for monomial in expr.terms:
+            for atom in monomial:
+                found.append(atom)
+                for operand in atom.operands:
+                    found += parts(operand)
+        expr._parts = tuple(dict.fromkeys(found))
+    return expr._parts
 
 
 def add(left: Expr, right: Expr, scale: int = 1) -> Expr:

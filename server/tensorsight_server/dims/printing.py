@@ -1,12 +1,12 @@
 """Prints a polynomial as a Python expression that evaluates to the same number."""
 
 from .algebra import Formula
-from .poly import Atom, Expr, Leaf, Monomial, atoms, lone_atom, lone_term
+from .poly import Atom, Expr, Leaf, Monomial, lone_atom, lone_term, parts
 
 
 def show(expr: Expr) -> str | None:
     """None if some part has no name."""
-    if any(isinstance(atom, Leaf) and atom.label is None for atom in atoms(expr)):
+    if any(isinstance(atom, Leaf) and atom.label is None for atom in parts(expr)):
         return None
     return _sum(expr)
 

@@ -22,6 +22,7 @@ but it is the caller's to drop those in code that may not run.
 """
 
 from .calls import (
+    Outcome,
     binary,
     call_function,
     call_method,
@@ -35,7 +36,7 @@ from .calls import (
     unary,
 )
 from .names import canonical, constant
-from .records import CALLEE, Fix, Key, Modes, Outcome, Problem, Site
+from .records import CALLEE, Fix, Key, Modes, Problem, Site
 
 __all__ = [
     "CALLEE", "Fix", "Key", "Modes", "Outcome", "Problem", "Site", "binary", "call_function", "call_method",

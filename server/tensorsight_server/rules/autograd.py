@@ -22,7 +22,7 @@ _SAVES_INPUT = frozenset({
 _SAVES_FACTORS = frozenset({"*", "mul", "linear", "conv1d", "conv2d", "conv3d", "mm", "bmm"})
 _SAVES_SOMETHING = _SAVES_RESULT | _SAVES_INPUT | _SAVES_FACTORS - {"*", "mul"} | {
     "@", "matmul", "embedding", "mseloss", "l1loss", "crossentropy", "crossentropyloss", "nllloss", "bceloss",
-    "binarycrossentropy", "lstm", "gru", "rnn", "maxpool2d",
+    "binarycrossentropy", "lstm", "gru", "rnn", "lstmcell", "grucell", "rnncell", "maxpool2d",
 }  # fmt: skip
 
 

@@ -1,9 +1,10 @@
 """The entry points: each finds a rule, runs it, and packs what it found into an `Outcome`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ..dims import Dim
-from ..values import NONE, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
+from ..values import NONE, Facts, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
 from . import attributes, distributions, indexing, operators
 from .arguments import to_tensor
 from .arrays import refuse_tensor_method
@@ -13,12 +14,23 @@ from .layers import methods
 from .layers.registry import construct, run_forward
 from .mutation import require_same_shape, write_in_place
 from .op import Op, Unsure
-from .records import Outcome, Site
+from .records import Problem, Site
 from .registry import Rule
 
 Keywords = Mapping[str, Value]
 _NO_KEYWORDS: Keywords = {}
 _RESHAPING_IN_PLACE = frozenset({"squeeze", "unsqueeze", "t", "transpose", "swapaxes", "swapdims"})
+
+
+@dataclass(slots=True)
+class Outcome:
+    """`updated` is the new state of the receiver (or of a called layer), if the call changed it in place."""
+
+    value: Value
+    problems: list[Problem] = field(default_factory=list)
+    facts: Facts | None = None
+    updated: Value | None = None
+    op: Op | None = None  # for the warnings, which look at an op that has succeeded
 
 
 def _as_guess(value: Value, sizes_too: bool) -> Value:

@@ -174,7 +174,8 @@ def topk(op: Op, input: Tensor, k: Dim, dim: int = -1, largest: Value = NONE, so
         size = cast(Dim, shape[at])
         op.require_at_least(size, k, f"`topk` takes {describe(k)} from an axis of {describe(size)}", input)
         shape[at] = k
-    return named("values indices", result(op, shape, input.dtype), result(op, shape, INT64))
+    layout = layouts.if_contiguous(input)
+    return named("values indices", result(op, shape, input.dtype, layout), result(op, shape, INT64, layout))
 
 
 @rule("tm: sort cummax cummin")

@@ -30,13 +30,13 @@ def restrided(
         if sources[axis] is None:
             order.insert(order.index(axis + 1) if axis + 1 < len(sources) else len(order), axis)
     if steps is None and layout.strides is None:
-        return Layout(_normal(order))
+        return Layout(_normal(order), None, layout.origin)
     old = tensor.strides
     assert old is not None
     strides = [ONE if source is None else old[source] for source in sources]
     for axis, step in (steps or {}).items():
         strides[axis] = ZERO if step.form == 0 else strides[axis] * step
-    return Layout(_normal(order), tuple(strides))
+    return Layout(_normal(order), tuple(strides), layout.origin)
 
 
 def _repeats(layout: Layout) -> bool:
@@ -53,7 +53,7 @@ def elementwise(shape: Shape, operands: Sequence[Tensor]) -> Layout | None:
         return None
     whole = all(a is b or (isinstance(a, Dim) and isinstance(b, Dim) and a.form == b.form)
                 for a, b in zip(first.shape, shape, strict=True))  # fmt: skip
-    return Layout(first.layout.order) if whole else None
+    return Layout(first.layout.order, None, first.layout.origin) if whole else None
 
 
 def if_contiguous(*tensors: Tensor) -> Layout | None:

@@ -15,8 +15,8 @@ def write_in_place(op: Op, target: Tensor, computed: Tensor | None = None) -> Te
     is_view = isinstance(target.history, autograd.Step) and target.history.views_leaf
     if enabled and (target.leaf or is_view) and target.requires_grad:
         message = (
-            f"{op.label(target)} is {'a view of ' * is_view}a leaf that requires grad, so it cannot be changed in place: "
-            "do this under `torch.no_grad()`"
+            f"{op.label(target)} is {'a view of ' * is_view}a leaf that requires grad, "
+            "so it cannot be changed in place: do this under `torch.no_grad()`"
         )
         op.report("inplace-on-leaf", message, target, anchored=True)
         return target
@@ -91,7 +91,7 @@ def set_requires_grad(op: Op, input: Tensor, requires_grad: Flag = True) -> Tens
         message = f"only floating-point tensors can require grad, but {op.label(input)} is {input.dtype}"
         op.report("dtype-mismatch", message, input, anchored=True)
     if requires_grad is False and input.leaf is False and input.requires_grad:
-        message = f"{op.label(input)} is computed from tensors that require grad, so its flag is fixed: use `.detach()`"
+        message = f"{op.label(input)} is not a leaf, so it cannot stop requiring grad: use `.detach()`"
         op.report("bad-argument", message, input, anchored=True)
     op.updated = changed = input.copy()
     changed.requires_grad = requires_grad

@@ -12,6 +12,7 @@ from ..values import Facts, Rest, Seq, Shape, Tensor, Unknown, Value, show_shape
 from .records import CALLEE, Fix, Key, Problem, Site
 
 _LONGEST_QUOTE = 40
+_LONGEST_FORMULA = 16
 
 
 class Unsure(Exception):
@@ -201,10 +202,11 @@ class Op:
                 if actual.form == expected.form or expected.is_anonymous
                 else self._dictated(actual, expected)
             )
+        noun = noun.removesuffix("s") if expected.form == 1 else noun
         self.report(
             "size-mismatch",
-            f"{self.subject} expects {describe(expected)} {noun.removesuffix('s') if expected.form == 1 else noun}, but "
-            f"{self.label(tensor)} has {describe(actual)} (shape {describe_shape(self.shape(tensor))}){hint}",
+            f"{self.subject} expects {describe(expected)} {noun}, but {self.label(tensor)} has "
+            f"{describe(actual)} (shape {describe_shape(self.shape(tensor))}){hint}",
             tensor,
             (expected, actual),
             fix=fix,
@@ -239,9 +241,16 @@ def counted(count: object, singular: str, plural: str = "") -> str:
     return f"{count} {singular if str(count).split()[-1] == '1' else plural or singular + 's'}"
 
 
+def _brief(dim: Dim) -> Dim:
+    """A long formula hides the number that it comes to."""
+    return (
+        Dim(dim.form) if dim.value is not None and not dim.name and len(str(dim)) > _LONGEST_FORMULA else dim
+    )
+
+
 def describe(dim: Dim) -> str:
     """A size in the user's names, with its number: `T = 40`."""
-    text = str(dim)
+    text = str(_brief(dim))
     return text if dim.value is None or text == str(dim.value) else f"{text} = {dim.value}"
 
 
@@ -249,8 +258,8 @@ def describe_shape(shape: Shape) -> str:
     numbers = tuple(
         axis if isinstance(axis, Rest) or axis.value is None else Dim(axis.form) for axis in shape
     )
-    spelled, counted = show_shape(shape), show_shape(numbers)
-    return spelled if spelled == counted else f"{spelled} = {counted}"
+    spelled = show_shape(tuple(axis if isinstance(axis, Rest) else _brief(axis) for axis in shape))
+    return spelled if spelled == show_shape(numbers) else f"{spelled} = {show_shape(numbers)}"
 
 
 def explain(dim: Dim) -> Origin | None:

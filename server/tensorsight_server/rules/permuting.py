@@ -17,7 +17,10 @@ from .results import result, view
 
 def permuted(op: Op, input: Tensor, shape: Sequence[Axis], order: Sequence[int]) -> Tensor:
     op.positional = True
-    return view(op, input, [shape[at] for at in order], layouts.restrided(input, order))
+    layout = layouts.restrided(input, order)
+    if layout and layout.order:
+        layout.origin = op.origin(f"`{op.short_name}` reorders the axes here, without moving the elements")
+    return view(op, input, [shape[at] for at in order], layout)
 
 
 @rule("tm: permute")

@@ -141,10 +141,15 @@ def same_dtype(op: Op, first: Tensor, *others: Tensor | None) -> DType | None:
     assert reference.dtype
     for tensor in known:
         if tensor.dtype is not reference.dtype:
+            message = f"{op.subject} needs one dtype, but {op.label(tensor)} is {tensor.dtype}"
+            message += f" and {op.label(reference)} is {reference.dtype}"
+            if reference.kind == "parameter" and op.key_of(reference) is None:
+                message = (
+                    f"{op.subject} has {reference.dtype} weights, but {op.label(tensor)} is {tensor.dtype}"
+                )
             op.report(
                 "dtype-mismatch",
-                f"{op.subject} needs one dtype, but {op.label(tensor)} is {tensor.dtype} "
-                f"and {op.label(reference)} is {reference.dtype}",
+                message,
                 tensor,
                 fix=op.method_fix(tensor, cast_call(reference.dtype))
                 if reference.kind == "parameter"

@@ -1,14 +1,11 @@
 """What passes between the interpreter and the rules."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
 from ..dims import Origin, Symbol
 from ..syntax.spans import Location
-from ..values import CPU, DTYPES, Device, DType, Facts, Value
-
-if TYPE_CHECKING:
-    from .op import Op
+from ..values import CPU, DTYPES, Device, DType, Value
 
 # An argument's position or keyword. A method's receiver, and an operator's left side, is position 0.
 Key: TypeAlias = int | str
@@ -80,14 +77,3 @@ class Problem(NamedTuple):
     notes: tuple[Origin, ...] = ()
     fix: Fix | None = None
     only_for: Symbol | None = None
-
-
-@dataclass(slots=True)
-class Outcome:
-    """`updated` is the new state of the receiver (or of a called layer), if the call changed it in place."""
-
-    value: Value
-    problems: list[Problem] = field(default_factory=list)
-    facts: Facts | None = None
-    updated: Value | None = None
-    op: "Op | None" = None  # for the warnings, which look at an op that has succeeded

@@ -171,7 +171,12 @@ def _viewed(op: Op, input: Tensor, target: Shape) -> Tensor:
             f"{op.shown(input)} is not contiguous, so it cannot be viewed as {describe_shape(shape)}: "
             "use `.reshape`, or `.contiguous()` first"
         )
-        op.report("view-not-contiguous", message, fix=fix)
+        op.report(
+            "view-not-contiguous",
+            message,
+            notes=[input.layout.origin] if input.layout and input.layout.origin else (),
+            fix=fix,
+        )
     return view(op, input, shape, layout)
 
 

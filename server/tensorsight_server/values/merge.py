@@ -1,12 +1,13 @@
 """Combining what is known: the join of two branches, and putting in what ops have taught."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from ..dims import EQUAL, Dim, Symbol, at_most, compare, product, substitute_symbols, unknown_size
+from ..dims.poly import parts
 from .base import Axis, Const, Int, Repeated, Rest, Scalar, Seq, Shape, Slice, Unknown, Value, unknown_int
-from .tensor import CONTIGUOUS, Layer, Layout, Tensor
+from .tensor import CONTIGUOUS, Layer, Tensor
 
 T = TypeVar("T")
 _DIFFERS = "it differs between branches"
@@ -45,18 +46,19 @@ class Facts:
 
     def shape(self, shape: Shape) -> Shape:
         """The same object if nothing changes."""
+        learnt = self.sizes.keys()
+        for axis in shape:
+            if not learnt.isdisjoint(parts(axis.form)) if isinstance(axis, Dim) else axis in self.axes:
+                break
+        else:
+            return shape
         axes: list[Axis] = []
-        changed = False
         for axis in shape:
             if isinstance(axis, Dim):
                 axes.append(substitute_symbols(axis, self.sizes))
-                changed = changed or axes[-1] is not axis
-            elif axis in self.axes:
-                axes += self.shape(self.axes[axis])
-                changed = True
             else:
-                axes.append(axis)
-        return tuple(axes) if changed else shape
+                axes += self.shape(self.axes[axis]) if axis in self.axes else (axis,)
+        return tuple(axes)
 
 
 def substitute(value: Value, facts: Facts) -> Value:
@@ -93,7 +95,7 @@ def substitute_tensor(tensor: Tensor, facts: Facts) -> Tensor:
         assert rest
         changed.guessed |= any(isinstance(axis, Dim) and axis.guessed for axis in facts.shape((rest,)))
     if tensor.layout and tensor.layout.strides:
-        changed.layout = Layout(tensor.layout.order, tuple(map(facts.dim, tensor.layout.strides)))
+        changed.layout = replace(tensor.layout, strides=tuple(map(facts.dim, tensor.layout.strides)))
     return changed
 
 

@@ -1,14 +1,15 @@
 """Tensors, NumPy arrays and built-in layers. In every field, None means "not known"."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, cast
+from typing import Literal, cast
 
-from ..dims import DIFFERENT, EQUAL, ONE, Dim, compare, product
+from ..dims import DIFFERENT, EQUAL, ONE, Dim, Origin, compare, product
 from .base import Rest, Shape, Value
 from .dtypes import Device, DType
 
 
-class Layout(NamedTuple):
+@dataclass(slots=True, unsafe_hash=True)
+class Layout:
     """How the elements lie in memory.
 
     `order` lists the axes from the outermost in memory to the innermost, and is empty for the usual order.
@@ -17,6 +18,7 @@ class Layout(NamedTuple):
 
     order: tuple[int, ...] = ()
     strides: tuple[Dim, ...] | None = None
+    origin: Origin | None = field(default=None, compare=False)  # of the order
 
 
 CONTIGUOUS = Layout()

@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM, their cells, and packed sequences."""
 
 from ...dims import Dim, unknown_size
-from ...values import CPU, NONE, Seq, Tensor, Unknown, Value
+from ...values import CPU, NONE, Const, DType, Seq, Tensor, Unknown, Value
 from ..arguments import is_none, to_bool, to_dim, to_tensor
 from ..axes import Dims, exactly, leading, one_of
 from ..joining import pad_sequence
@@ -63,8 +63,10 @@ def _check_state(op: Op, state: Value, wanted: Dims, hint: str = "") -> None:
             op.learn(size, expected)
 
 
-def _states(op: Op, s: Settings, hx: Value, lead: Dims, first: Tensor, hint: str = "") -> Value:
-    """Checks the initial state, and gives the final one."""
+def _run(
+    op: Op, s: Settings, hx: Value, lead: Dims, shape: Dims, dtype: DType | None, hint: str = ""
+) -> tuple[Tensor, Value]:
+    """Checks the initial state, and gives the output and the final state, which share one autograd step."""
     shapes = [(*lead, _output_size(s))]
     given: tuple[Value, ...] = (hx,)
     if s.class_name.startswith("LSTM"):
@@ -74,12 +76,15 @@ def _states(op: Op, s: Settings, hx: Value, lead: Dims, first: Tensor, hint: str
             op.report(
                 "bad-argument", f"{op.subject} needs a pair `(h, c)`, but {op.label(hx)} is one tensor", hx
             )
-    for state, shape in zip(given, shapes, strict=False):
-        if isinstance(state, Tensor) and first.dtype and op.site.modes.autocast is False:
-            require_dtype(op, state, (first.dtype,), "states")
-        _check_state(op, state, shape, hint)
-    finals = tuple(result(op, shape, first.dtype) for shape in shapes)
-    return Seq(finals) if len(finals) > 1 else finals[0]
+    for state, wanted in zip(given, shapes, strict=False):
+        if isinstance(state, Tensor) and dtype and op.site.modes.autocast is False:
+            require_dtype(op, state, (dtype,), "states")
+        _check_state(op, state, wanted, hint)
+    output = result(op, shape, dtype)
+    if not isinstance(hx, Tensor | Seq | Const) and not output.requires_grad:
+        output.requires_grad = output.leaf = None
+    finals = tuple(result(op, wanted, dtype, None, (output,)) for wanted in shapes)
+    return output, Seq(finals) if len(finals) > 1 else finals[0]
 
 
 @layer(
@@ -102,13 +107,13 @@ def recur(op: Op, s: Settings, input: Value, hx: Value = NONE) -> Value:
     if packed:
         batch = (_packed_batch(packed),)
     dtype = same_dtype(op, sequence, s.weight("weight_ih_l0"))
-    output = result(op, (*lead, _output_size(s) * _directions(s)), dtype)
+    shape = (*lead, _output_size(s) * _directions(s))
     hint = (
         ""
         if batch_first or len(lead) < 2
         else ": without `batch_first=True`, the input's axis 1 is the batch"
     )
-    final = _states(op, s, hx, (s.size("num_layers") * _directions(s), *batch), output, hint)
+    output, final = _run(op, s, hx, (s.size("num_layers") * _directions(s), *batch), shape, dtype, hint)
     return Seq((Seq((output, *packed.items[1:]), fields=_PACKED) if packed else output, final))
 
 
@@ -122,7 +127,7 @@ def step(op: Op, s: Settings, input: Tensor, hx: Value = NONE) -> Value:
     op.positional = True
     *batch, features = one_of(op, input, (2, 1), "B _")
     op.expect(input, features, s.size("input_size"), "features")
-    return _states(op, s, hx, tuple(batch), Tensor((), same_dtype(op, input, s.weight("weight_ih"))))
+    return _run(op, s, hx, tuple(batch), (), same_dtype(op, input, s.weight("weight_ih")))[1]
 
 
 def _packed_batch(packed: Seq) -> Dim:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...dims import ONE, ZERO, Dim
-from ...values import FALSE, NONE, Int, Layer, Seq, Tensor, Unknown, Value
+from ...values import FALSE, NONE, Const, Int, Layer, Seq, Tensor, Unknown, Value
 from ..arguments import Flag, is_none, to_bool, to_tensor
 from ..attention import require_mask_dtype
 from ..axes import Dims, one_of
@@ -192,6 +192,10 @@ def run_stack(op: Op, s: Settings, *arguments: Value, **keywords: Value) -> Tens
         keywords["src_mask"] = keywords.pop("mask")
     if isinstance(block, Layer) and block.name == s.layer.name + "Layer":
         output: Tensor = run_forward(op, block, arguments, keywords)
+        norm = attribute(s.layer, "norm")
+        if isinstance(norm, Layer) and not norm.name.endswith(("Norm", "Identity")):
+            raise Unsure("its `norm` is not a normalisation")
+        op.rank_is_guess |= not isinstance(norm, Layer | Const)
         return output
     # Any block must give what it takes, since the next one gets its result.
     first = to_tensor(op, (*arguments, keywords.get("src") or keywords.get("tgt") or NONE)[0])
