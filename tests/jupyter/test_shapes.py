@@ -26,8 +26,8 @@ def shape_of_y(kernel, body):
     """The sizes that inference gives for `y`, or None."""
     text = shapes(kernel, body).text
     assert "error[" not in text
-    found = re.search(r"\by: (?:\[[^:]*\] = )?(\[.*?\])", text)
-    return found and found[1]
+    found = re.findall(r"\by: (?:\[[^:]*\] = )?(\[.*?\])", text)
+    return found[-1] if found else None
 
 
 def test_it_starts_from_the_kernel_and_runs_nothing(kernel):
@@ -57,6 +57,10 @@ AGREED = {
     ),
     "recurrent": ("net = nn.LSTM(4, 6, 2, bidirectional=True); x = torch.randn(5, 3, 4)", "y, _ = net(x)"),
     "embedding": ("net = nn.Embedding(10, 4); ids = torch.zeros(2, 7).long()", "y = net(ids) @ net.weight.T"),
+    "parameters": (
+        "weights = nn.ParameterList([torch.ones(3, 5), torch.ones(5, 7)])",
+        "y = torch.ones(2, 3)\nfor weight in weights:\n    y = y @ weight\ny = y + 1",
+    ),
     "replaced head": (f"{NET}\n    net = Net(4); net.last = nn.Linear(4, 11)", "y = net(torch.ones(2, 8))"),
     "new instance": (NET, "y = Net(5).first(torch.ones(2, 8))"),
     "containers": (
@@ -115,6 +119,7 @@ DOUBTFUL = {
         "net = nn.Sequential(nn.Linear(2, 3)); net[0].register_forward_hook(lambda m, i, out: out[:, :1])",
         "y = net(torch.ones(4, 2))",
     ),
+    "gap": ("net = nn.ModuleList([None, nn.Linear(2, 3), nn.Linear(2, 5)])", "y = net[1](torch.ones(2))"),
     "own forward": ("net = nn.Linear(2, 3); net.forward = lambda x: x", "y = net(torch.ones(4, 2))"),
     "lazy": ("net = nn.Sequential(nn.LazyLinear(3), nn.ReLU())", "y = net(torch.ones(4, 2))"),
     "replaced weight": (

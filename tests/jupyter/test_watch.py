@@ -333,3 +333,9 @@ def test_an_interrupt_while_the_view_loads_leaves_no_hook(kernel):
     with_interrupt = "mock.patch('tensorsight.jupyter.panel.still', side_effect=KeyboardInterrupt)"
     kernel.run(f"import tensorsight\nwith {with_interrupt}:\n    tensorsight.watch()", status="error")
     assert hooks(kernel) == before
+
+
+def test_a_finding_is_shown_with_its_cell(kernel, model_cell):
+    result = kernel.run(f"%%watch\nfor _ in range(30):\n    {STEP.partition('; ')[2]}", "careless")
+    assert any('href="#cell-id=careless"' in output["text/html"] for output in result.outputs[1:])
+    assert not any("stream" in output for output in result.outputs)

@@ -106,6 +106,9 @@ def _runs_as_its_class_says(module: nn.Module) -> bool:
         return False
     if stored_attribute(module, "_forward_hooks") or stored_attribute(module, "_forward_pre_hooks"):
         return False
+    gaps = [name for each in torch_private.own_members(module) for name, item in each.items() if item is None]
+    if any(name.isdigit() for name in (*gaps, *vars(module))):  # in a list, it would shift the items after it
+        return False
     members = (item for each in torch_private.own_members(module) for item in each.values())
     return not any(is_tensor(item) and nn.parameter.is_lazy(item) for item in members)
 

@@ -61,7 +61,7 @@ def python_lines(cell: str) -> list[str]:
 
 
 def unwrapped(text: str) -> str:
-    """A notebook that jupyterlab-lsp has joined, with Python under a cell magic back where its editor has it."""
+    """A notebook that jupyterlab-lsp has joined, with the Python under cell magics back on its lines."""
 
     def body(match: re.Match[str]) -> str:
         return "\n" + match[2].replace(r"\"\"\"", '"""') if match[1] in _PYTHON_CELL_MAGICS else match[0]
