@@ -30,6 +30,7 @@ editors:
 
 screenshots: $(VENV)/.installed-dev node_modules/.package-lock.json editors
 	$(BIN)/python -m tests.e2e.screenshots
+	$(BIN)/python -m tests.jupyter.screenshot
 
 clean:
 	rm -rf build dist

@@ -33,7 +33,7 @@ export function registerLayers(extension: vscode.Uri, server: Server): vscode.Di
         const json = await server
           .request<string>("view", message.query)
           .catch((error: Error) => JSON.stringify({ error: error.message }));
-        await post({ type: "answer", json });
+        await post({ type: "answer", id: message.id, json });
       }),
     );
     view.onDidDispose(() => listeners.dispose());

@@ -3,6 +3,6 @@ import type { Place, Query } from "../../hooks/tensorsight/view/data.js";
 
 export type { Answer, Failure, Place, Run } from "../../hooks/tensorsight/view/data.js";
 
-/** The view has one request in flight at most, so an answer needs no id. */
-export type FromPage = { type: "request"; query: Query } | { type: "open"; place: Place };
-export type ToPage = { type: "answer"; json: string } | { type: "changed" };
+/** An answer repeats its request's `id`: a page that is loaded anew may get one that was meant for the last. */
+export type FromPage = { type: "request"; id: number; query: Query } | { type: "open"; place: Place };
+export type ToPage = { type: "answer"; id: number; json: string } | { type: "changed" };

@@ -5,20 +5,21 @@ import type { Answer, FromPage, ToPage } from "./messages";
 declare function acquireVsCodeApi(): { postMessage(message: FromPage): void };
 
 const extension = acquireVsCodeApi();
-let deliver: ((answer: Answer) => void) | undefined;
+/** The view has one request in flight at most. */
+let waiting: { id: number; deliver(answer: Answer): void } | undefined;
 
 const view = mount(document.body, {
   request: (query) =>
-    new Promise((resolve) => {
-      deliver = resolve;
-      extension.postMessage({ type: "request", query });
+    new Promise((deliver) => {
+      waiting = { id: Math.random(), deliver };
+      extension.postMessage({ type: "request", id: waiting.id, query });
     }),
   open: (place) => extension.postMessage({ type: "open", place }),
   howToStart: [["Above a Python file", "Run with tensorsight"]],
 });
 
 window.addEventListener("message", ({ data }: MessageEvent<ToPage>) => {
-  if (data.type === "answer") deliver?.(JSON.parse(data.json));
+  if (data.type === "answer" && data.id === waiting?.id) waiting.deliver(JSON.parse(data.json));
   else if (data.type === "changed") view.refresh();
 });
 view.refresh();

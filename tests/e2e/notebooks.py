@@ -21,8 +21,9 @@ CODE = [
 
 
 def write(path, html=""):
-    """`html` is the saved output of the last cell."""
+    """`html` is the saved output of the last cell. Returns the cells' ids."""
     cells = [new_code_cell(code) for code in CODE]
     cells[-1].outputs = [new_output("display_data", {"text/html": html})] if html else []
     cells.insert(1, new_markdown_cell("The server never hears of this cell."))
     nbformat.write(new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}), path)
+    return [cell.id for cell in cells]

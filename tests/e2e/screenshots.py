@@ -1,6 +1,5 @@
 """Takes the pictures in docs/images, of the demo's code and real runs of it: `make screenshots`."""
 
-import io
 import os
 import re
 import shutil
@@ -9,13 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from PIL import Image
-from playwright.sync_api import expect
-
 from tests.e2e.programs import ROOT, chromium, process_group
 from tests.e2e.vscode import Window, build_vsix, code_server
 
 IMAGES = ROOT / "docs" / "images"
+PICTURED = Path(__file__).with_name("pictured")
 SCALE = 1.5
 
 SETTINGS = {
@@ -42,12 +39,8 @@ FONTS = """<fontconfig>
 
 
 def save(page, name, **options):
-    """With a palette, which makes the file a third of the size."""
     page.wait_for_timeout(700)  # hovers fade in
-    image = Image.open(io.BytesIO(page.screenshot(**options))).convert("RGB")
-    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        IMAGES / name, optimize=True
-    )
+    page.screenshot(path=IMAGES / name, **options)
     print(IMAGES / name)
 
 
@@ -79,12 +72,12 @@ def live_and_first_nan(window):
     window.command("tensorsight: Show Layers")
     drag_panel_to(page, 410)
     scroll_to(window, 14)
-    edit(window.folder / "train.py", "SECONDS_PER_STEP = 0.08", "SECONDS_PER_STEP = 0.5")
+    edit(window.folder / "train.py", "SECONDS_PER_STEP = 0.08", "SECONDS_PER_STEP = 0.7")
     command = [sys.executable, "-m", "tensorsight", "train.py"]
     with process_group(command, cwd=window.folder, stdout=subprocess.DEVNULL) as training:
         step = window.layers.locator(".ts-step")
         window.wait_until(lambda: re.fullmatch(r"step (4[5-9]|5\d)", step.text_content()))
-        window.hover("v.view(", "v", "v: [")
+        window.hover("weights @ v", "v", "train.py, step")
         save(page, "vscode.png")
         training.wait()
 
@@ -97,31 +90,35 @@ def live_and_first_nan(window):
 def underlined_bug(window):
     window.command("View: Toggle Panel Visibility")
     shutil.rmtree(window.folder / ".tensorsight")
-    edit(window.folder / "model.py", "k.transpose(-2, -1)", "k")
-    expect(window.nan_status).to_be_hidden()
+    window.command("View: Toggle Primary Side Bar Visibility")
+    window.open("digits.py")
+    window.command("View: Toggle Primary Side Bar Visibility")
     window.page.locator(".squiggly-error").first.wait_for()
-    scroll_to(window, 14)
-    window.hover("scores =", "q", "size-mismatch")
+    scroll_to(window, 5)
+    window.hover("self.head(flat)", "flat", "Quick Fix")
     editor = window.page.locator(".editor-container").bounding_box()
-    save(window.page, "bug.png", clip=editor | {"height": 330})
+    save(window.page, "bug.png", clip=editor | {"width": 1140, "height": 430})
 
 
 def report(browser, folder):
     program = Path(sys.executable).with_name("tensorsight")
+    subprocess.run([program, "run", "deep.py"], cwd=folder, check=True)
     subprocess.run([program, "report", "--output", folder.parent / "run.html"], cwd=folder, check=True)
-    page = browser.new_page(viewport={"width": 1280, "height": 600}, device_scale_factor=SCALE)
+    page = browser.new_page(viewport={"width": 1280, "height": 520}, device_scale_factor=SCALE)
     page.goto((folder.parent / "run.html").as_uri())
+    page.locator(".ts-finding", has_text="explodes").locator(".ts-seek").click()
+    page.mouse.move(0, 0)
     save(page, "report.png")
     page.close()
 
 
 def main():
-    expect.set_options(timeout=30_000)
     IMAGES.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         home, folder = Path(temporary), Path(temporary) / "gpt"
         demo = ROOT / "hooks" / "tensorsight" / "demo"
         shutil.copytree(demo, folder, ignore=shutil.ignore_patterns("__*"))
+        shutil.copytree(PICTURED, folder, dirs_exist_ok=True)
         (home / "fonts.conf").write_text(FONTS)
         os.environ["FONTCONFIG_FILE"] = str(home / "fonts.conf")
         with code_server(home, build_vsix(home), SETTINGS) as address, chromium() as browser:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from tensorsight.trace.records import End, Layer, Location, NanSource
+from tensorsight.trace.records import Cell, End, Layer, Location, NanSource
 from tests.e2e import notebooks, traces
 from tests.e2e.programs import PATIENCE_MS, environment_with_only_torch, process_group
 from tests.e2e.vscode import Window, build_vsix, code_server
@@ -113,6 +113,7 @@ def test_hover_then_live_layers_then_the_first_nan(window):
         norm = row(window, "head").locator(".ts-norm")
         for _ in range(2):
             expect(norm).not_to_have_text(norm.inner_text())
+        expect(window.line("self.head(energy")).to_contain_text(re.compile(r"→ \[8, 1\].* to .*grad[^…]+$"))
         assert training.poll() is None
         (window.folder / "spoil").touch()
         assert training.wait(PATIENCE_MS / 1000) == 0
@@ -191,6 +192,16 @@ def test_a_notebook_has_hovers_and_a_kernels_nan_lands_in_its_cell(window):
     window.command("View: Close All Editors")
 
 
+def test_a_run_from_jupyterlab_finds_its_cell_by_id(window):
+    path = window.folder / "lab.ipynb"
+    cell = Cell("/tmp/ipykernel_1/2.py", "", notebooks.write(path)[2], str(path), "In[2]")
+    log = traces.start_log(window.folder / ".tensorsight", "lab")
+    traces.append(log, [cell, NanSource(0, "forward", cell.file, 4), End(0.0, 1)])
+    window.nan_status.filter(has_text="In[2], line 4").click()
+    window.wait_until(lambda: "nn.Linear(5, width)" in window.line_at_cursor())
+    window.command("View: Close All Editors")
+
+
 def test_the_view_pauses_scrubs_and_picks_runs_and_ranks(window):
     layers = traces.model(2)
     logs = {}
@@ -225,7 +236,9 @@ def test_markup_in_a_trace_stays_text_under_a_strict_policy(window):
     layers = traces.model(0)
     layers[2] = Layer(2, markup, markup, 0, 1, Location("/nowhere/[x](command:workbench.action.quit).py", 1))
     log = traces.start_log(window.folder / ".tensorsight", "markup")
-    nan = NanSource(0, "forward", markup, 1, markup, markup, reproduced=True)
+    cause = f"[run](command:workbench.action.quit) ![](data:image/png;base64,AA) {markup}"
+    script = str(window.folder / "classifier.py")
+    nan = NanSource(0, "forward", script, 6, markup, markup, reproduced=True, cause=cause)
     traces.append(log, [*layers, *traces.step_records(layers, 0), nan, End(0.0, 1)])
     window.command("tensorsight: Show Layers")
     name = window.layers.locator(".ts-name").nth(1)
@@ -235,6 +248,11 @@ def test_markup_in_a_trace_stays_text_under_a_strict_policy(window):
     toast = window.page.locator(".notification-list-item-message", has_text="cannot open")
     expect(toast).to_be_visible()
     expect(toast.locator("a")).to_have_count(0)
+
+    window.nan_status.click()
+    expect(window.cursor).to_have_text("Ln 6, Col 1")
+    hover = window.hover("features.flatten", "features", re.compile("cause.*onerror"))
+    expect(hover.locator(".markdown-hover").locator("a, img")).to_have_count(0)
 
     inline = "(body) => body.append(Object.assign(document.createElement('script'), {text: 'injected = 1'}))"
     body = window.layers.locator("body")

@@ -77,7 +77,13 @@ export function createFindings(host, seek) {
   const findingCard = ({ code, message, fix, place, step }) => {
     const words = html("span", { title: code }, html("strong", {}, "⚠\ufe0e "), message);
     const headline = html("div", "ts-headline", words, place && placeLink(place, host, false));
-    return html("div", "ts-finding", stepButton(step), headline, fix && html("p", "ts-dim", fix));
+    return html(
+      "div",
+      "ts-finding",
+      stepButton(step),
+      headline,
+      fix && html("p", "ts-dim", `${ADVICE.fix}: ${fix}`),
+    );
   };
 
   const render = whenChanged(
