@@ -4,17 +4,18 @@ import gc
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from ..project import Project
 from ..syntax.source import SourceError
 from ..syntax.spans import Span
 from .budget import PYTHON_DEPTH, Budget
-from .checking import NO_LINES, Checker, UncalledChecks
+from .checking import Checker, UncalledChecks
 from .definitions import focus_on
 from .entries import Calls
 from .interpreter import Interpreter
+from .library.module_tree import count_parameters
 from .machine import Machine
 from .objects import Module
 from .results import Entry, Role, Seeds
@@ -36,14 +37,15 @@ class Analysis:
         self.dependencies = _files_read(scripts) - {m.path}
         self._focus = m.focus
         self._calls: dict[object, Calls] = {}
+        count = cache(count_parameters)
         for frame in m.frames:
             node = frame.function.node if frame.function else None
-            self._calls.setdefault(node, Calls(self.source, node)).frames.append(frame)
+            self._calls.setdefault(node, Calls(self.source, node, count)).frames.append(frame)
         for stage in m.stages:
             function = stage[1].function
-            self._calls.setdefault((function and function.node,), Calls(self.source, None)).stages.append(
-                stage
-            )
+            self._calls.setdefault(
+                (function and function.node,), Calls(self.source, None, count)
+            ).stages.append(stage)
 
     def covers(self, line: int) -> bool:
         """An analysis with a focus is good for only some lines."""
@@ -128,7 +130,7 @@ def analyze(
         world.align(module)
         budget = Budget(len(parsed.source.lines), cancelled)
         if only_reports:
-            m: Machine = Checker(world, module, budget, NO_LINES, strict)
+            m: Machine = Checker(world, module, budget, strict)
         else:
             m = Interpreter(world, module, budget, None if focus is None else focus_on(parsed, focus), strict)
         scripts = [module]

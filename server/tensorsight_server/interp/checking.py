@@ -5,20 +5,28 @@ a guess. Nothing there is certain, so leaving it out makes checking many times f
 """
 
 import ast
+import re
 from collections.abc import Sequence
 
-from .budget import OutOfBudget
+from .budget import Budget, OutOfBudget
 from .definitions import definitions, users_first
 from .interpreter import Interpreter
 from .machine import Evidence, Focus
+from .objects import Module
 from .roots import Uncalled
+from .world import World
 
-NO_LINES = Focus(range(0), "\n")  # with this focus, no branch that is not taken is explored
+_MOVE_IF_GPU = re.compile(r"if .*(?:cuda|gpu).*:\s*\n.*\.(?:cuda\(|to\(.cuda)", re.IGNORECASE)
+_NO_LINES = Focus(range(0), "\n")  # with this focus, no branch that is not taken is explored
 DOUBTFUL_STEPS = 200  # of code that may not run, after which an entry point without a caller is given up
 
 
 class Checker(Interpreter):
-    _certain_at = 0
+    def __init__(self, world: World, module: Module, budget: Budget, strict: bool) -> None:
+        super().__init__(world, module, budget, _NO_LINES, strict)
+        self._certain_at = 0
+        # After `if cuda: model.cuda()` nothing is known of the model's device, unless one side is chosen.
+        self.takes_gpu = bool(module.parsed and _MOVE_IF_GPU.search(module.parsed.source.text))
 
     def run_block(self, body: Sequence[ast.stmt]) -> bool:
         root = self.root

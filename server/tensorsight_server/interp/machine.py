@@ -185,6 +185,7 @@ class Frame:
 class Machine(ABC):
     frame: Frame
     site: CallSite
+    takes_gpu = False  # follow only the paths of a machine with CUDA
 
     def __init__(
         self, world: World, module: Module, budget: Budget, focus: Focus | None, strict: bool

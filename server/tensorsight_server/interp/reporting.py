@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from ..dims import Dim
 from ..rules import Problem
 from ..rules.op import explain
-from .machine import CallSite, Machine, Raised
+from ..syntax.outline import dotted_name
+from .machine import CallSite, Frame, Machine, Raised
 from .objects import Module
 from .results import Report
 
@@ -28,7 +29,7 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     """Raises `Raised` for an error that the code is about to handle."""
     if problem.severity == "error" and m.trying and problem.only_for is None:
         raise Raised
-    if not m.is_certain():
+    if not m.is_certain() or any(map(_expects_failure, m.frame.stack())):
         return
     location = (None if problem.argument is None else site.locate(problem.argument)) or site.location
     assert location
@@ -43,6 +44,12 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     m.reports.append(
         Report(problem.code, problem.severity, problem.message, location, notes, calls[::-1], problem)
     )
+
+
+def _expects_failure(frame: Frame) -> bool:
+    decorators = getattr(frame.function and frame.function.node, "decorator_list", ())
+    names = (dotted_name(node.func if isinstance(node, ast.Call) else node) or "" for node in decorators)
+    return any(name.endswith(("xfail", "expectedFailure")) for name in names)
 
 
 def report_error(m: Machine, code: str, message: str, node: ast.AST, sizes: Iterable[Dim] = ()) -> None:

@@ -118,9 +118,17 @@ NATIVES.update(
         _fixed(FALSE),
     )
 )
-NATIVES.update(
-    dict.fromkeys(members("torch.cuda torch.backends.mps torch.xpu", "is_available"), _fixed(BOOL))
-)
+NATIVES.update(dict.fromkeys(members("torch.backends.mps torch.xpu", "is_available"), _fixed(BOOL)))
+
+
+@native("torch.cuda.is_available")
+def cuda_is_available(m: Machine) -> Value:
+    if (
+        not m.takes_gpu or m.trail is not m.main_trail
+    ):  # an imported module's globals serve other analyses too
+        return BOOL
+    m.modes = replace(m.modes, needs_gpu=True)
+    return TRUE
 
 
 @native(f"{_SCALER}.__init__", f"{_LBFGS}.__init__")
