@@ -135,7 +135,7 @@ class Session(Listener):
         if torch_private.in_backward() or torch_private.is_transformed():
             return self._monitor.recorder.suspend()
         module, calls = args[0], self._open
-        if self._drivers.get(module):
+        if self._drivers.get(module) or type(module).__name__ == "ONNXTracedModule":
             return None
         checked = None
         if is_outermost:

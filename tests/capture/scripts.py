@@ -67,7 +67,9 @@ def _bits(value: Any) -> Any:
         flat = dense.new_empty(dense.numel()).copy_(dense.flatten()).view(torch.uint8)
         return value.dtype, value.shape, flat.numpy().tobytes(), grad
     if isinstance(value, nn.Module):
-        return _bits({name: item for name, item in vars(value).items() if "hook" not in name})
+        return _bits(
+            {name: item for name, item in vars(value).items() if "hook" not in name and "dynamo" not in name}
+        )
     if isinstance(value, torch.optim.Optimizer):
         return _bits(list(value.state.values()))
     if isinstance(value, torch.Generator):
@@ -130,6 +132,6 @@ def finds(source: str, op: str | None, step: int, phase: str = "forward", cause:
 
 def quiet(source: str, **options: Any) -> Watched:
     result = watched(source, **options)
-    assert result.stderr == ""
+    assert result.stderr == "", result.stderr
     assert result.run.nan_source is None
     return result

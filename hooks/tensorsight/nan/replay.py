@@ -207,7 +207,7 @@ class Replay(Listener):
         if isinstance(function, nn.Module):
             function = torch_private.uncompiled(function)
         if function is None:
-            raise Abandoned("the model was deleted before the step could be replayed")
+            raise ReferenceError("the model was deleted before the step could be replayed")
         for argument in [*args, *kwargs.values()]:
             if callable(argument):
                 self.sandbox.guard(argument)
