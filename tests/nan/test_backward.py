@@ -248,6 +248,40 @@ def test_an_optimizer_of_the_users_own():
     )  # fmt: skip
 
 
+def test_an_optimizer_that_rescales_the_gradients_in_place():
+    finds(
+        """
+        class Lars(torch.optim.SGD):
+            @torch.no_grad()
+            def step(self):
+                for weight in self.param_groups[0]["params"]:
+                    weight.grad.mul_(weight.norm() / weight.grad.norm())  # <-
+                super().step()
+        net = mlp()
+        train(net, lambda x, step: net(x).sum() * (step != 5), optimizer=Lars(net.parameters(), 0.01))
+        """,
+        "div", 5, "optimizer",
+    )  # fmt: skip
+
+
+def test_a_custom_backward_in_numpy():
+    finds(
+        """
+        class Root(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.roots = np.sqrt(x.detach().numpy())
+                return torch.from_numpy(ctx.roots)
+            @staticmethod
+            def backward(ctx, grad):
+                return torch.from_numpy(grad.numpy() / (2 * ctx.roots))
+        net = mlp()
+        train(net, lambda x, step: Root.apply(net(x).square() * (step != 3)).mean())  # <-
+        """,
+        "RootBackward", 3, "backward", "outside torch",
+    )  # fmt: skip
+
+
 def test_a_schedule_that_gives_a_nan_learning_rate():
     finds(
         """

@@ -153,6 +153,45 @@ def test_data_that_an_inference_loop_marks_as_missing(value):
     )  # fmt: skip
 
 
+@pytest.mark.parametrize(
+    ("packed", "unpacked"),
+    [
+        ("x.numpy()", "torch.as_tensor(batch)"),
+        ("types.SimpleNamespace(x=x)", "batch.x"),
+        ("[[x]]", "batch[0][0]"),
+    ],
+)
+def test_bad_data_however_it_is_packed(packed, unpacked):
+    finds(
+        f"""
+        import types
+        class Net(nn.Linear):
+            def forward(self, batch):
+                return super().forward({unpacked})
+        net = Net(4, 3)
+        def loss_of(x, step):
+            x[3, 0] = nan if step == 5 else 0
+            return net({packed}).mean()  # <-
+        train(net, loss_of)
+        """,
+        None, 5, "input", "row 3 of 6",
+    )  # fmt: skip
+
+
+def test_a_factorisation_that_raises_on_the_nan():
+    finds(
+        """
+        net = mlp()
+        def loss_of(x, step):
+            out = net(x)
+            jitter = (0 * out[0] + 2.5 - step).sqrt()  # <-
+            return torch.linalg.cholesky(out.T @ out + jitter.diag()).sum()
+        train(net, loss_of)
+        """,
+        "sqrt", 3, raises=True,
+    )  # fmt: skip
+
+
 def test_negative_infinity_in_the_data_is_no_mask():
     finds(
         """

@@ -29,10 +29,14 @@ def is_record(cls: type) -> bool:
     if any(vars(base).get("__slots__") for base in cls.__mro__):
         return False
     try:
-        object.__new__(cls)
+        _blank(cls)
     except TypeError:
         return False
     return True
+
+
+def _blank(cls: type) -> Any:
+    return (types.SimpleNamespace if issubclass(cls, types.SimpleNamespace) else object).__new__(cls)
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -116,14 +120,17 @@ class Rebuilder:
         elif isinstance(value, dict):
             copy = self._copy_dict(value, depth)
         elif is_record(value.__class__) and _attributes(value):
-            copy = object.__new__(cls)
+            copy = _blank(cls)
         else:
             return value
         if cls.__dictoffset__:
             self._copies[id(value)] = copy
             own = _attributes(value)
             attributes = copy if own is value else {name: self(item, depth) for name, item in own.items()}
-            object.__setattr__(copy, "__dict__", attributes)
+            if isinstance(copy, types.SimpleNamespace):  # its `__dict__` cannot be replaced
+                _attributes(copy).update(attributes)
+            else:
+                object.__setattr__(copy, "__dict__", attributes)
         return copy
 
     def _copy_dict(self, value: dict[Any, Any], depth: int) -> dict[Any, Any]:

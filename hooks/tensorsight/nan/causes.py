@@ -99,6 +99,17 @@ def _root(fault: Fault) -> Explanation | None:
     return None
 
 
+_INNER_DIVISIONS = {
+    "nanmean": Explanation("nanmean got nothing but NaN, so it is 0/0", "skip this term when all is missing"),
+    "cov": Explanation(
+        "cov got one observation, and divides by n - 1", "pass correction=0, or drop the batch"
+    ),
+    "corrcoef": Explanation(
+        "corrcoef got a variable that does not vary", "divide by the deviations yourself, with an epsilon"
+    ),
+}
+
+
 @_rule("div true_divide floor_divide remainder fmod reciprocal addcdiv")
 def _division(fault: Fault) -> Explanation | None:
     position = {"reciprocal": 0, "addcdiv": 2}.get(fault.call.name, 1)
@@ -109,6 +120,8 @@ def _division(fault: Fault) -> Explanation | None:
         cause = f"{fault.title} divided 0 by 0 in {count(zeros, 'place')}"
     else:
         cause = f"{fault.title} divided by zero in {count(zeros, 'place')}"
+    if fault.title in _INNER_DIVISIONS:
+        return _INNER_DIVISIONS[fault.title]
     fix = f"keep the divisor away from zero, as in divisor.clamp(min={fault.eps})"
     if fault.output.dtype != torch.float16:
         return Explanation(
@@ -116,7 +129,7 @@ def _division(fault: Fault) -> Explanation | None:
         )
     if fault.in_optimizer:
         fix = "keep the weights in float32 and use autocast, use bfloat16, or raise eps to 1e-4"
-    elif fault.title != fault.call.title:
+    elif fault.title not in (fault.call.title, "div"):
         fix = f"run {fault.title} in float32, or raise its eps to {fault.eps}"
     return Explanation(f"{cause}; float16 rounds an eps below 6e-8 to zero", fix)
 

@@ -256,7 +256,8 @@ def _raised_on(replay: Replay, alarm: Alarm, tape: Tape) -> list[Tensor]:
     refs = [ref for tensor in alarm.tensors if (ref := tape.ref_of(tensor)) and ref.entry in replay.results]
     twins = [replay.result(*ref) for ref in refs]
     if tape.entries and (last := tape.entries[-1]).failed and last in replay.errors:
-        return replay.last_inputs + tensors_in_frames(replay.errors[last]) or twins
+        arguments = [] if last.models else tensors_in(replay.arguments(last))
+        return replay.last_inputs + arguments + tensors_in_frames(replay.errors[last]) or twins
     return twins
 
 

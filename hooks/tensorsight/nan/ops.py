@@ -53,6 +53,8 @@ _UNDECLARED_WRITES = ("running_mean", "running_var")
 def title_in_source(place: frames.Site) -> str | None:
     """The torch function that the user calls there. Many, such as `logdet`, run as several other ops."""
     node = expression_at(*place)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+        return "div"  # `1 / x` runs as `reciprocal`
     name = (
         getattr(node.func, "attr", None) or getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
     )

@@ -156,6 +156,12 @@ class Provenance:
                 suspects.append(Suspect(operand, kind, rest, Taint(origin, origin.site, None)))
         return suspects
 
+    def forget(self, tensor: Tensor) -> None:
+        """The next op that reads it will take it for a tensor from outside."""
+        if (values := measure.floats_of(tensor)) is not None:
+            self._marks.remove(values.untyped_storage())
+            self.made_here.discard(storage_key(values))
+
     def record(self, tensor: Tensor, shares: list[Share], *, is_new: bool) -> None:
         if is_new:
             self.made_here.add(storage_key(tensor))

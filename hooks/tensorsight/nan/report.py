@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import sys
 import time
+from typing import Any
 
 from torch import Tensor
 
 from tensorsight.capture import frames
 from tensorsight.capture.frames import Stack
 from tensorsight.capture.layers import Layers
+from tensorsight.capture.structures import Rebuilder
+from tensorsight.nan.ops import title_in_source
 from tensorsight.nan.phrases import bad_values, sample_of
 from tensorsight.nan.provenance import Origin, Site, Taint
 from tensorsight.nan.replay import Replay
@@ -58,7 +62,10 @@ class Reporter:
 
     def exact(self, taint: Taint, spoiled: str, replay: Replay) -> NanSource:
         origin, path = taint.origin, taint.path()
-        if origin.how == "external" or origin.storage is not None:
+        imported = None if origin.storage is None else replay.tracer.imports.get(origin.storage)
+        if imported is not None:
+            source, hops = self._imported(origin, imported), _hops(path, imported)
+        elif origin.how == "external" or origin.storage is not None:
             real = None if origin.storage is None else replay.externals.get(origin.storage)
             source = self._from_outside(origin, path, real)
             hops = _hops(path, origin.site)
@@ -102,6 +109,31 @@ class Reporter:
             fix=fix,
         )
 
+    def _imported(self, origin: Origin, site: Site) -> NanSource:
+        """For an array or a list that became a tensor in the middle of the step."""
+        entry, values = site.entry, bad_values(origin.result)
+        if entry.is_call and _has_bad_array(entry.arguments):
+            return self._bad_data(origin, entry.stack, entry.name, entry.name)
+        op = site.op if site.phase == "backward" else title_in_source(site.stack[0]) or site.op
+        return dataclasses.replace(
+            source_at(site.stack, self._alarm.step, site.phase),
+            op=op,
+            module=site.module,
+            reproduced=True,
+            cause=f"{op} took in {values} from code outside torch",
+            fix='np.seterr(all="raise") stops at the NumPy call that makes them',
+        )
+
+    def _bad_data(self, origin: Origin, stack: Stack, receiver: str, module: str | None) -> NanSource:
+        found = bad_values(origin.result) + sample_of(origin.result, origin.first_index)
+        return dataclasses.replace(
+            source_at(stack, self._alarm.step, "input"),
+            module=module,
+            reproduced=True,
+            cause=f"the data given to {receiver} has {found}",
+            fix=_against_bad_data(origin.result),
+        )
+
     def _badly_prepared(self, origin: Origin, call: Entry) -> NanSource:
         place = _line(origin.site.stack, call.stack)
         return dataclasses.replace(
@@ -133,8 +165,8 @@ class Reporter:
         ):
             return dataclasses.replace(
                 source_at(alarm.last_write.stack, alarm.last_write.step, "optimizer"),
-                cause=f"{self.parameter(real)} has had {values} since this update from finite gradients",
-                fix="check the learning rate, and that eps is not too small for the dtype of the weights",
+                cause=f"the gradients were finite, but after this update {self.parameter(real)} had {values}",
+                fix="check the learning rate, eps, and any code that writes to the weights after the update",
                 note="the damage showed only in the next step, too late to replay the update",
             )
         if name is not None or (real is not None and real.grad_fn is not None):
@@ -142,15 +174,9 @@ class Reporter:
         handover = next((hop for hop in path if meets_model(hop.entry)), site)
         entry = handover.entry
         is_passed = entry.is_call and (real is not None or handover is not site or bool(entry.parents))
-        stack = entry.stack if is_passed else handover.stack
-        receiver = entry.name if is_passed else handover.op
-        return dataclasses.replace(
-            source_at(stack, alarm.step, "input"),
-            module=entry.name if is_passed else handover.module,
-            reproduced=True,
-            cause=f"the data given to {receiver} has {values}{sample_of(origin.result, origin.first_index)}",
-            fix=_against_bad_data(origin.result),
-        )
+        if is_passed:
+            return self._bad_data(origin, entry.stack, entry.name, entry.name)
+        return self._bad_data(origin, handover.stack, handover.op, handover.module)
 
     def _already_bad(self, origin: Origin, name: str | None) -> NanSource:
         """Of a weight, a buffer or an attribute."""
@@ -176,6 +202,15 @@ class Reporter:
                     if value is tensor:
                         return f"{self._layers.name_of(module)}.{name}"
         return None
+
+
+def _has_bad_array(arguments: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    numbers: list[Any] = []
+    Rebuilder((numpy.ndarray,) if numpy else (), numbers.append)(arguments)
+    return numpy is not None and any(
+        item.dtype.kind == "f" and not numpy.isfinite(item).all() for item in numbers
+    )
 
 
 def _against_bad_data(info: TensorInfo) -> str:

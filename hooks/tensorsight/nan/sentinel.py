@@ -152,9 +152,9 @@ def probe(tensor: Tensor) -> Reading | None:
 
 
 def is_spoiled(reading: Reading, *, is_loss: bool) -> bool:
-    """An output with -inf may be masked logits, or a mask."""
+    """An output with some -inf may be masked logits, and a lone one the score of something impossible."""
     greatest = reading.values[-1] if reading.values else 0.0
-    return not math.isfinite(greatest) and (is_loss or greatest != -math.inf)
+    return not math.isfinite(greatest) and (is_loss or greatest != -math.inf or len(reading.values) > 1)
 
 
 def spoiled_among(tensors: list[Tensor]) -> list[Tensor]:

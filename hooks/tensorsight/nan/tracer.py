@@ -26,6 +26,7 @@ from tensorsight.nan.provenance import (
     Provenance,
     Share,
     Site,
+    StorageKey,
     Suspect,
     Taint,
     first_index,
@@ -62,6 +63,7 @@ class Tracer(torch_private.DispatchMode):
         self.entry: Entry
         self.modules: list[str] = []  # the names of those being called
         self.refused: list[Tensor] = []  # the inputs of the latest op that raised
+        self.imports: dict[StorageKey | None, Site] = {}  # where arrays and lists became tensors
         self.saw_unwritten_memory = self.poisons_unwritten_memory = False
         self.on_output: Callable[[Tensor], None] | None = None
         self.on_origin: Callable[[int, OpCall, Tensor], None] | None = None
@@ -144,6 +146,7 @@ class Tracer(torch_private.DispatchMode):
     ) -> None:
         if call.name == "lift_fresh":  # a literal, or a NumPy array's memory: the values came from outside
             if results[0].dim() > 0:
+                self.imports[storage_key(results[0])] = site()
                 return
             inputs, suspects = [], []
         old = {storage_key(tensor) for tensor in inputs + call.written}
@@ -167,7 +170,15 @@ class Tracer(torch_private.DispatchMode):
                         for kind, where in found
                         for earlier, part in inheritance.shares(kind, where)
                     ]
-                self.provenance.record(output, shares, is_new=outputs is new)
+                if shares and self._only_prepares_bad_data(shares):
+                    self.provenance.forget(output)
+                else:
+                    self.provenance.record(output, shares, is_new=outputs is new)
+
+    def _only_prepares_bad_data(self, shares: list[Share]) -> bool:
+        """Bad data is described as the model gets it, and not as it was before slicing or stacking."""
+        is_given = all(share.taint.origin.how == "external" for share in shares)
+        return is_given and self._phase == "forward" and not self.entry.models and not meets_model(self.entry)
 
     def _taint(
         self,

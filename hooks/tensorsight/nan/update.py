@@ -34,6 +34,7 @@ class Update:
         for group in optimizer.param_groups:
             self.parameters += group["params"]
         self._before: dict[int, Tensor] = {}
+        self._gradients: dict[int, Tensor] = {}
         self.is_checked = self.has_inner_steps = False
 
     def prepare_replay(self) -> None:
@@ -43,6 +44,9 @@ class Update:
             if is_plain and sum(item.numel() for item in self.parameters) <= MAX_COPIED_ELEMENTS:
                 copies = torch_private.foreach_mul(self.parameters, 1)
                 self._before = dict(zip(map(id, self.parameters), copies, strict=True))
+                if not type(self.optimizer).__module__.startswith("torch.optim."):  # it may rescale in place
+                    pairs = ((id(item), item.grad) for item in self.parameters)
+                    self._gradients = {key: grad.clone() for key, grad in pairs if grad is not None}
 
     def undo(self) -> None:
         """Put back the weights, if they were kept."""
@@ -72,8 +76,8 @@ class Update:
     def _twin_weight(self, parameter: Tensor, replay: Replay) -> Tensor:
         weight = _finite_copy(self._before.get(id(parameter), parameter), _STAND_IN_WEIGHT)
         twin = nn.Parameter(weight, parameter.requires_grad)
-        if parameter.grad is not None:
-            twin.grad = replay.stand_in(parameter.grad)
+        if (gradient := self._gradients.get(id(parameter), parameter.grad)) is not None:
+            twin.grad = replay.stand_in(gradient)
         return twin
 
 
