@@ -18,6 +18,8 @@ get_ipython().reset(new_session=True)
 def shared_kernel(tmp_path_factory):
     """Importing torch takes most of a test's time, so the tests take turns in one kernel."""
     with started_kernel(tmp_path_factory.mktemp("kernel")) as kernel:
+        # Each reset collects garbage, which is slow unless torch's own objects are set aside.
+        kernel.run("import gc, torch\ntorch.optim.SGD(torch.nn.Linear(1, 1).parameters())\ngc.freeze()")
         yield kernel
 
 

@@ -61,6 +61,11 @@ AGREED = {
         "weights = nn.ParameterList([torch.ones(3, 5), torch.ones(5, 7)])",
         "y = torch.ones(2, 3)\nfor weight in weights:\n    y = y @ weight\ny = y + 1",
     ),
+    "private attribute": (
+        "class Tile(nn.Module):\n    _times = 1\n    def forward(self, x):\n"
+        "        return x.repeat(self._times)\nnet = Tile(); net._times = 3",
+        "y = net(torch.ones(2))",
+    ),
     "replaced head": (f"{NET}\n    net = Net(4); net.last = nn.Linear(4, 11)", "y = net(torch.ones(2, 8))"),
     "new instance": (NET, "y = Net(5).first(torch.ones(2, 8))"),
     "containers": (
@@ -120,6 +125,10 @@ DOUBTFUL = {
         "y = net(torch.ones(4, 2))",
     ),
     "gap": ("net = nn.ModuleList([None, nn.Linear(2, 3), nn.Linear(2, 5)])", "y = net[1](torch.ones(2))"),
+    "list subclass": (
+        "class Sizes(list):\n    pass\nsizes = Sizes([2, 3]); sizes.name = 'a'",
+        "y = torch.ones(len(sizes))",
+    ),
     "own forward": ("net = nn.Linear(2, 3); net.forward = lambda x: x", "y = net(torch.ones(4, 2))"),
     "lazy": ("net = nn.Sequential(nn.LazyLinear(3), nn.ReLU())", "y = net(torch.ones(4, 2))"),
     "replaced weight": (

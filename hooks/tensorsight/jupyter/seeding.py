@@ -7,6 +7,7 @@ A module or another object is a dictionary of "class", "fields", "children", "te
 from __future__ import annotations
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from tensorsight.observe.values import is_module, is_tensor, plain_fields, plain
 
 MAX_OBJECTS = 5_000
 UNKNOWN: dict[str, Any] = {}
+_MODULE_MACHINERY = frozenset(vars(nn.Module()))
 
 
 class Seeding:
@@ -42,8 +44,9 @@ class Seeding:
         plain = plain_items({"": value})[""]
         if not isinstance(plain, dict) or "object" not in plain:
             return plain
-        # Inference builds torch's own objects, such as loaders, only by their constructors.
-        return UNKNOWN if plain["object"].startswith("torch.") else self._object(value)
+        # Fields are not all there is to a container, or to torch's own objects, such as loaders.
+        is_opaque = issubclass(type(value), Collection) or plain["object"].startswith("torch.")
+        return UNKNOWN if is_opaque else self._object(value)
 
     def _hidden(self, value: Any) -> str:
         name = f"_data_{len(self.variables)}"
@@ -58,7 +61,10 @@ class Seeding:
         name = self._class_name(type(owner))
         if name is None or len(self._objects) > MAX_OBJECTS:
             return UNKNOWN
-        own = {key: stored_attribute(owner, key) for key in plain_fields(owner)}
+        keys = list(plain_fields(owner))
+        if is_module(owner) and not name.startswith("torch."):
+            keys += [key for key in vars(owner) if key.startswith("_") and key not in _MODULE_MACHINERY]
+        own = {key: stored_attribute(owner, key) for key in keys}
         members = torch_private.own_members(owner) if is_module(owner) else ()
         held = {key: item for each in members for key, item in each.items()}
         fields = {key: self._json(item) for key, item in own.items()}

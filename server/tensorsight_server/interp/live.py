@@ -86,7 +86,7 @@ class Reviver:
             made.attributes[BUFFERS] = Seq(tuple(map(Const, buffers)), "list")
             made.attributes.update({name: self.value(held) for name, held in live.tensors.items()})
         made.attributes.update({**settings, OPAQUE: NONE})
-        if made.is_a("torch.nn.ParameterList") or made.is_a("torch.nn.ParameterDict"):
+        if not children and (made.is_a(MODULE_LIST) or made.is_a(MODULE_DICT)):  # of parameters
             children = {name: made.attributes[name] for name in live.tensors}
         if made.is_a(SEQUENTIAL) or made.is_a(MODULE_LIST):
             set_children(m, made, tuple(children.values()), tuple(children))
