@@ -5,9 +5,7 @@ key. Every rewrite here holds for all integer values within the atoms' bounds.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from math import gcd, inf
-from operator import floordiv, mod
 from weakref import WeakValueDictionary
 
 from .poly import (
@@ -24,13 +22,11 @@ from .poly import (
     multiply,
     of_atom,
     opaque,
-    parts,
     subtract,
     terms_of,
     without,
 )
 
-_OPERATORS: dict[str, Callable[..., int]] = {"//": floordiv, "%": mod, "min": min, "max": max, "()": int}
 _PROOF_DEPTH = 3
 _LONGEST_PROOF = 12  # terms
 _HEAVIEST = 200  # atoms in one formula, where one that is used twice counts twice
@@ -177,7 +173,7 @@ def is_nonnegative(expr: Expr, depth: int = _PROOF_DEPTH) -> bool:
     low, high = interval(expr)
     if low >= 0 or high < 0 or isinstance(expr, int):
         return low >= 0
-    if len(expr.terms) > _LONGEST_PROOF or _has_counterexample(expr):
+    if len(expr.terms) > _LONGEST_PROOF:
         return False
     if _grows_from_its_minimum(expr):
         return True
@@ -188,35 +184,6 @@ def is_nonnegative(expr: Expr, depth: int = _PROOF_DEPTH) -> bool:
                 if any(is_nonnegative(lower, depth - 1) for lower in _lower_bounds(others, factor, atom)):
                     return True
     return False
-
-
-def _has_counterexample(expr: Poly) -> bool:
-    """Most claims that cannot be proven are false, and trying a few numbers is far cheaper than searching."""
-    found = parts(expr)
-    if any(atom.exact for atom in found):
-        return False  # the numbers tried may not divide
-    for spread in (0, 101, 157):
-        with suppress(ZeroDivisionError):
-            if _evaluate(expr, spread, {}) < 0:
-                return True
-    return False
-
-
-def _evaluate(expr: Expr, spread: int, known: dict[Atom, int]) -> int:
-    """With each leaf at some number within its bounds, up to `spread` above the least."""
-    total = 0
-    for monomial, term in terms_of(expr).items():
-        for atom in monomial:
-            if atom not in known:
-                if isinstance(atom, Formula):
-                    operands = [_evaluate(operand, spread, known) for operand in atom.operands]
-                    known[atom] = _OPERATORS[atom.operator](*operands)
-                else:
-                    least = min(-1, atom.high) if atom.low == -inf else atom.low
-                    known[atom] = int(min(least + (atom.serial * 61 % spread if spread else 0), atom.high))
-            term *= known[atom]
-        total += term
-    return total
 
 
 def _lower_bounds(others: Expr, factor: int, atom: Formula) -> list[Expr]:
