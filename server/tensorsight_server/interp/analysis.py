@@ -21,7 +21,7 @@ from .objects import Module
 from .results import Entry, Role, Seeds
 from .roots import Uncalled, run_script
 from .seeding import bind_variables, run_observed
-from .world import world_of
+from .world import files_read, world_of
 
 _NO_SEEDS = Seeds()
 
@@ -34,7 +34,7 @@ class Analysis:
         self.source = m.module.parsed.source
         self.reports = tuple(m.reports)
         self.exhausted = m.budget.exhausted
-        self.dependencies = _files_read(scripts) - {m.path}
+        self.dependencies = files_read(scripts) - {m.path}
         self._focus = m.focus
         self._calls: dict[object, Calls] = {}
         count = cache(count_parameters)
@@ -80,15 +80,6 @@ class Analysis:
 
 def _extent(span: Span) -> tuple[int, int]:
     return span.end_line - span.line, span.end_column - span.column
-
-
-def _files_read(scripts: Iterable[Module]) -> frozenset[Path]:
-    seen, waiting = set(), list(scripts)
-    while waiting:
-        if (module := waiting.pop()) not in seen:
-            seen.add(module)
-            waiting += module.imported
-    return frozenset(module.path for module in seen)
 
 
 @contextmanager

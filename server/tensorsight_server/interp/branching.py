@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ..dims import Dim
 from ..rules.op import describe, describe_shape
-from ..values import BOOL, FALSE, NONE, TRUE, Const, Int, Rest, Seq, Unknown, Value
+from ..values import BOOL, FALSE, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Unknown, Value
 from .assignment import assign
 from .comparisons import all_of, any_of, comparison, settle, truth_of
 from .conditions import is_about_shapes, learn_ranks, learn_sizes, narrow, peek, test, tests_rank
@@ -249,6 +249,8 @@ def _matches(m: Machine, pattern: ast.pattern, subject: Value) -> Value:
                 if len(patterns) != len(subject.items):
                     return FALSE
                 return all_of([_matches(m, *pair) for pair in zip(patterns, subject.items, strict=True)])
+        case ast.MatchSequence() if isinstance(subject, Const | Int | Tensor):
+            return FALSE
     for inner_pattern in ast.walk(pattern):
         if bound := getattr(inner_pattern, "name", None) or getattr(inner_pattern, "rest", None):
             m.trail.write(

@@ -16,9 +16,14 @@ _RESHAPES = re.compile(
 )
 
 
+_SETS_MODES = re.compile(r"grad\b|grad_enabled|inference_mode|autocast")
+
+
 def decorate(m: Machine, value: Value, decorators: Sequence[ast.expr]) -> Value:
     for node in reversed(decorators):
-        if _passes_through(m, m.evaluate(node.func if isinstance(node, ast.Call) else node)):
+        named = m.evaluate(node.func if isinstance(node, ast.Call) else node)
+        if _passes_through(m, named):
+            _note_skipped(value, named)
             continue
         decorator = m.evaluate(node)
         m.doubt += 1
@@ -28,7 +33,17 @@ def decorate(m: Machine, value: Value, decorators: Sequence[ast.expr]) -> Value:
             m.doubt -= 1
         if not isinstance(decorated, Unknown) and decorated != NONE:
             value = decorated
+        else:
+            _note_skipped(value, decorated)
     return value
+
+
+def _note_skipped(value: Value, decorator: Value) -> None:
+    if isinstance(value, Function):
+        if isinstance(decorator, Function) and (parsed := decorator.scope.module.parsed):
+            value.hides_modes |= bool(_SETS_MODES.search(code_of(parsed, decorator.node)))
+        else:
+            value.hides_modes = True
 
 
 def _passes_through(m: Machine, decorator: Value) -> bool:

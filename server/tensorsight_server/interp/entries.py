@@ -1,7 +1,7 @@
 """Turns the calls of one function into an entry for each of its expressions."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from ..dims import DIFFERENT, Dim, compare
@@ -9,14 +9,12 @@ from ..syntax.outline import FunctionNode
 from ..syntax.source import Positioned, Source
 from ..syntax.spans import Location, Span
 from ..values import Int, Tensor, Unknown, Value, substitute
-from .general import Generaliser
+from .general import MAX_CALLS, Generaliser
 from .library.module_tree import describe_module
 from .machine import Evidence, Frame
 from .naming import Namer, sizes_in
 from .objects import MODULE, Object
 from .results import Entry, Instance, Role
-
-MAX_CALLS = 48  # that go into one general shape; its first and its last ones
 
 Observation = tuple[Frame, Value]
 
@@ -24,7 +22,10 @@ Observation = tuple[Frame, Value]
 class Calls:
     """The calls of one function, or the runs of a file's top level."""
 
-    def __init__(self, source: Source, function: FunctionNode | None) -> None:
+    def __init__(
+        self, source: Source, function: FunctionNode | None, count: Callable[[Object], Dim | None]
+    ) -> None:
+        self._count = count  # of a module's parameters
         self.source = source
         self.function = function
         self.frames: list[Frame] = []
@@ -112,14 +113,14 @@ class Calls:
 
     def _module(self, module: Object, frame: Frame, generaliser: Generaliser) -> Value:
         namer = self._namer(frame)
-        return describe_module(module, lambda dim: namer.spell(dim) or Dim(dim.form))
+        return describe_module(module, self._count(module), lambda dim: namer.spell(dim) or Dim(dim.form))
 
     def _instances(self, node: ast.AST) -> Iterator[Instance]:
         observations = [pair for pair in self.seen[node] if pair[0].root.evidence is not Evidence.WHAT_IF]
         for frame, value in _distinct(observations, limit=len(observations)):
             evidence = frame.root.evidence
             shown = (
-                describe_module(value, lambda dim: dim)
+                describe_module(value, self._count(value), lambda dim: dim)
                 if isinstance(value, Object)
                 else substitute(value, frame.root.facts)
             )

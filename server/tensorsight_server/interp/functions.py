@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ..dims import Origin
@@ -151,7 +152,9 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
         m.frames.append(frame)
     saved = m.frame, m.site, m.discarded
     m.frame = frame
-    frame.doubt = m.doubt
+    frame.doubt, modes = m.doubt, m.modes
+    if function.hides_modes:
+        m.modes = replace(modes, grad_enabled=None, autocast=None)
     m.depth += 1
     m.running[node] += 1
     try:
@@ -162,6 +165,8 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
     finally:
         m.depth -= 1
         m.running[node] -= 1
+        if function.hides_modes:
+            m.modes = modes
         m.trail.release(frame.exit.mark, scope.variables)
         m.frame, m.site, m.discarded = saved
 

@@ -15,6 +15,7 @@ from .naming import Namer, letter_for, unused
 from .ops import axis_letter
 
 MAX_FORMULA_TEXT = 26
+MAX_CALLS = 48  # past this many, one call for each different shape is enough
 
 Seen = Sequence[tuple[Namer, Value]]
 Forms = dict[Namer, tuple[Expr, ...]]  # what a size was in each call; several if a loop changed it
@@ -28,6 +29,8 @@ class Generaliser:
         self.formulas: dict[str, str] = {}
 
     def value(self, seen: Seen) -> Value:
+        if len(seen) > MAX_CALLS:
+            seen = list({_outline(value): (namer, value) for namer, value in seen}.values())
         values = [value for _, value in seen]
         first = values[0]
         if all(isinstance(value, Tensor) for value in values):
@@ -183,6 +186,13 @@ class Generaliser:
         for namer in self._namers:
             namer.claims[label] = dim
         return dim
+
+
+def _outline(value: Value) -> object:
+    """The same for values that would add nothing to each other."""
+    if isinstance(value, Tensor):
+        return tuple(getattr(axis, "form", axis) for axis in value.shape), value.dtype, value.device
+    return tuple(map(_outline, value.items)) if isinstance(value, Seq) else id(value)
 
 
 def _readable(dim: Dim) -> Dim:

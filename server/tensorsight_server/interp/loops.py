@@ -246,7 +246,7 @@ def _named_by_turn(shape: Shape, before: Value, after: Value) -> Shape:
         if isinstance(axis, Dim) and axis.is_anonymous and all(map(_is_accounted_for, (old, new))):
             letter = axis_letter(old.symbols())
             letter = letter_for(at, len(axes)) if letter == "N" else letter
-            axes[at] = symbol(letter, _PER_TURN, guessed=old.guessed or new.guessed)
+            axes[at] = symbol(letter, _PER_TURN, low=0, guessed=old.guessed or new.guessed)
     return tuple(axes)
 
 

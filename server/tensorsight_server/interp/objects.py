@@ -97,6 +97,7 @@ class Function(Value):
     scope: Scope  # where it was defined
     defaults: dict[ast.expr, Value] = field(default_factory=dict)
     attributes: Store = field(default_factory=dict)
+    hides_modes: bool = False  # a decorator that was not followed may switch gradients off, or autocast on
     fruitless: dict[Items, Value] = field(default_factory=dict)  # constant arguments that gave an unknown
 
     @property
@@ -154,9 +155,13 @@ class Object(Value):
     attributes: Store = field(default_factory=dict)
     made_at: tuple[Module, ast.AST] | None = None
     names: list[Dim] = field(default_factory=list)  # the sizes that its constructor named
+    _kinds: list[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._kinds = [ancestor.name for ancestor in self.ancestors if type(ancestor) is External]
 
     def is_a(self, name: str) -> bool:
-        return any(type(ancestor) is External and ancestor.name == name for ancestor in self.ancestors)
+        return name in self._kinds
 
     @property
     def class_name(self) -> str:

@@ -64,7 +64,9 @@ def _mostly_positive(dim: Dim) -> bool:
 
 def _may_be_short(size: Dim, index: Slice) -> bool:
     from_end = isinstance(index.start, Int) and less(index.start.dim, -1) and is_none(index.stop)
-    return bool(from_end) and any(not (root.label or root.free) for root in size.symbols())
+    to_number = isinstance(index.stop, Int) and (index.stop.dim.value or 0) > 1
+    is_unknown = any(not root.free and (not root.label or root.low == 0) for root in size.symbols())
+    return bool(from_end or to_number) and is_unknown
 
 
 def slice_length(size: Dim, index: Slice) -> Dim:
@@ -86,7 +88,7 @@ def slice_length(size: Dim, index: Slice) -> Dim:
     for end in (start, stop):
         inside, after_start = at_most(end, size), at_most(0, end)
         # The last `n` of a length that is not known, such as a growing sequence's, may well be fewer.
-        if roots and (all(root.values for root in roots) or (end is start and _may_be_short(size, index))):
+        if roots and (all(root.values for root in roots) or _may_be_short(size, index)):
             end, inside, after_start = maximum(minimum(end, size), ZERO), True, True
         assumed = assumed or inside is None or after_start is None
         ends.append(size if inside is False else ZERO if after_start is False else end)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ... import rules
-from ...dims import ONE, ZERO, Dim
+from ...dims import ONE, ZERO, Dim, product
 from ...values import Const, Int, Layer, Seq, Tensor, Unknown, Value
 from ..constants import text_of
 from ..joining import options
@@ -87,13 +87,16 @@ def _may_be_parameter(value: Value) -> bool:
     return isinstance(value, Unknown) or (isinstance(value, Tensor) and value.kind == "parameter")
 
 
-def describe_module(module: Object, spell: Callable[[Dim], Dim]) -> ModuleInfo:
-    total: Dim | None = ZERO
+def count_parameters(module: Object) -> Dim | None:
+    total = ZERO
     for _, held, count in parameters_of(module):
-        if not isinstance(held, Tensor) or held.dims is None or count is None or total is None:
-            total = None
-            break
-        total += Dim((held.numel * count).form)
+        if not isinstance(held, Tensor) or held.dims is None or count is None:
+            return None
+        total += product(Dim(size.form) for size in (*held.dims, count))
+    return total
+
+
+def describe_module(module: Object, total: Dim | None, spell: Callable[[Dim], Dim]) -> ModuleInfo:
     layer = module.attributes.get(LAYER)
     settings = (
         list(layer.settings.items()) if isinstance(layer, Layer) and module.cls.name == layer.name else []
