@@ -63,6 +63,7 @@ foreach_mul = _probe("_foreach_mul", _SPEED, _products)
 _frame_hooks = _probe("_C._dynamo.eval_frame", _COMPILED, None)
 _skip_frames = getattr(_frame_hooks, "set_code_exec_strategy", None)
 set_compiler = _probe("_C._dynamo.eval_frame.set_eval_frame", _COMPILED, lambda callback: None)
+KNOWN_MODULE_CALL = "torch._dynamo.variables.nn_module", "unpatched_nn_module_call"
 COMPILER_SWITCH = "torch._dynamo.eval_frame", "_maybe_set_eval_frame"
 
 GROUP_SETTER: tuple[Any, str] = None, "_update_default_pg"  # what `init_process_group` ends by calling
@@ -114,9 +115,9 @@ def insert_mode(mode: TorchFunctionMode) -> None:
 
 
 def remove_mode(mode: TorchFunctionMode) -> None:
-    if _mode_count() != 1:
+    if (count := _mode_count()) > 1:
         _rearrange_modes(mode, insert=False)
-    elif (other := _pop_mode()) is not mode:
+    elif count and (other := _pop_mode()) is not mode:
         _push_mode(other)
 
 

@@ -12,9 +12,23 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import torch
+
 from tensorsight import torch_private
 from tensorsight.capture.imports import after_import
 from tensorsight.capture.patches import Finish, Patches, replaced
+
+
+def _pass_off_as_torchs(call: Any, undo: contextlib.ExitStack) -> None:
+    """The compiler goes straight to `forward` past a `__call__` that it knows, and keeps no guard on it."""
+    module, name = torch_private.KNOWN_MODULE_CALL
+
+    def introduce() -> None:
+        if hasattr(sys.modules[module], name):
+            setattr(sys.modules[module], name, call)
+            undo.callback(setattr, sys.modules[module], name, call.__wrapped__)
+
+    undo.callback(after_import(module, introduce))
 
 
 class Gate:
@@ -30,6 +44,7 @@ class Gate:
                 undo.enter_context(replaced(sys.modules[module], name, self._wrap(switch)))
 
         undo.callback(after_import(module, patch))
+        _pass_off_as_torchs(torch.nn.Module.__call__, undo)
 
     def _wrap(self, switch: Callable[[Any], Any]) -> Callable[[Any], Any]:
         @torch_private.never_compiled

@@ -12,10 +12,16 @@ from tensorsight.capture.structures import Rebuilder
 from tensorsight.nan.tracer import Abandoned
 
 
+def _ignore(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
 def made_local(module: nn.Module, attributes: dict[str, Any]) -> dict[str, Any]:
     """The module's `__dict__` for a replay."""
     if type(module).__name__ == "FullyShardedDataParallel":
         raise Abandoned("a model that FSDP1 has sharded cannot be replayed")
+    if any(cls.__name__ == "LightningModule" for cls in type(module).__mro__):
+        attributes = {**attributes, "log": _ignore, "log_dict": _ignore}  # they may sum over the ranks
     if (sharding := torch_private.sharding_of(module)) is not None:
         return torch_private.without_sharding(attributes, sharding)
     if not isinstance(module, PARALLEL):

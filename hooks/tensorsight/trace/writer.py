@@ -81,7 +81,10 @@ class TraceWriter:
         self._points: deque[Point] = deque(maxlen=MAX_WAITING_POINTS)
         self._wake = threading.Event()
         # From here on, the thread's own.
-        self._sample_thinner, self._point_thinner = thinning.for_samples(), thinning.for_points(self._encoded)
+        self._sample_thinner, self._point_thinner = (
+            thinning.for_samples(self._encoded),
+            thinning.for_points(self._encoded),
+        )
         self._essentials: list[bytes] = []  # all but samples and points, to begin a deleted log again
         self._essentials_written, self.is_withdrawn = 0, withdrawn
         self._outcomes = self._last_point = self._last_sample = b""
@@ -178,11 +181,12 @@ class TraceWriter:
         started, lines = self._files.header.started, []
         if points := [self._points.popleft() for _ in range(len(self._points))]:
             lines += [self._point_thinner.admit(point, point.time - started) for point in points]
-            self._last_point = self._encoded(points[-1])
-        for _ in range(len(self._samples)):
-            sample, keep = self._samples.popleft()
-            self._last_sample = self._encoded(sample)
-            lines.append(self._sample_thinner.admit(self._last_sample, sample.time - started, force=keep))
+            self._last_point = lines[-1] or self._encoded(points[-1])
+        if samples := [self._samples.popleft() for _ in range(len(self._samples))]:
+            lines += [
+                self._sample_thinner.admit(item, item.time - started, force=keep) for item, keep in samples
+            ]
+            self._last_sample = lines[-1] or self._encoded(samples[-1][0])
         return b"".join(lines)
 
     def _store(self, history: bytes) -> None:
