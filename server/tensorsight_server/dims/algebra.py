@@ -42,8 +42,16 @@ class Formula(Atom):
 _formulas: WeakValueDictionary[object, Formula] = WeakValueDictionary()
 
 
+def _serials_of(expr: Expr) -> object:
+    """A key must hold no atom: a name leads to its owner, and from there back to the formula, for ever."""
+    if isinstance(expr, int):
+        return expr
+    return frozenset([(factor, *[atom.serial for atom in atoms]) for atoms, factor in expr.terms.items()])
+
+
 def _formula(operator: str, operands: tuple[Expr, ...], low: float, high: float, exact: bool = False) -> Expr:
-    key = operator, frozenset(operands) if operator in ("min", "max") else operands, exact
+    sides = tuple(map(_serials_of, operands))
+    key = operator, frozenset(sides) if operator in ("min", "max") else sides, exact
     formula = _formulas.get(key)
     if formula is None:
         weight = 1 + sum(atom.weight for side in operands for monomial in terms_of(side) for atom in monomial)

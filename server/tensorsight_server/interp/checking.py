@@ -9,10 +9,11 @@ import re
 from collections.abc import Sequence
 
 from .budget import Budget, OutOfBudget
-from .definitions import definitions, users_first
+from .definitions import definitions, methods, users_first
+from .guesses import IDS
 from .interpreter import Interpreter
 from .machine import Evidence, Focus
-from .objects import Module
+from .objects import Class, Module
 from .roots import Uncalled
 from .world import World
 
@@ -22,6 +23,8 @@ DOUBTFUL_STEPS = 200  # of code that may not run, after which an entry point wit
 
 
 class Checker(Interpreter):
+    only_reports = True
+
     def __init__(self, world: World, module: Module, budget: Budget, strict: bool) -> None:
         super().__init__(world, module, budget, _NO_LINES, strict)
         self._certain_at = 0
@@ -43,8 +46,18 @@ class UncalledChecks(Uncalled):
         """A function that takes `**kwargs` may be given anything, so nothing in it is certain."""
         nodes = users_first(self.parsed, definitions(self.parsed.tree.body), None)
         for node in nodes:
-            if isinstance(node, ast.ClassDef):
+            if isinstance(node, ast.ClassDef) and not self._is_library_model(node):
                 self._run_model(node)
         for node in nodes:
             if not isinstance(node, ast.ClassDef) and not node.args.kwarg:
                 self._run_function(node)
+
+    def _is_library_model(self, node: ast.ClassDef) -> bool:
+        """A language model on another file's base class costs most to build, and is soon in doubt.
+
+        The layers that it is made of are still checked, each on its own.
+        """
+        names = [name.arg for each in methods(node) if each.name == "forward" for name in each.args.args]
+        cls = self._value(node) if any(map(IDS.fullmatch, names)) else None
+        bases = cls.ancestors if isinstance(cls, Class) else ()
+        return any(isinstance(base, Class) and base.scope.module.path != self.m.path for base in bases)

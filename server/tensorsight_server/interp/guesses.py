@@ -26,7 +26,7 @@ def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tens
     """Teaches the entry point a shape for an input whose rank is still open. Returns whether there is one."""
     shape = m.root.facts.shape(tensor.shape)
     rest, module = tensor.with_shape(shape).rest, function.scope.module
-    if rest is None or not module.parsed:
+    if rest is None or m.only_reports or not module.parsed:
         return False
     axes = commented_shape(module.parsed.source, function.node, parameter)
     source = "a comment" if axes else "its name"

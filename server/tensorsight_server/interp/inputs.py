@@ -213,7 +213,8 @@ def _size(m: Machine, parameter: Parameter, by_name: bool = False) -> Value:
 
 def _generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
     name = parameter.name
-    if isinstance(default, Int) and _IMAGE_SIZE.fullmatch(name) and parameter.words not in ([], ["int"]):
+    may_be_pair = _IMAGE_SIZE.fullmatch(name) and parameter.words not in ([], ["int"])
+    if isinstance(default, Int) and may_be_pair and not m.only_reports:  # the code may not take a pair
         default = default if parameter.words == ["Optional", "int"] else Seq((default, default))
     if isinstance(default, Int) and (number := default.dim.value) is not None and number > 0:
         is_axis = _NOT_A_SIZE.fullmatch(name) or (number <= 4 and usage.AXIS in parameter.uses)

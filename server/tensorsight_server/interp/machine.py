@@ -185,6 +185,7 @@ class Frame:
 class Machine(ABC):
     frame: Frame
     site: CallSite
+    only_reports = False  # no shapes are shown, so nothing is assumed for their sake
     takes_gpu = False  # follow only the paths of a machine with CUDA
 
     def __init__(

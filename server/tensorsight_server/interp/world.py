@@ -5,6 +5,7 @@ that it has read from, so an edit costs only the edited file and what imports it
 """
 
 import gc
+from collections.abc import Iterable
 from pathlib import Path
 from weakref import WeakKeyDictionary, proxy
 
@@ -15,12 +16,22 @@ from ..syntax.source import SourceError
 from .objects import Module
 
 
+def files_read(scripts: Iterable[Module]) -> frozenset[Path]:
+    seen, waiting = set(), list(scripts)
+    while waiting:
+        if (module := waiting.pop()) not in seen:
+            seen.add(module)
+            waiting += module.imported
+    return frozenset(module.path for module in seen)
+
+
 class World:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.modules: dict[Path, Module] = {}
         self._folders: list[Path] = []
         self._idle: dict[Path, set[object]] = {}
+        self._latest: list[Module] = []
         self._room = 0  # characters; enough for what the first analysis after a clearing needed
         self._found: dict[tuple[str, Path, int], Path | None] = {}
 
@@ -28,12 +39,16 @@ class World:
         """Drop what is out of date, or everything if it has grown too large."""
         self._found.clear()
         folders = [*self.project.roots, *self.project.search_paths]
-        size = sum(len(module.parsed.source.text) for module in self.modules.values() if module.parsed)
+        size = self._size()
         self._room = self._room or (size and max(size + size // 8, CACHED_CHARACTERS))
         is_moved, self._folders = folders != self._folders, folders
         if self.modules and (is_moved or size > self._room):
+            # The next file of a package mostly needs what the last one did.
+            kept = frozenset() if is_moved else files_read(self._latest)
+            self.modules = {path: module for path, module in self.modules.items() if path in kept}
+            if 4 * self._size() > 3 * self._room:
+                self.modules.clear()
             self._room = 0
-            self.modules.clear()
             self._idle.clear()
             gc.collect()  # modules are full of cycles, and what replaces them is about to be read
         stale = {
@@ -44,13 +59,16 @@ class World:
                 del self.modules[module.path]
             stale = {module for module in self.modules.values() if not stale.isdisjoint(module.imported)}
 
+    def _size(self) -> int:
+        return sum(len(module.parsed.source.text) for module in self.modules.values() if module.parsed)
+
     def idle_calls(self, path: Path) -> set[object]:
         """The calls into packages that analyses of this file have given up on, and need not try again."""
         return self._idle.setdefault(path, set())
 
     def align(self, script: Module) -> None:
         """Makes an import of the analysed file give the very same syntax tree, whose nodes key the results."""
-        known = self.modules.get(script.path)
+        known, self._latest = self.modules.get(script.path), [script]
         if known and known.parsed is not script.parsed:
             known.stamp = None
             self.refresh()

@@ -1,0 +1,27 @@
+"""Code that nothing calls, where only what is wrong for all sizes can be reported."""
+
+import pytest
+
+from tests.checks.scripts import PRELUDE, diagnose
+
+MODEL = """
+class Tagger(nn.Module):
+    def __init__(self, vocab, hidden=16):
+        super().__init__()
+        self.embed = nn.Embedding(vocab, hidden)
+        self.up, self.out = nn.Linear(hidden, 2 * hidden), nn.Linear({width}, 3)
+
+    def forward(self, {name}, mask=None):
+        return self.out(self.up(self.embed({name})))
+"""
+
+
+@pytest.mark.parametrize("name", ["x", "input_ids", "tokens"])
+@pytest.mark.parametrize(("width", "codes"), [("hidden", ["size-mismatch"]), ("2 * hidden", []), ("32", [])])
+def test_layers_that_cannot_fit_are_found_whatever_the_input_is_called(name, width, codes):
+    assert [each.code for each in diagnose(PRELUDE + MODEL.format(name=name, width=width))] == codes
+
+
+def test_a_function_that_makes_its_own_tensors_is_checked():
+    (found,) = diagnose(PRELUDE + "def test_sum():\n    torch.ones(2, 3) + torch.ones(4)\n")
+    assert found.code == "broadcast-mismatch"
