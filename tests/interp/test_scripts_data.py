@@ -1,4 +1,4 @@
-"""Loaders, images and devices in scripts. The answers for torchvision were compared with a real run of it."""
+"""Loaders, images and devices. Answers for torchvision and scikit-learn were compared with real runs."""
 
 from tests.interp.checking import check
 
@@ -92,4 +92,30 @@ def test_code_must_work_on_either_device_unless_it_demands_a_gpu():
         a + b  # error: device-mismatch
         assert torch.cuda.is_available()
         a * b
+    """)
+
+
+def test_arrays_from_scikit_learn():
+    check("""
+        from sklearn import datasets
+        from sklearn.model_selection import train_test_split
+        from sklearn.preprocessing import StandardScaler
+        iris = datasets.load_iris()
+        parts = train_test_split(iris.data, iris.target, test_size=0.33, random_state=0)
+        train, test, _, answers = parts  # train: [100, 4]; test: [50, 4]; answers: [50] int64
+        x = torch.tensor(StandardScaler().fit_transform(train))  # x: [100, 4] float64
+        nn.Linear(4, 3)(x)  # error: dtype-mismatch
+        points, labels = datasets.make_moons(30, noise=0.1)  # points: [30, 2]; labels: [30]
+    """)
+
+
+def test_rows_that_meet_a_layer_of_their_width_have_no_more_axes():
+    check("""
+        class Net(nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.norm, self.head = nn.BatchNorm1d(width), nn.Linear(width, 2)
+
+            def forward(self, x):
+                y = self.head(self.norm(x))  # y: [B, 2]
     """)

@@ -48,6 +48,22 @@ def attend(
     return result(op, (*batch, length, width), same_dtype(op, query, key, value))
 
 
+@rule("torch.nn.attention.flex_attention.flex_attention")
+def attend_flexibly(
+    op: Op,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    score_mod: Value = NONE,
+    block_mask: Value = NONE,
+    scale: Value = NONE,
+    enable_gqa: Flag = False,
+    *,
+    kernel_options: Value = NONE,
+) -> Tensor:
+    return attend(op, query, key, value, enable_gqa=enable_gqa)
+
+
 @rule("f: multi_head_attention_forward")
 def multi_head(
     op: Op,

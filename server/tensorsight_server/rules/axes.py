@@ -116,6 +116,20 @@ def trailing(op: Op, tensor: Tensor, count: int) -> tuple[Shape, Dims]:
     return shape[: len(shape) - count], cast(Dims, shape[len(shape) - count :])
 
 
+def end_at(op: Op, tensor: Tensor, wanted: Dim) -> None:
+    """An input of `[B, D, ...]` that meets a layer for `D` features is taken to have no more axes."""
+    *_, last, rest = (None, None, *op.shape(tensor))
+    if (
+        isinstance(rest, Rest)
+        and rest.free
+        and rest.label is None
+        and isinstance(last, Dim)
+        and last.form == wanted.form
+    ):
+        op.facts.learn_axes(rest, ())
+        op.rank_is_guess = True
+
+
 def leading(op: Op, tensor: Tensor, count: int) -> tuple[Dims, Shape]:
     """The first `count` sizes and the other axes."""
     shape = expose(op, op.shape(tensor), count, 0)

@@ -93,7 +93,7 @@ def _solve(op: Op, tensor: Tensor, group: Group, size: Dim, lengths: dict[str, D
 
 
 def transform(op: Op, tensor: Tensor, pattern: str, given: Mapping[str, Value], kind: str) -> Shape:
-    """`kind` is "rearrange", "reduce" or "repeat"."""
+    """`kind` is "rearrange", "reduce", "repeat", or "mix", which may both drop and add axes."""
     op.positional = True
     left, right = _sides(op, pattern)
     lengths = {name: op.name_size(to_dim(op, value), name) for name, value in given.items()}
@@ -101,7 +101,7 @@ def transform(op: Op, tensor: Tensor, pattern: str, given: Mapping[str, Value], 
         {name for group in side for name in group if name.isidentifier()} for side in (left, right)
     )
     strays = (before - after if kind != "reduce" else set()) | (after - before if kind != "repeat" else set())
-    if strays:
+    if strays and kind != "mix":
         op.refuse("bad-pattern", f"`{min(strays)}` is on only one side of `{pattern}`")
     pairs, middle = _match(op, tensor, left)
     for group, size in pairs:

@@ -3,7 +3,7 @@
 from ..dims import ZERO, Dim
 from ..values import CONTIGUOUS, NONE, DType, Shape, Tensor, Value
 from . import layouts
-from .axes import find_rest, leading, trailing
+from .axes import end_at, find_rest, leading, trailing
 from .op import Op, Unsure, describe
 from .promotion import FLOAT64, cast_call, is_exact, require_floating
 from .registry import rule
@@ -24,6 +24,8 @@ def _dtype(op: Op, input: Tensor, weight: Tensor | None) -> DType | None:
 def last_axes(op: Op, input: Tensor, wanted: Shape) -> Shape:
     if find_rest(wanted) is not None:
         return input.shape
+    if len(wanted) == 1 and isinstance(wanted[0], Dim):
+        end_at(op, input, wanted[0])
     lead, sizes = trailing(op, input, len(wanted))
     pairs = zip(sizes, wanted, strict=True)
     return (*lead, *(op.expect(input, size, dim, "features") for size, dim in pairs if isinstance(dim, Dim)))

@@ -2,11 +2,11 @@
 
 from ..dims import ONE, Dim
 from ..values import CONTIGUOUS, NONE, Seq, Shape, Tensor, Value
-from .arguments import is_none, real, to_int, to_ints
-from .axes import exactly, known_dims, locate, one_of, trailing, wrong_rank
+from .arguments import is_none, real, to_int, to_ints, to_tensor
+from .axes import end_at, exactly, known_dims, locate, one_of, trailing, wrong_rank
 from .broadcasting import broadcast, broadcast_shapes, require_fit
 from .op import Op, Unsure
-from .promotion import floating, real_of, result_type, same_dtype
+from .promotion import chosen, floating, real_of, result_type, same_dtype
 from .records import Fix
 from .reductions import reduced_shape
 from .registry import rule
@@ -71,6 +71,18 @@ def added_product(
     if real(beta) != 0:
         require_fit(op, input, shape, "the product")
     return result(op, shape, same_dtype(op, batch1, batch2))
+
+
+@rule("f: grouped_mm", "t: _grouped_mm")
+def grouped_product(
+    op: Op, mat_a: Tensor, mat_b: Tensor, offs: Value = NONE, bias: Value = NONE, out_dtype: Value = NONE
+) -> Tensor:
+    """A matrix is cut into groups at `offs`, and a batch has its groups on its first axis."""
+    left, right = known_dims(op, mat_a), known_dims(op, mat_b)
+    if not {len(left), len(right)} <= {2, 3}:
+        raise Unsure("a grouped product needs matrices or batches of them")
+    groups = () if len(left) != len(right) else left[:-2] or (to_tensor(op, offs).numel,)
+    return result(op, (*groups, left[-2], right[-1]), chosen(out_dtype, mat_a.dtype), None, (mat_a, mat_b))
 
 
 @rule("tm: outer ger", "n: outer")
@@ -141,6 +153,7 @@ def multi_dot(op: Op, tensors: list[Tensor]) -> Tensor:
 @rule("f: linear")
 def linear(op: Op, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     *outputs, wanted = one_of(op, weight, (2, 1))
+    end_at(op, input, wanted)
     lead, (features,) = trailing(op, input, 1)
     fix, origin = None, wanted.origin
     literal = origin and origin.note.endswith("`in_features`") and isinstance(wanted.spelling, int)

@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     numbers,
     patterns,
     records,
+    sklearn,
     texts,
     transforms,
     types,

@@ -1,5 +1,6 @@
 """Texts: computed where every part is known, since they name layers and choose between them."""
 
+import string
 from collections.abc import Callable
 
 from ...values import BOOL, Const, Int, Seq, Unknown, Value
@@ -8,9 +9,11 @@ from ..constants import TEXT, NotConstant, constant, plain
 from ..machine import Machine
 from ..ops import thaw
 from ..sequences import some_items
-from .registry import NATIVES, model_class, native
+from .registry import CONSTANTS, NATIVES, model_class, native
 
 model_class("str")
+for _name in ("ascii_letters", "ascii_lowercase", "ascii_uppercase", "digits", "punctuation", "printable"):
+    CONSTANTS[f"string.{_name}"] = getattr(string, _name)
 _GIVE_TEXT = "lower upper strip lstrip rstrip replace format join title capitalize removeprefix removesuffix"
 _GIVE_TRUTH = "startswith endswith isdigit isalpha islower isupper isnumeric"
 

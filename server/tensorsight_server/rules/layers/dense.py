@@ -1,11 +1,13 @@
 """Linear layers, embeddings, and layers that only apply a function."""
 
-from ...values import TRUE, Int, Tensor, Value
+from ...values import TRUE, Int, Tensor, Unknown, Value
 from .. import einops, gathering, pointwise, products, reshaping
 from ..arguments import is_none, to_bool, to_shape, to_str
 from ..axes import exactly, trailing
 from ..op import Op
+from ..promotion import same_dtype
 from ..registry import rule
+from ..results import result
 from .registry import Settings, construct, defer, layer, materialize
 
 
@@ -156,6 +158,22 @@ def pairwise_distance(op: Op, s: Settings, x1: Tensor, x2: Tensor) -> Tensor:
 @layer("Rearrange", "pattern", package="einops.layers.torch")
 def rearrange(op: Op, s: Settings, input: Value) -> Tensor:
     return einops.rearrange(op, input, to_str(op, s["pattern"]), **s.others("pattern"))
+
+
+def _mixed_axes(s: Settings) -> dict[str, Value]:
+    return {name: size for name, size in s.others("pattern").items() if not name.endswith("_shape")}
+
+
+def _build_mix(op: Op, s: Settings) -> None:
+    s.add("weight", tuple(map(s.size, to_str(op, s["weight_shape"]).split())))
+    if not is_none(s["bias_shape"]):
+        s.layer.tensors["bias"] = Unknown("the bias of `EinMix` is not followed")
+
+
+@layer("EinMix", "pattern weight_shape bias_shape=None", _build_mix, package="einops.layers.torch")
+def mix(op: Op, s: Settings, input: Tensor) -> Tensor:
+    shape = einops.transform(op, input, to_str(op, s["pattern"]), _mixed_axes(s), "mix")
+    return result(op, shape, same_dtype(op, input, s.weight()))
 
 
 @layer("Reduce", "pattern reduction", package="einops.layers.torch")
