@@ -45,25 +45,27 @@ class Panel:
         self._summarizer = Summarizer(Run(run_folder))
         self._id: str = replaces._id if replaces else os.urandom(8).hex()
         self._is_placed: bool = replaces is not None
-        self._is_kernel = hasattr(shell, "kernel")
         self._lock, self._closed = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="tensorsight-view", daemon=True)
         self._widget: LayerView | None = None
         self._shown: bytes | None = None
         self._frames: tuple[object, list[Any]] = None, []
         self._is_resting = False
-        if self._is_kernel:
+        if hasattr(shell, "kernel"):
             self._follow_once()
-            threading.Thread(target=self._follow, name="tensorsight-view", daemon=True).start()
+            self._thread.start()
 
     def rest(self) -> None:
         """Show what a saved notebook can keep. The widget comes back when the run has news."""
         with self._lock, self._guarded():
-            if self._is_kernel and (self._has_news() or not self._is_resting):
+            if self._thread.is_alive() and (self._has_news() or not self._is_resting):
                 self._show_at_rest()
 
     def close(self) -> None:
         self._closed.set()
-        with self._lock, self._guarded():
+        if self._thread.is_alive():
+            self._thread.join()
+        with self._guarded():
             self._show_at_rest()
 
     def _follow(self) -> None:
@@ -138,14 +140,13 @@ class Panel:
                 self._is_resting = True
                 self._publish(markup.note(f"tensorsight cannot show this run: {error}").bundle())
         except Exception as fault:
-            if not self._closed.is_set():
-                self._closed.set()
-                say(f"the view stopped after an error of its own ({type(fault).__name__}: {fault}).")
+            self._closed.set()
+            say(f"the view stopped after an error of its own ({type(fault).__name__}: {fault}).")
 
 
 def _widget_class() -> type[LayerView] | None:
     try:
         from tensorsight.jupyter.widget import LayerView
-    except ImportError:
+    except Exception:  # missing, or at odds with this IPython
         return None
     return LayerView

@@ -21,8 +21,9 @@ from tensorsight.jupyter.cells import Cells, leading_blank_lines
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from tensorsight_server.ide.kernel import Piece
+
 Definition = ast.FunctionDef | ast.ClassDef
-Piece = tuple[str, int, str]  # a cell's label, the line there where this source starts, and the source
 
 _NAME = re.compile(r"[^\W\d]\w*")
 _UNKNOWN = "get_ipython()"
@@ -41,11 +42,10 @@ class Prelude:
     def want(self, source: str) -> None:
         self.wanted.extend(dict.fromkeys(_NAME.findall(source)))
 
-    def bind(self, name: str, value: Any) -> bool:
-        """False if the value is not code that can be restated."""
+    def bind(self, name: str, value: Any) -> None:
+        """Does nothing for a value that is not code, or cannot be restated."""
         if alias := self.alias(value):
             self._add(f"{name} = {alias}")
-        return alias is not None
 
     def alias(self, value: Any) -> str | None:
         """A global name for a module, class or function, which is defined here if need be."""
@@ -108,11 +108,10 @@ class Prelude:
         for name, member in vars(cls).items():
             if name.startswith("__") or not name.isidentifier():
                 continue
+            is_function = type(member) is types.FunctionType
             if _is_literal(member):
                 self._add(f"{alias}.{name} = {member!r}")
-            elif type(member) is types.FunctionType and not member.__qualname__.startswith(
-                f"{cls.__name__}."
-            ):
+            elif is_function and not member.__qualname__.startswith(f"{cls.__name__}."):
                 self._add(f"{alias}.{name} = {self.alias(member) or _UNKNOWN}")
 
     def _function_source(self, function: types.FunctionType) -> tuple[Definition, Piece] | None:

@@ -11,8 +11,8 @@ from IPython.core.error import UsageError
 from tensorsight.jupyter import markup
 from tensorsight.jupyter.cells import Cells
 from tensorsight.jupyter.markup import Output, escape, styled
-from tensorsight.jupyter.prelude import Piece, Prelude
-from tensorsight_server.ide.kernel import CellShapes, cell_shapes
+from tensorsight.jupyter.prelude import Prelude
+from tensorsight_server.ide.kernel import CellShapes, Piece, cell_shapes
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

@@ -9,7 +9,9 @@ from tensorsight.jupyter import markup
 from tensorsight.jupyter.markup import Output
 from tensorsight.trace import text
 from tensorsight.trace.heat import spread
-from tensorsight.trace.records import Layer, LayerSample, Point
+from tensorsight.trace.places import Places
+from tensorsight.trace.records import Layer, LayerSample, NanSource, Point
+from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
 
 MAX_ROWS = 24
@@ -19,47 +21,48 @@ _STATUS = {"live": "watching", "finished": "finished", "died": "ended"}
 _STATES = {"nan": "NaN", "inf": "Inf"}
 
 
+_Row = tuple[Layer, LayerSample]
+
+
 def still(summarizer: Summarizer) -> Output:
-    run = summarizer.run
-    history, source = run.history(), run.nan_source
-    end, points, sample = run.outline().end, history.points(), history.sample(source.step if source else None)
-    title = ["tensorsight", _STATUS[run.status] + (f" by {end.error}" if end and end.error else "")]
-    title += [f"{run.steps:,} step{'s' * (run.steps != 1)}"] * bool(run.steps)
-    losses = [point.loss for point in points if point.loss is not None]
-    title += [f"loss {text.number(losses[0])} → {text.number(losses[-1])}"] if losses else []
-    heading = " · ".join(title)
-    parts = [Output(f"<div><strong>{markup.escape(heading)}</strong>{_curve(points)}</div>", heading)]
-    if source:
-        place = summarizer.places().resolve(source.location) if source.location else None
-        headline = text.nan_headline(source)
-        line = markup.styled(f"color: {markup.BAD}", markup.escape(headline))
-        line += f" &nbsp;{markup.link(place)}" if place else ""
-        parts.append(
-            Output(f"<div>{line}</div>", text.printable(headline + (f" ({place.label})" if place else "")))
-        )
-    rows = (
-        [(history.layers[row.layer], row) for row in sample.layers if row.layer in history.layers]
-        if sample
-        else []
-    )
-    if not sample or not rows:
-        return markup.stacked(*parts, markup.note("No layer has run."))
+    history, source = summarizer.run.history(), summarizer.run.nan_source
+    above = [_heading(summarizer.run), _first_nan(source, summarizer.places()) if source else None]
+    sample = history.sample(source.step if source else None)
+    if sample is None or not sample.layers:
+        return markup.stacked(*above, markup.note("No layer has run."))
+    rows = [(history.layers[row.layer], row) for row in sample.layers if row.layer in history.layers]
     shown = _most_telling(rows, source.module if source else None)
     more = f"; {len(rows) - len(shown):,} more are left out" if len(shown) < len(rows) else ""
-    return markup.stacked(*parts, _table(shown), markup.note(f"Layers at step {sample.step:,}{more}"))
+    return markup.stacked(*above, _table(shown), markup.note(f"Layers at step {sample.step:,}{more}"))
 
 
-def _most_telling(
-    rows: list[tuple[Layer, LayerSample]], guilty: str | None
-) -> list[tuple[Layer, LayerSample]]:
+def _heading(run: Run) -> Output:
+    end, points = run.outline().end, run.points()
+    parts = ["tensorsight", _STATUS[run.status] + (f" by {end.error}" if end and end.error else "")]
+    if steps := run.steps:
+        parts.append("1 step" if steps == 1 else f"{steps:,} steps")
+    if losses := [point.loss for point in points if point.loss is not None]:
+        parts.append(f"loss {text.number(losses[0])} → {text.number(losses[-1])}")
+    heading = " · ".join(parts)
+    return Output(f"<div><strong>{markup.escape(heading)}</strong>{_curve(points)}</div>", heading)
+
+
+def _first_nan(source: NanSource, places: Places) -> Output:
+    words = text.nan_headline(source)
+    line = markup.styled(f"color: {markup.BAD}", markup.escape(words))
+    if source.location:
+        place = places.resolve(source.location)
+        line, words = f"{line} &nbsp;{markup.link(place)}", f"{words} ({place.label})"
+    return Output(f"<div>{line}</div>", text.printable(words))
+
+
+def _most_telling(rows: list[_Row], guilty: str | None) -> list[_Row]:
     """The NaN's layer, and then the outermost ones."""
-    ranked = sorted(
-        range(len(rows)), key=lambda at: (rows[at][0].name != guilty, rows[at][0].name.count("."))
-    )
-    return [rows[at] for at in sorted(ranked[:MAX_ROWS])]
+    ranks = [(layer.name != guilty, layer.name.count("."), at) for at, (layer, _) in enumerate(rows)]
+    return [rows[at] for at in sorted(at for *_, at in sorted(ranks)[:MAX_ROWS])]
 
 
-def _table(rows: list[tuple[Layer, LayerSample]]) -> Output:
+def _table(rows: list[_Row]) -> Output:
     cells = [["layer", "class", "output", "dtype", "device", "range", "gradient norm", ""]]
     for layer, row in rows:
         facts = [""] * 4

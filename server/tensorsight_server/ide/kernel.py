@@ -99,13 +99,8 @@ class _Program:
             calls = (note.location for note in diagnostic.notes if note.text == "called from here")
             if (call := next(filter(self._is_shown, calls), None)) is None:
                 return None
-            notes.insert(
-                0,
-                (
-                    location,
-                    f"it arises in `{self._workspace.project.source(self._path).excerpt(location.span)}`",
-                ),
-            )
+            code = self._workspace.project.source(self._path).excerpt(location.span)
+            notes.insert(0, (location, f"it arises in `{code}`"))
             location = call
         words = f"{diagnostic.severity}[{diagnostic.code}]: {self._in_cells(diagnostic.message)}".split("\n")
         words += [f"  {where}: {self._in_cells(text)}" for at, text in notes if (where := self._where(at))]
