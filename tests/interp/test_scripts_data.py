@@ -20,6 +20,9 @@ def test_standard_datasets():
             x = images * 2  # x: [B, 1, 32, 32] = [16..64, 1, 32, 32] float32
         raw = digits.data  # raw: [10000, 28, 28] uint8
         scores = torch.zeros(len(digits.classes))  # scores: [10]
+        digits.data = digits.data[:640]
+        for images, labels in DataLoader(digits, 64):
+            x = images.view(64, -1)  # x: [64, 1024]
         one_hot = lambda y: torch.zeros(10)
         x, y = datasets.CIFAR10(".", True, T.ToTensor(), one_hot)[0]  # x: [3, 32, 32]; y: [10]
         crop = T.Compose([T.Resize(256), T.RandomApply([T.Pad(1)]), T.CenterCrop(224), T.ToTensor()])

@@ -9,6 +9,7 @@ from ..constants import TEXT, text_of
 from ..machine import Machine
 from ..objects import ANY_KEYWORDS, OPAQUE, External, Keywords, List, Object, Run
 from ..ops import call_rule
+from .builtins import length
 from .data import DATASET, LENGTH, remember, stored_length
 from .registry import NATIVES, members, model_class, native, native_property
 
@@ -134,7 +135,7 @@ def _contents(m: Machine, name: str, given: Keywords) -> tuple[Dim, Tensor]:
 def _dataset(name: str, facts: _Facts) -> None:
     qualified = f"torchvision.datasets.{name}"
     model_class(qualified, DATASET)
-    NATIVES.update({f"{qualified}.__getitem__": _example, f"{qualified}.__len__": stored_length})
+    NATIVES.update({f"{qualified}.__getitem__": _example, f"{qualified}.__len__": _length})
 
     @native(f"{qualified}.__init__")
     def initialise(m: Machine, dataset: Object, /, *args: Value, **options: Value) -> Value:
@@ -156,6 +157,13 @@ def _dataset(name: str, facts: _Facts) -> None:
             )
             fields["targets"] = m.new_list((Run((Int(unknown_size()),), count),))
         return remember(m, dataset, fields)
+
+
+def _length(m: Machine, dataset: Object) -> Value:
+    """Scripts keep only some examples by replacing `data`."""
+    return (
+        length(m, dataset.attributes["data"]) if "data" in dataset.attributes else stored_length(m, dataset)
+    )
 
 
 def _example(m: Machine, dataset: Object, index: Value) -> Value:

@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     derivatives,
     functional,
     layers,
+    loaders,
     mappings,
     modes,
     numbers,

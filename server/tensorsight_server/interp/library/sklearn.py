@@ -11,6 +11,7 @@ from .data import remember
 from .registry import NATIVES, members, model_class, native
 
 _NOT_KNOWN = Unknown("what scikit-learn gives for these arguments is not known")
+_SAMPLES = lift(100)
 _BUNCH = External("sklearn.utils.Bunch")
 _SCALERS = members("sklearn.preprocessing", "StandardScaler MinMaxScaler RobustScaler MaxAbsScaler")
 # Samples, features and the targets' dtype.
@@ -60,10 +61,10 @@ def _loader(name: str, samples: int, features: int, dtype: str) -> None:
 
 
 def _generator(name: str, features: int, dtype: str) -> None:
+    width = lift(features)
+
     @native(f"sklearn.datasets.{name}")
-    def make(
-        m: Machine, n_samples: Value = lift(100), n_features: Value = lift(features), **options: Value
-    ) -> Value:
+    def make(m: Machine, n_samples: Value = _SAMPLES, n_features: Value = width, **options: Value) -> Value:
         if options.keys() & _CHANGE_THE_RESULT or not isinstance(options.get("centers", NONE), Int | Const):
             return _NOT_KNOWN
         return Seq(_table(as_size(n_samples), as_size(n_features), dtype))
