@@ -120,7 +120,7 @@ def watched(source: str, *, same: bool = True, raises: bool = False, **options: 
 def finds(source: str, op: str | None, step: int, phase: str = "forward", cause: str = "", **options: Any):
     """The source must be reproduced on the line marked `# <-`, and be the only thing said."""
     marker = options.pop("at", "# <-")
-    result = watched(source, **options)
+    result = watched(source, **{"health": False} | options)
     found = result.run.nan_source
     assert found is not None, result.stderr
     where = found.file, found.line, found.op, found.step, found.phase, found.reproduced

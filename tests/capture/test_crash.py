@@ -71,6 +71,6 @@ def test_an_error_in_the_loss_names_its_arguments():
 
 
 def test_an_error_that_is_not_about_tensors_is_left_alone():
-    result = watched(SCRIPT % "batch['absent']", raises=True)
+    result = watched(SCRIPT % "batch['absent']", raises=True, health=False)
     assert (result.run.crash, result.stderr) == (None, "")
     assert result.run.status != "live"

@@ -98,7 +98,7 @@ def test_uninitialised_memory_that_reaches_the_loss():
         def loss_of(x, step):
             out = net(x)
             torch.use_deterministic_algorithms(True)  # the garbage is NaN, but not in the replay
-            terms = out.new_empty(1 << 24)  # <-
+            terms = out.new_empty(9 << 20)  # <-
             torch.use_deterministic_algorithms(False)
             for at in range(2 if step == 1 else 3):
                 terms[at] = out[:, at].mean()

@@ -102,7 +102,7 @@ def trial(seed):
     model(**batch())
     op, phase, planter.fault = chance.choice(FAULTS)
     target, failing_step = chance.randint(1, planter.count), chance.randrange(6)
-    with contextlib.redirect_stderr(io.StringIO()), tensorsight.watch() as watch:
+    with contextlib.redirect_stderr(io.StringIO()), tensorsight.watch(observe=False) as watch:
         for step in range(failing_step + 1):
             planter.target = target if step == failing_step else None
             loss = model(**batch()).loss

@@ -251,7 +251,7 @@ SCRIPTS = {
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_stays_quiet(name):
-    quiet(SCRIPTS[name])
+    quiet(SCRIPTS[name], health=False)
 
 
 def test_a_healthy_step_is_never_replayed():

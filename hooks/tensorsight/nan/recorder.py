@@ -107,7 +107,6 @@ class Recorder(TorchFunctionMode):
         self._steps, self._guarded, self._recorded, self._saw_loss = steps, guarded, recorded, saw_loss
         self._thread = self._ops = self._calls = self._holds = 0
         self._held_stage: Stage | None = None
-        self._inserted: set[int] = set()  # the threads that have this mode on their stack
         self._handling = False
         self._saw_transform = False  # such as `vmap`, whose results have a history that is not on the tape
         self._gradients: WeakIdMap[bool] = WeakIdMap()
@@ -127,7 +126,6 @@ class Recorder(TorchFunctionMode):
         self.stage, self._thread, self._ops = stage, threading.get_ident(), 0
         if not self._handling:
             torch_private.insert_mode(self)
-            self._inserted.add(self._thread)
 
     def pause(self) -> None:
         self.stage = None
@@ -145,11 +143,8 @@ class Recorder(TorchFunctionMode):
             self.resume(self._held_stage)
 
     def leave_thread(self) -> None:
-        thread = threading.get_ident()
-        # torch takes a mode off the stack while it is handling a call, and puts it back afterwards.
-        if thread in self._inserted and not (self._handling and thread == self._thread):
-            torch_private.remove_mode(self)
-            self._inserted.discard(thread)
+        """torch takes a mode off the stack for a call that it hands to it, so it may have to go later."""
+        torch_private.remove_mode(self)
 
     def suspend(self) -> Finish | None:
         """Pause until the result is called."""

@@ -63,7 +63,8 @@ class Replay(Listener):
     def run_tape(self, last: Entry | None = None) -> None:
         """An entry that raises is noted in `errors`; one that needs its results then raises too."""
         entries = self._tape.entries
-        self._expect_side_outputs([*entries, last] if last else entries)
+        with torch_private.without_function_modes():
+            self._expect_side_outputs([*entries, last] if last else entries)
         for entry in entries:
             try:
                 self._run(entry)
@@ -200,9 +201,10 @@ class Replay(Listener):
         return None
 
     def _run(self, entry: Entry) -> None:
-        args, kwargs = self.arguments(entry)
-        for state in entry.models:
-            self._swap_in(state)
+        with torch_private.without_function_modes():
+            args, kwargs = self.arguments(entry)
+            for state in entry.models:
+                self._swap_in(state)
         function = entry.models[0].root if entry.function is None else entry.function
         if isinstance(function, nn.Module):
             function = torch_private.uncompiled(function)
