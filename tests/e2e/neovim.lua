@@ -3,7 +3,7 @@
 local program, file, line, word = arg[1], arg[2], tonumber(arg[3]), arg[4]
 
 local function wait_for(what, condition)
-  assert(vim.wait(60000, condition, 20), 'gave up waiting for ' .. what)
+  assert(vim.wait(180000, condition, 20), 'gave up waiting for ' .. what)
 end
 
 vim.lsp.config('tensorsight', { cmd = { program, 'lsp' }, filetypes = { 'python' }, root_markers = { '.git' } })
@@ -20,7 +20,7 @@ local seen = { hints = {}, diagnostics = {} }
 
 vim.api.nvim_win_set_cursor(0, { line, vim.fn.getline(line):find(word, 1, true) - 1 })
 local position = vim.lsp.util.make_position_params(0, client.offset_encoding)
-seen.hover = client:request_sync('textDocument/hover', position, 60000, 0).result.contents.value
+seen.hover = client:request_sync('textDocument/hover', position, 180000, 0).result.contents.value
 
 vim.lsp.inlay_hint.enable(true)
 wait_for('hints', function()

@@ -19,10 +19,11 @@ from tests.jupyter.kernel import started_kernel
 SHADOWED = ["tensorsight", "tensorsight_server", "pygls", "attrs", "sitecustomize"]
 AWKWARD_NAME = "a b; $(touch ran) ${command:x} 100%41.py"
 REPORT_SELF = """
-import importlib.util, json, sys
+import importlib.util, json, os, pathlib, sys
 import tensorsight
 found = {"argv": sys.argv, "hooks": tensorsight.__file__, "pygls": bool(importlib.util.find_spec("pygls"))}
-open("self.json", "w").write(json.dumps(found))
+pathlib.Path("self.part").write_text(json.dumps(found))
+os.rename("self.part", "self.json")
 """
 
 
@@ -101,8 +102,7 @@ def test_an_untrusted_folder_gets_shapes_and_none_of_it_runs(untrusted):
 def test_hover_then_live_layers_then_the_first_nan(window):
     window.open("train.py")
     expect(window.line("self.embed(x)")).to_contain_text("4, ")
-    hover = window.hover("self.embed(x)", "hidden", re.compile(r"hidden: \[\w+, 4, width//4\]"))
-    expect(hover).to_contain_text("= [8, 4, 8]")
+    window.hover("self.embed(x)", "hidden", "hidden: [8, 4, width//4]", "= [8, 4, 8]")
 
     window.command("tensorsight: Show Layers")
     with process_group(
@@ -113,7 +113,7 @@ def test_hover_then_live_layers_then_the_first_nan(window):
         norm = row(window, "head").locator(".ts-norm")
         for _ in range(2):
             expect(norm).not_to_have_text(norm.inner_text())
-        expect(window.line("self.head(energy")).to_contain_text(re.compile(r"→ \[8, 1\].* to .*grad[^…]+$"))
+        expect(window.line("self.embed(x)")).to_contain_text(re.compile(r"\sto\s.*grad\snorm\s[\d.e-]+$"))
         assert training.poll() is None
         (window.folder / "spoil").touch()
         assert training.wait(PATIENCE_MS / 1000) == 0
@@ -131,17 +131,15 @@ def test_hover_then_live_layers_then_the_first_nan(window):
     expect(problem).to_contain_text("Ln 18")
     window.problem("then through").click()
     expect(window.cursor).to_have_text(re.compile("^Ln 19,"))
-    hover = window.hover("torch.log(", "floor", "negative")
-    expect(hover).to_contain_text("operands")
-    expect(window.hover("self.embed(x)", "hidden", "train.py, step")).to_contain_text("= [8, 4, 8]")
+    window.hover("torch.log(", "floor", "negative", "operands")
+    window.hover("self.embed(x)", "hidden", "= [8, 4, 8]", "train.py, step")
     assert not (window.folder / "ran").exists()
 
 
 def test_a_bug_is_underlined_as_it_is_typed_and_a_quick_fix_repairs_it(window):
     window.open("classifier.py")
     expect(window.line("flatten(1)")).to_contain_text("[4, 1800]")
-    window.command("Go to Line/Column...")
-    window.page.keyboard.type("6\n")
+    window.line("flatten(1)").click()
     window.page.keyboard.press("End")
     window.page.keyboard.insert_text("; logits = head(flat)")
     window.command("Problems: Focus on Problems View")

@@ -178,15 +178,17 @@ class Window:
         """An entry of the Problems view, or one of its related locations."""
         return self.page.locator(".markers-panel .monaco-list-row", has_text=text).first
 
-    def hover(self, line, word, expected):
-        """Points at a word until its hover has `expected`: VS Code drops a hover when hints are redrawn."""
-        hover = self.page.locator(".monaco-hover:visible").filter(has_text=expected).first
+    def hover(self, line, word, *expected):
+        """Points at a word until its hover has those texts: VS Code drops a hover when hints are redrawn."""
+        hover = self.page.locator(".monaco-hover:visible")
+        for text in expected:
+            hover = hover.filter(has_text=text)
 
         def is_shown():
             self.page.mouse.move(0, 0)
             self.page.mouse.move(*self.line(line).evaluate(WORD_CENTRE, word), steps=3)
             with suppress(PlaywrightTimeout):
-                hover.wait_for(timeout=4000)
+                hover.first.wait_for(timeout=4000)
                 return True
 
         self.wait_until(is_shown)

@@ -22,7 +22,7 @@ class Net(nn.Module):
 net = Net(32)
 optimizer = torch.optim.SGD(net.parameters(), lr=0.001)
 batch = torch.randn(8, 5)
-for _ in range(2000):
+for _ in range(20_000):
     spoil = os.path.exists("spoil")
     loss = net(batch, -100.0 if spoil else 1.0).square().mean()
     optimizer.zero_grad()
