@@ -61,3 +61,128 @@ def test_a_script_gives_sizes_beside_the_names():
         model = Net(16, 3)  # model: Net
         model(torch.randn(4, 16))
     """)
+
+
+def test_a_layer_class_and_a_list_of_sizes_come_from_the_files_own_call():
+    check("""
+        class Block(nn.Conv2d):
+            def __init__(self, width):
+                super().__init__(3, width, 1)
+
+        class Net(nn.Module):
+            def __init__(self, block, widths):
+                super().__init__()
+                self.first = block(widths[0])
+
+            def forward(self, x):
+                B, _, H, W = x.shape
+                y = self.first(x)  # y: [B, widths[0], H, W]
+
+        def small():
+            return Net(Block, [8, 16])
+    """)
+
+
+def test_a_base_class_gets_its_sizes_through_kwargs():
+    check("""
+        class Base(nn.Module):
+            def __init__(self, vocab, width):
+                super().__init__()
+                self.embed = nn.Embedding(vocab, width)
+
+        class Net(Base):
+            def __init__(self, **kwargs):
+                super().__init__(**kwargs)
+
+            def forward(self, input_ids):
+                hidden = self.embed(input_ids)  # hidden: [B, T, width] guess
+    """)
+
+
+def test_a_comment_is_a_guess():
+    check('''
+        def score(q, k):
+            """
+            q: (B, T, D)
+            """
+            flat = q.flatten(1)  # flat: [B, T*D] guess
+            return flat
+    ''')
+
+
+def test_an_assertion_gives_the_rank():
+    check("""
+        def pool(x, width: int):
+            assert x.ndim == 2 and x.shape[1] == width
+            return x.sum(0)  # return: [width] certain
+    """)
+
+
+def test_code_that_works_for_any_rank_keeps_it_open():
+    check("""
+        class Mlp(nn.Module):
+            def __init__(self, width, hidden=64):
+                super().__init__()
+                self.up = nn.Linear(width, hidden)
+
+            def forward(self, x):
+                return self.up(x)  # return: [..., hidden]
+    """)
+
+
+def test_a_branch_that_is_not_taken_has_shapes_too():
+    check("""
+        class Net(nn.Module):
+            def __init__(self, pool=False):
+                super().__init__()
+                self.pool = pool
+
+            def forward(self, x: Float[Tensor, "B T D"]):
+                if self.pool:
+                    x = x.mean(1)  # x: [B, D] guess
+                return x  # return: [B, T, D] certain
+    """)
+
+
+def test_a_size_that_changes_with_each_layer_gets_a_letter():
+    check("""
+        class Net(nn.Module):
+            def __init__(self, depth):
+                super().__init__()
+                self.stages = nn.Sequential(*[nn.Conv2d(4, 4, 3) for _ in range(depth)])
+
+            def forward(self, x: Float[Tensor, "B 4 H W"]):
+                return self.stages(x)  # return: [B, 4, H1 - 2, W1 - 2]
+    """)
+
+
+def test_items_of_a_list_of_unknown_length_are_not_taken_to_be_equal():
+    check("""
+        def ends(depth: int):
+            widths = [2**level for level in range(depth)]
+            first, last = widths[0], widths[-1]
+            x = torch.ones(first) if first == last else torch.ones(first, last)  # x: [first, ...]
+    """)
+
+
+def test_a_turn_that_reads_a_growing_list_does_not_stand_for_all():
+    check("""
+        def dense(x: Float[Tensor, "B 8"], depth: int):
+            features = [x]
+            for _ in range(depth):
+                joined = torch.cat(features, 1)  # joined: [B, 8]
+                features.append(x)
+    """)
+
+
+def test_a_handler_may_start_from_any_point_of_its_block():
+    check("""
+        from outside import risky
+        x = torch.ones(2, 3)
+        try:
+            x = x[:1]
+            risky()
+            x = torch.ones(2, 3)
+        except OSError:
+            y = x  # y: [?, 3]
+    """)

@@ -58,8 +58,7 @@ class Analysis:
             for calls in self._calls.values()
             if calls.function is None or calls.function.lineno <= line <= (calls.function.end_lineno or line)
             for node in calls.seen
-            if node.lineno <= line <= (node.end_lineno or line)
-            and (span := calls.span(node)).contains(line, column)  # type: ignore[attr-defined]
+            if (span := calls.span(node)).contains(line, column)
         ]
         if not found:
             return None
@@ -72,9 +71,9 @@ class Analysis:
         for calls in self._calls.values():
             for node in calls.seen:
                 role, span = calls.role(node), calls.span(node)
-                if (roles is None or role in roles) and (lines is None or span.end_line in lines):
-                    if (span, role) not in found:
-                        found[span, role] = calls.entry(node)
+                is_wanted = (roles is None or role in roles) and (lines is None or span.end_line in lines)
+                if is_wanted and (span, role) not in found:
+                    found[span, role] = calls.entry(node)
         return sorted(found.values(), key=lambda entry: entry.span)
 
 

@@ -27,7 +27,7 @@ from .objects import (
 )
 from .ops import tensor_binary, tensor_unary
 from .paths import fork_values
-from .sequences import compact, repeat, some_items
+from .sequences import bounded, compact, repeat, some_items
 
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
@@ -205,6 +205,7 @@ def _sequences(m: Machine, sign: str, left: Value, right: Value, in_place: bool)
         items = repeat(model.items, count.dim if isinstance(count, Int) else unknown_size())
     else:
         return UNSUPPORTED
+    items = bounded(items)
     if isinstance(model, Seq):
         return Seq(items, model.kind)
     if in_place and model is left:

@@ -31,18 +31,18 @@ from .paths import fork_values
 
 # Libraries that look at what they are given, and change none of it.
 _OBSERVERS = (
-    "print", "repr", "logging", "warnings", "os", "sys", "json", "time", "pprint", "inspect", "re", "wandb", "tqdm",
-    "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref",
+    "print", "repr", "logging", "warnings", "os", "sys", "json", "time", "pprint", "inspect", "re",
+    "wandb", "tqdm", "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref",
 )  # fmt: skip
 
 
 def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSite) -> Value:
     if isinstance(callee, Bound):
-        if isinstance(callee.receiver, Tensor) and isinstance(callee.function, External):
-            receiver = getattr(site.callee, "value", None)
-            site = site.with_operands([receiver, *site.operands], site.callee)
-            return call_tensor_method(m, callee.receiver, callee.function.name, args, kwargs, site)
-        callee, args = callee.function, (callee.receiver, *args)
+        receiver, callee = callee.receiver, callee.function
+        if isinstance(receiver, Tensor) and isinstance(callee, External):
+            site = site.with_operands([getattr(site.callee, "value", None), *site.operands], site.callee)
+            return call_tensor_method(m, receiver, callee.name, args, kwargs, site)
+        args = (receiver, *args)
     if isinstance(callee, Function):
         return call_function(m, callee, args, kwargs, site)
     if isinstance(callee, External):
@@ -110,7 +110,7 @@ def _call_native(
     site: CallSite,
     is_closure: bool = False,
 ) -> Value:
-    """A model sees a stretch of unknown arguments only in its `*args`, and unknown keywords only in `**kwargs`."""
+    """A model sees unknown stretches of arguments only in `*args`, and unknown keywords in `**kwargs`."""
     m.site = site
     code = model.__code__
     named = code.co_argcount - 1

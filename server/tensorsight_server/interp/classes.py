@@ -80,9 +80,9 @@ def instantiate(
     for ancestor in instance.ancestors:
         if isinstance(ancestor, Class) and ancestor.node and ancestor.scope.module.path == m.path:
             m.instances.setdefault(ancestor.node, (instance, m.root))
-    if initialiser := find_initialiser(m, instance.ancestors):
-        if isinstance(m.call(Bound(initialiser, instance), args, kwargs, site), Unknown):
-            m.trail.write(instance.attributes, OPAQUE, NONE)
+    initialiser = find_initialiser(m, instance.ancestors)
+    if initialiser and isinstance(m.call(Bound(initialiser, instance), args, kwargs, site), Unknown):
+        m.trail.write(instance.attributes, OPAQUE, NONE)
     return instance
 
 

@@ -227,7 +227,7 @@ def _sizes(m: Machine, sign: str, left: Dim, right: Dim) -> Value:
 
 
 def _usual_answer(m: Machine, sign: str, left: Dim, right: Dim) -> Value:
-    """Between a constructor's sizes: what holds for their defaults. Without any, two sizes rarely coincide."""
+    """Between a constructor's sizes: what holds for their defaults. Without any, two rarely coincide."""
     settings = m.root.settings
     roots = left.symbols() + right.symbols()
     if not settings or not all(root in settings for root in roots):

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from itertools import pairwise
 
 from ..dims import Origin, symbol
 from ..syntax.outline import dotted_name, once_per_node
@@ -112,7 +113,7 @@ def equalities(node: ast.expr, holds: bool) -> Iterator[tuple[ast.expr, ast.expr
             isinstance(op, ast.Eq if outcome else ast.NotEq) for op in part.ops
         ):
             sides = [part.left, *part.comparators]
-            yield from zip(sides, sides[1:], strict=False) if outcome or len(sides) == 2 else ()
+            yield from pairwise(sides) if outcome or len(sides) == 2 else ()
 
 
 def ranked(node: ast.expr) -> ast.expr | None:
@@ -137,9 +138,9 @@ def learn_ranks(m: Machine, node: ast.expr, holds: bool) -> None:
         owner = ranked(left)
         tensor = peek(m, owner) if owner and dotted_name(owner) else NONE
         if isinstance(tensor, Tensor) and (rest := tensor.rest) and not rest.label:
-            missing = (known_int(peek(m, right)) or 0) - len(tensor.shape) + 1
+            missing = (known_int(peek(m, right)) or -1) - len(tensor.shape) + 1
             origin = Origin(locate(m.frame.scope.module, node), "is counted here")
-            if 0 < missing <= 16:
+            if 0 <= missing <= 16:
                 m.root.facts.learn_axes(
                     rest, tuple(symbol(None, origin, free=rest.free) for _ in range(missing))
                 )

@@ -90,7 +90,7 @@ class Calls:
 
     def _namer(self, frame: Frame) -> Namer:
         if frame not in self._namers:
-            self._namers[frame] = Namer(frame, frame.original and self._namer(frame.original))
+            self._namers[frame] = Namer(frame, self._namer(frame.original) if frame.original else None)
         return self._namers[frame]
 
     def _general(self, node: ast.AST) -> tuple[Value, Generaliser, Frame]:

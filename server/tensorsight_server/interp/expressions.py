@@ -31,7 +31,7 @@ from .objects import (
     Object,
 )
 from .scopes import lookup
-from .sequences import compact
+from .sequences import bounded, compact
 from .subscripts import get_item, with_entry
 from .windows import window
 
@@ -286,8 +286,8 @@ EVALUATORS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.BoolOp: _bool_op,
     ast.IfExp: choose,
     ast.Call: _call,
-    ast.Tuple: lambda m, node: Seq(evaluate_items(m, node.elts)),
-    ast.List: lambda m, node: m.new_list(evaluate_items(m, node.elts)),
+    ast.Tuple: lambda m, node: Seq(bounded(evaluate_items(m, node.elts))),
+    ast.List: lambda m, node: m.new_list(bounded(evaluate_items(m, node.elts))),
     ast.Set: lambda m, node: m.new_list(evaluate_items(m, node.elts), "set"),
     ast.Dict: _dict,
     ast.ListComp: _comprehension("list"),

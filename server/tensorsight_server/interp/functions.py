@@ -10,7 +10,7 @@ from ..syntax.outline import FunctionNode, is_generator
 from ..values import NONE, Const, Int, Seq, Tensor, Unknown, Value
 from .annotations import refine
 from .assignment import name_size
-from .budget import MAX_CALL_DEPTH, MAX_RECURSION
+from .budget import MAX_CALL_DEPTH, MAX_NESTING, MAX_RECURSION
 from .joining import is_fixed, join_all, typical_item
 from .machine import CallSite, Frame, Machine, Raised
 from .objects import ANY_KEYWORDS, Entries, Function, Items, Keywords, Object, Scope
@@ -130,9 +130,11 @@ def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords,
 
 
 def _is_recursing(m: Machine, function: Function, args: Items) -> bool:
-    """Calls on different objects do not count: one class may hold many of its own kind."""
+    """Calls on different objects may go deeper: one class may hold many of its own kind."""
     receiver = args[0] if args and isinstance(args[0], Object) else None
     same = [frame for frame in m.frame.stack() if frame.function and frame.function.node is function.node]
+    if len(same) >= MAX_NESTING:
+        return True
     same = [frame for frame in same if receiver is None or frame.receiver is receiver]
     if not same or m.doubt <= same[0].doubt:
         return len(same) >= MAX_RECURSION

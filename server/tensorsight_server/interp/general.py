@@ -5,12 +5,12 @@ in every call share that name, so the general shape keeps what they have in comm
 """
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import cast
 
 from ..dims import Dim, Name, poly, symbol, unknown_size
 from ..dims.poly import Expr
-from ..values import Axis, Int, Mapping, Repeated, Rest, Seq, Shape, Tensor, Unknown, Value, join, size_of
+from ..values import Axis, Int, Mapping, Repeated, Rest, Seq, Shape, Tensor, Unknown, Value, size_of
+from .joining import join_all
 from .naming import Namer, letter_for, unused
 from .ops import axis_letter
 
@@ -35,9 +35,7 @@ class Generaliser:
         first = values[0]
         if all(isinstance(value, Tensor) for value in values):
             tensors = cast("list[Tensor]", values)
-            joined = reduce(
-                join, [tensor.with_shape(()) for tensor in tensors[:64]], tensors[-1].with_shape(())
-            )
+            joined = join_all(tensor.with_shape(()) for tensor in tensors)
             if not isinstance(joined, Tensor):
                 return joined
             shape = self.shape(
@@ -106,11 +104,9 @@ class Generaliser:
                 axis if isinstance(axis, Rest) else self._axis(seen, at, rank)
                 for at, axis in enumerate(shapes[0])
             )
-        if known := [
-            (namer, shape) for namer, shape in seen if not any(isinstance(axis, Rest) for axis in shape)
-        ]:
-            if len(known) < len(seen):
-                return self.shape(known)
+        known = [(namer, shape) for namer, shape in seen if Rest not in map(type, shape)]
+        if 0 < len(known) < len(seen):
+            return self.shape(known)
         ends = all(len(shape) > 1 and isinstance(shape[-1], Dim) for shape in shapes)
         starts = ends and all(isinstance(shape[0], Dim) for shape in shapes)
         rest = Rest("the number of axes differs between calls")
@@ -134,8 +130,8 @@ class Generaliser:
             form, written = namer.form(dim), namer.spell(dim, letter)
             if form not in forms.setdefault(namer, ()):
                 forms[namer] += (form,)
-            written = written and _readable(written)
-            spelled.setdefault(written and str(written), written)
+            written = _readable(written) if written else None
+            spelled.setdefault(str(written) if written else None, written)
         every = {form for found in forms.values() for form in found}
         first = next(iter(spelled.values()))
         if first and len(spelled) == 1 and (first.is_anonymous or len(str(first)) <= MAX_FORMULA_TEXT):
@@ -153,13 +149,14 @@ class Generaliser:
     def _shared_name(forms: Forms) -> Dim | None:
         """A name that every call has for this size."""
         first = next(iter(forms))
+        if len(set(forms.values())) == 1 and isinstance(forms[first][0], int):
+            return None  # that a name has the same number may be chance
         for label, dim in first.claims.items():
             if all(
                 (known := namer.claims.get(label)) and (namer.form(known),) == found
                 for namer, found in forms.items()
             ):
-                if len(set(forms.values())) > 1 or not isinstance(forms[first][0], int):
-                    return Dim(first.form(dim), dim.spelling, dim.origin, dim.guessed)
+                return Dim(first.form(dim), dim.spelling, dim.origin, dim.guessed)
         return None
 
     def _short_name(self, forms: Forms, letter: str, example: Dim) -> Dim:

@@ -50,12 +50,15 @@ def _try_with_handlers(m: Machine, node: ast.Try | ast.TryStar) -> bool:
     finally:
         m.trying -= 1
         m.doubt -= 1
+    may_raise = m.unsure != unsure
+    midway = m.trail.history(mark) if may_raise else []
     if alive is None:
+        if may_raise and m.trail is m.main_trail:
+            merge_paths(m, mark, midway)
         handlers = [handler for handler in node.handlers if _may_catch(handler, kind)]
         if not handlers:
             raise Raised(kind)
         return fork(m, [partial(_handle, m, handler) for handler in handlers])
-    may_raise = m.unsure != unsure
     if not may_raise:
         for handler in node.handlers:
             explore(m, handler.body)
@@ -64,7 +67,7 @@ def _try_with_handlers(m: Machine, node: ast.Try | ast.TryStar) -> bool:
         return alive
     paths = [m.trail.changes(mark)] if alive else []
     hand_over(m)
-    m.trail.undo(mark)
+    merge_paths(m, mark, midway)  # the handlers may start from any point of the body
     try:
         if fork(m, [partial(_handle, m, handler) for handler in node.handlers]):
             paths.append(m.trail.changes(mark))

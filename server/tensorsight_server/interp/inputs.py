@@ -168,9 +168,8 @@ def _setting(m: Machine, parameter: Parameter, default: Value | None, depth: int
     name, words = parameter.name, parameter.words
     if default is not None and default != NONE:
         return _generalised(m, parameter, default)
-    if default is None or _CONFIG.fullmatch(name):
-        if config := _instance(m, parameter, depth):
-            return config
+    if (default is None or _CONFIG.fullmatch(name)) and (config := _instance(m, parameter, depth)):
+        return config
     if default is not None:
         is_size = set(words) - {"Optional", "None", "Union", "typing"} == {
             "int"
@@ -224,13 +223,13 @@ def _generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
         isinstance(items, tuple)
         and items
         and all(isinstance(item, Int) and (item.dim.value or 0) > 0 for item in items)
+        and (not re.fullmatch(r"dims?|axes|.*indices", name) or any(item.dim.value > 4 for item in items))
     ):
-        if not re.fullmatch(r"dims?|axes|.*indices", name) or any(item.dim.value > 4 for item in items):
-            sizes = tuple(
-                size_setting(m, f"{name}[{at}]", parameter.origin, item.dim.value)
-                for at, item in enumerate(items)
-            )
-            return Seq(sizes) if isinstance(default, Seq) else m.new_list(sizes)
+        sizes = tuple(
+            size_setting(m, f"{name}[{at}]", parameter.origin, item.dim.value)
+            for at, item in enumerate(items)
+        )
+        return Seq(sizes) if isinstance(default, Seq) else m.new_list(sizes)
     return default
 
 
@@ -256,15 +255,13 @@ def _instance(m: Machine, parameter: Parameter, depth: int) -> Value | None:
 
 def _generalise_properties(m: Machine, config: Object) -> None:
     """An integer property that can be set is a size like any field."""
-    for cls in config.ancestors:
-        for node in cls.node.body if isinstance(cls, Class) and cls.node else ():
-            if isinstance(node, ast.FunctionDef) and node.decorator_list and len(node.args.args) == 2:
-                annotation = node.args.args[1].annotation
-                if isinstance(annotation, ast.Name) and annotation.id == "int" and isinstance(cls, Class):
-                    if isinstance(own_member(m, cls, node.name), Descriptor):
-                        config.attributes[node.name] = size_setting(
-                            m, node.name, Origin(locate(cls.scope.module, node))
-                        )
+    for cls in (ancestor for ancestor in config.ancestors if isinstance(ancestor, Class)):
+        for node in cls.node.body if cls.node else ():
+            match node:
+                case ast.FunctionDef(name, ast.arguments(args=[_, ast.arg(annotation=ast.Name("int"))])) if (
+                    node.decorator_list and isinstance(own_member(m, cls, name), Descriptor)
+                ):
+                    config.attributes[name] = size_setting(m, name, Origin(locate(cls.scope.module, node)))
 
 
 def _declared_class(m: Machine, parameter: Parameter) -> Class | None:

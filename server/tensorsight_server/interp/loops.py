@@ -20,7 +20,7 @@ from .naming import letter_for
 from .objects import Either, Entries, Items, List, Object, Range, Run, Scope
 from .ops import axis_letter
 from .paths import close, fork, hand_over
-from .sequences import compact, range_items, range_length
+from .sequences import bounded, compact, range_items, range_length
 from .state import Store
 from .trends import Effect, Trends
 
@@ -90,9 +90,9 @@ def each(m: Machine, iterable: Value, body: Body) -> bool:
     start, layers = m.budget.steps, m.layers_built
     for position, item in enumerate(items):
         m.budget.spend()
-        if m.budget.steps - start > LOOP_STEPS and m.layers_built == layers and len(items) - position > 2:
-            if rest := _remainder(iterable, items, position):
-                return _summarise(m, rest, body)
+        is_long = m.budget.steps - start > LOOP_STEPS and m.layers_built == layers
+        if is_long and len(items) - position > 2 and (rest := _remainder(iterable, items, position)):
+            return _summarise(m, rest, body)
         if isinstance(item, Rest):
             item = Run((Int(unknown_size()),), unknown_size())
         if not (_summarise(m, item, body) if isinstance(item, Run) else body(item)):
@@ -126,23 +126,29 @@ def _summarise(m: Machine, run: Run, body: Body) -> bool:
     doubt = int(not at_most(1, run.count))
     trends = Trends(run, ())
     for number in range(MAX_PASSES):
-        mark = m.trail.mark()
+        mark, start = m.trail.mark(), m.budget.steps
         m.doubt += doubt
         try:
             if not turn():
                 return bool(doubt) and not number and _skip(m, mark)
         finally:
             m.doubt -= doubt
-        grown, carried = _effects(m, mark, is_widened=number > 0)
+        grown, carried, covered = _effects(m, mark, is_widened=number > 0)
         if number:
             carried = trends.unexplained(carried)
         else:
             trends = Trends(run, carried)
+        if not number and run.count.value != 1:  # a turn that reads a growing list is not like the next
+            read = [growth for growth in grown if m.last_read.get(id(growth[0]), 0) > start]
+            grown, carried = (
+                [growth for growth in grown if not any(growth is r for r in read)],
+                [*carried, *read],
+            )
         if carried and run.count.value != 1:
             for store, key, before, after in carried:
                 m.trail.write(store, key, _widened(m, before, after, last=number >= MAX_PASSES - 2))
             if number < MAX_PASSES - 1:
-                for store, key, before, _ in grown:
+                for store, key, before, _ in (*grown, *(covered if number else ())):
                     m.trail.write(store, key, before)
                 trends.write(m, at_end=False)
                 doubt = 1
@@ -165,8 +171,9 @@ def _skip(m: Machine, mark: int) -> bool:
 Growth = tuple[Store, object, Seq, Seq]
 
 
-def _effects(m: Machine, mark: int, is_widened: bool) -> tuple[list[Growth], list[Effect]]:
-    """The sequences that one turn extended, and whatever else it left different."""
+def _effects(m: Machine, mark: int, is_widened: bool) -> tuple[list[Growth], list[Effect], list[Effect]]:
+    """The sequences that one turn extended, what it left different, and what it left no less general."""
+    covered: list[Effect] = []
     grown: list[Growth] = []
     carried: list[Effect] = []
     facts = m.root.facts
@@ -179,7 +186,9 @@ def _effects(m: Machine, mark: int, is_widened: bool) -> tuple[list[Growth], lis
             facts and _covers(substitute(before, facts), substitute(after, facts), is_widened)
         ):
             carried.append((store, key, before, after))
-    return grown, carried
+        else:
+            covered.append((store, key, before, after))
+    return grown, carried, covered
 
 
 def _extends(longer: Items, shorter: Items) -> bool:
@@ -289,4 +298,4 @@ def comprehension(m: Machine, generators: list[ast.comprehension], element: Call
         clause(0, first)
     finally:
         frame.scope = outer
-    return compact(collected.items)
+    return bounded(compact(collected.items))

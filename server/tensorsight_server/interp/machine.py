@@ -207,6 +207,7 @@ class Machine(ABC):
         self.trying = 0  # above 0 where a failing op leads to a handler
         self.unsure = 0  # counts the steps that might raise for all we know
         self.layers_built = 0
+        self.last_read: dict[int, int] = {}  # the step at which each list's items were, by its store's id
         self.awaited: Callable[[], bool] | None = None  # says when the entry point should start again
         self.discarded: ast.AST | None = None  # the call that is running as a statement of its own
         self.pending: Exit | None = None  # the exit that the present state is on its way to
@@ -264,8 +265,8 @@ class Machine(ABC):
     def current(self, value: Value) -> Value:
         """A stored value, with what has been learnt or changed in place since."""
         if self.successors and type(value) is Tensor:
-            while (successor := self.successors.get(id(value), value)) is not value:
-                value = successor
+            while id(value) in self.successors and self.successors[id(value)] is not value:
+                value = self.successors[id(value)]
         return substitute(value, self.root.facts) if self.root.facts else value
 
     def supersede(self, tensor: Tensor, successor: Value) -> None:
@@ -273,6 +274,10 @@ class Machine(ABC):
         self.superseded.append(tensor)
         self.successors.setdefault(id(tensor), tensor)  # what it is on a path without the change
         self.trail.write(self.successors, id(tensor), successor)
+
+    def note_read(self, value: Value) -> None:
+        if type(value) is List:
+            self.last_read[id(value.attributes)] = self.budget.steps
 
     def new_list(self, items: Items, kind: str = "list") -> List:
         made = List("set" if kind == "set" else "iterator" if kind == "iterator" else "list")

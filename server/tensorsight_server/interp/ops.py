@@ -32,6 +32,7 @@ def operand(m: Machine, value: Value) -> Value:
         value = Seq(range_items(value), "list")
     elif type(value) is Seq and Range in map(type, value.items):
         value = Seq(tuple(operand(m, item) if type(item) is Range else item for item in value.items))
+    m.note_read(value)
     value = freeze(value)
     if isinstance(value, Object) and isinstance(value.cls, External):
         return layer_of(m, value) or value

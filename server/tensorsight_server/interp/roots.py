@@ -116,9 +116,10 @@ class Uncalled:
         target = self._focused(nodes)
         for node in nodes:
             is_home = m.focus is None or holds(node, m.focus.lines.start)
-            if isinstance(node, ast.ClassDef) and (is_home or (target and not self.coverage.frames(target))):
-                if not (target and self.coverage.is_good(target, Evidence.MODEL)):
-                    self._run_model(node)
+            is_wanted = is_home or (target and not self.coverage.frames(target))
+            is_settled = target and self.coverage.is_good(target, Evidence.MODEL)
+            if isinstance(node, ast.ClassDef) and is_wanted and not is_settled:
+                self._run_model(node)
         for node in nodes:
             if m.focus is None or holds(node, m.focus.lines.start):
                 self._run_leftovers(node, target)

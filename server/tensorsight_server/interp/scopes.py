@@ -192,7 +192,7 @@ def registered(m: Machine, home: Module, name: str) -> Value | None:
     definition = re.compile(rf"^@.*register.*\n(?:@.*\n)*(?:def|class) {re.escape(name)}\(", re.MULTILINE)
     project = m.world.project
     if name not in home.registrations:
-        files = sorted(home.path.parent.glob("*.py"), key=lambda path: not name.startswith(path.stem[:4]))
+        files = sorted(project.neighbours(home.path), key=lambda path: not name.startswith(path.stem[:4]))
         home.registrations[name] = next(
             (
                 path
@@ -211,7 +211,8 @@ def _from_stars(m: Machine, module: Module, name: str, seen: set[Module]) -> Val
     seen.add(module)
     stars = module.scope.variables.get(STARS) or own_value(m, module.scope, STARS)
     unread = None
-    for star in sorted(getattr(stars, "items", ())[::-1], key=lambda star: -_likeness(star, name)):
+    latest_first = getattr(stars, "items", ())[::-1]
+    for star in sorted(latest_first, key=lambda star: -_likeness(star, name)):
         statement = star.statement
         if not statement.level and _is_unread(statement.module):
             unread = unread or external(f"{statement.module}.{name}")

@@ -4,9 +4,9 @@ from math import inf
 
 from ..dims import ZERO, Dim, at_most, bounds, maximum, minimum, substitute_symbols, symbol, unknown_size
 from ..values import NONE, Const, Facts, Int, Rest, Seq, Slice, Unknown, Value, substitute
-from .budget import MAX_ITEMS
+from .budget import MAX_ITEMS, MAX_NESTED_ITEMS
 from .joining import count_items, is_fixed, one_of_many, typical_item
-from .objects import Items, Range, Run
+from .objects import Items, List, Range, Run
 
 
 def some_items(typical: Value) -> Items:
@@ -45,6 +45,23 @@ def range_items(numbers: Range, limit: int = MAX_ITEMS) -> Items:
 
 def compact(items: Items) -> Items:
     return items if len(items) <= MAX_ITEMS else (Run((typical_item(items),), count_items(items)),)
+
+
+def bounded(items: Items) -> Items:
+    """Containers that share their items can stand for far more of them than anyone could visit."""
+    if not _is_huge(items):
+        return items
+    typical = typical_item(items)
+    return (Run((Unknown("it holds too much") if _is_huge((typical,)) else typical,), count_items(items)),)
+
+
+def _is_huge(items: Items) -> bool:
+    waiting, count = [items], 0
+    while waiting and count <= MAX_NESTED_ITEMS:
+        held = waiting.pop()
+        count += len(held) + 1
+        waiting += [item.items for item in held if isinstance(item, Seq | List | Run)]
+    return count > MAX_NESTED_ITEMS
 
 
 def repeat(items: Items, count: Dim) -> Items:

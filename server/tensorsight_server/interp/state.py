@@ -5,6 +5,7 @@ To explore both sides of an undecided branch, run one, note what it wrote, undo 
 merge. The cost is that of the writes, not of the whole heap.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -58,6 +59,20 @@ class Trail:
             if (slot := (id(store), key)) not in changes:
                 changes[slot] = store, key, before, store.get(key)
         return changes
+
+    def history(self, mark: int) -> list[Changes]:
+        """Paths that between them give each key every value that it has had since `mark`."""
+        last = self.changes(mark)
+        paths: list[Changes] = [{}, last]
+        turns: Counter[tuple[int, Any]] = Counter()
+        for store, key, value in self.entries[mark:]:
+            slot = id(store), key
+            turns[slot] += 1
+            if turns[slot] == len(paths):
+                paths.append({})
+            if turns[slot] > 1:
+                paths[turns[slot]][slot] = store, key, last[slot][2], value
+        return paths
 
     def merge(self, mark: int, paths: list[Changes], merge: Merge) -> None:
         """Go back to `mark`, then apply what several paths from there have in common.

@@ -77,6 +77,7 @@ def missing(m: Machine, kind: str) -> Value:
 
 
 def sequence_item(m: Machine, owner: Seq | List, index: Value) -> Value:
+    m.note_read(owner)
     items = owner.items
     if any(type(item) is Rest for item in items):
         items = _exposed(m, items, index)
@@ -165,10 +166,13 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
 def with_item(m: Machine, items: Items, index: Value, value: Value | None) -> Items:
     """With None for the value, the item is deleted."""
     position = known_int(index)
-    if position is not None and -len(items) <= position < len(items):
-        if is_fixed(items[: position + 1] if position >= 0 else items[position:]):
-            position %= len(items)
-            return (*items[:position], *([value] if value else []), *items[position + 1 :])
+    if (
+        position is not None
+        and -len(items) <= position < len(items)
+        and is_fixed(items[: position + 1] if position >= 0 else items[position:])
+    ):
+        position %= len(items)
+        return (*items[:position], *([value] if value else []), *items[position + 1 :])
     if isinstance(index, Slice):
         added = m.items(value) if value else ()
         try:
@@ -193,6 +197,7 @@ def _maybe_replaced(item: Value, value: Value) -> Value:
 def items_of(m: Machine, value: Value) -> Items:
     value = present(value)
     if isinstance(value, Seq | List):
+        m.note_read(value)
         return value.items
     if isinstance(value, Range):
         return range_items(value)

@@ -43,6 +43,7 @@ _TAKES_AXES = frozenset(
     ]
 )
 _ITERATES = frozenset(["len", "enumerate", "zip", "sum", "reversed", "list", "tuple"])
+_LEAD_IN = r"(?:\([^)\n]*?(?=shape)|\([^)\n]*\)\s*:|[:=-]|\s)[^(\[\n]{0,60}"
 _AXES = r"[(\[]\s*((?:[\w*+/. -]{1,24},\s*){1,7}[\w*+/. -]{1,24}),?\s*[)\]]"
 
 
@@ -128,8 +129,8 @@ def commented_shape(source: Source, function: FunctionNode, parameter: ast.arg) 
     code = next((statement for statement in function.body if not _is_docstring(statement)), function.body[-1])
     head = source.lines[function.lineno - 1 : code.lineno - 1]
     patterns = [
-        (rf"(?m)^[\s#\"'*-]*(?::param\s+)?`?{name}`?(?:\.shape)?\s*(?:\([^)\n]*?(?=shape)|\([^)\n]*\)\s*:|[:=-]|\s)[^(\[\n]{{0,60}}{_AXES}", head[1:]),
-        (rf"\b{name}\b[^#,\n]*,?[^#\w\n]*#[^(\[\n]{{0,20}}{_AXES}", source.lines[parameter.lineno - 1 : parameter.lineno]),
+        (rf"(?m)^[\s#\"'*-]*(?::param\s+)?`?{name}`?(?:\.shape)?\s*{_LEAD_IN}{_AXES}", head[1:]),
+        (rf"\b{name}\b[^#,\n]*,?[^#\w\n]*#[^(\[\n]{{0,20}}{_AXES}", [source.lines[parameter.lineno - 1]]),
     ]  # fmt: skip
     for pattern, lines in patterns:
         if found := re.search(pattern, "\n".join(line[:300] for line in lines)):

@@ -67,7 +67,7 @@ class World:
         return self._idle.setdefault(path, set())
 
     def align(self, script: Module) -> None:
-        """Makes an import of the analysed file give the very same syntax tree, whose nodes key the results."""
+        """Makes an import of the analysed file give the same syntax tree, whose nodes key the results."""
         known, self._latest = self.modules.get(script.path), [script]
         if known and known.parsed is not script.parsed:
             known.stamp = None

@@ -75,6 +75,11 @@ class Project:
         except SourceError:
             return False
 
+    def neighbours(self, path: Path) -> list[Path]:
+        """The Python files in the same folder."""
+        unsaved = [file for file in self._open.copy() if file.parent == path.parent]
+        return sorted({*path.parent.glob("*.py"), *unsaved})
+
     def find_module(self, name: str, importer: Path, level: int = 0) -> Path | None:
         """The file that `import name` in `importer` would run; for a namespace package, its folder."""
         parts = name.split(".") if name else []

@@ -4,7 +4,6 @@
 """
 
 import ast
-import io
 import re
 import tokenize
 from pathlib import Path
@@ -71,7 +70,7 @@ def read_source(path: Path) -> Source:
     except OSError as error:
         raise SourceError(f"cannot read {path}: {error.strerror}") from error
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        encoding, _ = tokenize.detect_encoding(iter(data[:4096].splitlines(keepends=True)).__next__)
         text = data.decode(encoding, "replace")
     except (SyntaxError, LookupError, UnicodeError):
         text = data.decode("utf-8", "replace")

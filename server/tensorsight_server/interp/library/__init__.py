@@ -1,1 +1,1 @@
-"""Models of what calls user code or holds it: built-ins, the standard library, torch's containers and data."""
+"""Models of what calls user code or holds it: built-ins, the standard library, torch's containers."""

@@ -70,7 +70,7 @@ def length(m: Machine, value: Value) -> Value:
     if isinstance(value, Tensor):
         return tensor_unary(m, "len", value)
     if isinstance(value, Seq | List):
-        return Int(count_items(value.items))
+        return Int(count_items(m.items(value)))
     if isinstance(value, Range):
         return Int(range_length(value))
     if isinstance(value, Dict):

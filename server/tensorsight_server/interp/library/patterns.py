@@ -1,4 +1,4 @@
-"""Regular expressions on known texts, which libraries use to choose layers. None is run that could take long."""
+"""Regular expressions on known texts, which libraries use to choose layers. No slow one is run."""
 
 import re
 import warnings

@@ -1,0 +1,128 @@
+"""Imports across files and into packages, and the corners that are cut there."""
+
+import gc
+
+from tensorsight_server.interp import analyze
+from tensorsight_server.interp.objects import Module
+from tests.interp.checking import MAIN, ROOT, check, project_of
+
+LAYERS = """
+    class Wide(nn.Linear):
+        def __init__(self, width):
+            super().__init__(width, 2 * width)
+"""
+BLOCK = """
+    class Block(nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.project = nn.Linear(width, 2 * width)
+
+        def forward(self, x):
+            y = self.project(x)  # y: {}
+"""
+
+
+def test_relative_and_star_imports():
+    files = {"kit/__init__.py": "from .all import *", "kit/all.py": "from .layers import *"}
+    files["kit/layers.py"] = LAYERS
+    check("\nfrom kit import Wide\ny = Wide(3)(torch.ones(5, 3))  # y: [5, 6]", files)
+
+
+def test_an_import_cycle_ends():
+    files = {"a.py": "from b import size", "b.py": "from a import size"}
+    check("\nfrom a import size\nx = torch.ones(2, size)  # x: [2, ?]", files)
+
+
+def test_callers_that_differ_give_a_general_shape_and_its_instances():
+    script = "\nfrom main import Block\nBlock(3)(torch.ones(5, 3))\nBlock(4)(torch.ones(7, 4))"
+    check(BLOCK.format("[B, 2*width] = [5..7, 6..8]"), {"train.py": script}, callers=["train.py"])
+
+
+def test_a_registry_that_decorators_fill():
+    files = {
+        "zoo/__init__.py": "from .registry import create",
+        "zoo/registry.py": """
+            _models = {}
+            def register(function):
+                _models[function.__name__] = function
+                return function
+            def create(name):
+                if name not in _models:
+                    raise KeyError(name)
+                return _models[name]()
+        """,
+        "zoo/tiny.py": "\nfrom .registry import register\n@register\ndef tiny():\n  return nn.Linear(3, 4)",
+    }
+    check("\nimport zoo\ny = zoo.create('tiny')(torch.ones(2, 3))  # y: [2, 4]", files)
+
+
+def test_a_packages_fallback_for_a_missing_library():
+    package = """
+        try:
+            from fused_kernels import Dense
+        except ImportError:
+            Dense = nn.Linear
+    """
+    check("\nfrom kit import Dense\ny = Dense(3, 4)(torch.ones(3))  # y: [4]", {"kit/__init__.py": package})
+
+
+def test_long_bookkeeping_is_skipped_and_leaves_the_layers():
+    package = """
+        class Base(nn.Module):
+            def validate(self):
+                for _ in range(200):
+                    self.log()
+
+            def log(self):
+                return None
+    """
+    code = """
+        from kit import Base
+        class Net(Base):
+            def __init__(self):
+                self.layer = nn.Linear(3, 4)
+                self.validate()
+        net = Net()
+        y = net.layer(torch.ones(3))  # y: [4]
+        z = torch.ones(3, getattr(net, "set_by_validate", 2))  # z: [3, ?]
+    """
+    check(code, {"kit/__init__.py": package})
+
+
+def test_a_decorator_that_is_not_followed_may_switch_gradients_off():
+    check("""
+        from elsewhere import evaluating
+
+        @evaluating
+        def predict(net, x):
+            return net(x).numpy()
+
+        predict(nn.Linear(2, 3), torch.ones(2))
+    """)
+
+
+def test_an_edit_to_an_imported_file_is_seen():
+    project = project_of("\nfrom sizes import WIDTH\nx = torch.ones(WIDTH)", {"sizes.py": "WIDTH = 3"})
+    assert analyze(project, MAIN).at(3, 0).value.shape[0].value == 3
+    project.set_text(ROOT / "sizes.py", "WIDTH = 4")
+    assert analyze(project, MAIN).at(3, 0).value.shape[0].value == 4
+
+
+def test_a_focus_runs_only_what_its_function_needs():
+    code = BLOCK.format("") + BLOCK.format("").replace("Block", "Other")
+    analysis = analyze(project_of(code), MAIN, focus=8)
+    assert analysis.covers(8) and analysis.at(8, 8)
+    assert not analysis.covers(16) and not analysis.at(16, 8)
+
+
+def test_edits_leave_nothing_behind():
+    def modules():
+        gc.collect()
+        return sum(type(thing) is Module for thing in gc.get_objects())
+
+    code = "\ndef halve(x):\n    B, T = x.shape\n    return x[:, : T // 2]\n"
+    project, before = project_of(code), modules()
+    for edit in range(10):
+        project.set_text(MAIN, code + "\n" * edit)
+        assert analyze(project, MAIN).at(4, 11)
+    assert modules() <= before + 2
