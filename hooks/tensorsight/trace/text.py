@@ -68,7 +68,8 @@ def nan_headline(source: NanSource) -> str:
     if source.inherited:
         return f"First NaN {when}: it came from another rank"
     if source.phase == "input":
-        return f"First NaN {when}: the data was already bad"
+        what = "the data was already bad" if source.reproduced else "it was there before the first step"
+        return f"First NaN {when}: {what}"
     if source.reproduced and source.op:
         return f"First NaN {when}: made by {source.op}" + (f" in {source.module}" if source.module else "")
     near = f"near {source.module}, " if source.module else ""
