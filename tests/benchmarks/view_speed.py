@@ -8,7 +8,6 @@ import dataclasses
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -91,8 +90,7 @@ def main():
         home, folder = Path(temporary), Path(temporary) / "project"
         folder.mkdir()
         (folder / "train.py").touch()
-        settings = {"tensorsight.python": sys.executable}
-        with code_server(home, build_vsix(home), settings) as address, chromium() as browser:
+        with code_server(home, build_vsix(home), {}) as address, chromium() as browser:
             window = Window(browser.new_page(viewport={"width": 1400, "height": 1000}), address, folder)
             window.command("tensorsight: Show Layers")
             for blocks in (24, 499):

@@ -16,7 +16,6 @@ PICTURED = Path(__file__).with_name("pictured")
 SCALE = 1.5
 
 SETTINGS = {
-    "tensorsight.python": sys.executable,
     "workbench.colorTheme": "Dark Modern",
     "workbench.activityBar.location": "hidden",
     "workbench.layoutControl.enabled": False,

@@ -7,7 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tensorsight.trace.records import Crash, End, Finding, Hop, Layer, Location, NanSource
+from tensorsight.trace.records import Crash, End, Finding, Hop, Layer, Location, NanSource, TensorInfo
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
 from tensorsight.view import bundle
@@ -112,6 +112,14 @@ def test_the_first_nan_is_on_top_and_its_layer_is_unfolded(page, show):
     expect(row(page, "blocks.7.act")).to_contain_text("first NaN")
     cards.last.get_by_role("button", name="show step 3").click()
     expect(page.locator(".ts-step")).to_have_text("step 3")
+
+
+def test_a_crash_shows_its_operands_without_a_click(page, show):
+    operand = TensorInfo((16, 9216), "float32", "cpu", "flat")
+    crash = Crash(0, "RuntimeError", "bad sizes", op="linear", operands=(operand,))
+    show([*traces.model(1), crash, End(0.0, 0, "RuntimeError")])
+    expect(page.locator(".ts-status")).to_have_text("✕ died")
+    expect(page.locator(".ts-finding summary")).to_have_text("linear · flat: [16, 9216] float32 cpu")
 
 
 def test_the_path_and_the_stack_of_a_nan_link_to_their_lines(page, show):

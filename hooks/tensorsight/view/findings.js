@@ -6,6 +6,7 @@ import { integer } from "./format.js";
 
 /** @type {Record<string, string>} The details that show without a click. */
 const ADVICE = { cause: "Cause", fix: "Fix" };
+const GIST = 3; // how many other details do, where there is no advice
 
 /**
  * A place's label and line of code, with the best way there that the host has.
@@ -49,6 +50,10 @@ export function createFindings(host, seek) {
       .filter(([label]) => label in ADVICE)
       .map(([label, text]) => `${ADVICE[label]}: ${text.replace(/(?<![.!?])$/, ".")}`);
     const facts = details.filter(([label]) => !(label in ADVICE));
+    const gist = facts
+      .slice(0, GIST)
+      .map(([, text]) => text)
+      .join(" · ");
     const list = html(
       "dl",
       {},
@@ -68,7 +73,7 @@ export function createFindings(host, seek) {
         place && placeLink(place, host),
       ),
       facts.length
-        ? html("details", {}, html("summary", {}, advice.join(" ") || "Details"), list)
+        ? html("details", {}, html("summary", {}, advice.join(" ") || gist), list)
         : advice.length > 0 && html("p", {}, advice.join(" ")),
     );
   };
