@@ -145,7 +145,9 @@ def _new_main(first_path: str) -> types.ModuleType:
     if not sys.flags.safe_path:
         sys.path[0] = first_path
     main_module = types.ModuleType("__main__")
-    vars(main_module).update(__builtins__=builtins, __annotations__={})
+    vars(main_module)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        main_module.__annotations__ = {}
     sys.modules["__main__"] = main_module
     return main_module
 
