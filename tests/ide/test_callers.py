@@ -26,7 +26,7 @@ def test_a_script_is_reached_through_the_modules_between(tmp_path):
 
 def test_in_a_package_a_closed_script_must_name_something_of_the_file(tmp_path):
     files = {
-        "zoo/__init__.py": "",
+        "zoo/__init__.py": "from .vit import *",
         "zoo/vit.py": "class ViT: ...",
         "zoo/uses.py": "from zoo.vit import ViT",
         "a.py": "from zoo import (\n  Config,\n  ViT,\n)",
@@ -37,6 +37,7 @@ def test_in_a_package_a_closed_script_must_name_something_of_the_file(tmp_path):
     }
     assert callers_of(tmp_path, "zoo/vit.py", files) == ["a.py"]
     assert callers_of(tmp_path, "zoo/vit.py", files, ["b.py"]) == ["b.py", "a.py"]
+    assert callers_of(tmp_path, "zoo/other.py", files | {"zoo/other.py": "class ViT: ..."}) == []
 
 
 def test_an_open_script_reaches_a_package_that_has_no_init_file(tmp_path):

@@ -1,5 +1,6 @@
 """Analyses many files, on several cores if that pays, into records that need no workspace to print."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -116,6 +117,7 @@ def _start_worker(roots: Sequence[Path]) -> None:
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it too, and cancels what is waiting
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    gc.set_threshold(*gc.get_threshold()[:2], 1 << 30)  # the oldest objects are collected with their modules
     _worker = Checker(roots)
 
 

@@ -6,10 +6,12 @@ This only chooses what the interpreter reads. A wrong choice costs time or a kno
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorsight_server.syntax.source import MAX_SOURCE_SIZE
+from tensorsight_server.syntax.source import MAX_SOURCE_SIZE, SourceError, read_source
 
 MAX_CLOSED_CALLERS = 3
 MAX_OPEN_CALLERS = 6
@@ -53,7 +55,7 @@ class CallerIndex:
     def callers(self, path: Path, text: str, open_files: Mapping[Path, frozenset[str]]) -> list[Path]:
         """Open files first. `open_files` gives each one's imported words."""
         package, folders = _top_package(path), {folder.name for folder in path.parents}
-        names = {path.stem, *_CLASS.findall(text)}
+        names = {path.stem, *(_CLASS.findall(text) if package and _may_be_exported(path) else ())}
         closed = {file: known.imports for file, known in self._files.copy().items() if known.imports}
         files = {file: words for file, words in (closed | dict(open_files)).items() if file != path}
         found = [
@@ -85,6 +87,15 @@ def _outermost(candidates: Iterable[Path], files: Mapping[Path, frozenset[str]])
     ordered = list(candidates)
     imported = frozenset[str]().union(*(files[file] for file in ordered))
     return sorted(ordered, key=lambda file: (file.name.startswith("test_"), file.stem in imported))
+
+
+def _may_be_exported(path: Path) -> bool:
+    """Whether a package around the file names it, so that its classes can be imported without doing so."""
+    for folder in takewhile(lambda folder: os.path.isfile(folder / "__init__.py"), path.parents):
+        with suppress(SourceError):
+            if path.stem in ("__init__", *_WORD.findall(read_source(folder / "__init__.py").text)):
+                return True
+    return False
 
 
 def _top_package(path: Path) -> str | None:

@@ -81,6 +81,8 @@ class _Tracer:
     ) -> Iterator[tuple[Place, ast.AST]]:
         for statement in reversed(place.before()):
             match statement:
+                case ast.Expr(ast.Call(ast.Attribute(_, "to"), [ast.Attribute(ast.Name("torch"))])):
+                    pass  # a dtype
                 case ast.Expr(ast.Call(ast.Attribute(moved, "to" | "cuda"))) if dotted_name(moved) == name:
                     yield place, statement
                     return

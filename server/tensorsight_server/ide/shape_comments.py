@@ -80,9 +80,7 @@ def _reads_as_shape(claimed: Sequence[str], tensor: Tensor) -> bool:
         return False
     if all(size.isdecimal() for size in claimed):
         return (len(claimed) > 2 and len(tensor.shape) > 1) or len(claimed) == len(tensor.shape) == 2
-    return len(claimed) > 1 and any(
-        _BATCH.fullmatch(size) or size in map(str, tensor.shape) for size in claimed[:1]
-    )
+    return len(claimed) > 1 and bool(_BATCH.fullmatch(claimed[0]) or claimed[0] in map(str, tensor.shape))
 
 
 def _contradicts(claimed: Sequence[str], entry: Entry) -> bool:

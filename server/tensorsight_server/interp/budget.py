@@ -11,6 +11,7 @@ STEPS_PER_LINE = 20
 SCRIPT_STEPS = 80_000  # one file's top-level code
 MODEL_STEPS = 30_000  # one module class that nothing builds, or that a run has seen
 FUNCTION_STEPS = 6_000  # one function or method that nothing calls
+DOUBTFUL_STEPS = 200  # of code that may not run, after which a check of what nothing calls is given up
 LOOP_STEPS = 600  # after this many, a loop that builds nothing is summarised instead of unrolled
 IDLE_STEPS = 700  # of a call into a package, before it has made a layer or a tensor
 IDLE_FACTORY_STEPS = 6_000  # the same, for a function that the user's code calls for its result

@@ -8,7 +8,7 @@ import ast
 import re
 from collections.abc import Sequence
 
-from .budget import Budget, OutOfBudget
+from .budget import DOUBTFUL_STEPS, Budget, OutOfBudget
 from .definitions import definitions, methods, users_first
 from .guesses import IDS
 from .interpreter import Interpreter
@@ -17,9 +17,8 @@ from .objects import Class, Module
 from .roots import Uncalled
 from .world import World
 
-_MOVE_IF_GPU = re.compile(r"if .*(?:cuda|gpu).*:\s*\n.*\.(?:cuda\(|to\(.cuda)", re.IGNORECASE)
+_MOVE_IF_GPU = re.compile(r"if .{0,60}(?:cuda|gpu).{0,60}:\s*\n.*\.(?:cuda\(|to\(.cuda)", re.IGNORECASE)
 _NO_LINES = Focus(range(0), "\n")  # with this focus, no branch that is not taken is explored
-DOUBTFUL_STEPS = 200  # of code that may not run, after which an entry point without a caller is given up
 
 
 class Checker(Interpreter):

@@ -1,0 +1,34 @@
+"""How fast `tensorsight check` is, and what it reports: `python -m tests.benchmarks.check_speed FOLDER`.
+
+The folder holds source to read, as from `pip install --no-deps --target FOLDER timm vit-pytorch torchvision
+transformers`. Nothing in it is imported.
+"""
+
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+PATTERNS = (
+    "timm/**/*.py",
+    "vit_pytorch/**/*.py",
+    "torchvision/models/**/*.py",
+    "transformers/**/modeling_*.py",
+)
+
+
+def main(folder):
+    files = [file.relative_to(folder) for pattern in PATTERNS for file in sorted(folder.glob(pattern))]
+    lines = sum((folder / file).read_bytes().count(b"\n") for file in files)
+    started = time.monotonic()
+    subprocess.run([Path(sys.executable).with_name("tensorsight"), "check", *files], cwd=folder)
+    seconds, usage = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(
+        f"{lines:,} lines in {seconds:.0f} s: {lines / seconds:,.0f} lines a second, "
+        f"with {usage.ru_utime + usage.ru_stime:.0f} s of CPU and {usage.ru_maxrss >> 10} MB in the largest process"
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
