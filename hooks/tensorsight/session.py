@@ -141,7 +141,9 @@ class Session(Listener):
         if is_outermost:
             for observer in self.observers:
                 observer.model_called(module)
-            if not self._monitor.is_in_function:
+            if (
+                self._checkup.is_following or not torch.is_grad_enabled()
+            ) and not self._monitor.is_in_function:
                 self._checkup.model_called(module, args[1:], kwargs, self.steps.current)
             checked = self._monitor.call_began(module, args[1:], kwargs)
         sampled = self._sampling.module_called(args, kwargs)
@@ -171,9 +173,9 @@ class Session(Listener):
         self._open, self.is_resting = [], False
         for observer in self.observers:
             observer.backward_called(self.steps.current)
-        backward = Backward.of_backward(args, kwargs)
-        self._checkup.backward_began(backward.losses)
-        return self._monitor.backward_began(backward, self._plot)
+        if self._checkup.is_following:
+            self._checkup.backward_began()
+        return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._plot)
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         backward = Backward.of_grad(args, kwargs) if self._is_in_loop() else None

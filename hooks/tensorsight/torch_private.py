@@ -39,7 +39,7 @@ _nothing = contextlib.nullcontext
 
 DispatchMode: Any = _probe("utils._python_dispatch.TorchDispatchMode", REPLAY, object)
 without_dispatch_modes = _probe("utils._python_dispatch._disable_current_modes", REPLAY, _nothing)
-_mode_count = _probe("_C._len_torch_function_stack", REPLAY, lambda: 0)
+mode_count = _probe("_C._len_torch_function_stack", REPLAY, lambda: 0)
 _push_mode = _probe("_C._push_on_torch_function_stack", REPLAY, lambda mode: None)
 _pop_mode = _probe("_C._pop_torch_function_stack", REPLAY, lambda: None)
 _preserve_version = _probe("autograd._unsafe_preserve_version_counter", REPLAY, _nothing)
@@ -60,6 +60,7 @@ is_symbolic_zero = _probe("Tensor._is_zerotensor", _BACKWARD, lambda tensor: Fal
 foreach_norm = _probe("_foreach_norm", _SPEED, _norms)
 foreach_mul = _probe("_foreach_mul", _SPEED, _products)
 
+_compiler_state, _cuda_state = vars(torch.compiler), vars(torch.cuda)
 _frame_hooks = _probe("_C._dynamo.eval_frame", _COMPILED, None)
 _skip_frames = getattr(_frame_hooks, "set_code_exec_strategy", None)
 set_compiler = _probe("_C._dynamo.eval_frame.set_eval_frame", _COMPILED, lambda callback: None)
@@ -100,9 +101,11 @@ def in_backward() -> bool:
 
 
 def is_transformed() -> bool:
-    """Whether jit.trace, export, fx or a torch.func transform is running the code, on stand-in tensors."""
-    if _transforms_active() or _tracing_state() is not None:
+    """Whether a compiler, jit.trace, export, fx or torch.func is running the code, on stand-in tensors."""
+    if _transforms_active() or _tracing_state() is not None or _compiler_state.get("_is_compiling_flag"):
         return True
+    if _cuda_state.get("_initialized") and torch.cuda.is_current_stream_capturing():
+        return True  # a readback would end the capture of a CUDA graph
     fx = sys.modules.get("torch.fx._symbolic_trace")
     if getattr(fx, "CURRENT_PATCHER", None) is not None:
         return True
@@ -111,11 +114,11 @@ def is_transformed() -> bool:
 
 def insert_mode(mode: TorchFunctionMode) -> None:
     """Put a function mode below the user's, whose `with` blocks pop the top, but above a default device's."""
-    _rearrange_modes(mode, insert=True) if _mode_count() else _push_mode(mode)
+    _rearrange_modes(mode, insert=True) if mode_count() else _push_mode(mode)
 
 
 def remove_mode(mode: TorchFunctionMode) -> None:
-    if (count := _mode_count()) > 1:
+    if (count := mode_count()) > 1:
         _rearrange_modes(mode, insert=False)
     elif count and (other := _pop_mode()) is not mode:
         _push_mode(other)
@@ -124,7 +127,7 @@ def remove_mode(mode: TorchFunctionMode) -> None:
 @contextlib.contextmanager
 def without_our_modes() -> Iterator[None]:
     """The user's function modes stay: the step ran under them."""
-    stack = [_pop_mode() for _ in range(_mode_count())][::-1]
+    stack = [_pop_mode() for _ in range(mode_count())][::-1]
     ours = [mode for mode in stack if type(mode).__module__.startswith("tensorsight.")]
     for mode in stack:
         if mode not in ours:
@@ -137,7 +140,7 @@ def without_our_modes() -> Iterator[None]:
 
 
 def _rearrange_modes(mode: TorchFunctionMode, *, insert: bool) -> None:
-    others = [other for other in [_pop_mode() for _ in range(_mode_count())] if other is not mode]
+    others = [other for other in [_pop_mode() for _ in range(mode_count())] if other is not mode]
     others.reverse()
     if insert:
         # `set_default_device` wants its mode at the bottom. That of `with torch.device` is popped.

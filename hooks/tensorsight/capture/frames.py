@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import linecache
 import os
 import sys
@@ -15,7 +16,7 @@ from tensorsight.trace.records import Location
 Site = tuple[CodeType, int]  # code and the offset of an instruction: its line is looked up only when needed
 Stack = tuple[Site, ...]  # innermost first
 
-MAX_FRAMES = 32
+MAX_FRAMES, LANDMARKS = 32, 3
 _LAUNCHER = "_run_watched"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PROGRAMS = (_PACKAGE + "demo" + os.sep, _PACKAGE + "_selftest.py")  # these are watched as a user's would be
@@ -59,6 +60,31 @@ def user_stack(stop: CodeType | None = None, limit: int = MAX_FRAMES) -> Stack:
             break
         frame = frame.f_back
     return tuple(sites)
+
+
+class Habit:
+    """The user's stack at a place that is reached in the same way on every step. Seeing that it is, by the
+    innermost frames, costs a fraction of a walk."""
+
+    def __init__(self) -> None:
+        self._stack: Stack = ()
+        self._landmarks: list[tuple[int, CodeType, int]] = []  # each with its depth
+
+    def user_stack(self) -> Stack:
+        try:
+            for depth, code, offset in self._landmarks:
+                frame = sys._getframe(depth)
+                if frame.f_code is not code or frame.f_lasti != offset:
+                    break
+            else:
+                if self._landmarks:
+                    return self._stack
+        except ValueError:  # the stack is shallower than it was
+            pass
+        self._stack, users = user_stack(), enumerate(outward(sys._getframe()))
+        sites = ((at, item.f_code, item.f_lasti) for at, item in users if is_users(item.f_code.co_filename))
+        self._landmarks = list(itertools.islice(sites, LANDMARKS))
+        return self._stack
 
 
 def locate(site: Site) -> Location:

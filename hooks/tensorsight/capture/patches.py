@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from tensorsight import torch_private
@@ -145,7 +145,7 @@ class Patches:
                 return original(*args, **kwargs)
             finish = None
             try:
-                if not ((is_inner and self.listener.is_resting) or is_compiling()):
+                if not (is_inner and self.listener.is_resting):
                     finish = self.guarded(getattr(self.listener, event), args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:
@@ -162,7 +162,7 @@ class Patches:
     def _step_hook(self, event: str) -> Callable[..., None]:
         @never_compiled
         def hook(optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
-            if not is_compiling():
+            if not is_dynamo_compiling():
                 self.guarded(getattr(self.listener, event), optimizer)
 
         return hook

@@ -14,15 +14,10 @@ from tensorsight.capture.weak import WeakIdMap
 class Steps:
     def __init__(self) -> None:
         self.has_optimizer = self.trains = False
+        self.current = 0
         self.of_last_backward = 0  # what the user's own code then does to the weights belongs to that step
-        self._updates = self._backwards = self._calls = 0
+        self._updates = self._calls = 0
         self._calls_of: WeakIdMap[int] = WeakIdMap()
-
-    @property
-    def current(self) -> int:
-        if self.has_optimizer:
-            return self._updates
-        return self._backwards if self.trains else max(self._calls - 1, 0)
 
     @property
     def completed(self) -> int:
@@ -40,21 +35,23 @@ class Steps:
             self._calls = calls
             if calls == 2:
                 self.has_optimizer = _is_optimized(list(model.parameters()))
+            self.current = self._updates if self.has_optimizer else calls - 1
 
     def backward_began(self, parameters: list[torch.Tensor]) -> None:
         if not self.trains:
             self.trains = True
             self.has_optimizer = self.has_optimizer or _is_optimized(parameters)
+            self.current = self._updates
 
     def backward_ended(self) -> None:
         self.of_last_backward = self.current
-        self._backwards += 1
+        self.current += not self.has_optimizer
 
     def update_began(self) -> None:
-        self.has_optimizer = True
+        self.has_optimizer, self.current = True, self._updates
 
     def update_ended(self) -> None:
-        self._updates += 1
+        self.current = self._updates = self._updates + 1
 
 
 def _optimizers() -> list[torch.optim.Optimizer]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Kwargs
@@ -21,7 +21,6 @@ from tensorsight.health.values import Values
 from tensorsight.nan.sentinel import Checked
 from tensorsight.nan.tape import Tape
 from tensorsight.options import Options
-from tensorsight.torch_private import without_function_modes
 from tensorsight.trace.records import LayerSample
 from tensorsight.trace.writer import TraceWriter
 
@@ -48,7 +47,8 @@ class Checkup:
         findings, self._sampling = Findings(writer, layers), sampling
         self._norms, self._updates = Norms(layers, findings), Updates(layers, findings)
         self._values, self._modes = Values(layers, findings), TrainingMode(layers, tape, findings)
-        self._loss_kind: tuple[Any, ...] = ()
+        self.is_following = False  # else it need not hear of calls with gradients, nor that a backward begins
+        self._loss_dtype: torch.dtype | None = None
         self._hurries = 0
 
     def configure(self, options: Options) -> None:
@@ -60,28 +60,28 @@ class Checkup:
     @_while_on
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs, step: int) -> None:
         self._modes.model_called(module, args, kwargs, step)
+        self.is_following |= bool(self._modes.suspects)
 
     @_while_on
-    def backward_began(self, losses: list[Tensor]) -> None:
+    def backward_began(self) -> None:
         if self._modes.suspects:
             self._modes.backward_began()
-        if self._updates.trials:
-            self._updates.backward_began()
-        with without_function_modes():
-            kind = (losses[0].dtype, losses[0].is_cpu) if losses else ()
-        if kind != self._loss_kind:
-            self._loss_kind = kind
-            self._hurry()
+        self._updates.backward_began()
+        self.is_following = bool(self._updates.trials)
 
     @_while_on
     def backward_ended(self, step: int, checked: Checked) -> None:
         self._norms.backward_ended(step, checked)
+        if checked.loss_dtype is not self._loss_dtype:
+            self._loss_dtype = checked.loss_dtype
+            self._hurry()
         if self._updates.trials:
             self._updates.backward_ended()
 
     @_while_on
     def update_ended(self, optimizer: torch.optim.Optimizer, step: int) -> None:
         self._updates.update_ended(optimizer, step)
+        self.is_following |= bool(self._updates.trials)
 
     @_while_on
     def sampled(self, step: int, rows: list[LayerSample], trains: bool) -> None:

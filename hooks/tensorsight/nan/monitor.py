@@ -89,7 +89,8 @@ class Monitor:
             self._sampling.begin_pass(self._steps.current)
             return None
         self.recorder.pause()
-        self._weights.check_edits()
+        if self.recorder.edits.entries:
+            self._weights.check_edits()
         if self._shorthand.pattern:
             self._sampling.begin_pass(self._steps.current)
             is_routine = self._sampling.sampler is None and not self._tape.entries and self.recorder.is_wanted
@@ -219,36 +220,30 @@ class Monitor:
 
     def backward_began(self, backward: Backward, plot: Plot) -> Finish:
         self.recorder.pause()
+        is_plain = backward.weights is None and not (backward.keeps_graph or backward.inputs)
+        if is_plain and len(backward.losses) == 1 and self._shorthand.ends_in(backward.losses[0]):
+            return functools.partial(self._noted_backward_ended, backward, plot)
         if self._shorthand.notes:
-            is_plain = backward.weights is None and not (backward.keeps_graph or backward.inputs)
-            if is_plain and (parameters := self._shorthand.parameters_behind(backward.losses)):
-                return functools.partial(self._noted_backward_ended, backward, parameters, plot)
             self._shorthand.write_out()
         return self._taped_backward_began(backward, plot)
 
     def _noted_backward_ended(
-        self,
-        backward: Backward,
-        parameters: list[Tensor],
-        plot: Plot,
-        result: Any,
-        error: BaseException | None,
+        self, backward: Backward, plot: Plot, result: Any, error: BaseException | None
     ) -> None:
-        checked = None if error else self._sentinel.if_healthy(backward.losses[0], parameters)
-        if checked is None or not self._shorthand.notes:
+        checked = None if error else self._shorthand.close_if_healthy(backward.losses[0])
+        if checked is None:
             self._shorthand.write_out()
             self._taped_backward_began(backward, plot)(result, error)
             return
-        self._shorthand.discard()
-        self._count_backward(self._steps.current, parameters, checked, plot)
+        self._count_backward(self._steps.current, checked, plot)
         if not self._weights.is_updating:
             self.recorder.resume("after backward")
 
-    def _count_backward(self, step: int, parameters: list[Tensor], checked: Checked, plot: Plot) -> None:
+    def _count_backward(self, step: int, checked: Checked, plot: Plot) -> None:
         plot(step, checked)
         self._sampling.end_pass(step, checked.norms, checked.scale or 1.0)
         self._steps.backward_ended()
-        self._weights.backward_ended(parameters, checked)
+        self._weights.backward_ended(checked)
         if self._meets_compiler:
             self._weights.expect_compiled_update(checked.graded)
         self._response.note_step(step, checked)
@@ -281,7 +276,8 @@ class Monitor:
             checked.share_is_spoiled = self._peers.take_verdict()
             # Now and then, as the sampled steps come, the shorthand gets another chance.
             teaches = self._sampling.sampler is not None and scale is None and self.recorder.is_wanted
-            self._count_backward(entry.step, parameters, checked, plot)
+            self._weights.meet_trained(parameters)
+            self._count_backward(entry.step, checked, plot)
             entries = self._tape.entries
             try:
                 teaches &= self._judge_side_outputs(entry)

@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from tensorsight import torch_private
@@ -129,7 +129,8 @@ class Recorder(TorchFunctionMode):
 
     def pause(self) -> None:
         self.stage = None
-        self.leave_thread()
+        if torch_private.mode_count():
+            self.leave_thread()
 
     def hold(self) -> None:
         """Stay off until `release`: compiled code would be compiled again for the mode, and again without."""
@@ -178,7 +179,12 @@ class Recorder(TorchFunctionMode):
     @torch_private.never_compiled
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
-        if is_compiling() or self.stage is None or self._handling or threading.get_ident() != self._thread:
+        if (
+            is_dynamo_compiling()
+            or self.stage is None
+            or self._handling
+            or threading.get_ident() != self._thread
+        ):
             return func(*args, **kwargs)
         finish, self._handling = None, True
         try:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -17,6 +18,7 @@ TRIAL_UPDATES = 3
 MAX_NORM = 1e6
 MIN_EPS = 1e-20
 
+_NUMBERS = frozenset({int, float})
 _BOUNDED = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
 
 
@@ -37,8 +39,8 @@ class Risk:
         is_moderate = checked.graded and checked.total_norm < MAX_NORM
         self._witness = Witness(checked.graded[-1]) if is_moderate else None
 
-    def is_new(self, update: Update) -> bool:
-        """Counts an update, and says whether it is one of the first with this state and these parameters."""
+    def of(self, update: Update) -> Literal["first steps", "some", "none"]:
+        """There is none in a well-known rule, with usual settings, on moderate and untouched gradients."""
         optimizer = update.optimizer
         setup, record = (id(optimizer.state), len(update.parameters)), self._records.get(optimizer)
         if record is None or record.setup != setup:
@@ -46,23 +48,14 @@ class Risk:
                 is_wide = all(item.dtype != torch.float16 for item in update.parameters)
             self._records.set(optimizer, record := _Record(setup, is_wide and type(optimizer) in _BOUNDED))
         record.updates += 1
-        return record.updates <= TRIAL_UPDATES
-
-    def is_routine(self, update: Update) -> bool:
-        """A well-known rule, with usual settings, on moderate gradients that nobody has touched."""
-        record = self._records.get(update.optimizer)
-        return (
-            record is not None
-            and record.is_bounded
-            and all(map(_is_usual, update.optimizer.param_groups))
-            and self._witness is not None
-            and self._witness.is_untouched()
-        )
+        if record.updates <= TRIAL_UPDATES:
+            return "first steps"
+        is_bounded = record.is_bounded and all(map(_is_usual, optimizer.param_groups))
+        return "none" if is_bounded and self._witness and self._witness.is_untouched() else "some"
 
 
 def _is_usual(group: dict[str, Any]) -> bool:
     rates = group["lr"], group["weight_decay"], group.get("momentum", 0), *group.get("betas", ())
-    for rate in rates:
-        if type(rate) not in (float, int) or not 0 <= rate < 1:
-            return False
-    return bool(group.get("eps", 1) >= MIN_EPS)
+    if not _NUMBERS.issuperset(map(type, rates)) or math.isnan(sum(rates)):
+        return False
+    return bool(min(rates) >= 0 and max(rates) < 1 and group.get("eps", 1) >= MIN_EPS)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
@@ -56,6 +57,7 @@ class Checked:
     graded: list[Tensor]  # the parameters that have a gradient
     spoiled_parameters: list[Tensor]  # those with a non-finite gradient
     spoiled_buffers: list[Buffer]
+    loss_dtype: torch.dtype | None
     share_is_spoiled: bool | None = None  # what this rank put into FSDP's sums, if there were any
 
 
@@ -92,21 +94,8 @@ class Sentinel:
             graded=list(graded),
             spoiled_parameters=[graded[index] for index in _confirmed(gradients, norms)],
             spoiled_buffers=spoiled_buffers,
+            loss_dtype=losses[0].dtype if losses else None,
         )
-
-    def if_healthy(self, loss: Tensor, parameters: list[Tensor]) -> Checked | None:
-        """The same for a plain step, with no buffers, scale or statistics. None unless all is finite."""
-        with Unobserved():
-            graded, gradients = measure.floats_of_gradients(parameters, [item.grad for item in parameters])
-            if loss.dim() or not measure.is_dense(loss):
-                return None
-            reading = Reading([loss, *measure.norms_of(gradients).scalars])
-            measure.read([reading])
-        if not math.isfinite(sum(reading.values)):
-            return None
-        value, *norms = reading.values
-        by_id = dict(zip(map(id, graded), norms, strict=True))
-        return Checked(value, False, by_id, math.hypot(*norms), None, list(graded), [], [])
 
     def without_backward(self, models: list[ModelState], others: Iterable[Reading]) -> list[Buffer]:
         with Unobserved():

@@ -7,10 +7,13 @@ its notes are written out on the tape, and all goes on as if they had been there
 
 from __future__ import annotations
 
+import math
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
@@ -20,6 +23,7 @@ from tensorsight.capture.steps import Steps
 from tensorsight.capture.structures import ATOMS, tensors_in
 from tensorsight.capture.weak import weak_or_none
 from tensorsight.nan.randomness import Randomness
+from tensorsight.nan.sentinel import Checked
 from tensorsight.nan.state import ModelState, Modes
 from tensorsight.nan.tape import Entry, Held, Ref, Tape
 
@@ -27,24 +31,29 @@ from tensorsight.nan.tape import Entry, Held, Ref, Tape
 MAX_ELEMENTS, MAX_PARAMETER_ELEMENTS = 1 << 18, 1 << 22
 MAX_ENTRIES = 32
 
+_gradient_of = operator.attrgetter("grad")
+_PLAIN, _NONE = {Tensor}, {type(None)}
+
 
 class _Call(NamedTuple):
     """One place in the pattern."""
 
     marker: Entry  # with its name, function and devices
+    habit: frames.Habit
     root: Callable[[], nn.Module | None]
     stateful: list[weakref.ref[nn.Module]]  # the modules whose attributes a call may change
 
 
 class _Note:
+    randomness: Randomness | None = None
+    result: Any = None
+    failed = True
+
     def __init__(self, call: _Call, step: int, args: Args, kwargs: Kwargs) -> None:
         self.call, self.step, self.args, self.kwargs = call, step, args, kwargs
-        self.stack, self.modes = frames.user_stack(), Modes(call.marker.devices)
+        self.stack, self.modes = call.habit.user_stack(), Modes(call.marker.devices)
         self.copies: dict[int, Tensor] = {}
         self.attributes: dict[int, dict[str, Any]] = {}
-        self.randomness: Randomness | None = None
-        self.result: Any = None
-        self.failed = True
 
     def ended(self, result: Any, error: BaseException | None) -> None:
         self.result, self.failed = result, error is not None
@@ -55,24 +64,27 @@ class Shorthand:
         self.pattern: list[_Call] = []
         self.notes: list[_Note] = []
         self._tape, self._steps, self._written = tape, steps, written
-        self._parameters: list[weakref.ref[Tensor]] = []
+        self._trained: list[weakref.ref[Tensor]] = []
+        self._idle: list[weakref.ref[Tensor]] = []  # frozen or unused
         self._previous: list[_Note] = []  # a NaN may have been carried over from it
 
     def learn(self, entries: list[Entry], backward: Entry) -> None:
         """From a healthy step that used all its entries and left none on the tape."""
         states = [state for entry in entries for state in entry.models]
-        parameters = {id(item): item for state in states for item in state.parameters}.values()
+        parameters = list({id(item): item for state in states for item in state.parameters}.values())
         if not (0 < len(entries) <= MAX_ENTRIES and entries[0].is_call and backward.parents == entries[-1:]):
             return
         with torch_private.without_function_modes():
             if (
                 all(map(_is_plain, entries))
-                and all(type(item) is nn.Parameter for item in parameters)
+                and all(type(item) is nn.Parameter and item.dtype.itemsize > 2 for item in parameters)
+                and len(set().union(*[entry.devices for entry in entries])) == 1
                 and sum(item.numel() for item in parameters) <= MAX_PARAMETER_ELEMENTS
                 and sum(entry.elements for entry in entries) <= MAX_ELEMENTS
             ):
                 self.pattern = list(map(_call_of, entries))
-                self._parameters = list(map(weakref.ref, parameters))
+                self._trained = [weakref.ref(item) for item in parameters if item.grad is not None]
+                self._idle = [weakref.ref(item) for item in parameters if item.grad is None]
 
     def call_began(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Finish | None:
         """None if this departs from the pattern."""
@@ -105,14 +117,38 @@ class Shorthand:
         self.notes.append(note := _Note(call, self._steps.current, args, kwargs))
         return note.ended
 
-    def parameters_behind(self, losses: list[Tensor]) -> list[Tensor] | None:
-        """If the notes are a whole step that ends in this loss."""
-        if len(self.notes) != len(self.pattern) or len(losses) != 1 or losses[0] is not self.notes[-1].result:
-            return None
-        return [item for reference in self._parameters if (item := reference()) is not None]
+    def ends_in(self, loss: object) -> bool:
+        """Whether the notes are a whole step."""
+        return 0 < len(self.notes) == len(self.pattern) and loss is self.notes[-1].result
 
-    def discard(self) -> None:
+    def close_if_healthy(self, loss: Tensor) -> Checked | None:
+        """The sentinel's check, for the gradients of the pattern. None unless they are plain and finite."""
+        parameters: list[Any] = list(map(operator.call, self._trained))
+        with torch_private.Unobserved():
+            try:
+                gradients = list(map(_gradient_of, parameters))
+                woken = self._idle and set(map(type, map(_gradient_of, map(operator.call, self._idle))))
+                if woken not in ([], _NONE) or set(map(type, gradients)) != _PLAIN or not self.notes:
+                    return None
+                value, *norms = torch.stack([loss, *torch_private.foreach_norm(gradients, 2)]).tolist()
+                total = math.hypot(*norms)
+            except (AttributeError, RuntimeError, TypeError):  # one is gone, sparse, complex or elsewhere
+                return None
+            if not math.isfinite(value + total):
+                return None
+            kind = loss.dtype
         self._previous, self.notes = self.notes, []
+        return Checked(
+            value,
+            False,
+            dict(zip(map(id, parameters), norms, strict=True)),
+            total,
+            None,
+            parameters,
+            [],
+            [],
+            kind,
+        )
 
     def write_out(self) -> None:
         """The pattern is forgotten."""
@@ -148,10 +184,11 @@ def _is_plain(entry: Entry) -> bool:
     args, kwargs = entry.arguments
     if not all(map(_is_immutable, (*args, *kwargs.values()))):
         return False
-    if any(held.tensor.requires_grad or held.is_outdated() for held in entry.held):
+    if any(held.tensor.requires_grad for held in entry.held):
         return False
     if entry.is_call:
-        return entry.differentiable and not entry.models[0].copies and not entry.models[0].buffer_owners()
+        buffers = (item for _, own in entry.models[0].buffer_owners() for item in own.values())
+        return entry.differentiable and not entry.models[0].copies and all(item is None for item in buffers)
     return not (entry.models or entry.randomness or entry.is_in_place)
 
 
@@ -165,6 +202,8 @@ def _call_of(entry: Entry) -> _Call:
     marker = entry.as_marker()
     marker.function, marker.devices = entry.function, entry.devices
     if not entry.is_call:
-        return _Call(marker, weak_or_none(None), [])
+        return _Call(marker, frames.Habit(), weak_or_none(None), [])
     state = entry.models[0]
-    return _Call(marker, weak_or_none(state.root), list(map(weakref.ref, state.stateful_modules())))
+    return _Call(
+        marker, frames.Habit(), weak_or_none(state.root), list(map(weakref.ref, state.stateful_modules()))
+    )

@@ -20,6 +20,8 @@ from tensorsight.nan.replay import Replay
 from tensorsight.nan.tape import Entry
 from tensorsight.torch_private import Unobserved
 
+Mark = tuple[str, int, frames.Stack]  # a name, a step and a place
+
 MAX_COPIED_ELEMENTS = 1 << 18
 _STAND_IN_WEIGHT = 0.01
 
@@ -27,18 +29,20 @@ _STAND_IN_WEIGHT = 0.01
 class Update:
     """One call of `step`, from just before it."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer, step: int) -> None:
+    entry: Entry  # once a replay is prepared
+    is_checked = has_inner_steps = False
+
+    def __init__(self, optimizer: torch.optim.Optimizer, step: int, stack: frames.Stack) -> None:
         self.optimizer = optimizer
-        self.entry = Entry(f"{type(optimizer).__name__}.step", step, frames.user_stack(limit=1))
+        self.mark: Mark = f"{type(optimizer).__name__}.step", step, stack
         self.parameters: list[Tensor] = []
         for group in optimizer.param_groups:
             self.parameters += group["params"]
         self._before: dict[int, Tensor] = {}
         self._gradients: dict[int, Tensor] = {}
-        self.is_checked = self.has_inner_steps = False
 
     def prepare_replay(self) -> None:
-        self.entry.stack = frames.user_stack()
+        self.entry = Entry(*self.mark[:2])
         with Unobserved():
             is_plain = all(measure.floats_of(item) is item for item in self.parameters)
             if is_plain and sum(item.numel() for item in self.parameters) <= MAX_COPIED_ELEMENTS:

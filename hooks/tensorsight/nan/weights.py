@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
+from tensorsight.capture.frames import Habit
 from tensorsight.capture.steps import Steps, is_nested_update
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan.recorder import Recorder
@@ -20,7 +21,7 @@ from tensorsight.nan.response import Response
 from tensorsight.nan.risk import Risk
 from tensorsight.nan.sentinel import Alarm, Checked, spoiled_among
 from tensorsight.nan.tape import Entry
-from tensorsight.nan.update import Update
+from tensorsight.nan.update import Mark, Update
 from tensorsight.torch_private import Unobserved
 
 FIRST_STEPS = 3
@@ -29,13 +30,13 @@ MAX_SETS = 64
 
 class Weights:
     def __init__(self, steps: Steps, recorder: Recorder, response: Response) -> None:
-        self.last_write: Entry | None = None  # the latest update, whether or not it was checked
+        self._last_write: Mark | None = None
         self._steps, self._recorder, self._response = steps, recorder, response
         self._trained: list[weakref.ref[Tensor]] = []  # by the latest backward
         self._gradients_were_finite = True
         self._update: Update | None = None
         self._is_unchecked = False
-        self._risk = Risk()
+        self._risk, self._habit = Risk(), Habit()
         self._awaited: tuple[weakref.ref[Tensor], int | None] | None = None  # a weight, and its version
         self._met: set[tuple[int, int]] = set()
         self._excused: WeakIdMap[bool] = WeakIdMap()
@@ -45,12 +46,19 @@ class Weights:
         """True while an optimizer runs its closure."""
         return self._update is not None
 
+    @property
+    def last_write(self) -> Entry | None:
+        """The latest update, whether or not it was checked."""
+        return None if self._last_write is None else Entry(*self._last_write)
+
     def forget(self) -> None:
         self._update = None
 
-    def backward_ended(self, parameters: list[Tensor], checked: Checked) -> None:
+    def meet_trained(self, parameters: list[Tensor]) -> None:
         self._meet(parameters)
         self._trained = list(map(weakref.ref, parameters))
+
+    def backward_ended(self, checked: Checked) -> None:
         self._gradients_were_finite = not checked.spoiled_parameters
         self._risk.backward_ended(checked)
         self._is_unchecked = False
@@ -61,9 +69,12 @@ class Weights:
             return
         self._steps.update_began()
         self._awaited = None
-        self.check_edits()
-        self._update = update = Update(optimizer, self._steps.current)
-        update.is_checked = self._response.is_alert and self._needs_check(update)
+        if self._recorder.edits.entries:
+            self.check_edits()
+        self._update = update = Update(optimizer, self._steps.current, self._habit.user_stack())
+        danger = self._risk.of(update)
+        if danger != "none" and self._response.is_alert and update.parameters:
+            update.is_checked = danger == "first steps" or self._can_check(update.parameters)
         if update.is_checked:
             self._meet(update.parameters)
             update.prepare_replay()
@@ -73,7 +84,8 @@ class Weights:
         update = self._update
         if update is None or (update.has_inner_steps and is_nested_update()):
             return
-        self._update, self.last_write, self._is_unchecked = None, update.entry, not update.is_checked
+        self._update, self._is_unchecked = None, not update.is_checked
+        self._last_write = update.mark
         self._response.after_update()
         found_inf = getattr(optimizer, "found_inf", None)  # a GradScaler leaves skipping to a fused optimizer
         if found_inf is None or self._gradients_were_finite:
@@ -92,7 +104,7 @@ class Weights:
         with torch_private.without_function_modes():
             if torch_private.version(parameter) == awaited[1] or not self._steps.has_optimizer:
                 return False
-        self.last_write = Entry("a compiled update", self._steps.current)
+        self._last_write = "a compiled update", self._steps.current, self._habit.user_stack()
         self._awaited, self._is_unchecked = None, True
         self._steps.update_ended()
         return True
@@ -111,7 +123,7 @@ class Weights:
         try:
             writes = [entry for entry in edits.entries if entry.writes]
             if writes:
-                self.last_write = writes[-1].as_marker()
+                self._last_write = writes[-1].name, writes[-1].step, writes[-1].stack
                 parameters = self.trained()
                 self._is_unchecked = not self._can_check(parameters)
                 if not self._is_unchecked:
@@ -164,11 +176,6 @@ class Weights:
 
     def trained(self) -> list[Tensor]:
         return [parameter for ref in self._trained if (parameter := ref()) is not None]
-
-    def _needs_check(self, update: Update) -> bool:
-        if self._risk.is_new(update):
-            return bool(update.parameters)
-        return not self._risk.is_routine(update) and self._can_check(update.parameters)
 
     def _can_check(self, parameters: list[Tensor]) -> bool:
         if not parameters:

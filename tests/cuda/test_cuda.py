@@ -1,0 +1,182 @@
+"""Watching on a real GPU. These need only torch and pytest, and are skipped without a device.
+
+TENSORSIGHT_TEST_DEVICE=cpu runs the ones that need nothing of CUDA's own on another device, such as mps.
+"""
+
+import contextlib
+import inspect
+import os
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+import tensorsight
+from tensorsight.trace import open_run
+from tests.benchmarks import workloads
+
+DEVICE = os.environ.get("TENSORSIGHT_TEST_DEVICE", "cuda")
+pytestmark = pytest.mark.skipif(
+    DEVICE == "cuda" and not torch.cuda.is_available(), reason="needs a CUDA device"
+)
+cuda_only = pytest.mark.skipif(DEVICE != "cuda", reason="tests CUDA itself")
+
+
+@pytest.fixture(autouse=True)
+def trace_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORSIGHT_DIR", str(tmp_path))
+    monkeypatch.setenv("TENSORSIGHT_DEBUG", "1")
+
+
+class Net(nn.Module):
+    def __init__(self, last_device=DEVICE):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32), nn.Dropout(0.2)).to(DEVICE)
+        self.head = nn.Linear(32, 4).to(last_device)
+
+    def forward(self, x, gate, weight):
+        x = self.head(self.body(x).to(self.head.weight.device)).float().to(gate.device)
+        x = x * gate.log()
+        return ((x.square() + 1) * weight).sqrt()
+
+
+def train(make=Net, phase=None, autocast=None, wrap=lambda model: model):
+    """All that a run leaves behind, as bits."""
+    torch.manual_seed(0)
+    model = make()
+    run, optimizer = wrap(model), torch.optim.AdamW(model.parameters())
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=64.0, enabled=autocast is torch.float16)
+    results = []
+    for step in range(8):
+        x = torch.randn(8, 16, device=DEVICE)
+        gate = torch.full((8, 1), -1.0 if (phase, step) == ("forward", 6) else 2.0, device=DEVICE)
+        weight = torch.full((8, 1), 0.0 if (phase, step) == ("backward", 6) else 1.0, device=DEVICE)
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, autocast, enabled=autocast is not None):
+            loss = run(x, gate, weight).mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        results.append(loss.detach())
+    results += [*model.state_dict().values(), torch.rand(4, device=DEVICE)]
+    return repr([item.tolist() for item in results])
+
+
+def check(op, phase, **settings):
+    expected = train(phase=phase, **settings)
+    with tensorsight.watch() as watch:
+        assert train(phase=phase, **settings) == expected
+    run = open_run(watch.run_folder)
+    found = run.nan_source
+    if op is None:
+        assert found is None and not run.findings
+        return run
+    lines, first = inspect.getsourcelines(Net.forward)
+    line = first + next(at for at, text in enumerate(lines) if f".{op}()" in text)
+    assert (found.op, found.phase, found.step, found.line, found.reproduced) == (op, phase, 6, line, True), (
+        found
+    )
+    return run
+
+
+@pytest.mark.parametrize("autocast", [None, torch.bfloat16, torch.float16])
+def test_a_healthy_run_is_unchanged_and_has_statistics(autocast):
+    rows = next(check(None, None, autocast=autocast).samples()).layers
+    assert all(row.outputs[0].device.startswith(DEVICE) and row.output_grad_norm > 0 for row in rows)
+
+
+@pytest.mark.parametrize("autocast", [None, torch.bfloat16, torch.float16])
+def test_a_nan_in_forward_is_replayed_with_the_same_dropout(autocast):
+    check("log", "forward", autocast=autocast)
+
+
+def test_a_nan_on_the_thread_of_backward_is_tied_to_its_forward_line():
+    check("sqrt", "backward")
+
+
+def test_a_model_that_ends_on_the_cpu():
+    check("sqrt", "backward", make=lambda: Net(last_device="cpu"))
+
+
+@cuda_only
+def test_a_compiled_model():
+    torch.compiler.reset()
+    check("log", "forward", wrap=lambda model: torch.compile(model, fullgraph=True))
+
+
+@cuda_only
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_data_parallel():
+    check("log", "forward", wrap=nn.DataParallel)
+
+
+@cuda_only
+def test_training_on_a_side_stream():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        check("sqrt", "backward")
+
+
+def waits_in(step):
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(item.message) for item in caught)
+
+
+@cuda_only
+@pytest.mark.parametrize("sample_every", [None, 1])
+def test_a_step_waits_for_the_device_once_more(sample_every):
+    workload = workloads.transformer(autocast=torch.bfloat16).on(DEVICE)
+    workload.step()
+    plain = waits_in(workload.step)
+    with tensorsight.watch(sample_every=sample_every):
+        for _ in range(10):
+            workload.step()
+        assert waits_in(workload.step) == plain + 1
+
+
+@cuda_only
+def test_peak_memory_grows_by_less_than_one_percent():
+    workload, peaks = workloads.transformer(batch=64).on(DEVICE), []
+    for watching in (contextlib.nullcontext, tensorsight.watch):
+        with watching():
+            for _ in range(5):
+                workload.step()
+            torch.cuda.reset_peak_memory_stats()
+            for _ in range(5):
+                workload.step()
+            peaks.append(torch.cuda.max_memory_allocated())
+    assert peaks[1] < 1.01 * peaks[0]
+
+
+@cuda_only
+def test_a_step_can_be_captured_in_a_cuda_graph(capsys):
+    workload, graph, stream = workloads.mlp().on(DEVICE), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    workload.optimizer = torch.optim.AdamW(workload.model.parameters(), capturable=True)
+    with tensorsight.watch():
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(3):
+                workload.step()
+        torch.cuda.current_stream().wait_stream(stream)
+        with torch.cuda.graph(graph):
+            loss = workload.step()
+        graph.replay()
+    assert loss.isfinite().item() and capsys.readouterr().err == ""
+
+
+def test_a_replay_that_runs_out_of_memory_names_the_layer(monkeypatch):
+    def exhausted(*args):
+        raise torch.OutOfMemoryError("out of memory")
+
+    monkeypatch.setattr("tensorsight.nan.replay.Replay.run_tape", exhausted)
+    expected = train(phase="forward")
+    with tensorsight.watch() as watch:
+        assert train(phase="forward") == expected
+    found = open_run(watch.run_folder).nan_source
+    assert (found.step, found.module, found.reproduced) == (6, "Net", False) and "memory" in found.note
