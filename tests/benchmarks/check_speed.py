@@ -26,7 +26,7 @@ def main(folder):
     seconds, usage = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
     print(
         f"{lines:,} lines in {seconds:.0f} s: {lines / seconds:,.0f} lines a second, "
-        f"with {usage.ru_utime + usage.ru_stime:.0f} s of CPU and {usage.ru_maxrss >> 10} MB in the largest process"
+        f"{usage.ru_utime + usage.ru_stime:.0f} s of CPU, {usage.ru_maxrss >> 10} MB in one process"
     )
 
 

@@ -43,5 +43,5 @@ def reported_lines(text):
 def test_making_a_value_unknown_never_adds_a_report(theme):
     for script in (script for script in SCRIPTS if script.name.startswith(theme)):
         known, variants = reported_lines(script.text), list(blinded(script.text))
-        for text in random.Random(script.name).sample(variants, SAMPLES):
+        for text in random.Random(script.name).sample(variants, min(SAMPLES, len(variants))):
             assert reported_lines(text) <= known, text

@@ -25,3 +25,17 @@ def test_layers_that_cannot_fit_are_found_whatever_the_input_is_called(name, wid
 def test_a_function_that_makes_its_own_tensors_is_checked():
     (found,) = diagnose(PRELUDE + "def test_sum():\n    torch.ones(2, 3) + torch.ones(4)\n")
     assert found.code == "broadcast-mismatch"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class Fuse(nn.Module):\n def forward(self, levels):\n  return levels[::-1]",
+        "class Gain(nn.Module):\n def __init__(self, config):\n  super().__init__()\n"
+        "  self.gain = nn.Parameter(torch.full((4,), config.start))",
+        "class Unit(nn.Module):\n def __init__(self, image_size: int | tuple = 8):\n  super().__init__()\n"
+        "  self.grid = torch.ones(3) / image_size",
+    ],
+)
+def test_the_type_of_an_argument_that_is_made_up_proves_nothing(code):
+    assert diagnose(PRELUDE + code) == []

@@ -148,8 +148,8 @@ class Frame:
     """One call. `log` has what each expression was, and is kept only for the analysed file."""
 
     __slots__ = (
-        "aliases", "arguments", "caller", "doubt", "exit", "function", "log", "loops", "original", "owner", "results",
-        "root", "runs", "scope", "site", "yielded",
+        "aliases", "arguments", "caller", "doubt", "exit", "function", "log", "loops", "original", "owner",
+        "results", "root", "runs", "scope", "site", "yielded",
     )  # fmt: skip
 
     def __init__(self, scope: Scope, root: Root, mark: int, caller: "Frame | None" = None) -> None:
@@ -217,6 +217,7 @@ class Machine(ABC):
         self.stages: list[tuple[ast.AST, Frame, Value]] = []
         self.reports: list[Report] = []
         self.memory = Memory()
+        self.fitted: set[Location | None] = set()  # each `in_features` that some input has matched
         self.entered: set[ast.AST] = set()  # first statements of the branches that have run
         self.defined: dict[ast.AST, tuple[Function | Class, Root]] = {}  # what each definition first made
         self.idle = world.idle_calls(module.path)

@@ -11,7 +11,7 @@ from .budget import MAX_FORMULA, MAX_SPELLING, MAX_UNROLL
 from .joining import freeze, present
 from .machine import CallSite, Machine
 from .objects import ANY_KEYWORDS, BUILT, LAYER, MODULE, External, Items, Keywords, Object, Range, Run
-from .reporting import report
+from .reporting import note_fit, report
 from .sequences import range_items
 from .silent import review
 
@@ -60,6 +60,7 @@ def layer_of(m: Machine, module: Object) -> Layer | None:
 def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None = None) -> Value:
     """`receiver` is what an in-place op would have changed."""
     if outcome.op:
+        note_fit(m, outcome.op)
         review(m, outcome.op, outcome.value, site)
     if outcome.facts:
         m.root.facts.update(outcome.facts)

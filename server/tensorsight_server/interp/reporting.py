@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ..dims import Dim
 from ..rules import Problem
-from ..rules.op import explain
+from ..rules.op import Op, explain
 from ..syntax.outline import dotted_name
 from .machine import CallSite, Frame, Machine, Raised
 from .objects import Module
@@ -36,6 +36,8 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     notes = tuple((note.location, note.note) for note in problem.notes if note.location)
     if isinstance(site, StageSite):
         location, notes = site.call.location or location, ((location, FAILING_LAYER), *notes)
+    if problem.fix and problem.fix.location in m.fitted:  # changing it would break the earlier call
+        problem = problem._replace(fix=None)
     same = [known for known in m.reports if known.location == location]
     if any(known.severity in ("error", problem.severity) for known in same):
         return
@@ -44,6 +46,12 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     m.reports.append(
         Report(problem.code, problem.severity, problem.message, location, notes, calls[::-1], problem)
     )
+
+
+def note_fit(m: Machine, op: Op) -> None:
+    """Remembers that a linear layer has taken an input, so that no fix proposes to resize it."""
+    if op.name == "torch.nn.Linear" and not op.problems and op.inputs[1:] and (dims := op.inputs[1].dims):
+        m.fitted.add(dims[-1].origin and dims[-1].origin.location)
 
 
 def _expects_failure(frame: Frame) -> bool:

@@ -200,6 +200,8 @@ def get_item(op: Op, input: Tensor, index: Value) -> Tensor:
                 if isinstance(entry.step, Int):
                     steps[len(out)] = entry.step.dim
                     if not op.numpy and less(entry.step.dim, 0):
+                        if input.rank is None and input.dtype is None:  # it may well be a list
+                            op.unsure(input, "that this is a tensor")
                         op.refuse("bad-index", "a tensor cannot be sliced with a negative step: use `flip`")
                 out.append(size if whole else op.stamp(slice_length(size, entry), "comes from this slice"))
                 sources.append(at)

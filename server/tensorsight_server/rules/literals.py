@@ -35,7 +35,9 @@ def number(value: Value) -> Tensor | None:
 
 
 def literal_type(op: Op, value: Value) -> DType | None:
-    """The dtype that a Python number asks for."""
+    """The dtype that a Python number asks for. A setting that is taken for a size may really be a float."""
+    if isinstance(value, Int) and any(root.label and not root.free for root in value.dim.symbols()):
+        return None
     scalar = number(value)
     if scalar is None or is_exact(scalar.dtype):
         return scalar.dtype if scalar else None
