@@ -170,7 +170,7 @@ def test_a_turn_that_reads_a_growing_list_does_not_stand_for_all():
         def dense(x: Float[Tensor, "B 8"], depth: int):
             features = [x]
             for _ in range(depth):
-                joined = torch.cat(features, 1)  # joined: [B, 8]
+                joined = torch.cat(features, 1)  # joined: [B, D]
                 features.append(x)
     """)
 
@@ -185,4 +185,17 @@ def test_a_handler_may_start_from_any_point_of_its_block():
             x = torch.ones(2, 3)
         except OSError:
             y = x  # y: [?, 3]
+    """)
+
+
+def test_a_projected_query_and_key_are_taken_to_be_sequences():
+    check("""
+        class Attention(nn.Module):
+            def __init__(self, width, output_dim):
+                super().__init__()
+                self.project = nn.Linear(width, output_dim)
+
+            def forward(self, query, key, value):
+                q, k = self.project(query), self.project(key)  # k: [B, S, output_dim] guess
+                return q @ k.transpose(-1, -2)  # return: [B, T, S]
     """)

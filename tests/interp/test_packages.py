@@ -126,3 +126,20 @@ def test_edits_leave_nothing_behind():
         project.set_text(MAIN, code + "\n" * edit)
         assert analyze(project, MAIN).at(4, 11)
     assert modules() <= before + 2
+
+
+def test_a_pretrained_model_has_symbols_for_its_sizes():
+    package = """
+        class Encoder(nn.Embedding):
+            def __init__(self, vocab, hidden_size=768):
+                super().__init__(vocab, hidden_size)
+
+            @classmethod
+            def from_pretrained(cls, name):
+                return cls(**download(name))
+    """
+    code = """
+        from hub import Encoder
+        y = Encoder.from_pretrained("large")(torch.zeros(2, dtype=torch.long))  # y: [2, hidden_size]
+    """
+    check(code, {"hub/__init__.py": package})

@@ -8,6 +8,7 @@ from .. import rules
 from ..values import Category, DType, Int, Tensor, Unknown, Value
 from .attributes import ancestors_of, is_layer_class
 from .classes import instantiate
+from .construction import construct
 from .effects import forget, forget_placement
 from .functions import call_function
 from .joining import is_fixed, present
@@ -15,6 +16,7 @@ from .library.registry import BASES, NATIVES
 from .machine import CallSite, Machine
 from .objects import (
     ANY_KEYWORDS,
+    MODULE,
     Bound,
     Class,
     Context,
@@ -42,6 +44,8 @@ def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSit
         if isinstance(receiver, Tensor) and isinstance(callee, External):
             site = site.with_operands([getattr(site.callee, "value", None), *site.operands], site.callee)
             return call_tensor_method(m, receiver, callee.name, args, kwargs, site)
+        if isinstance(receiver, Class) and _loads_weights(m, receiver, callee):
+            return _pretrained(m, receiver, site)
         args = (receiver, *args)
     if isinstance(callee, Function):
         return call_function(m, callee, args, kwargs, site)
@@ -68,6 +72,19 @@ def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSit
         return call(m, External("<in context>"), (callee, *args), {}, site)
     _unfollowed(m, args, kwargs, site)
     return callee if isinstance(callee, Unknown) else Unknown("what is called here is not known")
+
+
+def _loads_weights(m: Machine, cls: Class, method: Value) -> bool:
+    is_foreign = isinstance(method, Function) and method.scope.module.package not in ("", m.module.package)
+    return is_foreign and getattr(method, "name", "") == "from_pretrained" and cls.is_a(MODULE)
+
+
+def _pretrained(m: Machine, cls: Class, site: CallSite) -> Value:
+    """Its settings are in files that are not read, so its sizes are symbols. It may be on any device."""
+    m.site = site
+    model = construct(m, cls)
+    forget_placement(m, model)
+    return model
 
 
 def _call_external(m: Machine, callee: External, args: Items, kwargs: Keywords, site: CallSite) -> Value:

@@ -27,6 +27,7 @@ from .constants import TEXT, NotConstant, as_key, plain, text_of
 from .joining import count_items, is_fixed, join_all, options
 from .machine import Machine
 from .objects import (
+    MAYBE_MISSING,
     UNKNOWN_BASE,
     Assumed,
     Bound,
@@ -97,7 +98,9 @@ def truth_of(m: Machine, value: Value) -> Value:
     if isinstance(value, Seq | List):
         return TRUE if value.kind == "iterator" else truth_of(m, Int(count_items(value.items)))
     if isinstance(value, Dict):
-        return TRUE if value.entries.known else BOOL if value.entries.others else FALSE
+        held = value.entries.known.values()
+        is_filled = any(item is not MAYBE_MISSING for item in held)
+        return TRUE if is_filled else BOOL if held or value.entries.others else FALSE
     if isinstance(value, Either):
         return join_all(truth_of(m, option) for option in value.options)
     if isinstance(value, Tensor):
@@ -243,7 +246,7 @@ def _contains(m: Machine, container: Value, item: Value) -> Value:
     if isinstance(container, Dict):
         key, entries = as_key(item), container.entries
         if key is not None and key in entries.known:
-            return TRUE
+            return BOOL if entries.known[key] is MAYBE_MISSING else TRUE
         return BOOL if entries.others or (key is None and entries.known) else FALSE
     if isinstance(container, Const):
         part, whole = text_of(item), text_of(container)

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from ..dims import DIFFERENT, Dim, compare
+from ..dims import Dim
 from ..syntax.outline import FunctionNode
 from ..syntax.source import Positioned, Source
 from ..syntax.spans import Location, Span
@@ -149,16 +149,13 @@ def _best(tiers: dict[object, list[Observation]]) -> list[Observation]:
         for key, seen in tiers.items()
         if not real or key is Evidence.RUN or any(_may_be(*pair, tensor) for pair in seen for tensor in real)
     ]
-    return min(
-        agreeing,
-        key=lambda seen: (_vagueness(seen), (found := seen[0][0].root.evidence) is Evidence.RUN, found),
-    )
+    return min(agreeing, key=lambda seen: (_vagueness(seen), seen[0][0].root.evidence))
 
 
 def _may_be(frame: Frame, value: Value, real: Tensor) -> bool:
     shape = frame.root.facts.shape(value.shape) if isinstance(value, Tensor) else ()
     return len(shape) == len(real.shape) and all(
-        isinstance(axis, Dim) and isinstance(size, Dim) and compare(axis, size) is not DIFFERENT
+        isinstance(axis, Dim) and isinstance(size, Dim) and (axis.names() or axis.form == size.form)
         for axis, size in zip(shape, real.shape, strict=True)
     )
 
@@ -170,6 +167,8 @@ def _vagueness(seen: list[Observation]) -> int:
         shape = frame.root.facts.shape(value.shape) if isinstance(value, Tensor) else ()
         if not all(isinstance(axis, Dim) for axis in shape):
             return 50 - len(shape)
+        if frame.root.evidence is Evidence.RUN:
+            return 20
         return sum(
             isinstance(axis, Dim) and not all(s.label or s.free for s in frame.root.facts.dim(axis).symbols())
             for axis in shape

@@ -13,7 +13,7 @@ from .assignment import name_size
 from .budget import MAX_CALL_DEPTH, MAX_NESTING, MAX_RECURSION
 from .joining import is_fixed, join_all, typical_item
 from .machine import CallSite, Frame, Machine, Raised
-from .objects import ANY_KEYWORDS, Entries, Function, Items, Keywords, Object, Scope
+from .objects import ANY_KEYWORDS, MAYBE_MISSING, Entries, Function, Items, Keywords, Object, Scope
 from .packages import changes_only_values, run_unless_idle
 from .paths import close
 from .scopes import in_isolation
@@ -100,7 +100,7 @@ def bind_arguments(m: Machine, function: Function, args: Items, kwargs: Keywords
         bound[signature.kwarg.arg] = m.new_dict(
             Entries({Const(key): held for key, held in left.items()}, others)
         )
-    elif left:
+    elif any(value is not MAYBE_MISSING for value in left.values()):
         return None
     return bound
 

@@ -4,7 +4,7 @@ import ast
 import re
 
 from ..dims import Dim, Origin, symbol
-from ..values import Tensor
+from ..values import Shape, Tensor
 from .functions import parameters
 from .machine import Machine, locate
 from .objects import Function
@@ -30,7 +30,7 @@ def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tens
         return False
     axes = commented_shape(module.parsed.source, function.node, parameter)
     source = "a comment" if axes else "its name"
-    axes = axes or _conventional(function, parameter.arg)
+    axes = axes or _conventional(function, parameter.arg, shape)
     if not axes or len(axes) < len(shape) - 1:
         return False
     at = shape.index(rest)
@@ -38,12 +38,21 @@ def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tens
     m.root.facts.learn_axes(
         rest, tuple(_size(m, axis, origin) for axis in axes[at : at + len(axes) - len(shape) + 1])
     )
+    for axis, label in [*zip(shape[:at], axes, strict=False), *zip(shape[:at:-1], axes[::-1], strict=False)]:
+        root = axis.symbol if isinstance(axis, Dim) else None
+        if root and root.free and not root.label and label.isidentifier() and label != "_":
+            m.root.facts.learn_size(root, _size(m, label, origin))
     m.root.guess = m.root.guess or f"the shape of `{parameter.arg}` is taken from {source}"
     return True
 
 
-def _conventional(function: Function, name: str) -> list[str] | None:
-    if name == "attention_mask" and any(node.arg == "input_ids" for node, _ in parameters(function.node)):
+def _conventional(function: Function, name: str, known: Shape) -> list[str] | None:
+    names = {node.arg for node, _ in parameters(function.node)}
+    is_projected = function.name == "forward" and isinstance(known[-1], Dim)
+    for trio in (("query", "key", "value"), ("q", "k", "v")):
+        if is_projected and name in trio and names.issuperset(trio):
+            return ["B", "T" if name == trio[0] else "S", "_"]
+    if name == "attention_mask" and "input_ids" in names:
         return ["B", "T"]
     return next((axes.split() for pattern, axes in _CONVENTIONS if pattern.fullmatch(name)), None)
 

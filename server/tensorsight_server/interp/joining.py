@@ -22,7 +22,20 @@ from ..values import (
 )
 from ..values import join as join_inert
 from .budget import MAX_ALTERNATIVES
-from .objects import CONTENT, MODULE, Assumed, Dict, Either, Entries, Items, List, Object, Ratio, Run
+from .objects import (
+    CONTENT,
+    MAYBE_MISSING,
+    MODULE,
+    Assumed,
+    Dict,
+    Either,
+    Entries,
+    Items,
+    List,
+    Object,
+    Ratio,
+    Run,
+)
 
 DIFFERS = Unknown("it differs between branches")
 _MAX_FREEZE_DEPTH = 6  # a list may hold itself
@@ -88,13 +101,21 @@ def _join_items(left: Items, right: Items) -> Items:
     if not left and not right:
         return tuple(common)
     if not (left and right) and not has_run(left + right):
-        return (*common, Run(left + right, unknown_size()))
+        return (*common, Run(left + right, symbol(None, low=0, high=1)))
     return (*common, Run((typical_item(left + right),), unknown_size()))
 
 
 def _join_entries(left: Entries, right: Entries) -> Entries:
-    known = {key: join(value, right.known[key]) for key, value in left.known.items() if key in right.known}
-    others = [value for side in (left, right) for key, value in side.known.items() if key not in known]
+    known = {
+        key: MAYBE_MISSING if right.known[key] is MAYBE_MISSING else join(value, right.known[key])
+        for key, value in left.known.items()
+        if key in right.known
+    }
+    one_sided = {
+        key: value for side in (left, right) for key, value in side.known.items() if key not in known
+    }
+    known |= {key: MAYBE_MISSING for key, value in one_sided.items() if isinstance(value, Unknown)}
+    others = [value for key, value in one_sided.items() if key not in known]
     others += [side.others for side in (left, right) if side.others is not None]
     return Entries(known, join_all(others) if others else None)
 

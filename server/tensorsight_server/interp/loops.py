@@ -8,7 +8,7 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..dims import Dim, Origin, at_most, symbol, unknown_size
+from ..dims import Dim, Origin, at_most, bounds, symbol, unknown_size
 from ..values import NONE, Const, Int, Rest, Scalar, Seq, Shape, Tensor, Unknown, Value, substitute
 from .assignment import assign
 from .budget import LOOP_STEPS, MAX_PASSES, MAX_UNROLL
@@ -122,6 +122,8 @@ def _summarise(m: Machine, run: Run, body: Body) -> bool:
     def turn() -> bool:
         return all(_summarise(m, item, body) if isinstance(item, Run) else body(item) for item in run.items)
 
+    if bounds(run.count) == (0, 1):
+        return fork(m, [turn, lambda: True])
     # A loop of unknown length is taken to run at least once, but nothing in it is then certain.
     doubt = int(not at_most(1, run.count))
     trends = Trends(run, ())

@@ -196,6 +196,7 @@ class Entries(Value):
 
 
 NO_ENTRIES = Entries({})
+MAYBE_MISSING = Unknown("it is given on only some branches")  # under a key that may not be there
 
 
 @dataclass(slots=True, eq=False)

@@ -10,10 +10,11 @@ from ..syntax.outline import binding_statements
 from ..values import Const, Rest, Tensor, Unknown, Value
 from .attributes import own_member, user_member
 from .budget import FUNCTION_STEPS, MODEL_STEPS, SCRIPT_STEPS, OutOfBudget, Restart
+from .construction import construct
 from .definitions import Definition, Method, definitions, handles_tensors, holds, methods, users_first
 from .functions import innermost, parameters
 from .guesses import IDS, guess_input
-from .inputs import arguments_for, construct
+from .inputs import arguments_for
 from .machine import NOWHERE, Evidence, Frame, Machine, Raised, Root
 from .objects import MODULE, Bound, Class, Descriptor, Function, Keywords, Module, Object, Scope
 

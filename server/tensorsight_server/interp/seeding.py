@@ -9,9 +9,9 @@ from functools import partial
 from ..dims import Dim
 from ..values import Int, Tensor, Unknown, Value
 from .attributes import user_member
+from .construction import construct
 from .definitions import definitions, holds
 from .functions import innermost, parameters
-from .inputs import construct
 from .live import Reviver
 from .machine import Evidence, Machine, Root
 from .objects import Bound, Class, Keywords, Module, Object

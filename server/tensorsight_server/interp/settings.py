@@ -7,6 +7,7 @@ from ..values import BOOL, FLOAT, Int, Unknown, Value
 from .machine import Machine
 from .objects import Object
 
+_PLAINLY_A_SIZE = re.compile(r"(?!use_|has_|is_).*_(dim|size|channels|features|len|length|width|units)")
 _FLAG = re.compile(
     r"(use|is|has|enable|with|do|add|no|return|output|tie)_.*|(.*_)?(bias|causal|training|flag)"
 )
@@ -27,6 +28,8 @@ def size_setting(m: Machine, label: str, origin: Origin | None, default: int | N
 
 def setting_by_name(m: Machine, name: str, origin: Origin | None) -> Value:
     """Most settings are sizes; the rest can mostly be told by their names."""
+    if _PLAINLY_A_SIZE.fullmatch(name):
+        return size_setting(m, name, origin)
     if _FLAG.fullmatch(name):
         return BOOL
     if _FRACTION.fullmatch(name):

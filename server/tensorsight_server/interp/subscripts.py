@@ -3,7 +3,7 @@
 from functools import partial
 
 from .. import rules
-from ..dims import Dim
+from ..dims import Dim, symbol
 from ..values import NONE, Const, Int, Rest, Seq, Slice, Tensor, Unknown, Value, size_of
 from .budget import MAX_ITEMS
 from .constants import TEXT, NotConstant, as_key, constant, plain, text_of
@@ -12,6 +12,7 @@ from .machine import Machine, Raised
 from .objects import (
     CONTENT,
     FACTORY,
+    MAYBE_MISSING,
     NO_ENTRIES,
     OPAQUE,
     REGISTRY,
@@ -224,7 +225,11 @@ def _listed(m: Machine, value: Value) -> Value:
 
 
 def keys_of(entries: Entries) -> Items:
-    return (*entries.known, *(some_items(Unknown("it is a key that is not known")) if entries.others else ()))
+    keys = [
+        Run((key,), symbol(None, low=0, high=1)) if held is MAYBE_MISSING else key
+        for key, held in entries.known.items()
+    ]
+    return (*keys, *(some_items(Unknown("it is a key that is not known")) if entries.others else ()))
 
 
 def _object_items(m: Machine, value: Object) -> Items:
