@@ -70,7 +70,9 @@ def trained(folder, open_notebook):
     notebook.run_all()
 
     step = cell.locator(".ts-step")
-    expect(step).to_have_text(re.compile(r"step \d"), timeout=PATIENCE_MS)
+    errors = page.locator('[data-mime-type="application/vnd.jupyter.stderr"]', has_text="Error")
+    step.filter(has_text=re.compile(r"step \d")).or_(errors).first.wait_for(timeout=PATIENCE_MS)
+    assert not errors.all_inner_texts()
     expect(step).not_to_have_text(step.inner_text())
     expect(step).not_to_have_text(step.inner_text())
     seen["rows"] = cell.locator(".ts-rows .ts-row").all_inner_texts()
