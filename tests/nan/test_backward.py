@@ -206,7 +206,7 @@ def test_a_fault_that_collapses_a_grad_scaler():
             scaler.step(optimizer)
             scaler.update()
         """,
-        "sqrt", 3, "backward",
+        "sqrt", 3, "backward", "its scale is down to 1",
     )  # fmt: skip
 
 
@@ -261,6 +261,39 @@ def test_an_optimizer_that_rescales_the_gradients_in_place():
         train(net, lambda x, step: net(x).sum() * (step != 5), optimizer=Lars(net.parameters(), 0.01))
         """,
         "div", 5, "optimizer",
+    )  # fmt: skip
+
+
+def test_an_optimizer_that_is_called_past_the_grad_scaler():
+    source = finds(
+        """
+        net = mlp()
+        optimizer, scaler = torch.optim.SGD(net.parameters()), torch.amp.GradScaler("cpu", 2.0**20)
+        for step in range(2):
+            with torch.autocast("cpu", dtype=torch.float16):
+                out = net(torch.randn(6, 4)).float()  # <-
+            scaler.scale(out.sum()).backward()
+            scaler.unscale_(optimizer); optimizer.step(); scaler.update()
+        """,
+        "float", 0, "backward", "overflowed float16",
+    )  # fmt: skip
+    assert "scaler.step(optimizer)" in source.fix
+
+
+def test_gradients_that_the_user_combines():
+    finds(
+        """
+        net = mlp()
+        optimizer = torch.optim.SGD(weights := list(net.parameters()))
+        for step in range(8):
+            out = net(torch.randn(6, 4))
+            firsts = torch.autograd.grad(out[:, 0].mean(), weights, retain_graph=True)
+            seconds = torch.autograd.grad(out[:, 1].mean() * (step != 6), weights)
+            for weight, first, second in zip(weights, firsts, seconds):
+                weight.grad = first - (first * second).sum() / second.square().sum() * second  # <-
+            optimizer.step()
+        """,
+        "div", 6, "optimizer",
     )  # fmt: skip
 
 

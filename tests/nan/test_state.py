@@ -54,6 +54,25 @@ def test_a_codebook_that_forward_updates(make, update, op):
     )  # fmt: skip
 
 
+@pytest.mark.parametrize(
+    ("renormalise", "op"),
+    [("self.weight.data = self.weight.data / norm", "div"), ("self.weight.data.div_(norm)", "div_")],
+)
+def test_a_weight_that_forward_spoils_before_it_uses_it(renormalise, op):
+    finds(
+        f"""
+        class Net(nn.Linear):
+            def forward(self, x, gain):
+                norm = self.weight.detach().norm() * gain
+                {renormalise}  # <-
+                return super().forward(x)
+        net = Net(4, 3)
+        train(net, lambda x, step: net(x, step != 5).mean())
+        """,
+        op, 5,
+    )  # fmt: skip
+
+
 def test_state_that_the_step_before_did_not_spoil_is_only_named():
     result = watched("""
         class Scaled(nn.Linear):

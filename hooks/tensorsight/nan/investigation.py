@@ -37,7 +37,7 @@ LOSS_TOLERANCE = 1e-2  # compiled code and nondeterministic kernels round differ
 class Verdict(NamedTuple):
     source: NanSource
     origin: Origin | None
-    is_carried: bool = False  # from the step before the alarm's
+    is_repeatable: bool = True  # a plain replay of the alarm's step comes to the op
     is_passed_through: bool = False  # no op touched the value: the model returns what it was given or keeps
 
     @property
@@ -130,6 +130,15 @@ class Investigator:
         outside = replay.externals.get(found.taint.origin.storage) if found.taint.origin.storage else None
         if outside is not None and tape.received.get(outside) == alarm.step:
             return Verdict(inherited(alarm, found.spoiled, "it was in what a collective returned"), None)
+        if outside is not None and not alarm.is_of_update and self._layers.owner_of(outside) is not None:
+            # `forward` may have written to it, so that the replay began with the damage already done.
+            healed = self._new_replay(alarm, tape, None)
+            healed.heal(outside)
+            with contextlib.suppress(Abandoned):
+                again = self._search(healed, alarm, tape, update, reporter)
+                if again.taint.origin.how == "made" and not measure.is_finite(healed.stand_in(outside)):
+                    source = reporter.exact(again.taint, again.spoiled, healed)
+                    return Verdict(source, again.taint.origin, is_repeatable=False)
         carried = None if alarm.is_of_update else self._carried_over(found, replay, tape, reporter)
         source, origin = reporter.exact(found.taint, found.spoiled, replay), found.taint.origin
         is_untouched = origin.storage is not None and found.taint.previous is None
@@ -146,7 +155,7 @@ class Investigator:
         if taint is None:
             return None
         source = reporter.carried(taint, found.taint, found.spoiled)
-        return Verdict(dataclasses.replace(source, note=carryover.NOTE), taint.origin, is_carried=True)
+        return Verdict(dataclasses.replace(source, note=carryover.NOTE), taint.origin, is_repeatable=False)
 
     @contextlib.contextmanager
     def _running(self, replay: Replay) -> Iterator[None]:
@@ -156,7 +165,7 @@ class Investigator:
     def debug(self, alarm: Alarm, tape: Tape, update: Update | None, verdict: Verdict) -> bool:
         """Replay once more, and stop at the op. False if the user quit the debugger."""
         debugger = Debugger(verdict.source)
-        if verdict.origin is not None and verdict.source.reproduced and not verdict.is_carried:
+        if verdict.origin is not None and verdict.source.reproduced and verdict.is_repeatable:
             replay = self._new_replay(alarm, tape, None)
             replay.tracer.on_origin = debugger.stop_at(verdict.origin.order, replay.sandbox)
             with contextlib.suppress(Exception, Abandoned):

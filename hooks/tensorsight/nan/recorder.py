@@ -94,12 +94,13 @@ def _traits(function: Any) -> _Traits | None:
 class Recorder(TorchFunctionMode):
     def __init__(
         self,
+        tape: Tape,
         steps: Steps,
         guarded: Callable[..., Any],
         recorded: Callable[[], None],
         saw_loss: Callable[[Tensor, bool], None],
     ) -> None:
-        self.tape = Tape()
+        self.tape = tape
         self.edits = Tape()  # what the user's own code does to weights and gradients
         self.shorthand = Shorthand(self.tape, steps, self._written_out)
         self.is_wanted = False
@@ -154,6 +155,10 @@ class Recorder(TorchFunctionMode):
             return None
         self.pause()
         return lambda result, error: self.resume(stage)
+
+    def note_gradients(self, gradients: list[Tensor]) -> None:
+        for gradient in gradients:
+            self._gradients.set(gradient, True)
 
     def capture_call(self, entry: Entry, args: Args, kwargs: Kwargs) -> None:
         """For a module or a custom Function, which may overwrite its inputs and draw from any generator.
@@ -230,7 +235,7 @@ class Recorder(TorchFunctionMode):
         if traits.name == ".grad" and self.stage in ("start", "forward"):
             return None
         if traits.name == ".grad" and not traits.in_place:
-            return lambda result, error: None if result is None else self._gradients.set(result, True)
+            return lambda result, error: self.note_gradients(tensors_in(result))
         inputs = tensors_in((*args, *kwargs.values()))
         if not inputs:
             return None

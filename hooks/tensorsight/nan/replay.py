@@ -27,6 +27,8 @@ from tensorsight.nan.tracer import Abandoned, Tracer
 from tensorsight.nan.wrappers import made_local
 from tensorsight.trace.records import Phase
 
+PLAIN_WEIGHT = 0.01  # stands in for a spoiled element. Zero would make NaNs of its own
+
 
 class BackwardReachedError(BaseException):
     """Ends the replay of a function that holds a whole training step. The user's code must not catch it."""
@@ -114,7 +116,7 @@ class Replay(Listener):
             return _invoke(function, args, kwargs)
 
     def heal(self, tensor: Tensor) -> None:
-        """The replay will see zeros in place of this tensor's non-finite elements, unless it has a copy."""
+        """The replay will see this tensor without its non-finite elements, unless it has an earlier copy."""
         self._healed = tensor
 
     def stand_in(self, tensor: Tensor, copy: Tensor | None = None) -> Tensor:
@@ -132,7 +134,10 @@ class Replay(Listener):
         twins = [twin for twin in twins if type(twin.grad_fn) is type(tensor.grad_fn)] or twins
         if twins:
             return twins[-1]
-        stand_in = source.data.nan_to_num(0, 0, 0) if source is self._healed else source.data
+        stand_in = source.data
+        if source is self._healed:
+            stand_in = stand_in.nan_to_num(PLAIN_WEIGHT, PLAIN_WEIGHT, PLAIN_WEIGHT)
+            self.tracer.provenance.made_here.add(storage_key(stand_in))  # so writes to it are not undone
         self.externals[storage_key(stand_in)] = tensor
         if type(tensor) is nn.Parameter:
             stand_in = nn.Parameter(stand_in, requires_grad=False)

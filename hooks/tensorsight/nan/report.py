@@ -99,6 +99,13 @@ class Reporter:
         if self._alarm.kind == "gradient" and site.phase == "forward" and step == self._alarm.step:
             cause += ". The loss stayed finite, but backward went through that value"
             fix = "; ".join(filter(None, [fix, "masking the result afterwards does not protect backward"]))
+        if self._alarm.bypasses_scaler:
+            cause += ". The GradScaler would skip this update, but the optimizer was called without it"
+            fix = "call scaler.step(optimizer) in place of optimizer.step()"
+        elif self._alarm.kind == "gradient" and self._alarm.checked and (scale := self._alarm.checked.scale):
+            cause += f". The GradScaler has been skipping updates, and its scale is down to {scale:g}"
+            if origin.explanation.is_overflow and site.phase == "backward":
+                fix = "the gradients are too large for float16 at any useful scale: use bfloat16"
         return dataclasses.replace(
             source_at(site.stack, step, site.phase),
             op=site.op,

@@ -38,6 +38,7 @@ class Alarm:
     buffers: list[Buffer] = field(default_factory=list)
     checked: Checked | None = None
     excuses_overflow: bool = False  # a GradScaler may yet recover from it
+    bypasses_scaler: bool = False  # the optimizer is about to apply what a GradScaler would have skipped
     last_write: Entry | None = None  # to the weights
 
     @property

@@ -16,14 +16,13 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
 from tensorsight.capture.structures import Rebuilder
-from tensorsight.nan.replay import Replay
+from tensorsight.nan.replay import PLAIN_WEIGHT, Replay
 from tensorsight.nan.tape import Entry
 from tensorsight.torch_private import Unobserved
 
 Mark = tuple[str, int, frames.Stack]  # a name, a step and a place
 
 MAX_COPIED_ELEMENTS = 1 << 18
-_STAND_IN_WEIGHT = 0.01
 
 
 class Update:
@@ -78,7 +77,7 @@ class Update:
         return weights
 
     def _twin_weight(self, parameter: Tensor, replay: Replay) -> Tensor:
-        weight = _finite_copy(self._before.get(id(parameter), parameter), _STAND_IN_WEIGHT)
+        weight = _finite_copy(self._before.get(id(parameter), parameter), PLAIN_WEIGHT)
         twin = nn.Parameter(weight, parameter.requires_grad)
         if (gradient := self._gradients.get(id(parameter), parameter.grad)) is not None:
             twin.grad = replay.stand_in(gradient)
