@@ -135,15 +135,14 @@ class Session(Listener):
         if torch_private.in_backward() or torch_private.is_transformed():
             return self._monitor.recorder.suspend()
         module, calls = args[0], self._open
-        if self._drivers.get(module) or type(module).__name__ == "ONNXTracedModule":
+        if self._drivers.get(module) or torch_private.starts_tracer(module):
             return None
         checked = None
         if is_outermost:
             for observer in self.observers:
                 observer.model_called(module)
-            if (
-                self._checkup.is_following or not torch.is_grad_enabled()
-            ) and not self._monitor.is_in_function:
+            may_validate = self._checkup.is_following or not torch.is_grad_enabled()
+            if may_validate and self._monitor.opaque.running is None:
                 self._checkup.model_called(module, args[1:], kwargs, self.steps.current)
             checked = self._monitor.call_began(module, args[1:], kwargs)
         sampled = self._sampling.module_called(args, kwargs)
@@ -161,7 +160,7 @@ class Session(Listener):
         return finish
 
     def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return self._monitor.function_began(args[0], args[1:], kwargs) if self._is_in_loop() else None
+        return self._monitor.opaque.function_began(args[0], args[1:], kwargs) if self._is_in_loop() else None
 
     def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if torch_private.in_backward() or torch_private.is_transformed():
@@ -175,11 +174,11 @@ class Session(Listener):
             observer.backward_called(self.steps.current)
         if self._checkup.is_following:
             self._checkup.backward_began()
-        return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._plot)
+        return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._backward_read)
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         backward = Backward.of_grad(args, kwargs) if self._is_in_loop() else None
-        return None if backward is None else self._monitor.backward_began(backward, self._plot)
+        return None if backward is None else self._monitor.backward_began(backward, self._backward_read)
 
     def loss_scaled(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return self._monitor.scaling.began(args, kwargs) if threading.get_ident() == self._thread_id else None
@@ -191,7 +190,7 @@ class Session(Listener):
         is_ours = threading.get_ident() == self._thread_id or self._takes_over(trains=False)
         if not is_ours or torch.compiler.is_compiling():
             return None
-        return self._monitor.compiled_began(function, args, kwargs, is_outermost=self._is_in_loop())
+        return self._monitor.opaque.compiled_began(function, args, kwargs, is_outermost=self._is_in_loop())
 
     def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:
         def finish(result: Any, error: BaseException | None) -> None:
@@ -237,10 +236,9 @@ class Session(Listener):
             self.observers.remove(self._variables)
             self._variables.close()
 
-    def _plot(self, step: int, checked: Checked) -> None:
-        self.writer.point(
-            Point(step, time.time(), checked.loss, checked.total_norm if checked.norms else None)
-        )
+    def _backward_read(self, step: int, checked: Checked) -> None:
+        norm = checked.total_norm if checked.norms else None
+        self.writer.point(Point(step, time.time(), checked.loss, norm))
         if self._response.source is None or self._response.options.on_nan == "skip":
             self._checkup.backward_ended(step, checked)
         else:  # what follows a NaN is its doing

@@ -218,6 +218,11 @@ def loss_scale(scaler: Any) -> torch.Tensor | None:
     return getattr(scaler, "_scale", None)
 
 
+def starts_tracer(module: object) -> bool:
+    """What the older ONNX export wraps a model in."""
+    return type(module).__name__ == "ONNXTracedModule"
+
+
 def is_loss_module(module: object) -> bool:
     return any(cls.__module__ == "torch.nn.modules.loss" for cls in type(module).__mro__)
 

@@ -1,4 +1,4 @@
-"""The CUDA tests and then the benchmark, from a checkout, with only torch and pytest: `python -m tests.cuda`."""
+"""The CUDA tests and the benchmark, from a checkout, with only torch and pytest: `python -m tests.cuda`."""
 
 import os
 import sys

@@ -47,6 +47,22 @@ def test_ddp_inside_another_module_is_replayed_without_its_reducer():
     result.assert_source(1, 1, "sqrt", "backward")
 
 
+def test_a_compiled_model_with_a_static_graph_and_a_sharded_optimizer():
+    result = launch("""
+        from torch.distributed.optim import ZeroRedundancyOptimizer
+        model = torch.compile(DDP(Net(), static_graph=True), backend="eager")
+        optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.AdamW)
+        for step in range(7):
+            optimizer.zero_grad()
+            loss = model(*batch(step, backward=(1, 5))).mean()
+            loss.backward()
+            optimizer.step()
+            print(loss.item())
+    """)
+    result.assert_source(1, 5, "sqrt", "backward")
+    assert not result.run.findings
+
+
 def test_gradients_that_are_averaged_by_hand():
     result = launch("""
         model = Net()

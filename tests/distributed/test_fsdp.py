@@ -56,6 +56,23 @@ def test_mixed_precision_on_a_mesh_that_also_replicates():
     assert result.run.nan_source.result.dtype == "bfloat16"
 
 
+def test_checkpointing_accumulation_and_clipping():
+    result = launch("""
+        from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+        model = Net()
+        model.blocks[1] = checkpoint_wrapper(model.blocks[1])
+        optimizer = torch.optim.AdamW(shard(model).parameters())
+        for step in range(6):
+            for is_last in (False, True):
+                model.set_requires_gradient_sync(is_last)
+                model(*batch(step, forward=(1, 4) if is_last else None)).mean().backward()
+            print(nn.utils.clip_grad_norm_(model.parameters(), 1.0).full_tensor())
+            optimizer.step()
+            optimizer.zero_grad()
+    """)
+    result.assert_source(1, 4, "log", "forward")
+
+
 def test_a_nan_in_validation_on_one_rank():
     result = launch("""
         model = shard(Net())

@@ -56,7 +56,8 @@ def test_exploding_on_a_single_step(spike):
     source = f"""
         model = nn.Linear(4, 1)
         optimizer = torch.optim.Adam(model.parameters())
-        train(model, lambda x, step: model(x * (1e3 if step == {spike} else 1)).square().mean(), 40, optimizer)  # <-
+        loss_of = lambda x, step: model(x * (1e3 if step == {spike} else 1)).square().mean()  # <-
+        train(model, loss_of, 40, optimizer)
     """
     assert found(source, "exploding-gradient", "Linear").step == spike
 

@@ -16,7 +16,9 @@ LOOPS = {
     "accumulation": "loss().backward()\nif step % 2: optimizer.step(); optimizer.zero_grad()",
     "zeroing in place": "optimizer.zero_grad(set_to_none=False); loss().backward(); optimizer.step()",
     "zeroing after forward": "value = loss(); model.zero_grad(); value.backward(); optimizer.step()",
-    "zeroing through data": "loss().backward(); optimizer.step()\nfor p in model.parameters(): p.grad.data.zero_()",
+    "zeroing through data": """
+loss().backward(); optimizer.step()
+for p in model.parameters(): p.grad.data.zero_()""",
     "assigned gradients": """
 for p, grad in zip(model.parameters(), torch.autograd.grad(loss(), list(model.parameters()))): p.grad = grad
 optimizer.step()""",
@@ -56,7 +58,8 @@ def test_loops(name):
 
 def test_a_gan():
     quiet("""
-        generator, critic = mlp(nn.BatchNorm1d(8)), nn.Sequential(nn.Linear(3, 8), nn.Dropout(), nn.Linear(8, 1))
+        generator = mlp(nn.BatchNorm1d(8))
+        critic = nn.Sequential(nn.Linear(3, 8), nn.Dropout(), nn.Linear(8, 1))
         of_generator, of_critic = (torch.optim.Adam(net.parameters()) for net in (generator, critic))
         fixed_noise = torch.randn(6, 4)
         for step in range(8):
@@ -88,6 +91,25 @@ def test_layers_that_start_at_zero_or_near_it_under_a_warm_up():
         def loss_of(x, step):
             optimizer.param_groups[0]["lr"] = 1e-8 * step
             return model(x).square().mean()
+        train(model, loss_of, 30, optimizer)
+    """)
+
+
+def test_a_branch_behind_a_layer_scale_under_a_long_warm_up():
+    quiet("""
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.stem, self.branch = nn.Linear(4, 4), nn.Linear(4, 4)
+                self.gate = nn.PReLU(4, init=1e-8)
+            def forward(self, x):
+                x = self.stem(x)
+                return x + self.gate.weight * self.branch(x)
+        model = Net()
+        optimizer = torch.optim.Adam(model.parameters())
+        def loss_of(x, step):
+            optimizer.param_groups[0]["lr"] = 5e-10 * step
+            return model(torch.ones(6, 4)).square().mean()
         train(model, loss_of, 30, optimizer)
     """)
 

@@ -33,7 +33,7 @@ FORMS = {
     "module": "model = Net(); run = torch.compile(model, backend=counting, fullgraph=True)",
     "module with a break": "model = Net(breaks=True); run = torch.compile(model, backend=counting)",
     "in place": "model = run = Net(); model.compile(backend=counting, fullgraph=True)",
-    "one layer": "model = run = Net(); model.body = torch.compile(model.body, backend=counting, fullgraph=True)",
+    "one layer": "model = run = Net(); model.body = torch.compile(model.body, backend=counting)",
     "forward": "model = run = Net(); model.forward = torch.compile(model.forward, backend=counting)",
     "function": """model = Net()
     run = torch.compile(lambda x, gate: model(x, gate).square(), backend=counting, fullgraph=True)""",

@@ -29,7 +29,7 @@ THEN_TRAIN = "\n    train(model, lambda x, step: model(x, gate(step)).mean())"
         "program = torch.export.export(model, (x, two)); print(program.graph, program.module()(x, two))",
         "print(torch.export.export(model, (x, two), strict=True).graph)",
         "print(torch.func.vmap(model, (0, None))(x, two), torch.func.jacrev(model)(x, two))",
-        "print(torch.func.jvp(model.body, (x,), (x,)), torch.func.hessian(lambda x: model(x, two).sum())(x[0]))",
+        "print(torch.func.jvp(model.body, (x,), (x,)), torch.func.hessian(model)(x[0], two))",
         "print(torch.func.vmap(torch.func.grad(lambda weights, x: torch.func.functional_call(model, weights,"
         " (x, two)).sum()), (None, 0))(dict(model.named_parameters()), x))",
     ],
@@ -83,6 +83,17 @@ def test_autocast_and_a_grad_scaler_that_skips(dtype, fused):
         print(loss.item(), scale)
     """
     finds(NET + source, "log", 5)
+
+
+def test_an_output_whose_memory_has_been_freed_as_fsdp_does_is_not_read():
+    quiet("""
+        class Positions(nn.Module):
+            def forward(self):
+                view = torch.zeros(1 << 20)[:-1]
+                view.untyped_storage().resize_(0)
+                return view
+        print(Positions()().shape)
+    """)
 
 
 def test_data_parallel():

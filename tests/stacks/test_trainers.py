@@ -20,9 +20,9 @@ TRAINER = """
     def run():
         global state
         arguments = transformers.TrainingArguments(
-            FOLDER, max_steps=6, per_device_train_batch_size=2, gradient_accumulation_steps=2, logging_steps=1,
+            FOLDER, max_steps=6, per_device_train_batch_size=2, gradient_accumulation_steps=2,
             eval_strategy="steps", eval_steps=2, save_steps=3, report_to=[], disable_tqdm=True, use_cpu=True,
-            **SETTINGS,
+            logging_steps=1, **SETTINGS,
         )
         trainer = transformers.Trainer(model, arguments, train_dataset=data, eval_dataset=data[:4])
         trainer.remove_callback(transformers.PrinterCallback)
@@ -72,8 +72,8 @@ LIGHTNING = """
 
     net = (lambda model: (
         lightning.Trainer(
-            accelerator="cpu", max_epochs=3, logger=False, enable_progress_bar=False, enable_model_summary=False,
-            default_root_dir=FOLDER, **SETTINGS,
+            accelerator="cpu", max_epochs=3, logger=False, enable_progress_bar=False,
+            enable_model_summary=False, default_root_dir=FOLDER, **SETTINGS,
         ).fit(model, *[torch.utils.data.DataLoader(torch.randn(24, 4), 6) for _ in range(2)]),
         model.net,
     )[1])(Model())

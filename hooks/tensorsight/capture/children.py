@@ -100,7 +100,7 @@ def follow_commands(launch: Launch, prefix: list[str], undo: contextlib.ExitStac
 
     @functools.wraps(construct)
     def construct_watched(process: Any, *args: Any, **kwargs: Any) -> None:
-        command = args[0] if args else kwargs.get("args")
+        command: Any = args[0] if args else kwargs.get("args")
         if launch.is_ours() and (at := _place_of_program(command, kwargs.get("env"))):
             launch.on_launch()
             command = [*command[:at], *prefix, *command[at:]]
@@ -111,18 +111,12 @@ def follow_commands(launch: Launch, prefix: list[str], undo: contextlib.ExitStac
 
 
 def _place_of_program(command: Any, environment: Any) -> int | None:
-    if not isinstance(environment, dict) or environment.get("LOCAL_RANK") in (
-        None,
-        os.environ.get("LOCAL_RANK"),
-    ):
-        return None
-    if not isinstance(command, (list, tuple)) or not all(isinstance(word, str) for word in command):
+    """Where the script or the `-m` stands, if this command runs a rank in our Python, unwatched."""
+    local_rank = environment.get("LOCAL_RANK") if isinstance(environment, dict) else None
+    if local_rank in (None, os.environ.get("LOCAL_RANK")) or not isinstance(command, (list, tuple)):
         return None
     at = 2 if list(command[1:2]) == ["-u"] else 1
-    if (
-        len(command) <= at
-        or command[0] != sys.executable
-        or list(command[at : at + 2]) == ["-m", "tensorsight"]
-    ):
+    program = [str(word) for word in command[at : at + 2]]
+    if not program or command[0] != sys.executable or program == ["-m", "tensorsight"]:
         return None
-    return at if command[at] == "-m" or not command[at].startswith("-") else None
+    return at if program[0] == "-m" or not program[0].startswith("-") else None

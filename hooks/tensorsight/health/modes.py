@@ -1,7 +1,7 @@
 """Dropout or BatchNorm left in training mode during validation.
 
-Much else runs in training mode without gradients, on purpose: a teacher, a generator, Monte Carlo dropout. So a
-call counts as validation only if its result is scored, goes into no backward, and is not one of several
+Much else runs in training mode without gradients, on purpose: a teacher, a generator, Monte Carlo dropout.
+So a call counts as validation only if its result is scored, goes into no backward, and is not one of several
 draws for the same input.
 """
 

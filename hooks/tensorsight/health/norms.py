@@ -14,7 +14,8 @@ from tensorsight.nan.sentinel import Checked
 
 FIRST_STEPS, LOOK_EVERY = 10, 100
 STREAK, STREAK_AT_END = 5, 3
-STREAK_FROM_ZERO = 20  # what sits before a layer that starts at zero wakes up only step by step
+# Behind a layer or a gate that starts at or near zero, gradients wake up only step by step.
+STREAK_IF_DORMANT, STREAK_IF_DEAD, DEAD = 20, 8, 1e-12
 GROWTH = 1.5
 CLEARLY_ABOVE = 100
 
@@ -22,15 +23,14 @@ CLEARLY_ABOVE = 100
 @dataclass(slots=True)
 class _Streak:
     first: float  # its first norm that was not zero
-    from_zero: bool
+    may_wake: bool  # it began at zero, or in a branch that the gradient gets past
     latest: float = 0.0
     steps: int = 0
 
     def is_stuck(self, steps: int) -> bool:
-        return (
-            self.steps >= (STREAK_FROM_ZERO if self.from_zero else steps)
-            and self.latest <= GROWTH * self.first
-        )
+        if self.may_wake:
+            steps = STREAK_IF_DORMANT if self.latest > DEAD else STREAK_IF_DEAD
+        return self.steps >= steps and self.latest <= GROWTH * self.first
 
 
 class Norms:
@@ -73,13 +73,18 @@ class Norms:
         has_converged, self._was_alive = self._was_alive and not is_alive, self._was_alive or is_alive
         is_sharded = torch_private.local_part(checked.graded[-1]) is not None  # a shard may well be all zeros
         is_clear = has_converged or is_sharded or min(checked.norms.values()) >= low
-        small = {} if is_clear else {at: norm for at, norm in self._by_layer(checked).items() if norm < low}
-        self._streaks = {at: self._streaks.get(at) or _Streak(norm, not norm) for at, norm in small.items()}
+        norms = {} if is_clear else self._by_layer(checked)
+        small = {layer: norm for layer, norm in norms.items() if norm < low}
+        is_branch = bool(small) and min(norms) not in small
+        self._streaks = {
+            layer: self._streaks.get(layer) or _Streak(norm, is_branch or not norm)
+            for layer, norm in small.items()
+        }
         for layer, streak in self._streaks.items():
             streak.first, streak.latest = streak.first or small[layer], small[layer]
             streak.steps += 1
         self._report_stuck(STREAK)
-        is_open = any(streak.steps < STREAK_FROM_ZERO for streak in self._streaks.values())
+        is_open = any(streak.steps < STREAK_IF_DORMANT for streak in self._streaks.values())
         self._next_look = step + (1 if is_open or self._looks < FIRST_STEPS else LOOK_EVERY)
 
     def _report_stuck(self, steps: int) -> None:

@@ -191,7 +191,7 @@ _DOMAINS = {
     "atanh": (-1, 1),
     "erfinv": (-1, 1),
     "logit": (0, 1),
-    "special_ndtri": (0, 1),
+    "ndtri": (0, 1),
 }
 
 

@@ -6,7 +6,6 @@ A rule returns None when the values do not show its cause, and then the next one
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 from typing import Any
 
@@ -19,9 +18,6 @@ from tensorsight.nan.causes import RULES, Fault, Rule
 from tensorsight.nan.ops import OpCall
 from tensorsight.nan.phrases import Explanation, count, number
 from tensorsight.nan.provenance import Site
-from tensorsight.trace.records import NanSource
-
-DIVERGENCE = 100.0  # how much the gradient norm must have grown to take the blame
 
 
 def explain(call: OpCall, site: Site, output: Tensor, where: Tensor) -> Explanation:
@@ -38,25 +34,6 @@ def explain(call: OpCall, site: Site, output: Tensor, where: Tensor) -> Explanat
             if (explanation := rule(fault)) is not None:
                 return explanation
     return Explanation(f"{title} made {count(where, 'non-finite value')} from finite operands")
-
-
-def with_divergence(source: NanSource, norms: list[tuple[int, float]]) -> NanSource:
-    """Blame the learning rate if the gradient norm has been climbing. `norms` are by step, oldest first."""
-    start = len(norms) - 1
-    while start > 0 and min(norm for _, norm in norms[max(start - 3, 0) : start]) < norms[start][1] / 1.2:
-        start -= 1
-    climb = norms[start:]
-    if len(climb) < 3 or (steps := climb[-1][0] - climb[0][0]) < 2 or climb[-2][1] < 10 * climb[0][1]:
-        return source
-    growth = max(norm for _, norm in climb) / climb[0][1]
-    if growth < DIVERGENCE:
-        return source
-    factor = f"{float(f'{growth:.2g}'):,.0f}" if growth < 1e9 else f"{growth:.0e}"
-    cause = f"the gradient norm grew {factor}x over {steps} steps"
-    fix = "lower the learning rate, or normalise the inputs and clip the gradients"
-    return dataclasses.replace(
-        source, cause=f"{cause}, until {source.cause}" if source.cause else cause, fix=fix
-    )
 
 
 def _nothing(fault: Fault) -> None:
@@ -115,13 +92,12 @@ def _overflow(fault: Fault) -> Explanation | None:
     values: list[Any] = [measure.floats_of(tensor) for tensor in fault.call.inputs()]
     sizes = [float(item.abs().max()) for item in values if item is not None]
     largest, limit = max([*sizes, *map(abs, fault.call.numbers())]), torch.finfo(dtype).max
-    if (
-        fault.call.name in ("div", "reciprocal")
-        and (smallest := fault.at(-1 if len(sizes) > 1 else 0).abs().min()) < 1
-    ):
+    divisor = {"div": 1, "reciprocal": 0}.get(fault.call.name)
+    if divisor is not None and (smallest := fault.at(divisor).abs().min()) < 1:
         cause = f"{fault.title} overflowed {fault.dtype} dividing by {number(smallest)}"
         return Explanation(cause, f"clamp the divisor, as in divisor.clamp(min={fault.eps})", True)
-    if not ((fault.output.isinf().any() and largest > 0) or largest > math.sqrt(limit) / 16):
+    could_add_up = fault.output.isinf().any() and largest > 0 and not fault.call.is_elementwise
+    if not (could_add_up or largest > math.sqrt(limit) / 16 or fault.call.name == "pow"):
         return None
     cause = f"{fault.title} overflowed {fault.dtype} (limit {limit:.5g}) on operands up to {largest:.4g}"
     return Explanation(cause, _against_overflow(fault), is_overflow=True)

@@ -186,9 +186,9 @@ class Investigator:
             with torch_private.without_function_modes():
                 taints = [taint for tensor in replay.last_inputs if (taint := replay.taint_of(tensor))]
             made = [taint for taint in taints if taint.origin.how == "made" or taint.previous is not None]
-            if not made or (taint := min(made, key=Taint.rank)).origin.how == "deliberate":
+            if not made or (first := min(made, key=Taint.rank)).origin.how == "deliberate":
                 raise
-            return _Found(taint, "what this rank sent to the others")
+            return _Found(first, "what this rank sent to the others")
 
     def _search_locally(
         self, replay: Replay, alarm: Alarm, tape: Tape, update: Update | None, names: Reporter

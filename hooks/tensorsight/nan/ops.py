@@ -21,7 +21,7 @@ from tensorsight.trace.records import TensorInfo
 MAX_OPERANDS = 4
 
 _DECORATION = re.compile(
-    r"^_+(foreach_|fused_|safe_|linalg_)?|^native_|^cudnn_|^linalg_|(_forward|_for_cpu|2d_forward)$"
+    r"^_+(foreach_|fused_|safe_|linalg_)?|^native_|^cudnn_|^linalg_|^special_|(_forward|_for_cpu|2d_forward)$"
 )
 _TITLES = {
     "mm": "matmul",

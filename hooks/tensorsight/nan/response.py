@@ -12,7 +12,7 @@ from torch import Tensor
 from tensorsight import torch_private
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.console import report, say
-from tensorsight.nan.explain import with_divergence
+from tensorsight.nan.divergence import with_divergence
 from tensorsight.nan.investigation import Investigator
 from tensorsight.nan.peers import defers_averaging
 from tensorsight.nan.sentinel import Alarm, Checked

@@ -43,7 +43,7 @@ class Shards:
         self._thread: threading.Thread | None = None
 
     def meet(self, root: nn.Module, name: str) -> bool:
-        """Whether a model is sharded. Ask before a call: at its first one, every weight is still in shards."""
+        """Whether a model is sharded. Ask before a call: at the first, every weight is still in shards."""
         if "torch.distributed.fsdp" not in sys.modules:
             return False
         if (is_sharded := self._met.get(root)) is None:
@@ -54,7 +54,7 @@ class Shards:
         return is_sharded
 
     def held_by(self, module: nn.Module) -> dict[str, Tensor]:
-        """Its sharded parameters. After a call without a backward, FSDP leaves gathered ones in their place."""
+        """Its sharded parameters. After a call with no backward, FSDP leaves gathered ones in place."""
         references = self._held.get(module) or {}
         return {name: item for name, reference in references.items() if (item := reference()) is not None}
 

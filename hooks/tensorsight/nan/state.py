@@ -58,7 +58,7 @@ class Part(NamedTuple):
 # The module, or None for the root, which is held weakly, and the fields of its Part. In place of its
 # attributes, one of torch's own layers has `training`, the only one that changes from call to call.
 _Row = tuple[nn.Module | None, dict[str, Any] | bool, dict[str, Any], dict[str, Any]]
-_NOTHING: dict[str, Any] = {}
+_NOTHING: dict[Any, Any] = {}
 
 
 class _Pin:
