@@ -39,3 +39,17 @@ def test_a_function_that_makes_its_own_tensors_is_checked():
 )
 def test_the_type_of_an_argument_that_is_made_up_proves_nothing(code):
     assert diagnose(PRELUDE + code) == []
+
+
+@pytest.mark.parametrize(
+    ("target", "codes"),
+    [
+        ("B, heads, T, C // heads", ["scrambled-reshape"]),
+        ("B, heads, T, -1", ["scrambled-reshape"]),
+        ("B, T, heads, -1", []),
+        ("heads, B, T, C", []),
+    ],
+)
+def test_a_reshape_is_judged_by_its_names_alone(target, codes):
+    code = f"def split(x, heads: int):\n    B, T, C = x.shape\n    return x.view({target})"
+    assert [each.code for each in diagnose(PRELUDE + code)] == codes

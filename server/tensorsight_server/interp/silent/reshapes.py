@@ -106,6 +106,8 @@ def _moved_axes(m: Machine, old: Dims, new: Dims, open_axis: int | None) -> Iter
     if not alike or not all(dim.value or is_long(m, dim) for dim in old + new):
         return
     before, after = _starts(old), _starts(new)
+    if compare(before[-1], after[-1]) is not EQUAL:  # it may run only because one of the sizes is 1
+        return
     # An axis stays where the new shape has its size in its place, unless that is by another axis's name.
     staying = [
         (i, j)
