@@ -199,3 +199,12 @@ def test_a_projected_query_and_key_are_taken_to_be_sequences():
                 q, k = self.project(query), self.project(key)  # k: [B, S, output_dim] guess
                 return q @ k.transpose(-1, -2)  # return: [B, T, S]
     """)
+
+
+def test_padding_on_one_branch_gives_a_letter():
+    check("""
+        def pad(x: Float[Tensor, "B H W"]):
+            if x.shape[2] % 2:
+                x = F.pad(x, (0, 1))
+            return x  # return: [B, H, W1]
+    """)

@@ -143,3 +143,9 @@ def test_a_pretrained_model_has_symbols_for_its_sizes():
         y = Encoder.from_pretrained("large")(torch.zeros(2, dtype=torch.long))  # y: [2, hidden_size]
     """
     check(code, {"hub/__init__.py": package})
+
+
+def test_a_packages_self_test_is_only_one_of_its_callers():
+    code = BLOCK.format("[5, 2*width]") + "\n    out = Block(3)(torch.ones(5, 3))  # out: [5, 6] = [5, 6]"
+    (instance, *_) = check(code, {"__init__.py": ""}).at(8, 8).instances
+    assert instance.caller.span.line == 10 and not instance.from_script

@@ -59,7 +59,7 @@ def choose(m: Machine, node: ast.IfExp) -> Value:
 
 def _enter(m: Machine, body: Sequence[ast.stmt]) -> bool:
     if body and m.frame.log is not None:
-        m.entered.add(body[0])
+        m.entered[body[0]] = None
     return m.run_block(body)
 
 
@@ -82,7 +82,7 @@ def explore(m: Machine, body: Sequence[ast.stmt], condition: ast.expr | None = N
     frame = m.frame
     if frame.log is None or not body or body[0] in m.entered or not _is_wanted(m, body):
         return
-    m.entered.add(body[0])
+    m.entered[body[0]] = None
     if all(isinstance(statement, _WITHOUT_SHAPES) for statement in body) or (
         condition and is_about_shapes(condition)
     ):

@@ -17,6 +17,7 @@ from .objects import ANY_KEYWORDS, MAYBE_MISSING, Entries, Function, Items, Keyw
 from .packages import changes_only_values, run_unless_idle
 from .paths import close
 from .scopes import in_isolation
+from .settings import size_setting
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
@@ -84,6 +85,8 @@ def bind_arguments(m: Machine, function: Function, args: Items, kwargs: Keywords
             bound[name] = args[position]
         elif name in left:
             bound[name] = left.pop(name)
+            if bound[name] is MAYBE_MISSING and default and function.name == "__init__":
+                bound[name] = _as_if_unbuilt(m, name, default_of(m, function, default))
         elif position < count and fixed < len(args):
             bound[name] = Unknown("it may come from `*args`") if default else typical_item(args[fixed:])
         elif ANY_KEYWORDS in left:
@@ -103,6 +106,12 @@ def bind_arguments(m: Machine, function: Function, args: Items, kwargs: Keywords
     elif any(value is not MAYBE_MISSING for value in left.values()):
         return None
     return bound
+
+
+def _as_if_unbuilt(m: Machine, name: str, default: Value) -> Value:
+    """A setting that a factory may override is treated as one of a class that nothing constructs."""
+    m.root.assumed = True
+    return size_setting(m, name, None, default.dim.value) if isinstance(default, Int) else default
 
 
 def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords, site: CallSite) -> Value:

@@ -11,8 +11,8 @@ from ..dims import Dim, Name, poly, symbol, unknown_size
 from ..dims.poly import Expr
 from ..values import Axis, Int, Mapping, Repeated, Rest, Seq, Shape, Tensor, Unknown, Value, size_of
 from .joining import join_all
-from .naming import Namer, letter_for, unused
-from .ops import axis_letter
+from .letters import axis_letter, letter_for
+from .naming import Namer, unused
 
 MAX_FORMULA_TEXT = 26
 MAX_CALLS = 48  # past this many, one call for each different shape is enough
@@ -175,8 +175,7 @@ class Generaliser:
                 ):
                     return dim + gap
         self._taken.update(label for namer in self._namers for label in namer.claims)
-        spatial = axis_letter(example.symbols())
-        label = unused(letter if spatial == "N" else spatial, self._taken)
+        label = unused(axis_letter(example.symbols(), letter), self._taken)
         self._taken.add(label)
         dim = symbol(label, example.origin, guessed=example.guessed)
         self._short.append((forms, dim))

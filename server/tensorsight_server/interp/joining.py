@@ -22,6 +22,7 @@ from ..values import (
 )
 from ..values import join as join_inert
 from .budget import MAX_ALTERNATIVES
+from .letters import lettered
 from .objects import (
     CONTENT,
     MAYBE_MISSING,
@@ -48,7 +49,15 @@ def join(left: Value, right: Value) -> Value:
         return device
     if type(left) is Seq and type(right) is Seq and (has_run(left.items) or has_run(right.items)):
         return Seq(_join_items(left.items, right.items), left.kind)
-    return join_inert(left, right, _join_objects)
+    joined = join_inert(left, right, _join_objects)
+    if (
+        type(joined) is Tensor
+        and type(left) is Tensor
+        and type(right) is Tensor
+        and left.shape != right.shape
+    ):
+        return lettered(joined, left, right, numbers_too=False)
+    return joined
 
 
 def join_all(values: Iterable[Value], default: Value = DIFFERS) -> Value:

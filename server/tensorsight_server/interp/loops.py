@@ -8,24 +8,22 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..dims import Dim, Origin, at_most, bounds, symbol, unknown_size
-from ..values import NONE, Const, Int, Rest, Scalar, Seq, Shape, Tensor, Unknown, Value, substitute
+from ..dims import Dim, at_most, bounds, unknown_size
+from ..values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value, substitute
 from .assignment import assign
 from .budget import LOOP_STEPS, MAX_PASSES, MAX_UNROLL
 from .comparisons import settle
 from .conditions import narrow, test
 from .joining import count_items, join, typical_item
+from .letters import VARIES, lettered
 from .machine import Exit, Machine
-from .naming import letter_for
 from .objects import Either, Entries, Items, List, Object, Range, Run, Scope
-from .ops import axis_letter
 from .paths import close, fork, hand_over
 from .sequences import bounded, compact, range_items, range_length
 from .state import Store
 from .trends import Effect, Trends
 
 Body = Callable[[Value], bool]
-_PER_TURN = Origin(None, "changes from one turn of a loop to the next")
 _CHANGES = Unknown("it changes from one turn of a loop to the next")
 
 
@@ -199,7 +197,7 @@ def _extends(longer: Items, shorter: Items) -> bool:
 
 def _covers_size(before: Dim, after: Dim, is_widened: bool) -> bool:
     root = before.symbol
-    is_open = root and not root.free and (not root.label or root.origin is _PER_TURN)
+    is_open = root and not root.free and (not root.label or root.origin is VARIES)
     return before.form == after.form or bool(is_widened and is_open)
 
 
@@ -240,29 +238,9 @@ def _covers(before: Value, after: Value, is_widened: bool, depth: int = 0) -> bo
 
 def _widened(m: Machine, before: Value, after: Value, last: bool) -> Value:
     joined = join(substitute(before, m.root.facts), substitute(after, m.root.facts))
-    if isinstance(joined, Tensor):
-        return joined.with_shape(_named_by_turn(joined.shape, before, after))
+    if isinstance(joined, Tensor) and isinstance(before, Tensor) and isinstance(after, Tensor):
+        return lettered(joined, before, after, numbers_too=True)
     return _CHANGES if last and isinstance(joined, Either) else joined
-
-
-def _named_by_turn(shape: Shape, before: Value, after: Value) -> Shape:
-    """A size that is known in each turn, but is not the same in all, gets a letter and not `?`."""
-    if not (isinstance(before, Tensor) and isinstance(after, Tensor) and before.dims and after.dims):
-        return shape
-    axes = list(shape)
-    for at, (old, new) in enumerate(
-        zip(before.dims, after.dims, strict=False) if before.rank == after.rank else ()
-    ):
-        axis = axes[at]
-        if isinstance(axis, Dim) and axis.is_anonymous and all(map(_is_accounted_for, (old, new))):
-            letter = axis_letter(old.symbols())
-            letter = letter_for(at, len(axes)) if letter == "N" else letter
-            axes[at] = symbol(letter, _PER_TURN, low=0, guessed=old.guessed or new.guessed)
-    return tuple(axes)
-
-
-def _is_accounted_for(size: Dim) -> bool:
-    return all(root.label or root.free for root in size.symbols())
 
 
 def comprehension(m: Machine, generators: list[ast.comprehension], element: Callable[[], Value]) -> Items:

@@ -218,7 +218,7 @@ class Machine(ABC):
         self.reports: list[Report] = []
         self.memory = Memory()
         self.fitted: set[Location | None] = set()  # each `in_features` that some input has matched
-        self.entered: set[ast.AST] = set()  # first statements of the branches that have run
+        self.entered: dict[ast.AST, None] = {}  # first statements of the branches that have run, in order
         self.defined: dict[ast.AST, tuple[Function | Class, Root]] = {}  # what each definition first made
         self.idle = world.idle_calls(module.path)
         self.instances: dict[ast.AST, tuple[Object, Root]] = {}  # the first one built, by class

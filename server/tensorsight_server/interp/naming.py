@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from ..dims import Dim, Name, Symbol, poly
 from ..dims.poly import Expr
 from ..values import Int, Mapping, Repeated, Seq, Tensor, Value
+from .letters import letter_for
 from .machine import Frame
 from .objects import MODULE, Module, Object
 
@@ -29,10 +30,6 @@ def sizes_in(value: Value) -> Iterator[tuple[Dim, str]]:
     elif isinstance(value, Mapping):
         for _, item in value.items:
             yield from sizes_in(item)
-
-
-def letter_for(index: int, rank: int) -> str:
-    return "N" if rank == 1 else "B" if index == 0 else "D" if index == rank - 1 else "N"
 
 
 def _leaf_dim(leaf: Name | Symbol) -> Dim:

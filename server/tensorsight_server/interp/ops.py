@@ -4,11 +4,12 @@ from dataclasses import replace
 from itertools import islice
 
 from .. import rules
-from ..dims import Dim, Symbol, poly, symbol
+from ..dims import Dim, poly, symbol
 from ..rules import Outcome
 from ..values import DTYPES, TRUE, Layer, Repeated, Rest, Seq, Tensor, Unknown, Value, substitute
 from .budget import MAX_FORMULA, MAX_SPELLING, MAX_UNROLL
 from .joining import freeze, present
+from .letters import axis_letter
 from .machine import CallSite, Machine
 from .objects import ANY_KEYWORDS, BUILT, LAYER, MODULE, External, Items, Keywords, Object, Range, Run
 from .reporting import note_fit, report
@@ -108,14 +109,6 @@ def _shortened(m: Machine, dim: Dim) -> Dim:
         label = None if dim.is_anonymous else axis_letter(dim.symbols())
         m.root.symbols[dim.form] = symbol(label, dim.origin, low=0, guessed=dim.guessed)
     return m.root.symbols[dim.form]
-
-
-def axis_letter(roots: list[Symbol]) -> str:
-    """The conventional name of a size that is computed from these."""
-    letters = {
-        root.label.upper()[0] for root in roots if root.label in ("H", "W", "h", "w", "height", "width")
-    }
-    return letters.pop() if len(letters) == 1 else "N"
 
 
 def thaw(m: Machine, value: Value) -> Value:

@@ -56,8 +56,22 @@ def run_script(m: Machine, module: Module, seed: Callable[[bool], None] | None =
                 seed(is_main)
             m.run_block(block)
 
-    enter(m, module.scope, Root(Evidence.SCRIPT), run, module.path == m.path)
+    root, start = Root(Evidence.SCRIPT), len(m.frames)
+    enter(m, module.scope, root, run, module.path == m.path)
+    if module.package and _is_self_test(module.parsed.source.text):
+        aside = root.variant(Evidence.FUNCTION)
+        for frame in m.frames[start:]:
+            is_used = frame.function and (
+                frame.function.scope.owner or Tensor in map(type, frame.arguments.values())
+            )
+            if frame.root is root and is_used:
+                frame.root = aside
     module.scope.bindings = binding_statements(body)  # for what a script that ended early did not define
+
+
+def _is_self_test(text: str) -> bool:
+    """A package's file that tries out its own model is one caller among many, not the model's script."""
+    return "def forward(" in text and ".step(" not in text
 
 
 class Coverage:
@@ -190,13 +204,8 @@ class Uncalled:
             if IDS.fullmatch(node.arg):
                 guess_input(m, function, node, tensor)
         before = [m.root.facts.shape(tensor.shape) for _, tensor in inputs]
-        mark, frames, stages, entered, assumed = (
-            m.trail.mark(),
-            len(m.frames),
-            len(m.stages),
-            set(m.entered),
-            m.root.assumed,
-        )
+        mark, assumed = m.trail.mark(), m.root.assumed
+        frames, stages, entered = len(m.frames), len(m.stages), len(m.entered)
         facts, modes = m.root.facts, m.modes
         rests = [axis for shape in before for axis in shape if isinstance(axis, Rest)]
         if rests:
@@ -215,7 +224,9 @@ class Uncalled:
         if any([guess_input(m, function, node, tensor) for node, tensor in inputs]) or again:  # noqa: C419
             m.trail.undo(mark)
             del m.frames[frames:], m.stages[stages:]
-            m.entered, m.root.assumed, m.modes, m.pending = entered, assumed, modes, None
+            while len(m.entered) > entered:
+                m.entered.popitem()
+            m.root.assumed, m.modes, m.pending = assumed, modes, None
             self._apply(callee, function, skip, arguments)
 
     def _apply(self, callee: Value, function: Function, skip: int, arguments: Keywords) -> None:
