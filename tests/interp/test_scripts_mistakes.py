@@ -41,3 +41,12 @@ def test_a_message_names_the_items_of_a_list():
         torch.cat([left, right])  # error: size-mismatch
     """).reports
     assert report.message.endswith("`left` (shape [2, 3]) has 3 and `right` (shape [2, 4]) has 4")
+
+
+def test_an_input_of_which_nothing_is_known_need_not_be_a_tensor():
+    check("""
+        class Net(nn.Module):
+            def forward(self, image, states, table):
+                last = torch.ones(3)
+                return image.transpose(2, 0, 1), states + (last,), table[0.5], image - (1, 2, 3)
+    """)

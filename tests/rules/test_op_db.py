@@ -23,7 +23,8 @@ def replay(info, rng):
         if dtype not in info.supported_dtypes("cpu"):
             continue
         grad = dtype is torch.float32 and info.supports_autograd
-        samples = list(islice(info.sample_inputs("cpu", dtype, requires_grad=grad), 10 * most))
+        # `sample_inputs` itself inspects the whole stack for each sample, which triples the time.
+        samples = list(islice(info.sample_inputs_func(info, "cpu", dtype, grad), 10 * most))
         for sample in rng.sample(samples, min(most, len(samples))):
             with contextlib.suppress(Exception), judge:
                 info.op(sample.input, *sample.args, **sample.kwargs)

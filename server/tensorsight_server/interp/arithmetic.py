@@ -199,7 +199,7 @@ def _sequences(m: Machine, sign: str, left: Value, right: Value, in_place: bool)
     if model.kind == "set":
         items = _sets(sign, model, m.items(right))
     elif sign == "+":
-        items = compact(m.items(left) + m.items(right))
+        items = compact((model.items if in_place and model is left else m.items(left)) + m.items(right))
     elif sign == "*":
         count = _as_number(right if model is left else left)
         items = repeat(model.items, count.dim if isinstance(count, Int) else unknown_size())

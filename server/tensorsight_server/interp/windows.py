@@ -1,4 +1,4 @@
-"""Slices such as `data[i + 1 : i + n + 1]`, whose length is plain from the text even where `i` is not known."""
+"""Slices such as `data[i + 1 : i + n + 1]`, whose length is plain even where `i` is not known."""
 
 import ast
 from collections.abc import Iterator

@@ -132,6 +132,8 @@ class Op:
         sizes = tuple(sizes)
         if any(size.guessed for size in sizes) or (self.guessed and not anchored):
             return
+        if self._may_be_no_tensor():
+            return
         if self.problems and (severity == "warning" or self.problems[0].severity == "error"):
             return
         related = [note for size in sizes if (note := explain(size))] + list(notes)
@@ -142,6 +144,17 @@ class Op:
                 related.append(Origin(root.origin.location, f"it is {value} at times: {root.origin.note}"))
         unique = tuple(dict.fromkeys(related))
         self.problems[:] = [Problem(code, severity, message, self.key_of(at), unique, fix, case and case[0])]
+
+    def _may_be_no_tensor(self) -> bool:
+        """An input of which nothing is known may be an array or a tuple, whose methods take other things."""
+        receivers = self.args[:1] if self.name.startswith("Tensor.") or self.name == "[]" else self.args[:2]
+        return not self.name.startswith(("torch.", "numpy.", "einops.", "ndarray.")) and any(
+            isinstance(value, Tensor)
+            and value.rest
+            and len(value.shape) == 1
+            and not (value.dtype or value.device)
+            for value in receivers
+        )
 
     def refuse(self, code: str, message: str, at: Value | None = None, sizes: Iterable[Dim] = ()) -> NoReturn:
         """Reports a problem after which nothing can be said of the result."""
