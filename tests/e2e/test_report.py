@@ -7,7 +7,18 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tensorsight.trace.records import Crash, End, Finding, Hop, Layer, Location, NanSource, TensorInfo
+from tensorsight.trace.records import (
+    Crash,
+    End,
+    Finding,
+    Hop,
+    Layer,
+    LayerSample,
+    Location,
+    NanSource,
+    Sample,
+    TensorInfo,
+)
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
 from tensorsight.view import bundle
@@ -120,6 +131,14 @@ def test_a_crash_shows_its_operands_without_a_click(page, show):
     show([*traces.model(1), crash, End(0.0, 0, "RuntimeError")])
     expect(page.locator(".ts-status")).to_have_text("✕ died")
     expect(page.locator(".ts-finding summary")).to_have_text("linear · flat: [16, 9216] float32 cpu")
+
+
+def test_an_output_masked_with_inf_is_no_trouble_in_the_heat_map(page, show):
+    layers = traces.model(0)
+    show([*layers, Sample(0, 0.0, (LayerSample(1, forward="inf", grad_norm=0.5),))])
+    expect(page.get_by_role("img", name="Gradient norms")).to_have_accessible_name(
+        re.compile("none unhealthy")
+    )
 
 
 def test_the_path_and_the_stack_of_a_nan_link_to_their_lines(page, show):

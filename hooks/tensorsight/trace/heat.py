@@ -58,9 +58,11 @@ def _column(step: int, line: bytes) -> _Column:
 
 
 def _norm(row: dict[str, Any]) -> _Norm:
-    """A layer that was not finite counts so, even if it has no norm."""
+    """A NaN output stands in for a missing norm. An Inf does not: it may be a mask."""
     norm = row.get("grad_norm", row.get("output_grad_norm"))
-    for value in (row.get("forward"), row.get("backward"), norm):
+    if norm is None and row.get("forward") == "nan":
+        return "nan"
+    for value in (row.get("backward"), norm):
         if value in ("nan", "inf"):
             return value
     if isinstance(norm, (int, float)):

@@ -3,12 +3,15 @@ import { toNumber } from "./format.js";
 import { extent } from "./plot.js";
 import { buildTree } from "./tree.js";
 
-/** @import { Column, Sample, Summary } from "./data.js" */
+/** @import { Column, LayerSample, Sample, Summary } from "./data.js" */
 
 /** @typedef {ReturnType<typeof buildScene>} Scene */
 
 /** @type {WeakMap<Column, Map<number, number | null>>} An update brings one new column and many old ones. */
 const indexed = new WeakMap();
+
+/** An output with an Inf may be only a mask. @param {LayerSample} sample */
+const isSpoiled = ({ forward, backward }) => forward === "nan" || Boolean(backward);
 
 /** @param {Column} column */
 function normsByLayer(column) {
@@ -47,7 +50,7 @@ export function buildScene({ run, model, steps, frames, curve, history, nan, sam
     source: nan && {
       step: nan.step,
       branch: guilty && byId.get(guilty.id),
-      hasSpread: Boolean(latest && latest.step > nan.step && latest.layers?.some(({ forward }) => forward)),
+      hasSpread: Boolean(latest && latest.step > nan.step && latest.layers?.some(isSpoiled)),
     },
   };
 }
