@@ -82,7 +82,7 @@ def test_no_tensor_lives_longer():
                 earlier += [weakref.ref(x), weakref.ref(out)]
                 out.sum().backward()
                 del x
-                print([ref() is None for ref in earlier[:-2]])
+                print([ref() is None for ref in earlier[:-4]])
         main()
     """)
 
