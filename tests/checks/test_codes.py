@@ -23,10 +23,10 @@ def test_the_manual_the_list_and_the_source_have_the_same_codes():
     ]
     reported = {code for text in sources for code in re.findall(r'"([a-z]+(?:-[a-z]+)+)",', text)}
     assert reported == {*codes.ERRORS, *codes.WARNINGS}
-    assert list(SECTIONS) == list(codes.CODES)
+    assert list(SECTIONS) == [*codes.CODES, "not-analysed"]
 
 
-@pytest.mark.parametrize("code", [code for code in SECTIONS if code != "not-analysed"])
+@pytest.mark.parametrize("code", codes.CODES)
 def test_an_example_gives_its_code_and_fails_in_torch_if_it_is_an_error(code):
     text = PRELUDE + SECTIONS[code].split("```")[1].removeprefix("python\n")
     (found,) = diagnose(text)

@@ -1,8 +1,6 @@
 """The findings of `check` as text for people, as JSON, and as GitHub Actions annotations."""
 
 import json
-import os
-import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,8 +8,9 @@ from pathlib import Path
 
 from tensorsight.trace.text import printable
 from tensorsight_server.cli.checking import Finding, Place
+from tensorsight_server.cli.colour import CYAN, RED, YELLOW, coloured
 
-_COLOURS = {"error": "\x1b[1;31m", "warning": "\x1b[1;33m", "hint": "\x1b[1;36m"}
+_COLOURS = {"error": RED, "warning": YELLOW, "hint": CYAN}
 _MAX_SOURCE_WIDTH = 200
 
 
@@ -20,17 +19,18 @@ def as_text(findings: Sequence[Finding]) -> str:
 
 
 def _text_lines(finding: Finding) -> list[str]:
-    def coloured(text: str) -> str:
-        wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        return f"{_COLOURS[finding.severity]}{text}\x1b[0m" if wanted else text
-
+    colour = _COLOURS[finding.severity]
     place, code = finding.place, finding.source_line.replace("\t", " ").rstrip()
     headline, *more = map(printable, finding.message.split("\n"))
-    lines = [f"{printable(_label(place))}: {coloured(f'{finding.severity}[{finding.code}]')}: {headline}"]
+    kind = coloured(f"{finding.severity}[{finding.code}]", colour)
+    lines = [f"{printable(_label(place))}: {kind}: {headline}"]
     if len(code) <= _MAX_SOURCE_WIDTH:
         marked = code[place.column - 1 : place.end_column - 1 if place.end_line == place.line else None]
         margin = _width(code[: place.column - 1].lstrip())
-        lines += [f"    {printable(code.lstrip())}", f"    {' ' * margin}{coloured('^' * _width(marked))}"]
+        lines += [
+            f"    {printable(code.lstrip())}",
+            " " * (4 + margin) + coloured("^" * _width(marked), colour),
+        ]
     lines += [f"  {line}" for line in more]
     lines += [printable(f"  {_label(at)}: {text}") for at, text in finding.notes]
     return lines + ([printable(f"  fix: {finding.fix}")] if finding.fix else [])

@@ -15,7 +15,6 @@ from typing import NamedTuple
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.sources import OpenedNotebook, open_notebook
 from tensorsight_server.ide.records import Diagnostic, Severity
-from tensorsight_server.ide.settings import SettingsError
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.syntax.source import SourceError
 from tensorsight_server.syntax.spans import Location
@@ -66,7 +65,7 @@ class Checker:
         try:
             notebook = open_notebook(self._workspace, path)
             return Checked([self._finding(each, notebook) for each in self._workspace.diagnostics(path)])
-        except (SourceError, SettingsError) as error:
+        except SourceError as error:
             return Checked(failure=str(error))
         except Exception:
             logger.exception("the analysis of %s failed", path)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from tensorsight.trace.text import printable
+from tensorsight_server.cli.colour import CYAN, RED, coloured
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.sources import open_notebook
 from tensorsight_server.ide.listing import aligned, shapes_by_line
@@ -13,8 +14,6 @@ from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.syntax.source import SourceError
 
 SURVEY_SECONDS = 1.0
-
-_SHAPE, _PROBLEM, _PLAIN = "\x1b[36m", "\x1b[31m", "\x1b[0m"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,19 +38,14 @@ def print_shapes(workspace: Workspace, path: Path) -> None:
     shapes, problems = shapes_by_line(workspace.shapes(path)), workspace.diagnostics(path)
     rows = aligned(lines, [shapes.get(number, "") for number in range(1, len(lines) + 1)])
     for number, (code, comment) in enumerate(rows, 1):
-        print(code + _coloured(comment, _SHAPE))
+        print(code + coloured(comment, CYAN))
         for problem in problems:
             if problem.location.span.line == number:
                 indent = code[: len(code) - len(code.lstrip())]
                 for words in f"{problem.severity}[{problem.code}]: {problem.message}".split("\n"):
-                    print(indent + _coloured(f"# {printable(words)}", _PROBLEM))
+                    print(indent + coloured(f"# {printable(words)}", RED))
     if analysis.exhausted:
         print(
             "tensorsight shapes: the analysis ran out of its budget, so some shapes are missing",
             file=sys.stderr,
         )
-
-
-def _coloured(text: str, colour: str) -> str:
-    wanted = text and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    return f"{colour}{text}{_PLAIN}" if wanted else text

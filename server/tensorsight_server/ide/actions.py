@@ -16,7 +16,6 @@ from tensorsight_server.syntax.parse import Parsed
 from tensorsight_server.syntax.spans import Location
 from tensorsight_server.values import Category, Rest, Tensor, show_shape
 
-_ANY_COMMENT = re.compile("#")
 _JAXTYPES = {Category.BOOL: "Bool", Category.FLOATING: "Float", Category.COMPLEX: "Complex"}
 
 
@@ -47,7 +46,7 @@ class _Writer:
         if hasattr(statement, "body"):
             return None
         line, path = own_lines(statement)[-1], self._source.path
-        existing = comments(self._source, _ANY_COMMENT).get(line)
+        existing = comments(self._source).get(line)
         if len(list(targets(statement))) > 1:
             shape = f"{self._entry.label}: {shape}"
         if existing is None:

@@ -12,7 +12,7 @@ WARNINGS = (
     "accidental-broadcast", "misaligned-axes", "batch-size-changed", "scrambled-reshape", "squeezed-batch",
     "shared-memory",
 )  # fmt: skip
-HINTS = ("wrong-shape-comment", "unknown-code", "not-analysed")
+HINTS = ("wrong-shape-comment", "unknown-code")
 
 CODES = (*ERRORS, *WARNINGS, *HINTS)
 

@@ -1,17 +1,17 @@
 """An analysis's reports as the diagnostics of one file, less those that the user has silenced."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from tensorsight_server.ide.device_causes import Cause, device_cause
+from tensorsight_server.ide.grouping import by_cause
 from tensorsight_server.ide.ignores import Ignores
 from tensorsight_server.ide.records import Action, Diagnostic, Edit, Note
 from tensorsight_server.ide.settings import Settings, settings_for
 from tensorsight_server.ide.shape_comments import wrong_comments
 from tensorsight_server.interp import Analysis, Report
-from tensorsight_server.interp.reporting import FAILING_LAYER
 from tensorsight_server.project import Project
 from tensorsight_server.rules.records import Fix
 from tensorsight_server.syntax.source import SourceError
@@ -24,7 +24,7 @@ def diagnostics(project: Project, path: Path, analyse: Callable[[], Analysis]) -
     if settings.excludes(path):
         return []
     analysis, parsed = analyse(), project.parsed(path)
-    silence = Silence(project, settings)
+    silence = _Silence(project, settings)
     reports = [each for each in analysis.reports if not silence.covers(each.code, each.location, *each.calls)]
     reports = [each for each in reports if _concerns(each, path)]
     causes = {
@@ -32,14 +32,14 @@ def diagnostics(project: Project, path: Path, analyse: Callable[[], Analysis]) -
     }
     found = [
         _placed(project, path, report, others, causes.get(report, Cause()))
-        for report, others in _by_cause(reports, causes).items()
+        for report, others in by_cause(reports, causes).items()
     ]
     hints = (*wrong_comments(analysis, parsed), *Ignores(parsed).unknown_codes())
     found += [hint for hint in hints if not silence.covers(hint.code, hint.location)]
     return sorted(dict.fromkeys(found), key=lambda diagnostic: diagnostic.location.span)
 
 
-class Silence:
+class _Silence:
     """What the settings and the ignore comments of any file ask not to hear of."""
 
     def __init__(self, project: Project, settings: Settings) -> None:
@@ -63,40 +63,6 @@ def _concerns(report: Report, path: Path) -> bool:
 
 def _is_installed(location: Location) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(location.path.parts)
-
-
-def _by_cause(reports: Iterable[Report], causes: Mapping[Report, Cause]) -> dict[Report, list[Report]]:
-    """Each report that is shown, with those of the same cause that become its notes."""
-    shown: dict[Report, list[Report]] = {}
-    for report in reports:
-        if first := next((earlier for earlier in shown if _repeats(report, earlier, causes)), None):
-            shown[first].append(report)
-        else:
-            warnings = [earlier for earlier in shown if _leads_to(earlier, report)]
-            shown[report] = [each for warning in warnings for each in (warning, *shown.pop(warning))]
-    return shown
-
-
-def _repeats(report: Report, earlier: Report, causes: Mapping[Report, Cause]) -> bool:
-    """Whether the same stray tensor, the same layer or the same two sizes fail once more."""
-    if report in causes and earlier in causes:
-        return bool(causes[report].notes) and causes[report].notes == causes[earlier].notes
-    if any(text == FAILING_LAYER and (at, text) in earlier.notes for at, text in report.notes):
-        return True
-    if report.severity == earlier.severity == "warning":
-        lines = {(each.code, each.location.path, each.location.span.line) for each in (report, earlier)}
-        return len(lines) == 1
-    sizes = {note for note in report.notes if "\n" not in note[1]}
-    return report.severity == earlier.severity == "error" and len(sizes) > 1 and sizes <= set(earlier.notes)
-
-
-def _leads_to(warning: Report, error: Report) -> bool:
-    """Whether an error rests on what the warned-of line made."""
-    if warning.severity != "warning" or error.severity != "error":
-        return False
-    if warning.code == "squeezed-batch" and error.code in ("rank-mismatch", "bad-axis"):
-        return warning.calls[:1] == error.calls[:1]
-    return any(location == warning.location for location, _ in error.notes)
 
 
 def _placed(project: Project, path: Path, report: Report, others: list[Report], cause: Cause) -> Diagnostic:

@@ -12,7 +12,6 @@ from tensorsight_server.syntax.spans import Location, Span
 
 _IGNORE = re.compile(r"#\s*tensorsight:\s*ignore(?:\s*\[([^\]\n]*)\]?|(?![\w-]))")
 _CODE = re.compile(r"[^,\s]+")
-_ANY_COMMENT = re.compile("#")
 
 
 class Ignores:
@@ -56,7 +55,7 @@ def ignoring(parsed: Parsed, diagnostic: Diagnostic) -> Action:
     if place and not hasattr(place.statement, "body"):  # an earlier line may end inside a string, or in `\`
         line = own_lines(place.statement)[-1]
     text = source.lines[line - 1]
-    comment = comments(source, _ANY_COMMENT).get(line)
+    comment = comments(source).get(line)
     found = comment and _IGNORE.search(comment.text)
     if comment and found and found[1]:
         edit = Edit.insertion(source.path, line, comment.column + found.end(1), f", {code}")

@@ -8,11 +8,12 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from tensorsight_server.ide.codes import CODES, complaint
+from tensorsight_server.syntax.source import SourceError
 
 _KEYS = ("exclude", "ignore")
 
 
-class SettingsError(Exception):
+class SettingsError(SourceError):
     """The message names the file and the cause, and is fit to show."""
 
 

@@ -7,6 +7,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from tensorsight_server.ide.actions import shape_actions
+from tensorsight_server.ide.codes import CODES
 from tensorsight_server.ide.ignores import ignoring
 from tensorsight_server.ide.records import Action
 from tensorsight_server.ide.workspace import IsCancelled
@@ -27,7 +28,9 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
         shown = [
             diagnostic
             for diagnostic in publisher.shown(document)
-            if diagnostic.location.span.line <= end[0] and start[0] <= diagnostic.location.span.end_line
+            if diagnostic.code in CODES
+            and diagnostic.location.span.line <= end[0]
+            and start[0] <= diagnostic.location.span.end_line
         ]
 
         def is_wanted(kind: types.CodeActionKind) -> bool:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from tensorsight_server.syntax.source import Source
 from tensorsight_server.syntax.statements import TOKEN
 
+_ANY = re.compile("#")
+
 
 class Comment(NamedTuple):
     column: int
@@ -13,7 +15,7 @@ class Comment(NamedTuple):
     is_alone: bool  # on a line without code
 
 
-def comments(source: Source, pattern: re.Pattern[str]) -> dict[int, Comment]:
+def comments(source: Source, pattern: re.Pattern[str] = _ANY) -> dict[int, Comment]:
     """By line, those in which the pattern is found. A file without any costs one search."""
     if not pattern.search(source.text):
         return {}
