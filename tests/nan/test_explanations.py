@@ -15,6 +15,8 @@ CASES = [  # `h` is [[1, 2], [3, 4]] and needs a gradient; `half` is the same in
     ("(half * 100) @ (half * 100)", "matmul", "overflowed float16", "before the product"),
     ("half * -1e9", "mul", "up to 1e+09", "torch.finfo"),
     ("h / torch.tensor(1e-39)", "div", "dividing by 1e-39", "clamp the divisor"),
+    ("(h * 20) ** 30", "pow", "overflowed float32", "clamp"),
+    ("torch.special.entr(-h)", "entr", "made 4 non-finite values from finite operands", ""),
     ("(h * 1e10).prod()", "prod", "overflowed float32", "logarithms"),
     ("F.normalize(half * 0)", "normalize", "0 by 0", "raise its eps"),
     ("F.cosine_similarity(half * 0, half)", "cosine_similarity", "0 by 0", "raise its eps"),

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -131,8 +132,12 @@ class Patches:
         patched: Any
         if isinstance(original, classmethod):
             patched = classmethod(self._wrap(original.__func__, event))
-        else:
+        elif isinstance(original, types.ClassMethodDescriptorType):  # one that is written in C
+            patched = classmethod(self._wrap(original, event))
+        elif isinstance(original, types.FunctionType) or not isinstance(owner, type):
             patched = self._wrap(original, event)
+        else:
+            return  # a wrapper might bind differently, and break the user's call
         self.undo.enter_context(replaced(owner, name, patched))
 
     def _wrap(self, original: Callable[..., Any], event: str) -> Callable[..., Any]:

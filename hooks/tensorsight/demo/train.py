@@ -7,7 +7,7 @@ import random
 import time
 
 import torch
-from model import GPT
+from model import GPT  # type: ignore[import-not-found]
 from torch.nn import functional as F
 
 ALPHABET = "_0123456789+=."  # the first is padding

@@ -26,9 +26,9 @@ def is_loss(module: nn.Module) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _is_metric(cls: type) -> bool:
+def _is_metric(bases: tuple[type, ...]) -> bool:
     """A score for each class is NaN for a class that did not occur."""
-    return any(_METRIC.search(f"{base.__module__}.{base.__name__}") for base in cls.__mro__)
+    return any(_METRIC.search(f"{base.__module__}.{base.__name__}") for base in bases)
 
 
 def probe_outputs(entry: Entry, module: nn.Module, outputs: list[Tensor], *, scalars_only: bool) -> None:
@@ -40,7 +40,7 @@ def probe_outputs(entry: Entry, module: nn.Module, outputs: list[Tensor], *, sca
 
 def _probe_each(entry: Entry, module: nn.Module, outputs: list[Tensor], *, scalars_only: bool) -> None:
     of_loss, has_weights = is_loss(module), bool(entry.models[0].parameters)
-    if not (of_loss or has_weights) and _is_metric(type(module)):
+    if not (of_loss or has_weights) and _is_metric(type(module).__mro__):
         return
     for position, tensor in enumerate(outputs[: 1 if of_loss else MAX_OUTPUTS]):  # a loss may add statistics
         if measure.floats_of(tensor) is None:

@@ -217,7 +217,8 @@ class Tracer(torch_private.DispatchMode):
         self._next_node, self._last_site = end, site or self._last_site
 
     def _site(self, title: str, call: OpCall | None) -> Site:
-        stack, parts, is_direct = [], set(), call is not None
+        stack: list[frames.Site] = []
+        parts, is_direct = set(), call is not None
         node = torch_private.running_node()
         for frame in frames.outward(sys._getframe(1), self._boundary):
             code = frame.f_code
