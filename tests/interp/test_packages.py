@@ -146,6 +146,17 @@ def test_a_pretrained_model_has_symbols_for_its_sizes():
 
 
 def test_a_packages_self_test_is_only_one_of_its_callers():
-    code = BLOCK.format("[5, 2*width]") + "\n    out = Block(3)(torch.ones(5, 3))  # out: [5, 6] = [5, 6]"
+    code = BLOCK.format("[5, 2*width]") + "\n    Block(3)(x := torch.ones(5, 3))  # x: [5, 3] = [5, 3]"
     (instance, *_) = check(code, {"__init__.py": ""}).at(8, 8).instances
     assert instance.caller.span.line == 10 and not instance.from_script
+
+
+def test_a_focus_explores_only_the_branch_that_holds_it():
+    project = project_of("""
+        def pool(x: Float[Tensor, "B T"], flat=False):
+            if flat:
+                x = x.flatten()
+            y = x.sum(0)
+    """)
+    assert not analyze(project, MAIN, focus=5).covers(4)
+    assert str(analyze(project, MAIN, focus=4).at(4, 8).value.shape[0]) == "B*T"

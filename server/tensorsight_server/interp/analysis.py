@@ -35,7 +35,7 @@ class Analysis:
         self.reports = tuple(m.reports)
         self.exhausted = m.budget.exhausted
         self.dependencies = files_read(scripts) - {m.path}
-        self._focus = m.focus
+        self._focus, self._unexplored = m.focus, m.unexplored
         self._calls: dict[object, Calls] = {}
         count = cache(count_parameters)
         for frame in m.frames:
@@ -49,7 +49,9 @@ class Analysis:
 
     def covers(self, line: int) -> bool:
         """An analysis with a focus is good for only some lines."""
-        return self._focus is None or line in self._focus.lines
+        if self._focus is None:
+            return True
+        return line in self._focus.lines and not any(line in lines for lines in self._unexplored)
 
     def at(self, line: int, column: int) -> Entry | None:
         """The innermost expression at a position that is, or may be, a tensor, a module or holds some."""

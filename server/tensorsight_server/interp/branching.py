@@ -114,12 +114,16 @@ def explore(m: Machine, body: Sequence[ast.stmt], condition: ast.expr | None = N
 
 
 def _is_wanted(m: Machine, body: Sequence[ast.stmt]) -> bool:
-    """With a focus, only the function that holds it and the branches that may call that function matter."""
-    if m.focus is None or body[0].lineno in m.focus.lines:
+    """With a focus, only the branches that hold its line or may call its function matter."""
+    lines = range(body[0].lineno, (body[-1].end_lineno or 0) + 1)
+    if m.focus is None or m.focus.line in lines:
         return True
+    if lines.start in m.focus.lines:
+        m.unexplored.append(lines)
+        return False
     source = m.frame.scope.module.parsed
     assert source
-    return any(m.focus.name in line for line in source.source.lines[body[0].lineno - 1 : body[-1].end_lineno])
+    return any(m.focus.name in line for line in source.source.lines[lines.start - 1 : lines.stop - 1])
 
 
 def _supply_inputs(m: Machine, condition: ast.expr) -> None:

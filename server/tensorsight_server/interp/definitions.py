@@ -43,9 +43,9 @@ def focus_on(parsed: Parsed, line: int) -> Focus:
     body: Sequence[ast.stmt] = parsed.tree.body
     while node := next((node for node in definitions(body) if holds(node, line)), None):
         if not isinstance(node, ast.ClassDef):
-            return Focus(range(node.lineno, (node.end_lineno or line) + 1), node.name)
+            return Focus(range(node.lineno, (node.end_lineno or line) + 1), node.name, line)
         body = node.body
-    return Focus(range(line, line + 1), "\n")
+    return Focus(range(line, line + 1), "\n", line)
 
 
 def users_first(parsed: Parsed, nodes: list[Definition], focus: Focus | None) -> list[Definition]:

@@ -68,6 +68,7 @@ class Focus(NamedTuple):
 
     lines: range
     name: str
+    line: int = 0
 
 
 class Exit:
@@ -218,6 +219,7 @@ class Machine(ABC):
         self.reports: list[Report] = []
         self.memory = Memory()
         self.fitted: set[Location | None] = set()  # each `in_features` that some input has matched
+        self.unexplored: list[range] = []  # lines of the focus that a branch not taken would have covered
         self.entered: dict[ast.AST, None] = {}  # first statements of the branches that have run, in order
         self.defined: dict[ast.AST, tuple[Function | Class, Root]] = {}  # what each definition first made
         self.idle = world.idle_calls(module.path)
