@@ -89,19 +89,19 @@ class Watch:
         from tensorsight.capture import children
 
         membership, command = session.membership, self._origin.command
+
+        def start() -> children.Start:
+            innermost = _open[-1] if _open else self
+            return functools.partial(_watch_child, innermost._options, membership.folder)
+
         launch = children.Launch(
-            membership.run_of_children,
-            lambda: functools.partial(
-                _watch_child, _open[-1]._options if _open else self._options, membership.folder
-            ),
-            lambda: membership.make_way(is_idle=not session.layers),
+            membership.run_of_children, start, lambda: membership.make_way(is_idle=not session.layers)
         )
         children.follow_processes(launch, session.undo)
         children.at_exit_of_child(_close_at_exit, session.undo)
         if command is not None:
-            children.follow_commands(
-                launch, command(self._options, membership.folder, launch.run), session.undo
-            )
+            prefix = command(self._options, membership.folder, launch.run)
+            children.follow_commands(launch, prefix, session.undo)
 
     def _configure(self) -> None:
         assert self._session is not None

@@ -18,7 +18,7 @@ from torch import nn
 import tensorsight
 from tensorsight.trace import open_run
 from tensorsight.trace.records import Point
-from tensorsight.trace.writer import TraceWriter, new_header
+from tensorsight.trace.writer import MAX_WAITING_SAMPLES, TraceWriter, new_header
 from tests.benchmarks import workloads
 
 DAY = 86_400
@@ -36,7 +36,8 @@ def resident_mib():
 
 def memory(steps):
     """With validation and a forward that no backward follows, so that every path of the tape runs."""
-    workload = workloads.mlp(depth=2, width=16).on("cpu")
+    workload = workloads.mlp(depth=1, width=16).on("cpu")
+    workload.optimizer = torch.optim.SGD(workload.model.parameters(), lr=0.01)
     print("| Step | Resident MiB | Python objects |\n|---|---|---|")
     with tensorsight.watch():
         for step in range(1, steps + 1):
@@ -70,7 +71,7 @@ def day_of_trace(folder):
                 Point(step + later, now + later / 10, 2.3456789012345 / (1 + tick), 0.12345678901234)
             )
         writer.sample(dataclasses.replace(sample, step=step, time=now))
-        if tick % 12 == 0:
+        if tick % MAX_WAITING_SAMPLES == 0:
             writer.flush()
     writer.close(step)
     size = sum(path.stat().st_size for path in writer.run_folder.iterdir())

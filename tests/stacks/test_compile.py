@@ -66,6 +66,25 @@ def test_a_whole_step_in_one_compiled_function():
     finds(SETUP + source, "log", 5)
 
 
+def test_hooks_custom_functions_and_checkpoints_in_one_graph():
+    source = """
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return 2 * x
+        @staticmethod
+        def backward(context, gradient):
+            return 2 * gradient
+    model = Net()
+    model.body = mlp(nn.Tanh())
+    model.body[1].register_forward_hook(lambda module, inputs, output: Twice.apply(output))
+    forward = lambda x, gate: checkpoint(model, x, gate, use_reentrant=False)
+    run = torch.compile(forward, backend=counting, fullgraph=True)
+    train(model, lambda x, step: run(x, gate(step)).mean())
+    """
+    finds(SETUP + source, "log", 5)
+
+
 def test_a_compiled_optimizer():
     source = """
     model = Net()

@@ -7,7 +7,7 @@ import time
 
 FIRST_STEPS = 3  # always sampled, as are steps 4, 8, 16 and so on: even a run of a second has a history
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
-SHARE = 0.015
+SHARE = 0.01
 MIN_SECONDS, MAX_SECONDS = 0.25, 1.7
 
 

@@ -31,9 +31,7 @@ WHERE_TO_LOOK = "`tensorsight nan` compares the ranks"
 class Peers:
     def __init__(self, writer: TraceWriter) -> None:
         self.shards = Shards(writer)
-        self.shares: list[
-            Reading
-        ] = []  # of this rank's gradients, as they went into the sums of this backward
+        self.shares: list[Reading] = []  # of this rank's gradients, as they went into this backward's sums
         self._writer = writer
 
     @property
