@@ -160,3 +160,14 @@ def test_a_focus_explores_only_the_branch_that_holds_it():
     """)
     assert not analyze(project, MAIN, focus=5).covers(4)
     assert str(analyze(project, MAIN, focus=4).at(4, 8).value.shape[0]) == "B*T"
+
+
+def test_a_focus_finds_a_helpers_callers():
+    project = project_of("""
+        def first(x):
+            y = x[:, 0]
+        alias = first
+        def caller(x: Float[Tensor, "B T D"]):
+            alias(x)
+    """)
+    assert [str(size) for size in analyze(project, MAIN, focus=3).at(3, 4).value.shape] == ["B", "D"]

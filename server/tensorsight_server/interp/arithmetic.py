@@ -36,7 +36,6 @@ _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 _UNARY: dict[str, Callable[[Any], Any]] = {"-": operator.neg, "+": operator.pos, "~": operator.invert}
 _MAX_POWER = 6  # of a symbolic size
-_MAX_TERMS = 64
 _MAX_DENOMINATOR = 1024  # of a float that is kept as an exact fraction
 
 
@@ -75,13 +74,7 @@ def binary(m: Machine, sign: str, left: Value, right: Value, in_place: bool = Fa
 def _integers(sign: str, left: Dim, right: Dim) -> Value:
     if sign in ("+", "-", "*", "//", "%"):
         result: Dim = _FUNCTIONS[sign](left, right)
-        if isinstance(result.form, int):
-            if result.form.bit_length() > MAX_BITS:
-                return unknown_int()
-            return Int(
-                result if _is_modest(result.spelling) else Dim(result.form, None, None, result.guessed)
-            )
-        return Int(result) if _is_modest(result.form) and _is_modest(result.spelling) else unknown_int()
+        return unknown_int() if (result.value or 0).bit_length() > MAX_BITS else Int(result)
     if sign == "/":
         return FLOAT if right.value == 0 else Ratio(left, right)
     if sign == "**" and left.value is None and right.value is not None:
@@ -98,13 +91,6 @@ def _integers(sign: str, left: Dim, right: Dim) -> Value:
         return Int(product([left] * right.value))
     return (
         Int(folded.dim.as_guess()) if isinstance(folded, Int) and (left.guessed or right.guessed) else folded
-    )
-
-
-def _is_modest(expr: Any) -> bool:
-    terms = getattr(expr, "terms", {})
-    return len(terms) <= _MAX_TERMS and all(
-        len(monomial) <= _MAX_TERMS and factor.bit_length() <= MAX_BITS for monomial, factor in terms.items()
     )
 
 
@@ -138,7 +124,7 @@ def _scalars(sign: str, left: Value, right: Value) -> Value:
         (a, b), (c, d) = (first.numerator, first.denominator), (second.numerator, second.denominator)
         top = a * c if sign == "*" else a * d if sign == "/" else _FUNCTIONS[sign](a * d, c * b)
         bottom = b * c if sign == "/" else b * d
-        if bottom.value != 0 and _is_modest(top.form) and _is_modest(bottom.form):
+        if bottom.value != 0:
             return Ratio(top, bottom)
     return (
         FLOAT

@@ -51,6 +51,11 @@ def focus_on(parsed: Parsed, line: int) -> Focus:
 def users_first(parsed: Parsed, nodes: list[Definition], focus: Focus | None) -> list[Definition]:
     """Each comes before what it mentions. With a focus, only those from which it can be reached."""
     by_name = {node.name: node for node in nodes}
+    for statement in parsed.tree.body:
+        match statement:  # an alias, such as `relu = Relu.apply`
+            case ast.Assign([ast.Name(alias)], ast.Name(name) | ast.Attribute(ast.Name(name))):
+                if name in by_name:
+                    by_name.setdefault(alias, by_name[name])
     users: dict[Definition, list[Definition]] = {node: [] for node in nodes}
     for node in nodes:
         for word in by_name.keys() & _WORD.findall(code_of(parsed, node)):

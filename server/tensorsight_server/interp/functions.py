@@ -19,7 +19,7 @@ from .paths import close
 from .scopes import in_isolation
 from .settings import size_setting
 
-_CONSTRUCTORS = ("__init__", "__post_init__")
+CONSTRUCTORS = ("__init__", "__post_init__")
 
 
 def define(m: Machine, node: FunctionNode) -> Function:
@@ -156,7 +156,7 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
     scope.owner = outer.owner
     frame = Frame(scope, m.root, m.trail.mark(), m.frame)
     frame.function, frame.site, frame.arguments = function, site, bound
-    if function.name in _CONSTRUCTORS and isinstance(receiver := frame.receiver, Object):
+    if function.name in CONSTRUCTORS and isinstance(receiver := frame.receiver, Object):
         frame.owner = receiver
     if outer.module.path == m.path and m.trail is m.main_trail:
         frame.log = []

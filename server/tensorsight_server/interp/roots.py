@@ -12,14 +12,13 @@ from .attributes import own_member, user_member
 from .budget import FUNCTION_STEPS, MODEL_STEPS, SCRIPT_STEPS, OutOfBudget, Restart
 from .construction import construct
 from .definitions import Definition, Method, definitions, handles_tensors, holds, methods, users_first
-from .functions import innermost, parameters
+from .functions import CONSTRUCTORS, innermost, parameters
 from .guesses import IDS, guess_input
 from .inputs import arguments_for
 from .machine import NOWHERE, Evidence, Frame, Machine, Raised, Root
 from .objects import MODULE, Bound, Class, Descriptor, Function, Keywords, Module, Object, Scope
 
 _STEPS = {Evidence.SCRIPT: SCRIPT_STEPS, Evidence.FUNCTION: FUNCTION_STEPS}
-_CONSTRUCTORS = ("__init__", "__post_init__")
 
 
 def enter(m: Machine, scope: Scope, root: Root, action: Callable[[], object], logged: bool = False) -> None:
@@ -95,7 +94,7 @@ class Coverage:
 
 def _went_well(frame: Frame) -> bool:
     assert frame.function
-    if frame.function.name in _CONSTRUCTORS:
+    if frame.function.name in CONSTRUCTORS:
         return not any(isinstance(value, Unknown) for value in frame.arguments.values())
     values = [
         value
@@ -138,6 +137,8 @@ class Uncalled:
         for node in nodes:
             if m.focus is None or holds(node, m.focus.lines.start):
                 self._run_leftovers(node, target)
+            elif target and target in nodes and not self.coverage.frames(target):
+                self._run_leftovers(node, None)
         done: set[ast.AST] = set()
         while waiting := [node for node in m.defined if node not in done]:
             for inner in waiting:
@@ -170,12 +171,7 @@ class Uncalled:
         if instance and root and root.evidence is Evidence.SCRIPT and not self.coverage.frames(main):
             enter(m, cls.scope.closure, Root(Evidence.MODEL), partial(self._forward, instance))
         if not self.coverage.is_good(main, Evidence.MODEL):
-            enter(
-                m,
-                cls.scope.closure,
-                Root(Evidence.MODEL),
-                lambda: self._forward(self._build(cls)),
-            )
+            enter(m, cls.scope.closure, Root(Evidence.MODEL), lambda: self._forward(self._build(cls)))
 
     def _build(self, cls: Class) -> Value:
         m = self.m
@@ -275,8 +271,8 @@ class Uncalled:
             if not isinstance(function, Function):
                 return
             if kind == "staticmethod":
-                self._call(function, function, 0, False)
-            elif node.name in _CONSTRUCTORS:
+                self._call(function, function, 0, node.name == "forward")
+            elif node.name in CONSTRUCTORS:
                 self._build(cls)
             else:
                 receiver = cls if kind == "classmethod" else instance or self._build(cls)
@@ -284,9 +280,7 @@ class Uncalled:
 
         variant = root.variant(Evidence.FUNCTION)
         variant.guess = None
-        variant.assumed = (
-            True  # other methods may have changed the instance by the time that this one is called
-        )
+        variant.assumed = True  # other methods may have changed the instance by now
         enter(m, cls.scope.closure, variant, action)
 
     def _run_local(self, node: ast.AST) -> None:

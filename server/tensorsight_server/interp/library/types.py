@@ -56,7 +56,6 @@ from ..objects import (
 from ..scopes import force, is_known_without_source
 from .registry import BASES, model_class, native
 
-_CALLABLE = (Function, Bound, Native, Class, External)
 _SEQUENCE = ("Iterable", "Sequence", "Sized", "Collection", "Container")
 _KINDS: dict[type, tuple[str, ...]] = {
     Int: ("int", "Integral", "Number", "Real"),
