@@ -142,6 +142,15 @@ def test_validation_in_training_mode(layer, score, batches):
     assert found(source, "training-mode-in-validation", "Sequential.1").step == 3
 
 
+def test_validation_that_runs_the_model_once_for_the_loss_and_once_for_the_accuracy():
+    source = """
+        model, x, labels = mlp(nn.Dropout()), torch.randn(6, 4), torch.zeros(6, dtype=torch.long)
+        with torch.no_grad():
+            print(F.cross_entropy(model(x), labels), model(x).argmax(1) == labels)  # <-
+    """
+    found(source, "training-mode-in-validation", "Sequential.1")
+
+
 def test_an_evaluation_script_that_forgets_eval():
     source = """
         @torch.inference_mode()

@@ -27,6 +27,7 @@ from tensorsight.nan.tape import Entry, Tape
 _SCORES = re.compile(r".*_loss|.*cross_entropy.*|kl_div|argmax|max|topk|(__)?(eq|ne|gt|ge|lt|le)(__)?|round")
 _VALIDATES = re.compile(r"(^|_)(val|valid|validate|validation|eval|evaluate|evaluation)(_|$)")
 _CALLERS = 3
+_MIN_DRAWS = 3  # two calls may be one for the loss and one for the accuracy
 
 
 @dataclass(eq=False)
@@ -38,6 +39,7 @@ class _Suspect:
     inputs: list[tuple[weakref.ref[Tensor], int | None]]
     is_scored: bool
     is_deliberate: bool = False
+    draws: int = 0  # calls in a row on the same inputs
 
 
 class TrainingMode:
@@ -65,10 +67,10 @@ class TrainingMode:
             suspect = self.suspects[layer] = _Suspect(
                 layer, step, stack, list(filter(None, parts)), [], is_named
             )
-        elif inputs and [(id(ref()), at) for ref, at in suspect.inputs] == [
-            (id(item), at) for item, at in inputs
-        ]:
-            suspect.is_deliberate = True
+        earlier = [(id(reference()), version) for reference, version in suspect.inputs]
+        is_same = bool(inputs) and earlier == [(id(item), version) for item, version in inputs]
+        suspect.draws = suspect.draws + 1 if is_same else 1
+        suspect.is_deliberate |= suspect.draws >= _MIN_DRAWS
         suspect.inputs = [(weakref.ref(item), version) for item, version in inputs]
 
     def backward_began(self) -> None:

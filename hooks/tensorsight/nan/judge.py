@@ -151,9 +151,9 @@ class Judge:
 
     def explains(self, error: Exception, *, is_about_shapes: bool) -> bool:
         """Whether a NaN is what caused an error."""
-        return (not is_about_shapes or bool(_ABOUT_NAN.search(str(error)))) and self._sound(
-            self._alarm_for(error)
-        )
+        if is_about_shapes and not _ABOUT_NAN.search(str(error)):
+            return False
+        return self._sound(self._alarm_for(error))
 
     def _alarm_for(self, error: Exception) -> Alarm | None:
         alarm = Alarm("exception", self._steps.current, self._tape.raised_in_backward)

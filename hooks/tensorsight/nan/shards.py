@@ -152,11 +152,8 @@ class Shards:
             return set()
 
     def _path(self, kind: str, step: int, rank: int | None = None) -> Path:
-        return (
-            self._writer.run_folder
-            / "shards"
-            / f"{kind}-{step}-{self._writer.header.rank if rank is None else rank}"
-        )
+        rank = self._writer.header.rank if rank is None else rank
+        return self._writer.run_folder / "shards" / f"{kind}-{step}-{rank}"
 
     def _alive(self) -> Iterator[tuple[str, Any, torch.dtype | None]]:
         for key, (reference, dtype) in list(self._parameters.items()):

@@ -138,17 +138,8 @@ class Shorthand:
                 return None
             kind = loss.dtype
         self._previous, self.notes = self.notes, []
-        return Checked(
-            value,
-            False,
-            dict(zip(map(id, parameters), norms, strict=True)),
-            total,
-            None,
-            parameters,
-            [],
-            [],
-            kind,
-        )
+        by_id = dict(zip(map(id, parameters), norms, strict=True))
+        return Checked(value, False, by_id, total, None, parameters, [], [], kind)
 
     def write_out(self) -> None:
         """The pattern is forgotten."""
