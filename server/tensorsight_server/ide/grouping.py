@@ -24,7 +24,9 @@ def by_cause(reports: Iterable[Report], causes: Mapping[Report, Cause]) -> dict[
 
 
 def _repeats(report: Report, earlier: Report, causes: Mapping[Report, Cause]) -> bool:
-    """Whether the same stray tensor, the same layer or the same two sizes fail once more."""
+    """Whether the same check, stray tensor, layer or pair of sizes is behind both."""
+    if earlier.code == "failing-check" and report.calls[: len(earlier.calls)] == earlier.calls:
+        return True  # it is what the check guards against
     if report in causes and earlier in causes:
         return bool(causes[report].notes) and causes[report].notes == causes[earlier].notes
     if any(text == FAILING_LAYER and (at, text) in earlier.notes for at, text in report.notes):

@@ -174,7 +174,8 @@ def _passes(m: Machine, condition: ast.expr, holds: bool) -> None:
 
 
 def _fails(m: Machine, condition: ast.expr, place: ast.AST, headline: str) -> None:
-    """Reports a check of sizes that must fail. Past any failing check, inference goes on without reports."""
+    """Reports a check of sizes that must fail. Past one that is not reported, nothing else is."""
+    reported = len(m.reports)
     if m.is_certain() and (sides := _compared_sizes(m, condition)):
         module = m.frame.scope.module
         assert module.parsed
@@ -184,7 +185,7 @@ def _fails(m: Machine, condition: ast.expr, place: ast.AST, headline: str) -> No
         ]
         sizes = [size for _, _, dims in sides for size in dims]
         report_error(m, "failing-check", f"{headline}: {' and '.join(facts)}", place, sizes)
-    m.root.assumed = True
+    m.root.assumed |= not m.only_reports or len(m.reports) == reported
     if m.root.evidence is not Evidence.SCRIPT:
         _supply_inputs(m, condition)
 

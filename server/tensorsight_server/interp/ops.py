@@ -61,6 +61,8 @@ def layer_of(m: Machine, module: Object) -> Layer | None:
 def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None = None) -> Value:
     """`receiver` is what an in-place op would have changed."""
     if outcome.op:
+        if m.trying and any(tensor.numel.value is None for tensor in outcome.op.inputs):
+            m.unsure += 1  # it may fail on a size that its result does not show
         note_fit(m, outcome.op)
         review(m, outcome.op, outcome.value, site)
     if outcome.facts:
