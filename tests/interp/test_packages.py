@@ -171,3 +171,12 @@ def test_a_focus_finds_a_helpers_callers():
             alias(x)
     """)
     assert [str(size) for size in analyze(project, MAIN, focus=3).at(3, 4).value.shape] == ["B", "D"]
+
+
+def test_only_the_training_script_of_a_package_gives_sizes():
+    call = "\nfrom .main import Block\nBlock(3)(torch.ones(5, 3))\n"
+    for ending, is_script in (("", False), ("optimizer.step()", True)):
+        analysis = check(
+            BLOCK.format("[5, 2*width]"), {"__init__.py": "", "run.py": call + ending}, ["run.py"]
+        )
+        assert any(instance.from_script for instance in analysis.at(8, 8).instances) == is_script

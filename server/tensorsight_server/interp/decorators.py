@@ -24,6 +24,8 @@ def decorate(m: Machine, value: Value, decorators: Sequence[ast.expr]) -> Value:
         named = m.evaluate(node.func if isinstance(node, ast.Call) else node)
         if _passes_through(m, named):
             _note_skipped(value, named)
+            if isinstance(value, Function) and isinstance(named, Unknown):
+                value.hides_errors = True
             continue
         decorator = m.evaluate(node)
         m.doubt += 1

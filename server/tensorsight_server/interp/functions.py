@@ -168,6 +168,7 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
         m.modes = replace(modes, grad_enabled=None, autocast=None)
     m.depth += 1
     m.running[node] += 1
+    m.doubt += function.hides_errors
     try:
         _bind_parameters(m, function, bound, site)
         if isinstance(node, ast.Lambda):
@@ -176,6 +177,7 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
     finally:
         m.depth -= 1
         m.running[node] -= 1
+        m.doubt -= function.hides_errors
         if function.hides_modes:
             m.modes = modes
         m.trail.release(frame.exit.mark, scope.variables)

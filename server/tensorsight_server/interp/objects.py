@@ -98,6 +98,7 @@ class Function(Value):
     defaults: dict[ast.expr, Value] = field(default_factory=dict)
     attributes: Store = field(default_factory=dict)
     hides_modes: bool = False  # a decorator that was not followed may switch gradients off, or autocast on
+    hides_errors: bool = False  # a decorator without source may catch or expect them
     fruitless: dict[Items, Value] = field(default_factory=dict)  # constant arguments that gave an unknown
 
     @property

@@ -57,7 +57,7 @@ def run_script(m: Machine, module: Module, seed: Callable[[bool], None] | None =
 
     root, start = Root(Evidence.SCRIPT), len(m.frames)
     enter(m, module.scope, root, run, module.path == m.path)
-    if module.package and _is_self_test(module.parsed.source.text):
+    if _is_self_test(m, module):
         aside = root.variant(Evidence.FUNCTION)
         for frame in m.frames[start:]:
             is_used = frame.function and (
@@ -68,9 +68,13 @@ def run_script(m: Machine, module: Module, seed: Callable[[bool], None] | None =
     module.scope.bindings = binding_statements(body)  # for what a script that ended early did not define
 
 
-def _is_self_test(text: str) -> bool:
-    """A package's file that tries out its own model is one caller among many, not the model's script."""
-    return "def forward(" in text and ".step(" not in text
+def _is_self_test(m: Machine, script: Module) -> bool:
+    """A package's file that tries out the package's models is one caller among many, not their script."""
+    if not script.parsed or not script.package or script.package != m.module.package:
+        return False
+    text = script.parsed.source.text
+    has_model, trains = "def forward(" in text, ".step(" in text
+    return (has_model and not trains) if script is m.module else (has_model or not trains)
 
 
 class Coverage:
