@@ -16,7 +16,7 @@ from .functions import CONSTRUCTORS, innermost, parameters
 from .guesses import IDS, guess_input
 from .inputs import arguments_for
 from .machine import NOWHERE, Evidence, Frame, Machine, Raised, Root
-from .objects import MODULE, Bound, Class, Descriptor, Function, Keywords, Module, Object, Scope
+from .objects import MODULE, OPAQUE, Bound, Class, Descriptor, Function, Keywords, Module, Object, Scope
 
 _STEPS = {Evidence.SCRIPT: SCRIPT_STEPS, Evidence.FUNCTION: FUNCTION_STEPS}
 
@@ -172,10 +172,14 @@ class Uncalled:
         if main is None or self.coverage.is_good(main, Evidence.MODEL):
             return
         instance, root = m.instances.get(node, (None, None))
-        if instance and root and root.evidence is Evidence.SCRIPT and not self.coverage.frames(main):
-            enter(m, cls.scope.closure, Root(Evidence.MODEL), partial(self._forward, instance))
+        # Only a script's own instance can be at fault, and only if no unseen code may have changed it.
+        is_built = root is not None and root.evidence is Evidence.SCRIPT
+        if instance and is_built and not self.coverage.frames(main):
+            root = Root(Evidence.MODEL, assumed=OPAQUE in instance.attributes)
+            enter(m, cls.scope.closure, root, partial(self._forward, instance))
         if not self.coverage.is_good(main, Evidence.MODEL):
-            enter(m, cls.scope.closure, Root(Evidence.MODEL), lambda: self._forward(self._build(cls)))
+            root = Root(Evidence.MODEL, assumed=is_built)
+            enter(m, cls.scope.closure, root, lambda: self._forward(self._build(cls)))
 
     def _build(self, cls: Class) -> Value:
         m = self.m
