@@ -100,12 +100,12 @@ def test_a_compiled_optimizer():
 
 def test_many_models_do_not_share_the_limit_on_recompilations():
     source = """
-    for index in range(torch._dynamo.config.recompile_limit + 2):
+    for index in range(torch._dynamo.config.cache_size_limit + 2):
         names = {"nn": nn}
         exec(f"class Own(nn.Module):\\n def forward(self, x): return x + {index}", names)
         torch.compile(names["Own"](), backend=counting, fullgraph=True)(torch.ones(1))
     """
-    assert len(quiet(SETUP + source).names["graphs"]) == torch._dynamo.config.recompile_limit + 2
+    assert len(quiet(SETUP + source).names["graphs"]) == torch._dynamo.config.cache_size_limit + 2
 
 
 def test_a_compiled_model_shows_as_one_layer_and_all_its_layers_at_the_nan():

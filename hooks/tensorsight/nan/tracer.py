@@ -153,23 +153,12 @@ class Tracer(torch_private.DispatchMode):
         new = [tensor for tensor in results if storage_key(tensor) not in old]
         for outputs in (new, call.written):
             for index, output in enumerate(outputs):
-                shares = []
-                if found := list(non_finite(output)):
-                    single = call.narrow_to(index)
-                    if single is call:
-                        position = next((at for at, item in enumerate(results) if item is output), None)
-                        inheritance = Inheritance(call, suspects, position)
-                    else:
-                        inheritance = Inheritance(
-                            single, _every(suspects, index, len(outputs), len(inputs)), None
-                        )
-                    shares = [
-                        Share(
-                            kind, self._taint(single, site(), output, (kind, part), earlier, suspects), part
-                        )
-                        for kind, where in found
-                        for earlier, part in inheritance.shares(kind, where)
-                    ]
+                if (single := call.narrow_to(index)) is call:
+                    position = next((at for at, item in enumerate(results) if item is output), None)
+                    shares = self._shares(call, site, output, suspects, position)
+                else:
+                    own = _every(suspects, index, len(outputs), len(inputs))
+                    shares = self._shares(single, site, output, own, None)
                 if shares and self._only_prepares_bad_data(shares):
                     self.provenance.forget(output)
                 else:
@@ -180,18 +169,26 @@ class Tracer(torch_private.DispatchMode):
         is_given = all(share.taint.origin.how == "external" for share in shares)
         return is_given and self._phase == "forward" and not self.entry.models and not meets_model(self.entry)
 
-    def _taint(
+    def _shares(
         self,
         call: OpCall,
-        site: Site,
+        site: Callable[[], Site],
         output: Tensor,
-        elements: tuple[Kind, Tensor],
-        earlier: Taint | None,
         suspects: list[Suspect],
-    ) -> Taint:
-        if earlier is not None:
-            return Taint(earlier.origin, site, earlier)
-        kind, where = elements
+        position: int | None,
+    ) -> list[Share]:
+        shares, inheritance = [], Inheritance(call, suspects, position)
+        for kind, where in non_finite(output):
+            for earlier, part in inheritance.shares(kind, where):
+                if earlier is None:
+                    origin = self._origin(call, site(), output, kind, part)
+                    origin.mask = next((item.taint.origin for item in suspects if item.kind != "nan"), None)
+                    shares.append(Share(kind, Taint(origin, origin.site, None), part))
+                else:
+                    shares.append(Share(kind, Taint(earlier.origin, site(), earlier), part))
+        return shares
+
+    def _origin(self, call: OpCall, site: Site, output: Tensor, kind: Kind, where: Tensor) -> Origin:
         if site.is_direct and site.stack and (title := title_in_source(site.stack[0])):
             site = dataclasses.replace(site, op=title)
         origin = Origin(self._order, site, "made", measure.examine(output), first_index(where))
@@ -199,13 +196,12 @@ class Tracer(torch_private.DispatchMode):
             origin.how = "deliberate"
             if kind != "-inf" and not (call.is_uninitialised or meets_model(site.entry)):
                 origin.how = "external"  # the loop's own code marks data as missing
-        origin.mask = next((item.taint.origin for item in suspects if item.kind != "nan"), None)
         shown = site.forward if site.phase == "backward" and site.forward else call
         origin.operands = shown.operands()
         origin.explanation = explain.explain(call, site, output, where)
         if self.on_origin is not None:
             self.on_origin(self._order, shown, output)
-        return Taint(origin, site, None)
+        return origin
 
     def _assign_nodes(self, site: Site | None) -> None:
         """Autograd makes an op's node just before it, and those of an in-place op on a view just after."""
