@@ -19,7 +19,8 @@ from tensorsight.trace.writer import TraceWriter, new_header
 class Membership:
     def __init__(self, folder: Path | None, place: Place | None) -> None:
         self.folder = folder or layout.trace_folder()
-        self.run_of_children = layout.new_run_name(sys.argv[0] if sys.argv else "")
+        self.run_of_children = _new_name()
+        self._knows_rank = place is None  # else others may for now be in the same run under any rank
         run, rank, world_size = place or from_environment()
         header = new_header(torch=str(torch.__version__), run=run, rank=rank, world_size=world_size)
         self._name = header.run
@@ -30,13 +31,12 @@ class Membership:
         if not _has_group():
             return
         rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        name, header = agree_on_name(torch_private.default_store(), self._name), self.writer.header
-        if (name, rank, world_size) != (
-            self._name,
-            header.rank,
-            header.world_size,
-        ) or self.writer.is_withdrawn:
-            self._name = name
+        header, is_withdrawn = self.writer.header, self.writer.is_withdrawn
+        is_right = (rank, world_size) == (header.rank, header.world_size)
+        has_room = is_withdrawn or (is_right and self._knows_rank)  # no rank will find its file taken
+        name = agree_on_name(torch_private.default_store(), self._name if has_room else _new_name())
+        if name != self._name or is_withdrawn or not is_right:
+            self._name, self._knows_rank = name, True
             self.writer.move(dataclasses.replace(header, run=name, rank=rank, world_size=world_size))
 
     def make_way(self, *, is_idle: bool) -> None:
@@ -48,6 +48,10 @@ class Membership:
         if (self.folder / "runs" / self.run_of_children).exists():
             self.make_way(is_idle=is_idle)
         self.writer.close(steps, failure)
+
+
+def _new_name() -> str:
+    return layout.new_run_name(sys.argv[0] if sys.argv else "")
 
 
 def _has_group() -> bool:
