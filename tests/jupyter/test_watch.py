@@ -124,7 +124,7 @@ def test_the_nan_report_shows_the_line_in_context_and_links_to_its_cell(kernel, 
 
 
 def test_under_vs_code_the_link_reaches_the_line(kernel):
-    uri = "vscode-notebook-cell:/work/a.ipynb#W1sZmlsZQ%3D%3D"
+    uri = "vscode-notebook-cell:/project/a.ipynb#W1sZmlsZQ%3D%3D"
     (kernel.folder / "a.ipynb").touch()
     kernel.run("__vsc_ipynb_file__ = 'a.ipynb'")
     kernel.run(MODEL, uri)

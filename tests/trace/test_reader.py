@@ -159,10 +159,10 @@ def test_the_view_keeps_a_spike_and_marks_the_nan(tmp_path):
 
 
 def test_a_place_in_a_notebook_is_the_cell_and_its_line(tmp_path):
-    cell = Cell("/tmp/kernel/1.py", "", cell_id="abc", notebook="/work/a.ipynb", label="In[3]", offset=1)
+    cell = Cell("/tmp/kernel/1.py", "", cell_id="abc", notebook="/project/a.ipynb", label="In[3]", offset=1)
     run = write_run(tmp_path, cell, replace(NAN, file=cell.file))
     place = Summarizer(run).view()["nan"]["place"]
-    assert place == {"file": "/work/a.ipynb", "line": 8, "label": "In[3], line 8", "cell": "abc"}
+    assert place == {"file": "/project/a.ipynb", "line": 8, "label": "In[3], line 8", "cell": "abc"}
 
 
 def test_a_report_cannot_drive_the_terminal():
