@@ -43,3 +43,13 @@ def test_in_a_package_a_closed_script_must_name_something_of_the_file(tmp_path):
 def test_an_open_script_reaches_a_package_that_has_no_init_file(tmp_path):
     files = {"zoo/parts.py": "", "zoo/net.py": "from zoo import parts", "a.py": "from zoo.net import Net"}
     assert callers_of(tmp_path, "zoo/parts.py", files, ["a.py"])[0] == "a.py"
+
+
+def test_a_packages_own_demo_is_no_caller_unless_it_trains_or_is_open(tmp_path):
+    demo = (
+        "from zoo.parts import Block\nclass Net:\n    def forward(self, x): ...\nif __name__ == '__main__': "
+    )
+    files = {"zoo/__init__.py": "", "zoo/parts.py": "", "zoo/demo.py": demo + "Net()"}
+    files["zoo/train.py"] = demo + "trainer.fit(Net())"
+    assert callers_of(tmp_path, "zoo/parts.py", files) == ["zoo/train.py"]
+    assert callers_of(tmp_path, "zoo/parts.py", files, ["zoo/demo.py"]) == ["zoo/demo.py", "zoo/train.py"]

@@ -19,6 +19,7 @@ MAX_IMPORT_CHAIN = 4
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]{0,5000}\)|.*)", re.MULTILINE)
 _CLASS = re.compile(r"^class[ \t]+(\w+)", re.MULTILINE)
+_TRAINS = re.compile(rb"\.(?:step|fit)\(|\bTrainer\(")
 _WORD = re.compile(r"\w+")
 
 
@@ -47,7 +48,7 @@ class CallerIndex:
             data = path.read_bytes() if status.st_size <= MAX_SOURCE_SIZE and path.is_file() else b""
         except OSError:
             return self._files.pop(path, None) is not None
-        may_run = not in_package or b"__main__" in data
+        may_run = not in_package or (b"__main__" in data and not _tries_out_its_model(data))
         imports = imported_words(data.decode(errors="replace")) if may_run else frozenset[str]()
         self._files[path] = _Indexed(status.st_mtime_ns, imports)
         return imports != (known.imports if known else frozenset())
@@ -71,6 +72,11 @@ class CallerIndex:
             *[file for file in nearest if file in open_files][:MAX_OPEN_CALLERS],
             *_outermost([file for file in nearest if file not in open_files], files)[:MAX_CLOSED_CALLERS],
         ]
+
+
+def _tries_out_its_model(source: bytes) -> bool:
+    """Such a demo at the end of a package's file is dear to follow, and its numbers are nobody's sizes."""
+    return b"def forward(" in source and not _TRAINS.search(source)
 
 
 def _with_importers(found: list[Path], files: Mapping[Path, frozenset[str]]) -> list[Path]:
