@@ -19,6 +19,12 @@ from tensorsight.trace.records import Layer, Point, Record, Sample
 R = TypeVar("R")
 
 _SAMPLE_START = re.compile(rb'\{"type":"sample","step":(\d{1,18}),')
+_NUMBER = rb"(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
+# Most lines are these, and the general decoder takes four times as long.
+_PLAIN_POINT = re.compile(
+    rb'\{"type":"point","step":(\d{1,18}),"time":%s,"loss":%s,"grad_norm":%s\}\n'
+    % (_NUMBER, _NUMBER, _NUMBER)
+)
 
 
 class History:
@@ -113,6 +119,10 @@ class History:
             self._first_line = line
         if (match := _SAMPLE_START.match(line)) and line.endswith((b"}\n", b"}\r\n")):
             self._spans[int(match[1])] = end - len(line), end
+            return
+        if match := _PLAIN_POINT.fullmatch(line):
+            step = int(match[1])
+            self._points[step] = Point(step, float(match[2]), float(match[3]), float(match[4]))
             return
         if line.isspace():
             return

@@ -5,6 +5,7 @@ interrupted starts again afterwards.
 """
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,8 @@ from tensorsight_server.ide.workspace import IsCancelled, Workspace
 from tensorsight_server.interp import Cancelled
 
 T = TypeVar("T")
+
+COLLECTION_DELAY_SECONDS = 0.03
 
 
 class Scheduler:
@@ -31,6 +34,8 @@ class Scheduler:
         abandoned = threading.Event()
         self._urgent += urgent
         self._jobs += 1
+        if urgent:  # an analysis leaves much garbage, which can wait until the answer is out
+            gc.disable()
         try:
             while True:
                 revision = self._workspace.revision
@@ -49,3 +54,5 @@ class Scheduler:
             abandoned.set()
             self._urgent -= urgent
             self._jobs -= 1
+            if urgent:
+                asyncio.get_running_loop().call_later(COLLECTION_DELAY_SECONDS, gc.enable)
