@@ -19,6 +19,7 @@ class Budget:
         self._step = -1
         self._sampled_at = self._asked_at = -math.inf
         self._cost = 0.0
+        self._plain_pass = math.inf  # how long the latest pass without statistics took
 
     def spend(self, seconds: float) -> None:
         self._cost += seconds
@@ -28,7 +29,12 @@ class Budget:
         if self.interval is not None:
             return step % self.interval == 0
         now = time.perf_counter()
-        last_pass, self._asked_at = now - self._asked_at, now
+        last_pass = now - self._asked_at
+        if self._asked_at > self._sampled_at:
+            self._plain_pass = last_pass
+        else:  # a sampled pass also costs what `spend` does not hear of, such as a full tape and cold caches
+            self._cost = max(self._cost, last_pass - self._plain_pass)
+        self._asked_at = now
         if step == self._step and self._passes < PASSES_PER_STEP:
             self._passes += 1
             return True

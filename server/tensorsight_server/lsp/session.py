@@ -147,6 +147,8 @@ class Session:
 
 
 async def _repeat(work: Callable[[], Awaitable[None]], seconds: float, *, rest_factor: float) -> None:
+    """The quicker of the last two turns sets the rest: one slow turn, such as the first, delays nothing."""
+    earlier = 0.0
     while True:
         started = time.monotonic()
         try:
@@ -154,4 +156,6 @@ async def _repeat(work: Callable[[], Awaitable[None]], seconds: float, *, rest_f
         except Exception:
             logger.exception("background work failed")
             await asyncio.sleep(5)
-        await asyncio.sleep(max(seconds, min(rest_factor * (time.monotonic() - started), 50 * seconds)))
+        taken = time.monotonic() - started
+        await asyncio.sleep(max(seconds, min(rest_factor * min(taken, earlier), 50 * seconds)))
+        earlier = taken
