@@ -105,14 +105,18 @@ def innermost(stack: Stack) -> Location | None:
 
 def locations(stack: Stack) -> tuple[Location, ...]:
     """Outermost first, as in a traceback, without the frames of a kernel or a test runner before that."""
-    own = [at for at, (code, _) in enumerate(stack) if not _is_installed(code.co_filename)]
+    own = [at for at, (code, _) in enumerate(stack) if not _is_foreign(code.co_filename)]
     return tuple(map(locate, reversed(stack[: own[-1] + 1] if own else stack)))
 
 
 @functools.cache
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def _is_foreign(file: str) -> bool:
     folders = (sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("scripts") + os.sep)
-    return file.startswith(folders) or "site-packages" in file or "dist-packages" in file
+    return file.startswith(folders) or is_installed(file)
 
 
 def traceback_entries(error: BaseException) -> list[TracebackType]:

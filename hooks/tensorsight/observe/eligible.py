@@ -8,7 +8,7 @@ import sysconfig
 from inspect import CO_OPTIMIZED
 from types import CodeType
 
-from tensorsight.capture.frames import is_users, torch_part
+from tensorsight.capture.frames import is_installed, is_users, torch_part
 
 # Reading a frame's variables changes the dictionary that these work with.
 _SEES_ITS_LOCALS = frozenset(["eval", "exec", "locals", "vars"])
@@ -27,10 +27,6 @@ def is_followed(code: CodeType) -> bool:
 def starts_compiler(code: CodeType) -> bool:
     """What `torch.compile` wraps a function in. Below it, the compiler would compile a trace function too."""
     return "callback" in code.co_freevars and torch_part(code.co_filename) == "_dynamo/eval_frame.py"
-
-
-def is_installed(file: str) -> bool:
-    return "site-packages" in file or "dist-packages" in file
 
 
 def is_own(file: str) -> bool:

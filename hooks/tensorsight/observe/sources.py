@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Iterator
 from types import CodeType, ModuleType
 
-from tensorsight.observe.eligible import is_installed, is_own
+from tensorsight.capture.frames import is_installed
+from tensorsight.observe.eligible import is_own
 from tensorsight.observe.sites import Plan
 
 MAX_LINES = 20_000

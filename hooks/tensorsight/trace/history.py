@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 _SAMPLE_START = re.compile(rb'\{"type":"sample","step":(\d{1,18}),')
 _NUMBER = rb"(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
-# Most lines are these, and the general decoder takes four times as long.
+# Most lines are these, and the general decoder is slow.
 _PLAIN_POINT = re.compile(
     rb'\{"type":"point","step":(\d{1,18}),"time":%s,"loss":%s,"grad_norm":%s\}\n'
     % (_NUMBER, _NUMBER, _NUMBER)
