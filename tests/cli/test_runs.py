@@ -104,7 +104,7 @@ def test_a_small_terminal_keeps_the_outer_layers_and_the_first_bad_one(cli, trac
     console.print(draw(open_here(None), height=15))
     lines = console.export_text().splitlines()
     assert [line.split()[0] for line in lines[3:-1]] == ["Net", *"abcdefg", "g.act", "h"]
-    assert "15 more layers do not fit" in lines[-1]
+    assert "no room for 15 more" in lines[-1]
 
 
 def test_report_writes_one_file(cli, traces, tmp_path):

@@ -14,6 +14,7 @@ from tensorsight.trace.records import (
     Hop,
     Layer,
     LayerSample,
+    Limits,
     Location,
     NanSource,
     Sample,
@@ -110,6 +111,27 @@ def test_a_block_that_differs_is_not_folded(page, show):
 def test_trouble_inside_a_fold_shows_by_sign_not_colour_alone(page, show, norm, text):
     show(training(traces.model(12), {"blocks.5.fc": norm}))
     expect(row(page, "blocks.1…").locator(".ts-norm")).to_have_text(text)
+
+
+@pytest.mark.parametrize(
+    ("limits", "signs", "trouble"),
+    [
+        (Limits(0, math.inf), ["0", "2.0e5"], "none unhealthy"),
+        (Limits(1e6, 1e7), ["▼ 0", "▼ 2.0e5"], "vanishing"),
+        (Limits(0, 1e-3), ["0", "▲ 2.0e5"], "exploding"),
+    ],
+)
+def test_signs_and_patterns_follow_the_limits_of_the_run(page, show, limits, signs, trouble):
+    show([Limits(1, 2), *training(traces.model(0), {"embed": 0.0, "head": 2e5}), limits])
+    expect(page.locator(".ts-norm")).to_have_text([re.compile("0.736"), *signs, ""])
+    expect(page.get_by_role("img", name="Gradient norms")).to_have_accessible_name(
+        re.compile(f": {trouble}$")
+    )
+
+
+def test_a_file_whose_name_is_no_unicode_still_has_its_link(page, show):
+    show([*training(traces.model(8)), dataclasses.replace(NAN, file="/caf\udce9/model.py")])
+    expect(page.locator(".ts-finding a")).to_have_attribute("href", "vscode://file/caf%EF%BF%BD/model.py:6")
 
 
 def test_the_first_nan_is_on_top_and_its_layer_is_unfolded(page, show):

@@ -18,8 +18,7 @@ def widget_module() -> str:
 def revivable(still: str, summary: str) -> str:
     """HTML that a script replaces by the view of a summary, given as JSON, wherever that script may run."""
     name = f"tensorsight-{os.urandom(8).hex()}"
-    data = summary.replace("<", "\\u003c")  # so that nothing in the data can end the element
-    script = f'(() => {{\n{_program()}revive(mount, css, "{name}", {data});\n}})();'
+    script = f'(() => {{\n{_program()}revive(mount, css, "{name}", {bundle.embedded(summary)});\n}})();'
     return f'<div class="{name}">{still}</div><script>{script}</script>'
 
 

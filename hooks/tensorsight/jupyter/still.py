@@ -8,20 +8,17 @@ from collections.abc import Sequence
 from tensorsight.jupyter import markup
 from tensorsight.jupyter.markup import Output
 from tensorsight.trace import text
-from tensorsight.trace.heat import spread
 from tensorsight.trace.places import Places
-from tensorsight.trace.records import Layer, LayerSample, NanSource, Point
+from tensorsight.trace.records import NanSource, Point
+from tensorsight.trace.rows import Row, most_telling, rows_of
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
+from tensorsight.trace.thinning import spread
 
 MAX_ROWS = 24
 CURVE_WIDTH, CURVE_HEIGHT = 240, 28
 
 _STATUS = {"live": "watching", "finished": "finished", "died": "ended"}
-_STATES = {"nan": "NaN", "inf": "Inf"}
-
-
-_Row = tuple[Layer, LayerSample]
 
 
 def still(summarizer: Summarizer) -> Output:
@@ -30,8 +27,8 @@ def still(summarizer: Summarizer) -> Output:
     sample = history.sample(source.step if source else None)
     if sample is None or not sample.layers:
         return markup.stacked(*above, markup.note("No layer has run."))
-    rows = [(history.layers[row.layer], row) for row in sample.layers if row.layer in history.layers]
-    shown = _most_telling(rows, source.module if source else None)
+    rows = rows_of(sample, history.layers)
+    shown = most_telling(rows, MAX_ROWS, source.module if source else None)
     more = f"; {len(rows) - len(shown):,} more are left out" if len(shown) < len(rows) else ""
     return markup.stacked(*above, _table(shown), markup.note(f"Layers at step {sample.step:,}{more}"))
 
@@ -40,7 +37,7 @@ def _heading(run: Run) -> Output:
     end, points = run.outline().end, run.points()
     parts = ["tensorsight", _STATUS[run.status] + (f" by {end.error}" if end and end.error else "")]
     if steps := run.steps:
-        parts.append("1 step" if steps == 1 else f"{steps:,} steps")
+        parts.append(text.counted(steps, "step"))
     if losses := [point.loss for point in points if point.loss is not None]:
         parts.append(f"loss {text.number(losses[0])} → {text.number(losses[-1])}")
     heading = " · ".join(parts)
@@ -56,24 +53,14 @@ def _first_nan(source: NanSource, places: Places) -> Output:
     return Output(f"<div>{line}</div>", text.printable(words))
 
 
-def _most_telling(rows: list[_Row], guilty: str | None) -> list[_Row]:
-    """The NaN's layer, and then the outermost ones."""
-    ranks = [(layer.name != guilty, layer.name.count("."), at) for at, (layer, _) in enumerate(rows)]
-    return [rows[at] for at in sorted(at for *_, at in sorted(ranks)[:MAX_ROWS])]
-
-
-def _table(rows: list[_Row]) -> Output:
+def _table(rows: list[Row]) -> Output:
     cells = [["layer", "class", "output", "dtype", "device", "range", "gradient norm", ""]]
     for layer, row in rows:
         facts = [""] * 4
         if row.outputs:
             first = row.outputs[0]
             facts = [text.shape(first.shape), first.dtype, first.device, text.value_range(first)]
-        norm = row.output_grad_norm if row.grad_norm is None else row.grad_norm
-        state = _STATES.get(row.forward) or (
-            f"{_STATES[row.backward]} gradient" if row.backward != "ok" else ""
-        )
-        cells.append([layer.name, layer.cls, *facts, text.number(norm), state])
+        cells.append([layer.name, layer.cls, *facts, text.number(row.shown_norm), text.trouble(row)])
     return markup.table(cells, numeric=(5, 6), bad={at for at, row in enumerate(cells) if row[-1]})
 
 
@@ -83,7 +70,7 @@ def _curve(points: Sequence[Point]) -> str:
     ]
     if len(finite) < 2:
         return ""
-    finite = [finite[at] for at in spread(list(range(len(finite))), CURVE_WIDTH // 2)]
+    finite = spread(finite, CURVE_WIDTH // 2)
     steps, losses = zip(*finite, strict=True)
     first, span = steps[0], steps[-1] - steps[0]
     high, height = max(losses), max(losses) - min(losses) or 1.0

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorsight.trace.codec import parse
 from tensorsight.trace.history import History
+from tensorsight.trace.thinning import spread
 
 MAX_COLUMNS = 160
 MAX_BYTES = 24 << 20  # of samples parsed for one map
@@ -14,14 +15,6 @@ RECENT_COLUMNS = 8
 
 _Norm = float | str | None
 _Column = dict[str, Any]
-
-
-def spread(steps: list[int], limit: int) -> list[int]:
-    """About `limit` steps at most, the last among them. The stride only doubles, so the choice is stable."""
-    stride = 1
-    while len(steps) > stride * max(limit, 1):
-        stride *= 2
-    return sorted({*steps[::stride], *steps[-1:]})
 
 
 class HeatMap:

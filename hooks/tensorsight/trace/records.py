@@ -86,6 +86,11 @@ class LayerSample:
     output_grad_norm: float | None = None
     grad_norm: float | None = None  # over its parameters, those of its children included
 
+    @property
+    def shown_norm(self) -> float | None:
+        """The gradient norm of its parameters, or of its output if it has none."""
+        return self.output_grad_norm if self.grad_norm is None else self.grad_norm
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
@@ -172,6 +177,14 @@ class Finding:
     module: str | None = None
     location: Location | None = None
     fix: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """A gradient norm below `low` is vanishing, and one above `high` exploding. The last record holds."""
+
+    low: float = 1e-7
+    high: float = 1e3
 
 
 @dataclass(frozen=True, slots=True)
@@ -270,7 +283,9 @@ class Covers:
     size: int
 
 
-Record = Header | Layer | Sample | Point | NanSource | Crash | Finding | Cell | Observed | End | Covers
+Record = (
+    Header | Layer | Sample | Point | NanSource | Crash | Finding | Limits | Cell | Observed | End | Covers
+)
 
 RECORD_TYPES: dict[str, type[Record]] = {
     "header": Header,
@@ -280,6 +295,7 @@ RECORD_TYPES: dict[str, type[Record]] = {
     "nan": NanSource,
     "crash": Crash,
     "finding": Finding,
+    "limits": Limits,
     "cell": Cell,
     "observed": Observed,
     "end": End,

@@ -5,8 +5,9 @@
     sample    the chosen or latest Sample, or null
     frames    further Samples, for a host that cannot ask for a step later
     steps     the steps that can be asked for
-    curve     steps, loss, grad_norm: three lists of one length
+    curve     steps and loss: two lists of one length
     history   columns of key, step, layers and their norms
+    limits    low and high: the gradient norms that count as healthy
     nan       the NanSource with headline, details, place and the places that the details mention, or null
     crash     the Crash with headline, details and place, or null
     findings  the Findings, each with its place
@@ -24,11 +25,12 @@ from typing import Any
 
 from tensorsight.trace import text
 from tensorsight.trace.codec import to_json
-from tensorsight.trace.heat import HeatMap, content_key, spread
+from tensorsight.trace.heat import HeatMap, content_key
 from tensorsight.trace.history import History
 from tensorsight.trace.places import Place, Places
-from tensorsight.trace.records import Cell, Crash, Layer, Location, NanSource, Point
+from tensorsight.trace.records import Cell, Crash, Layer, Limits, Location, NanSource, Point
 from tensorsight.trace.run import Run
+from tensorsight.trace.thinning import spread
 
 MAX_STEPS = 2_000
 MAX_CURVE_POINTS = 600
@@ -92,6 +94,7 @@ class Summarizer:
             "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, focus),
             "curve": _curve(history.points()),
             "history": [_unless_known(column, known) for column in columns],
+            "limits": to_json([Limits(), *history.records(Limits)][-1], defaults=True),
             "nan": describe_nan(source, places) if source else None,
             "crash": _crash(crash, places) if crash else None,
             "findings": [_placed(finding, finding.location, places) for finding in self.run.findings],
@@ -165,11 +168,7 @@ def _curve(points: list[Point]) -> Json:
     kept = [max(points[start : start + width], key=_badness) for start in range(0, len(points), width)]
     if kept and kept[-1] is not points[-1]:
         kept.append(points[-1])
-    return {
-        "steps": [point.step for point in kept],
-        "loss": [to_json(point.loss) for point in kept],
-        "grad_norm": [to_json(point.grad_norm) for point in kept],
-    }
+    return {"steps": [point.step for point in kept], "loss": [to_json(point.loss) for point in kept]}
 
 
 def _badness(point: Point) -> float:

@@ -6,9 +6,11 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
-from tensorsight.trace.records import Crash, Finding, Hop, Location, NanSource, TensorInfo
+from tensorsight.trace.records import Crash, Finding, Hop, LayerSample, Location, NanSource, TensorInfo
 
 Namer = Callable[[Location], str]
+
+STATES = {"nan": "NaN", "inf": "Inf"}
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PHASES = {
@@ -37,6 +39,10 @@ def number(value: float | None) -> str:
     return "" if value is None else f"{value:.4g}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def byte_size(count: int) -> str:
     units = ("B", "KiB", "MiB", "GiB", "TiB")
     power = min(max(count.bit_length() - 1, 0) // 10, len(units) - 1)
@@ -60,6 +66,13 @@ def tensor(info: TensorInfo) -> str:
         f"{count:,} {kind}" for count, kind in ((info.nan_count, "NaN"), (info.inf_count, "Inf")) if count
     ]
     return ", ".join(filter(None, parts))
+
+
+def trouble(sample: LayerSample) -> str:
+    """Empty if a layer's outputs and gradients are all finite."""
+    if sample.forward != "ok":
+        return STATES[sample.forward]
+    return f"{STATES[sample.backward]} gradient" if sample.backward != "ok" else ""
 
 
 def nan_headline(source: NanSource) -> str:

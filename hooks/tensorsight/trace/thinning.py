@@ -1,10 +1,12 @@
-"""Which samples and points enter the log, so that its size is bounded however long a run lasts."""
+"""Which samples and points are kept, so that a log and a view are bounded however long a run lasts."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Thinner:
@@ -41,3 +43,11 @@ def for_samples(encode: Callable[[Any], bytes] = bytes) -> Thinner:
 def for_points(encode: Callable[[Any], bytes] = bytes) -> Thinner:
     """About 10 MB a day."""
     return Thinner(encode, steady=100, burst=2e5, held=200)
+
+
+def spread(items: Sequence[T], limit: int) -> list[T]:
+    """About `limit` items at most, the last among them. The stride only doubles, so the choice is stable."""
+    stride = 1
+    while len(items) > stride * max(limit, 1):
+        stride *= 2
+    return [*items[:-1:stride], *items[-1:]]

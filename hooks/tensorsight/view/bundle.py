@@ -23,6 +23,11 @@ def style() -> str:
     return _read("view.css")
 
 
+def embedded(data: str) -> str:
+    """JSON that may stand in a script element: with no "<" in it, nothing in the data can end that."""
+    return data.replace("<", "\\u003c")
+
+
 @cache
 def script() -> str:
     """JavaScript that declares `mount` (see view.js) and imports nothing. Append the host's own code."""

@@ -72,6 +72,7 @@
  * @property {number[]} steps
  * @property {{steps: number[], loss: Num[]}} curve
  * @property {Column[]} history
+ * @property {{low: Num, high: Num}} limits
  * @property {Failure | null} nan
  * @property {Failure | null} crash
  * @property {Finding[]} findings

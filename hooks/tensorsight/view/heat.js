@@ -11,6 +11,7 @@ import { createPlot, extent, fraction, nearest } from "./plot.js";
 import { inOrder, lineage } from "./tree.js";
 
 /** @import { Layer } from "./data.js" */
+/** @import { Limits } from "./norms.js" */
 /** @import { Scene } from "./scene.js" */
 /** @import { Branch } from "./tree.js" */
 
@@ -47,8 +48,9 @@ const PATTERNS = {
  * @param {number} cssHeight
  * @param {(number | null)[][]} cells Rows of norms, stretched over the canvas.
  * @param {[number, number]} range The norms at the ends of the ramp.
+ * @param {Limits} limits
  */
-function paint(canvas, cssWidth, cssHeight, cells, [low, high]) {
+function paint(canvas, cssWidth, cssHeight, cells, [low, high], limits) {
   // One pixel of the canvas is a whole number of the screen's, or the patterns would shimmer.
   const scale = devicePixelRatio / Math.max(1, Math.round(devicePixelRatio));
   const [width, height] = [Math.round(cssWidth * scale), Math.round(cssHeight * scale)];
@@ -60,8 +62,9 @@ function paint(canvas, cssWidth, cssHeight, cells, [low, high]) {
   const logs = [Math.log(low), Math.log(high)];
   const fills = cells.map((row) =>
     row.map((norm) => {
-      const kind = health(norm);
-      return kind ? PATTERNS[kind] : norm ? SHADES[Math.floor(63 * fraction(Math.log(norm), logs))] : 0;
+      const kind = health(norm, limits);
+      if (kind || norm === null) return kind ? PATTERNS[kind] : 0;
+      return SHADES[norm > 0 ? Math.floor(63 * fraction(Math.log(norm), logs)) : 0];
     }),
   );
   for (let y = 0; y < height; y++) {
@@ -81,7 +84,7 @@ function paint(canvas, cssWidth, cssHeight, cells, [low, high]) {
  * @param {number} rows
  * @param {number} columns
  */
-function pool({ history, span }, layers, rows, columns) {
+function pool({ history, span, limits }, layers, rows, columns) {
   const columnOf = history.steps.map((step) =>
     Math.min(Math.floor(columns * fraction(step, span)), columns - 1),
   );
@@ -91,7 +94,7 @@ function pool({ history, span }, layers, rows, columns) {
   for (const [index, layer] of layers.entries()) {
     const row = cells[Math.floor((index * rows) / layers.length)];
     history.columns.forEach((norms, at) => {
-      row[columnOf[at]] = worse(row[columnOf[at]], norms.get(layer.id) ?? null);
+      row[columnOf[at]] = worse(row[columnOf[at]], norms.get(layer.id) ?? null, limits);
     });
   }
   for (let column = 1; column < columns; column++) {
@@ -103,7 +106,7 @@ function pool({ history, span }, layers, rows, columns) {
 /** @param {(number | null)[]} norms @param {number} width */
 function swatch(norms, width) {
   const canvas = html("canvas", { "aria-hidden": "true" });
-  paint(canvas, width, 9, [norms], [1, Math.E]);
+  paint(canvas, width, 9, [norms], [1, Math.E], { low: 1, high: Math.E });
   return canvas;
 }
 
@@ -113,6 +116,8 @@ export function createHeatMap(pick) {
   let layers = [];
   /** @type {Scene["history"]} */
   let history = { steps: [], columns: [] };
+  /** @type {Limits} */
+  let limits = { low: 0, high: Infinity };
   const canvas = html("canvas", { role: "img" });
   const spot = html("div", { class: "ts-nan-spot", title: "The layer of the first NaN" });
   const band = html("div", { class: "ts-band", hidden: "" });
@@ -124,7 +129,7 @@ export function createHeatMap(pick) {
   const read = (step, y) => {
     const [layer, at] = [layerAt(y), nearest(history.steps, step)];
     const norm = history.columns[at]?.get(layer?.id) ?? null;
-    return layer ? `${SIGNS[health(norm)]}${number(norm) || "none"} · ${layer.name}` : "";
+    return layer ? `${SIGNS[health(norm, limits)]}${number(norm) || "none"} · ${layer.name}` : "";
   };
   const plot = createPlot("Gradient norms", [canvas, band, spot], read, (step, y) => pick(step, layerAt(y)));
   const ramp = Array.from({ length: 32 }, (_, at) => Math.exp(at / 32));
@@ -142,7 +147,7 @@ export function createHeatMap(pick) {
 
   /** @param {Scene} scene */
   const show = (scene) => {
-    history = scene.history;
+    ({ history, limits } = scene);
     // A parent's norm includes its children's, so only the innermost layers with parameters get a row.
     const all = inOrder(scene.roots);
     const measured = all.filter(
@@ -158,14 +163,14 @@ export function createHeatMap(pick) {
       Math.min(scene.span[1] - scene.span[0] + 1, Math.floor(width / (2 * MIN_CELL))),
     );
     const cells = pool(scene, layers, rows, columns);
-    const range = extent(cells.flat().filter((norm) => !health(norm)));
-    paint(canvas, width, height, cells, range ?? [1, 1]);
+    const range = extent(cells.flat().filter((norm) => norm && !health(norm, limits)));
+    paint(canvas, width, height, cells, range ?? [1, 1], limits);
     setText(low, number(range?.[0]));
     setText(high, number(range?.[1]));
     setText(firstStep, `step ${integer(scene.span[0])}`);
     setText(lastStep, integer(scene.span[1]));
     const counted = `${integer(layers.length)} layer${layers.length === 1 ? "" : "s"}`;
-    const trouble = [...new Set(cells.flat().map(health))]
+    const trouble = [...new Set(cells.flat().map((norm) => health(norm, limits)))]
       .filter(Boolean)
       .join(", ")
       .replace("broken", "NaN");

@@ -19,10 +19,11 @@ FRAMES = 120  # shared among the ranks
 
 _HOST = """
 const summaries = JSON.parse(document.getElementById("summaries").textContent);
+const encode = (part) => encodeURIComponent(part.replace(/\\p{Surrogate}/gu, "\\ufffd"));
 mount(document.body, {
   request: async ({ rank }) => summaries.find(({ run }) => run.rank === rank) ?? summaries[0],
   link: ({ file, line, cell }) =>
-    cell ? null : `vscode://file/${file.split(/[\\\\/]/).filter(Boolean).map(encodeURIComponent).join("/")}:${line}`,
+    cell ? null : `vscode://file/${file.split(/[\\\\/]/).filter(Boolean).map(encode).join("/")}:${line}`,
 }).refresh();
 """
 
@@ -30,14 +31,12 @@ mount(document.body, {
 def render_report(summarizer: Summarizer) -> str:
     """The page, to be written as UTF-8. Of many ranks it holds the first NaN's and the lowest others."""
     run = summarizer.run
-    source = run.nan_source
-    ranks = sorted(run.ranks, key=lambda rank: source is None or rank != source.rank)[:MAX_RANKS]
-    ranks = ranks or [run.resolve_rank(None)]
+    first = summarizer.rank_to_show(None)
+    ranks = [first, *(rank for rank in run.ranks if rank != first)][:MAX_RANKS]
     summaries = [summarizer.view(rank=rank, frames=FRAMES // len(ranks)) for rank in ranks]
     for summary in summaries:
         summary["run"]["ranks"] = sorted(ranks)
-    # With no "<" in it, nothing in the data can end its element.
-    data = json.dumps(summaries, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
+    data = bundle.embedded(json.dumps(summaries, separators=(",", ":"), allow_nan=False))
     title = html.escape(run.name).encode("ascii", "xmlcharrefreplace").decode()
     script = bundle.script() + _HOST
     style = bundle.style() + "html, body { height: 100%; margin: 0; color-scheme: light dark; }\n"

@@ -1,7 +1,7 @@
 /** The cells of one table row. A fold shows the worst of the layers that it hides. */
 import { html, set, setText, svg } from "./dom.js";
 import { count, integer, number, shape, toNumber } from "./format.js";
-import { health, SIGNS, worse } from "./norms.js";
+import { health, SIGNS, worst } from "./norms.js";
 import { extent, linePaths, UNIT_BOX } from "./plot.js";
 import { inOrder, members } from "./tree.js";
 
@@ -61,27 +61,31 @@ function describeRange(samples) {
 const gradientNorm = ({ backward, grad_norm: own, output_grad_norm: output }) =>
   toNumber(backward ?? own ?? output);
 
-/** @param {LayerSample[]} samples */
-function describeGradient(samples) {
-  const norm = samples.map(gradientNorm).reduce(worse, null);
+/** @param {LayerSample[]} samples @param {Scene} scene */
+function describeGradient(samples, { limits }) {
+  const norm = worst(samples.map(gradientNorm), limits);
+  const kind = health(norm, limits);
   const parts = samples
     .slice(0, 1)
     .flatMap(({ grad_norm: own, output_grad_norm: output }) => [
       own != null && `Of the parameters: ${number(own)}`,
       output != null && `Of the output: ${number(output)}`,
     ]);
-  const title = [health(norm).replace("broken", "not finite"), ...(samples.length === 1 ? parts : [])];
+  const title = [kind.replace("broken", "not finite"), ...(samples.length === 1 ? parts : [])];
   return {
-    text: SIGNS[health(norm)] + number(norm),
-    health: health(norm),
+    text: SIGNS[kind] + number(norm),
+    health: kind,
     title: title.filter(Boolean).join("\n"),
   };
 }
 
 /** @param {Layer[]} layers @param {Scene} scene */
-function sparkline(layers, { history, span }) {
+function sparkline(layers, { history, span, limits }) {
   const norms = history.columns.map((column) =>
-    layers.map(({ id }) => column.get(id) ?? null).reduce(worse, null),
+    worst(
+      layers.map(({ id }) => column.get(id) ?? null),
+      limits,
+    ),
   );
   const logs = norms.map((norm) => (norm === null ? null : Math.log10(Math.max(norm, 1e-30))));
   const [low, high] = extent(logs) ?? [0, 0];
@@ -144,10 +148,8 @@ export function createRow() {
     setText(set(cells.range, { "data-health": range.health }), range.text);
     // Trouble in a layer that is out of sight shows on the row that hides it.
     const hidden = open ? [] : inOrder(branch.children).flatMap(({ id }) => scene.sample.get(id) ?? []);
-    const gradient = describeGradient([
-      ...samples,
-      ...hidden.filter((sample) => health(gradientNorm(sample))),
-    ]);
+    const troubled = hidden.filter((sample) => health(gradientNorm(sample), scene.limits));
+    const gradient = describeGradient([...samples, ...troubled], scene);
     setText(set(norm, { "data-health": gradient.health, title: gradient.title }), gradient.text);
     const paths = sparkline(layers, scene);
     set(line, { d: paths.line });

@@ -25,7 +25,10 @@ function normsByLayer(column) {
  * @param {Summary} summary
  * @param {Sample | null} sample The one to show, which need not be the summary's own.
  */
-export function buildScene({ run, model, steps, frames, curve, history, nan, sample: latest }, sample) {
+export function buildScene(
+  { run, model, steps, frames, curve, history, limits, nan, sample: latest },
+  sample,
+) {
   const { layers } = model;
   const called = sample?.layers ?? [];
   const bornHere = nan && (nan.rank ?? 0) === run.rank;
@@ -47,6 +50,7 @@ export function buildScene({ run, model, steps, frames, curve, history, nan, sam
     span: extent([...curve.steps, ...sampled, nan?.step ?? null]) ?? /** @type {[number, number]} */ ([0, 0]),
     loss: { steps: curve.steps, values: curve.loss.map(toNumber) },
     history: { steps: sampled, columns: history.map(normsByLayer) },
+    limits: { low: toNumber(limits.low) ?? 0, high: toNumber(limits.high) ?? Infinity },
     source: nan && {
       step: nan.step,
       branch: guilty && byId.get(guilty.id),
