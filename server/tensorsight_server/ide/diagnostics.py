@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from tensorsight.trace.paths import installed_as
 from tensorsight_server.ide.device_causes import Cause, device_cause
 from tensorsight_server.ide.grouping import by_cause
 from tensorsight_server.ide.ignores import Ignores
@@ -56,13 +57,9 @@ class _Silence:
 
 def _concerns(report: Report, path: Path) -> bool:
     """What is merely suspect in an installed package is not the user's to mend."""
-    if report.severity == "warning" and report.location.path != path and _is_installed(report.location):
+    if report.severity == "warning" and report.location.path != path and installed_as(report.location.path):
         return False
     return any(location.path == path for location in (report.location, *report.calls))
-
-
-def _is_installed(location: Location) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(location.path.parts)
 
 
 def _placed(project: Project, path: Path, report: Report, others: list[Report], cause: Cause) -> Diagnostic:
@@ -91,7 +88,7 @@ def _placed(project: Project, path: Path, report: Report, others: list[Report], 
 
 def _is_safe(project: Project, path: Path, fix: Fix) -> bool:
     """A number replaces only numbers: `sizes[i]` may serve other layers too."""
-    if fix.location.path != path and _is_installed(fix.location):
+    if fix.location.path != path and installed_as(fix.location.path):
         return False
     old = project.parsed(fix.location.path).source.excerpt(fix.location.span)
     return not fix.template.isdecimal() or not any(map(str.isalpha, old))

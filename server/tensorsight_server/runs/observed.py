@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
-from tensorsight.trace import layout
+from tensorsight.trace import layout, paths
 from tensorsight.trace.observed_log import ObservedLog
 from tensorsight.trace.records import Observed
 from tensorsight_server.project import Project
@@ -55,7 +55,7 @@ class ObservedRuns:
         relocator = Relocator(log.header.cwd if log.header else "", folder, self._project)
         recorded = {file.file for file in observed.files} | {call.file for call in observed.modules}
         argv = log.header.argv if log.header and not any(file.is_cell for file in observed.files) else ()
-        script = PureWindowsPath(argv[0]).name if argv else "the notebook"  # splits at either separator
+        script = "".join(paths.parts_of(argv[0])[-1:]) if argv else "the notebook"
         steps = f"steps 0 to {observed.step:,}" if observed.step else "first calls"
         files = {file: relocator.file(file) for file in recorded}
         return ObservedRun(observed, f"{script}, {steps}", folder, files)

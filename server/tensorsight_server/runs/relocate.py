@@ -1,17 +1,14 @@
 """Finds recorded lines again: in a run copied from another machine, and in a file edited since."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tensorsight.trace import layout
+from tensorsight.trace import layout, paths
 from tensorsight.trace.records import Location
 from tensorsight_server.project import Project
 from tensorsight_server.syntax.source import SourceError
-
-_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 
 
 class Relocator:
@@ -20,7 +17,7 @@ class Relocator:
     def __init__(self, cwd: str, run_folder: Path, project: Project) -> None:
         traces = run_folder.parent.parent
         self._home = traces.parent if traces.name == layout.FOLDER_NAME else None
-        self._cwd, self._project = _parts(cwd), project
+        self._cwd, self._project = paths.parts_of(cwd), project
         self._files: dict[str, Path] = {}
         self._lines: dict[Path, tuple[object, Sequence[str] | None]] = {}
 
@@ -53,11 +50,10 @@ class Relocator:
         return self._files[recorded]
 
     def _candidates(self, recorded: str) -> list[Path]:
-        parts = _parts(recorded)
-        as_recorded = [Path(recorded)] if _is_absolute(recorded) else []
-        installed = [parts[index + 1 :] for index, part in enumerate(parts) if part in _PACKAGE_FOLDERS]
-        if installed:
-            return [*as_recorded, *(folder.joinpath(*installed[-1]) for folder in self._project.search_paths)]
+        parts = paths.parts_of(recorded)
+        as_recorded = [Path(recorded)] if paths.is_absolute(recorded) else []
+        if installed := paths.installed_as(recorded):
+            return [*as_recorded, *(folder.joinpath(*installed) for folder in self._project.search_paths)]
         below_cwd = parts[len(self._cwd) :] if parts[: len(self._cwd)] == self._cwd else None
         below_cwd = below_cwd if as_recorded else parts
         homes = [self._home] if self._home else []
@@ -80,12 +76,3 @@ class Relocator:
             except (SourceError, ValueError):
                 self._lines[path] = stamp, None
         return self._lines[path][1]
-
-
-def _parts(path: str) -> list[str]:
-    """The run may come from another operating system, so both separators count."""
-    return [part for part in re.split(r"[\\/]", path) if part not in ("", ".") and not part.endswith(":")]
-
-
-def _is_absolute(path: str) -> bool:
-    return bool(re.match(r"[\\/]|[A-Za-z]:", path))
