@@ -10,7 +10,7 @@ import * as path from "node:path";
 import * as vscode from "vscode";
 
 const WINDOWS = process.platform === "win32";
-const COMMANDS = ["python3", "python", "python3.14", "python3.13", "python3.12", "python3.11"];
+const COMMANDS = ["python3", "python", "python3.15", "python3.14", "python3.13", "python3.12", "python3.11"];
 
 interface PythonEnvironmentsApi {
   getEnvironment(scope?: vscode.Uri): Promise<{ execInfo: { run: { executable: string } } } | undefined>;
@@ -47,7 +47,9 @@ function isProgram(file: string): boolean {
 }
 
 function inWorkspace(file: string): boolean {
-  return (vscode.workspace.workspaceFolders ?? []).some(({ uri }) => file.startsWith(uri.fsPath + path.sep));
+  // `relative` ignores case on Windows, where VS Code and PATH spell a drive differently.
+  const ways = (vscode.workspace.workspaceFolders ?? []).map(({ uri }) => path.relative(uri.fsPath, file));
+  return ways.some((way) => !path.isAbsolute(way) && way.split(path.sep)[0] !== "..");
 }
 
 /** Every match on PATH. Relative entries are left out, as they would point into the opened folder. */
