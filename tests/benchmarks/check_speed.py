@@ -1,7 +1,6 @@
 """How fast `tensorsight check` is, and what it reports: `python -m tests.benchmarks.check_speed FOLDER`.
 
-The folder holds source to read, as from `pip install --no-deps --target FOLDER timm vit-pytorch torchvision
-transformers`. Nothing in it is imported.
+The folder holds the corpus: see corpus.py.
 """
 
 import resource
@@ -10,16 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-PATTERNS = (
-    "timm/**/*.py",
-    "vit_pytorch/**/*.py",
-    "torchvision/models/**/*.py",
-    "transformers/**/modeling_*.py",
-)
+from tests.benchmarks import corpus
 
 
 def main(folder):
-    files = [file.relative_to(folder) for pattern in PATTERNS for file in sorted(folder.glob(pattern))]
+    files = corpus.files_in(folder, corpus.CHECKED)
     lines = sum((folder / file).read_bytes().count(b"\n") for file in files)
     started = time.monotonic()
     subprocess.run([Path(sys.executable).with_name("tensorsight"), "check", *files], cwd=folder)
