@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tensorsight.trace.text import printable
+from tensorsight.trace.text import counted, printable
 from tensorsight_server.cli.checking import Finding, Place
 from tensorsight_server.cli.colour import CYAN, RED, YELLOW, coloured
 
@@ -67,7 +67,10 @@ def as_github(findings: Sequence[Finding]) -> str:
 def _annotation(finding: Finding) -> str:
     """A cell's lines are not the lines of the notebook's file, so only the message gives them."""
     place = finding.place
-    fields: dict[str, object] = {"title": f"tensorsight {finding.code}", "file": _shown(place.path)}
+    fields: dict[str, object] = {
+        "title": f"tensorsight {finding.code}",
+        "file": printable(_shown(place.path)),
+    }
     if not place.cell:
         fields |= {"line": place.line, "endLine": place.end_line}
     if not place.cell and place.line == place.end_line:
@@ -78,7 +81,7 @@ def _annotation(finding: Finding) -> str:
     )
     lines = [f"{_label(at)}: {text}" for at, text in ((place, finding.message), *finding.notes)]
     level = "notice" if finding.severity == "hint" else finding.severity
-    return f"::{level} {listed}::" + _escaped("\n".join(lines))
+    return f"::{level} {listed}::" + _escaped("\n".join(map(printable, "\n".join(lines).split("\n"))))
 
 
 def _escaped(text: str) -> str:
@@ -96,13 +99,9 @@ def _shown(path: Path) -> str:
 
 def summary(findings: Sequence[Finding], checked: int, failed: int) -> str:
     counts = Counter(finding.severity for finding in findings)
-    found = ", ".join(_counted(counts[name], name) for name in ("error", "warning", "hint") if counts[name])
-    unchecked = f"; {_counted(failed, 'file')} could not be checked" if failed else ""
-    return f"{found or 'No problems'} in {_counted(checked, 'file')}{unchecked}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    found = ", ".join(counted(counts[name], name) for name in ("error", "warning", "hint") if counts[name])
+    unchecked = f"; {counted(failed, 'file')} could not be checked" if failed else ""
+    return f"{found or 'No problems'} in {counted(checked, 'file')}{unchecked}"
 
 
 FORMATS: dict[str, Callable[[Sequence[Finding]], str]] = {

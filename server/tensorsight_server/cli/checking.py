@@ -1,5 +1,6 @@
 """Analyses many files, on several cores if that pays, into records that need no workspace to print."""
 
+import contextlib
 import gc
 import logging
 import multiprocessing
@@ -100,13 +101,26 @@ def check_all(files: Sequence[Path], roots: Sequence[Path]) -> Iterator[Checked]
     if count < 2:
         yield from map(Checker(roots).check, files)
         return
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (roots,))
+    with _safe_path():
+        pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker, (roots,))
+        try:
+            yield from pool.map(_check_in_worker, files, chunksize=FILES_PER_TASK)
+        except BrokenProcessPool:
+            raise CommandError("a checking process was killed, perhaps for want of memory") from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _safe_path() -> Iterator[None]:
+    """A spawned Python looks in the working directory first, and would run the user's `signal.py`."""
+    before = os.environ.pop("PYTHONSAFEPATH", None)
+    os.environ["PYTHONSAFEPATH"] = "1"
     try:
-        yield from pool.map(_check_in_worker, files, chunksize=FILES_PER_TASK)
-    except BrokenProcessPool:
-        raise CommandError("a checking process was killed, perhaps for want of memory") from None
+        yield
     finally:
-        pool.shutdown(cancel_futures=True)
+        del os.environ["PYTHONSAFEPATH"]
+        os.environ.update({"PYTHONSAFEPATH": before} if before else {})
 
 
 _worker: Checker

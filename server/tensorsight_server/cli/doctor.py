@@ -108,7 +108,7 @@ def _traces() -> Iterator[Check]:
         yield Check("FAIL", "traces", f"cannot write to {folder}: {error.strerror}. {advice}")
         return
     runs = list_runs()
-    words = f"{folder}: {len(runs)} runs, {text.byte_size(free)} free"
+    words = f"{folder}: {text.counted(len(runs), 'run')}, {text.byte_size(free)} free"
     yield Check("ok" if free > LOW_DISK_BYTES else "note", "traces", words)
     for run in runs[-1:]:
         try:

@@ -40,20 +40,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        _require_working_directory()
         if name == "run":  # all that follows belongs to the launcher and the script
             return command.main(arguments[1:])
         own = argparse.ArgumentParser(prog=f"tensorsight {name}", description=command.__doc__)
         command.add_arguments(own)
         return command.main(own.parse_args(arguments[1:]))
-    except (CommandError, TraceError) as error:
-        print(f"tensorsight {name}: {printable(str(error))}", file=sys.stderr)
-        return 2
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as in `tensorsight shapes model.py | head`
         with contextlib.suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except (CommandError, TraceError, OSError) as error:
+        print(f"tensorsight {name}: {printable(str(error))}", file=sys.stderr)
+        return 2
+
+
+def _require_working_directory() -> None:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise CommandError("the working directory has been deleted") from None
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -30,7 +30,8 @@ def report(opened: OpenRun) -> str:
         places = opened.summarizer.places_of(source)
         return text.nan_report(source, world_size=header.world_size if header else 1, name=places.name)
     so_far = " so far" if run.status == "live" else ""
-    lines = [f"No NaN in {text.printable(run.name)}{so_far} ({run.steps:,} steps, {run.status})."]
+    steps = text.counted(run.steps, "step")
+    lines = [f"No NaN in {text.printable(run.name)}{so_far} ({steps}, {run.status})."]
     if crash := run.crash:
         lines.append(text.crash_report(crash, name=opened.summarizer.places().name))
     return "\n".join(lines)

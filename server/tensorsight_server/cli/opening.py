@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from tensorsight.trace.catalog import open_run
-from tensorsight.trace.text import printable
+from tensorsight.trace.text import counted, printable
 from tensorsight_server.ide.environment import search_paths
 from tensorsight_server.project import Project
 from tensorsight_server.runs.library import OpenRun
@@ -25,6 +25,6 @@ def open_here(run: str | Path | None) -> OpenRun:
     roots, opened = [Path.cwd()], open_run(run)
     outlines = [opened.outline(rank) for rank in opened.ranks]
     if damaged := sum(outline.damaged for outline in outlines):
-        words = f"{damaged:,} damaged line{'s' * (damaged > 1)} of {printable(str(opened.folder))}"
+        words = f"{counted(damaged, 'damaged line')} of {printable(str(opened.folder))}"
         print(f"tensorsight: skipped {words}, so a finding may be missing", file=sys.stderr)
     return OpenRun(opened, Project(roots, search_paths(None, roots)))

@@ -6,9 +6,16 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+# Under `-m`, a file in the working directory could stand in for a module of ours. The launcher puts the
+# script's folder into the first place of the path, which until then holds nothing.
+_START = (
+    "import sys; sys.path[:1] = [path or sys.executable for path in sys.path[:1]]; "
+    "from tensorsight.launcher import main; sys.exit(main(sys.argv[1:], 'tensorsight run'))"
+)
+
 
 def launcher(arguments: Sequence[str]) -> list[str]:
-    return [sys.executable, "-m", "tensorsight", *arguments]
+    return [sys.executable, "-c", _START, *arguments]
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -62,7 +62,7 @@ def _outcome(run: Run) -> str:
     if source := run.nan_source:
         return f"NaN at step {source.step:,}"
     end, findings = run.outline().end, len(run.findings)
-    return (end and end.error) or (f"{findings} finding{'s' * (findings > 1)}" if findings else "")
+    return (end and end.error) or (text.counted(findings, "finding") if findings else "")
 
 
 def _print_table(rows: list[tuple[str, ...]]) -> None:
