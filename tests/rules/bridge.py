@@ -234,9 +234,9 @@ def is_complete(claim):
     return not isinstance(claim, Unknown | Rest)
 
 
-def apply(name, args, kwargs, site=None) -> rules.Outcome | None:
+def apply(name, args, kwargs) -> rules.Outcome | None:
     """Runs the rule for a function that torch has dispatched. None if there is no rule."""
-    site = site or rules.Site(modes=rules.Modes(grad_enabled=torch.is_grad_enabled()))
+    site = rules.Site(modes=rules.Modes(grad_enabled=torch.is_grad_enabled()))
     method = name.removeprefix("torch.Tensor.")
     if method == name:
         name = rules.canonical(name)
@@ -266,10 +266,8 @@ def describe(real):
     return f"({', '.join(map(describe, real))})" if isinstance(real, tuple | list) else repr(real)
 
 
-def faults_of(outcome, real, view, failure=None) -> list[str]:
+def faults_of(outcome, real, view) -> list[str]:
     errors = [problem.message for problem in outcome.problems if problem.severity == "error"]
-    if failure:
-        return []
     return [f"false error: {message}" for message in errors] + list(contradictions(outcome.value, real, view))
 
 
@@ -312,6 +310,8 @@ class Judge(TorchFunctionMode):
             for fault in faults_of(outcome, result, view) if outcome else ():
                 self.faults.append(f"{call} [{type(view).__name__}]: {fault}")
             view.remember(result, outcome and outcome.value)
+            for store, key, value in outcome.op.writes if outcome and outcome.op else ():
+                store[key] = value
         return real
 
 

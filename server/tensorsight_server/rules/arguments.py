@@ -22,7 +22,8 @@ from ..values import (
     unknown_tensor,
 )
 from .axes import MOST_AXES, TOO_MANY_AXES
-from .literals import measure, number
+from .crossing import require_tensor
+from .literals import measure, number, scalar_number
 from .op import Op, Unsure
 
 Operand: TypeAlias = Annotated[Tensor, "or a Python number"]
@@ -61,8 +62,7 @@ def refuse_sequence(op: Op, value: Seq) -> None:
 def to_tensor(op: Op, value: Value) -> Tensor:
     if isinstance(value, Tensor):
         if value.kind == "array" and not op.numpy and op.name.startswith("torch."):
-            message = f"{op.subject} needs a tensor, but {op.label(value)} is a NumPy array"
-            op.report("not-a-tensor", message, value, anchored=True)
+            require_tensor(op, value, op.subject)
         tensor = value
     elif op.numpy and not isinstance(value, Unknown):
         tensor = Tensor(*measure(op, value), kind="array")
@@ -79,6 +79,8 @@ def to_tensor(op: Op, value: Value) -> Tensor:
 
 def to_operand(op: Op, value: Value) -> Tensor:
     if isinstance(value, Tensor):
+        if value.kind == "array" and not value.shape and not op.numpy:
+            return scalar_number(value.dtype)
         op.inputs.append(value)
         return value
     return number(value) or to_tensor(op, value)

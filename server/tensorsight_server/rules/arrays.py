@@ -10,6 +10,7 @@ from ..values import (
     Int,
     Layer,
     Repeated,
+    Rest,
     Seq,
     Shape,
     Tensor,
@@ -18,7 +19,7 @@ from ..values import (
 from .arguments import Ints, Sizes, is_none, items_of, per_axis, to_dim, to_shape, to_tensor
 from .axes import exactly, known_dims, locate, locate_one
 from .creation import create
-from .joining import concatenate
+from .joining import as_columns, concatenate
 from .literals import literal_type, measure, number
 from .op import Op, Unsure
 from .permuting import permute, reverse_axes
@@ -29,10 +30,6 @@ from .reductions import reduced_shape
 from .registry import rule
 from .reshaping import at_least, unsqueeze
 from .results import result
-
-_ONLY_OF_TENSORS = frozenset(
-    {"to", "cuda", "cpu", "float", "long", "unsqueeze", "permute", "detach", "numpy", "dim"}
-)
 
 
 @rule("n: zeros ones empty")
@@ -58,6 +55,11 @@ def full_like(op: Op, a: Tensor, fill_value: Value, dtype: Value = NONE) -> Tens
 @rule("n: array asarray ascontiguousarray asanyarray", "a: astype")
 def array(op: Op, data: Value, dtype: Value = NONE, *, copy: Value = NONE, order: Value = NONE) -> Tensor:
     shape, found = measure(op, data)
+    is_ragged = isinstance(data, Seq | Repeated) and any(
+        isinstance(a, Dim) and a.is_anonymous for a in shape[1:]
+    )
+    if is_ragged and not is_none(dtype) and not chosen(dtype, None):
+        shape = (shape[0], Rest("with `dtype=object`, rows of different lengths add no axis"))
     return create(op, shape or (ONE,) * (op.short_name == "ascontiguousarray"), found, {"dtype": dtype})
 
 
@@ -112,7 +114,9 @@ def reduce(
         found = FLOAT64
     elif is_exact(a.dtype) and name in ("sum", "prod"):
         found = DTYPES["uint64"] if a.dtype and a.dtype.name.startswith("u") else INT64
-    return result(op, reduced_shape(op, a, axis, keepdims), chosen(dtype, found))
+    elif name in ("std", "var"):
+        found = real_of(found)
+    return result(op, a.shape if axis == () else reduced_shape(op, a, axis, keepdims), chosen(dtype, found))
 
 
 @rule("numpy.linalg.norm")
@@ -207,8 +211,7 @@ def joined(op: Op, index: Value) -> Tensor:
     if "r_" in op.name:
         rows = concatenate(op, [at_least(op, part, 1) for part in parts], 0)
     else:
-        columns = [p if len(known_dims(op, p)) > 1 else p.with_shape((p.numel, ONE)) for p in parts]
-        rows = concatenate(op, columns, -1)
+        rows = concatenate(op, as_columns(op, parts), -1)
     rows.dtype = None if any(map(number, items)) else rows.dtype
     return rows
 
@@ -254,19 +257,13 @@ def covariance(op: Op, m: Tensor, *, rowvar: bool = True) -> Tensor:
     return result(op, (dims[not rowvar],) * 2, None)
 
 
-def refuse_tensor_method(op: Op) -> None:
-    if op.short_name in _ONLY_OF_TENSORS:
-        message = f"`.{op.short_name}` needs a tensor, but {op.label(op.args[0])} is a NumPy array"
-        op.report("not-a-tensor", message, op.args[0], anchored=True)
-
-
 @rule("n: interp digitize")
 def per_element(op: Op, x: Tensor, *tables: Value, **options: Value) -> Tensor:
     return result(op, x.shape, INT64 if op.short_name == "digitize" else None)
 
 
 @rule("n: unique bincount flatnonzero")
-def counted(op: Op, ar: Tensor) -> Value:
+def data_dependent(op: Op, ar: Tensor) -> Value:
     return result(op, (unknown_size(),), ar.dtype if op.short_name == "unique" else INT64)
 
 

@@ -1,12 +1,12 @@
 """The graph that autograd records, as far as it is certain, and the ways in which `backward` fails on it.
 
 A missing step, edge or alias can only hide an error. What changes after a step is recorded lives in a
-store, and is written through `Site.write` so that it follows the interpreter's branches.
+store. The interpreter carries out the op's `writes` to it, so that they follow its branches.
 """
 
 from collections.abc import Iterator, Sequence
 
-from ..dims import ZERO, Origin
+from ..dims import ZERO, Dim, Origin
 from ..values import CONTIGUOUS, FALSE, TRUE, Int, Tensor, Value
 from .op import Op
 
@@ -60,7 +60,8 @@ def record(op: Op, sources: Sequence[Tensor]) -> Step:
     name = op.short_name
     step = Step(op.origin(name), [source.history for source in sources if isinstance(source.history, Step)])
     name = name.lower().replace("_", "")
-    if name in _SAVES_SOMETHING:
+    trains_only_bias = name == "linear" and not any(source.requires_grad for source in sources[:2])
+    if name in _SAVES_SOMETHING and not trains_only_bias:
         step.store = {"freed": FALSE}
     saved: list[object] = []
     if name in _SAVES_RESULT:
@@ -87,14 +88,16 @@ def overwrite(op: Op, target: Tensor, computed: Tensor | None) -> Step | None:
     """Counts a change in place, and gives the step that the target comes from afterwards."""
     old = target.history if isinstance(target.history, Step) else None
     new = computed.history if computed and isinstance(computed.history, Step) else None
-    if old and (version := old.memory.version) is not None:
+    version = old.memory.version if old else None
+    if old and version is not None:
+        version += 1
         old.memory.changed_at = op.origin("the tensor is changed in place here")
-        op.site.write(old.memory.store, "version", Int(ZERO + (version + 1)))
+        op.writes += ((old.memory.store, "version", Int(Dim(version))),)
     if old and new and new is not old:
         # An op in place saves a copy of what it overwrites, and its result under the new version.
         keeps_result = any(memory is new.memory for memory, _ in new.saved)
         new.memory = old.memory
-        new.saved = [(old.memory, old.memory.version)] if keeps_result else []
+        new.saved = [(old.memory, version)] if keeps_result else []
     return new or old
 
 
@@ -109,6 +112,7 @@ def _steps(last: Step) -> Iterator[Step]:
 
 
 def run_backward(op: Op, loss: Tensor, retained: bool | None) -> None:
+    freed = []
     for step in _steps(loss.history) if isinstance(loss.history, Step) else ():
         name, location = f"`{step.origin.note}`", step.origin.location
         if step.store and step.store["freed"] == TRUE:
@@ -126,4 +130,5 @@ def run_backward(op: Op, loss: Tensor, retained: bool | None) -> None:
                 op.report("inplace-breaks-backward", message, notes=notes, anchored=True)
         if step.store and retained is False:
             step.freed_at = op.origin("the graph is freed here")
-            op.site.write(step.store, "freed", TRUE)
+            freed.append((step.store, "freed", TRUE))
+    op.writes += tuple(freed)

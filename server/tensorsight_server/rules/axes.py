@@ -5,7 +5,7 @@ certain. Otherwise it gets a weaker shape that is still true.
 """
 
 from collections.abc import Sequence
-from typing import cast
+from typing import NoReturn, cast
 
 from ..dims import Dim, symbol
 from ..values import Axis, Rest, Shape, Tensor
@@ -107,12 +107,16 @@ def expose(op: Op, shape: Shape, front: int, back: int) -> Shape:
     return (*head[: max(len(head) - after, 0)], Rest(rest.reason), *unknown, *tail)
 
 
+def too_few_axes(op: Op, tensor: Tensor, count: int) -> NoReturn:
+    wrong_rank(op, tensor, f"at least {count}")
+    raise Unsure(f"{op.subject} needs at least {counted(count, 'axis', 'axes')}")
+
+
 def trailing(op: Op, tensor: Tensor, count: int) -> tuple[Shape, Dims]:
     """The leading axes and the last `count` sizes."""
     shape = expose(op, op.shape(tensor), 0, count)
     if len(shape) < count:
-        wrong_rank(op, tensor, f"at least {count}")
-        raise Unsure(f"{op.subject} needs at least {count} axes")
+        too_few_axes(op, tensor, count)
     return shape[: len(shape) - count], cast(Dims, shape[len(shape) - count :])
 
 
@@ -134,8 +138,7 @@ def leading(op: Op, tensor: Tensor, count: int) -> tuple[Dims, Shape]:
     """The first `count` sizes and the other axes."""
     shape = expose(op, op.shape(tensor), count, 0)
     if len(shape) < count:
-        wrong_rank(op, tensor, f"at least {count}")
-        raise Unsure(f"{op.subject} needs at least {count} axes")
+        too_few_axes(op, tensor, count)
     return cast(Dims, shape[:count]), shape[count:]
 
 
@@ -189,16 +192,24 @@ def around(op: Op, tensor: Tensor, front: Sequence[str], back: Sequence[str]) ->
     shape = expose(op, shape, len(front), len(back))
     end = len(shape) - len(back)
     if end < len(front):
-        wrong_rank(op, tensor, f"at least {len(front) + len(back)}")
-        raise Unsure(f"{op.subject} needs at least {len(front) + len(back)} axes")
+        too_few_axes(op, tensor, len(front) + len(back))
     return cast(Dims, shape[: len(front)]), shape[len(front) : end], cast(Dims, shape[end:])
 
 
-_SPATIAL_LABELS = {1: "B _ L", 2: "B _ H W", 3: "B _ D H W"}
+def matched(op: Op, tensor: Tensor, labels: Sequence[str]) -> tuple[Dims, Shape]:
+    """The size for each label but `...`, and the axes that it covers."""
+    if "..." not in labels:
+        return exactly(op, tensor, len(labels), " ".join(labels)), ()
+    at = labels.index("...")
+    front, middle, back = around(op, tensor, labels[:at], labels[at + 1 :])
+    return front + back, middle
+
+
+SPATIAL_LABELS = {1: "B _ L", 2: "B _ H W", 3: "B _ D H W"}
 
 
 def spatial(op: Op, tensor: Tensor, count: int) -> tuple[Dims, Dim, Dims]:
     """The batch axis if there is one, the channels, and `count` spatial sizes."""
     op.positional = True
-    dims = one_of(op, tensor, (count + 2, count + 1), _SPATIAL_LABELS[count])
+    dims = one_of(op, tensor, (count + 2, count + 1), SPATIAL_LABELS[count])
     return dims[: -count - 1], dims[-count - 1], dims[-count:]

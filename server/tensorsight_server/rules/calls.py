@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from ..dims import Dim
 from ..values import NONE, Facts, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
 from . import attributes, distributions, indexing, operators
-from .arguments import to_tensor
-from .arrays import refuse_tensor_method
+from .arguments import is_none, to_tensor
 from .axes import MOST_AXES, TOO_MANY_AXES
 from .catalog import LAYERS, RULES
+from .crossing import as_returned, is_array, is_numpy_scalar, refuse_tensor_method
 from .layers import methods
 from .layers.registry import construct, run_forward
-from .mutation import require_same_shape, write_in_place
+from .mutation import require_same_shape, write_in_place, write_out
 from .op import Op, Unsure
 from .records import Problem, Site
 from .registry import Rule
@@ -30,7 +30,9 @@ class Outcome:
     problems: list[Problem] = field(default_factory=list)
     facts: Facts | None = None
     updated: Value | None = None
-    op: Op | None = None  # for the warnings, which look at an op that has succeeded
+    op: Op | None = (
+        None  # for its other effects, and for the warnings, which look at an op that has succeeded
+    )
 
 
 def _as_guess(value: Value, sizes_too: bool) -> Value:
@@ -49,17 +51,21 @@ def _as_guess(value: Value, sizes_too: bool) -> Value:
     return Int(value.dim.as_guess()) if isinstance(value, Int) else value
 
 
-def _run(op: Op, action: Callable[[], Value], gives_tensor: bool = True) -> Outcome:
+def _run(
+    op: Op, action: Callable[[], Value], gives_tensor: bool = True, is_pointwise: bool = False
+) -> Outcome:
     try:
         value = action()
         if type(value) is Tensor and len(value.shape) > MOST_AXES:
             raise Unsure(TOO_MANY_AXES)
     except Unsure as unsure:
         value = unknown_tensor(str(unsure)) if gives_tensor else Unknown(str(unsure))
-        if op.numpy and isinstance(value, Tensor):
-            value.kind = "array"
+    if op.numpy and value is not op.updated:
+        value = as_returned(op, value, is_pointwise)
     if op.guessed and value is not op.updated:
         value = _as_guess(value, op.positional)
+    if "out" in op.kwargs and not is_none(op.kwargs["out"]):
+        value = write_out(op, value, op.kwargs["out"])
     return Outcome(value, op.problems, op.facts or None, op.updated, op)
 
 
@@ -79,14 +85,15 @@ def _in_place(op: Op, rule: Rule) -> Value:
     return write_in_place(op, target, computed if isinstance(computed, Tensor) else None)
 
 
-def _call(op: Op, name: str) -> Outcome:
+def _call(op: Op) -> Outcome:
+    name = op.name
     if rule := RULES.get(name):
-        return _run(op, lambda: rule.apply(op, op.args, op.kwargs), rule.gives_tensor)
+        return _run(op, lambda: rule.apply(op, op.args, op.kwargs), rule.gives_tensor, rule.broadcasts)
     if name.endswith("_") and op.args and (plain := RULES.get(name[:-1])):
         op.name = name[:-1]
         return _run(op, lambda: _in_place(op, plain))
-    if name.startswith("ndarray."):
-        refuse_tensor_method(op)
+    if name.startswith("ndarray.") and isinstance(op.args[0], Tensor):
+        refuse_tensor_method(op, op.args[0])
     return Outcome(Unknown(f"`{name}` has no shape rule"), op.problems)
 
 
@@ -103,10 +110,8 @@ def call_function(site: Site, name: str, args: Sequence[Value], kwargs: Keywords
     op = Op(site, name.replace("torch.Tensor.", "Tensor."), args, kwargs)
     if name in LAYERS:
         return Outcome(construct(op, args, kwargs), op.problems)
-    op.numpy = name.startswith("numpy.") or (
-        name.startswith("einops.") and bool(args) and isinstance(args[0], Tensor) and args[0].kind == "array"
-    )
-    return _call(op, op.name)
+    op.numpy = name.startswith("numpy.") or (name.startswith("einops.") and bool(args) and is_array(args[0]))
+    return _call(op)
 
 
 def call_method(
@@ -122,20 +127,20 @@ def call_method(
             gives_tensor = LAYERS[owner.name].forward.gives_tensor
             return _run(op, lambda: run_forward(op, owner, args, kwargs), gives_tensor)
         return _run(op, lambda: methods.call(op, owner, name), False)
-    numpy = isinstance(owner, Tensor) and owner.kind == "array"
+    numpy = is_array(owner)
     op = Op(site, f"{'ndarray' if numpy else 'Tensor'}.{name}", (owner, *args), kwargs)
     op.numpy = numpy
-    return _call(op, op.name)
+    return _call(op)
 
 
 def get_attribute(site: Site, owner: Value, name: str) -> Outcome | None:
     if isinstance(owner, Tensor):
-        numpy = owner.kind == "array"
-        getter = (attributes.ARRAY_ATTRIBUTES if numpy else attributes.TENSOR_ATTRIBUTES).get(name)
+        getter = (attributes.ARRAY_ATTRIBUTES if owner.kind == "array" else attributes.TENSOR_ATTRIBUTES).get(
+            name
+        )
         if getter is None:
             return None
-        op = Op(site, name, (owner,), _NO_KEYWORDS)
-        op.numpy = numpy
+        op = _operator(site, name, owner)
         op.inputs.append(owner)
         return _run(op, lambda: getter(op, owner))
     found = (
@@ -152,26 +157,27 @@ def set_attribute(site: Site, owner: Value, name: str, value: Value) -> Outcome:
     if isinstance(owner, Tensor) and name == "requires_grad":
         return call_method(site, owner, "requires_grad_", (value,))
     if isinstance(owner, Tensor) and name in ("data", "shape", "dtype"):
-        known = name == "data" and isinstance(value, Tensor)
-        changed = (
-            value.copy()
-            if known and isinstance(value, Tensor)
-            else unknown_tensor(f"its `{name}` was replaced")
-        )
+        replacement = value if name == "data" and isinstance(value, Tensor) else None
+        changed = replacement.copy() if replacement else unknown_tensor(f"its `{name}` was replaced")
         changed.requires_grad, changed.leaf, changed.kind = owner.requires_grad, owner.leaf, owner.kind
         return Outcome(NONE, updated=changed)
     return Outcome(NONE)
 
 
-def _operator(site: Site, name: str, *args: Value) -> Op:
-    op = Op(site, name, args, _NO_KEYWORDS)
-    kinds = [value.kind for value in args if isinstance(value, Tensor)]
-    op.numpy = all(kind == "array" for kind in kinds)
+def _operator(site: Site, name: str, tensor: Tensor, *others: Value) -> Op:
+    op = Op(site, name, (tensor, *others), _NO_KEYWORDS)
+    op.numpy = tensor.kind == "array"
     return op
 
 
 def binary(site: Site, operator: str, left: Value, right: Value, in_place: bool = False) -> Outcome:
-    op = _operator(site, operator, left, right)
+    op = Op(site, operator, (left, right), _NO_KEYWORDS)
+    if arrays := [side for side in op.args if is_array(side)]:
+        # NumPy does the work when a tensor meets an array, and then nothing is changed in place.
+        has_tensor = len(arrays) < sum(isinstance(side, Tensor) for side in op.args)
+        op.numpy = not (has_tensor and is_numpy_scalar(arrays[0]))
+        if op.numpy and isinstance(left, Tensor):
+            in_place = in_place and not has_tensor and any(isinstance(axis, Dim) for axis in left.shape)
 
     def apply() -> Value:
         computed = operators.binary(op, left, right)
@@ -190,13 +196,11 @@ def unary(site: Site, operator: str, tensor: Tensor) -> Outcome:
 
 def get_item(site: Site, tensor: Tensor, index: Value) -> Outcome:
     op = _operator(site, "[]", tensor, index)
-    op.numpy = tensor.kind == "array"
     return _run(op, lambda: indexing.get_item(op, to_tensor(op, tensor), index))
 
 
 def set_item(site: Site, tensor: Tensor, index: Value, value: Value) -> Outcome:
     op = _operator(site, "[]", tensor, index, value)
-    op.numpy = tensor.kind == "array"
     return _run(op, lambda: indexing.set_item(op, to_tensor(op, tensor), index, value))
 
 

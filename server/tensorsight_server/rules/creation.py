@@ -23,7 +23,7 @@ from ..values import (
 from . import layouts
 from .arguments import is_none, real, to_dim, to_flag, to_operand, to_shape
 from .broadcasting import broadcast
-from .extents import Extent
+from .extents import Elements
 from .literals import literal_type, measure
 from .op import Op, describe
 from .placement import device_of
@@ -158,7 +158,7 @@ def arange(op: Op, *arguments: Value, **options: Value) -> Tensor:
         length = unknown_size()  # the limits are rounded first
     made = create(op, (length,), dtype, options)
     if isinstance(stop, Int) and stride == 1 and made.dtype is INT64 and at_most(1, length) and not op.numpy:
-        made.history = Extent(stop.dim)
+        made.history = Elements(stop.dim)
     return made
 
 
@@ -240,7 +240,7 @@ def tensor(op: Op, data: Value, **options: Value) -> Tensor:
     source = data if isinstance(data, Tensor) and data.kind != "array" else None
     made = create(op, shape, dtype, options, source, None if isinstance(data, Tensor) else CONTIGUOUS)
     if isinstance(data, Seq) and made.dtype is INT64 and (largest := _largest(data)) is not None:
-        made.history = Extent(Dim(largest + 1))
+        made.history = Elements(Dim(largest + 1))
     if made.rank is None and source is None and "device" not in options:
         made.device = made.layout = None  # the data may itself be a tensor
     return made

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from ..dims import ZERO, Dim, product, unknown_size
-from ..values import Axis, Const, Int, Repeated, Rest, Seq, Shape, Tensor, Value, size_of
+from ..values import Axis, Const, Int, Repeated, Seq, Shape, Tensor, Value, counts, size_of
 from ..values import Mapping as MappingValue
 from .arguments import items_of, to_dim, to_shape, to_tensor
-from .axes import around, exactly, learnt
+from .axes import around, exactly, learnt, matched
 from .joining import concatenate, stack
 from .op import Op, Unsure, describe
 from .promotion import BOOLEAN, is_exact
@@ -54,12 +54,8 @@ def _label(group: Group) -> str:
 
 def _match(op: Op, tensor: Tensor, groups: Sequence[Group]) -> tuple[list[tuple[Group, Dim]], Shape]:
     """Pairs each group with its axis's size, and gives the axes that the ellipsis covers."""
-    labels = [_label(group) for group in groups]
-    if _ELLIPSIS not in groups:
-        return list(zip(groups, exactly(op, tensor, len(groups), " ".join(labels)), strict=True)), ()
-    at = groups.index(_ELLIPSIS)
-    front, middle, back = around(op, tensor, labels[:at], labels[at + 1 :])
-    return list(zip([*groups[:at], *groups[at + 1 :]], front + back, strict=True)), middle
+    sizes, middle = matched(op, tensor, ["..." if group == _ELLIPSIS else _label(group) for group in groups])
+    return list(zip((group for group in groups if group != _ELLIPSIS), sizes, strict=True)), middle
 
 
 def _solve(op: Op, tensor: Tensor, group: Group, size: Dim, lengths: dict[str, Dim]) -> None:
@@ -106,7 +102,7 @@ def transform(op: Op, tensor: Tensor, pattern: str, given: Mapping[str, Value], 
     pairs, middle = _match(op, tensor, left)
     for group, size in pairs:
         _solve(op, tensor, group, size, lengths)
-    lengths[_MERGED_ELLIPSIS] = product(axis.count if isinstance(axis, Rest) else axis for axis in middle)
+    lengths[_MERGED_ELLIPSIS] = product(counts(middle))
     shape: list[Axis] = []
     for group in right:
         if group == _ELLIPSIS:

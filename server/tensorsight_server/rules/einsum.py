@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..dims import Dim
 from ..values import NONE, Axis, Seq, Shape, Tensor, Value
 from .arguments import to_str, to_tensors
-from .axes import around, exactly
+from .axes import matched
 from .broadcasting import broadcast_shapes, meet, never_fit
 from .op import Op, Unsure, describe
 from .promotion import INT64, is_exact, same_dtype
@@ -15,14 +15,6 @@ from .registry import rule
 from .results import result
 
 _LETTER = re.compile(r"\.\.\.|\S")
-
-
-def _operand_sizes(op: Op, operand: Tensor, term: Sequence[str]) -> tuple[list[tuple[str, Dim]], Shape]:
-    if "..." not in term:
-        return list(zip(term, exactly(op, operand, len(term), " ".join(term)), strict=True)), ()
-    at = term.index("...")
-    front, middle, back = around(op, operand, term[:at], term[at + 1 :])
-    return list(zip([*term[:at], *term[at + 1 :]], front + back, strict=True)), middle
 
 
 def _contract(op: Op, equation: str, operands: Sequence[Tensor], words: bool) -> Tensor:
@@ -37,9 +29,9 @@ def _contract(op: Op, equation: str, operands: Sequence[Tensor], words: bool) ->
     for term, operand in zip(terms, operands, strict=True):
         if term.count("...") > 1:
             raise Unsure("the equation has two ellipses in one operand")
-        named, middle = _operand_sizes(op, operand, term)
+        dims, middle = matched(op, operand, term)
         batch = broadcast_shapes(op, batch, middle, operands[0], operand)
-        for name, size in named:
+        for name, size in zip((name for name in term if name != "..."), dims, strict=True):
             earlier, holder = sizes.setdefault(name, (size, operand))
             if earlier is size:
                 continue

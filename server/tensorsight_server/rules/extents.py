@@ -9,24 +9,42 @@ from .op import Op, describe
 _KEEPS_EVERY_ELEMENT = frozenset({"expand", "expand_as", "broadcast_to"})
 
 
-class Extent(NamedTuple):
-    """A tensor's `history`, saying that its largest element is `stop - 1`."""
+class Elements(NamedTuple):
+    """The `history` of a tensor outside the autograd graph.
 
-    stop: Dim
+    Its largest element is `stop - 1`. It may be a view of `base`, which a change in place then reaches too.
+    """
+
+    stop: Dim | None
+    base: Tensor | None = None
 
 
 def carry(op: Op, source: Tensor, made: Tensor) -> None:
     """For a view or a move, which holds the source's elements or some of them."""
-    if isinstance(source.history, Extent) and made.dtype is source.dtype:
+    stop, base = source.history if isinstance(source.history, Elements) else (None, None)
+    if stop is not None:
         whole = op.short_name in _KEEPS_EVERY_ELEMENT or made.numel.form == source.numel.form
-        made.history = source.history if whole and at_most(1, made.numel) else None
+        stop = stop if whole and at_most(1, made.numel) else None
+    made.history = Elements(stop, base or source)
+
+
+def note_write(op: Op, target: Tensor, enters_graph: bool) -> Elements | None:
+    """Ends what was known of a view's base, and gives the view's history after its change."""
+    base = target.history.base if isinstance(target.history, Elements) else None
+    if base and (enters_graph or base.history):
+        changed = base.copy()
+        changed.history = None
+        if enters_graph:
+            changed.requires_grad = changed.leaf = None
+        op.replaced += ((base, changed),)
+    return Elements(None, base) if base else None
 
 
 def require_within(op: Op, indices: Tensor, rows: Dim, holder: str, noun: str) -> None:
-    extent = indices.history
-    if isinstance(extent, Extent) and at_most(extent.stop, rows) is False:
+    stop = indices.history.stop if isinstance(indices.history, Elements) else None
+    if stop is not None and at_most(stop, rows) is False:
         message = (
             f"{holder} {describe(rows)} {noun}, counted from 0, but {op.label(indices)} "
-            f"needs {describe(extent.stop)}"
+            f"needs {describe(stop)}"
         )
-        op.report("bad-index", message, indices, (rows, extent.stop))
+        op.report("bad-index", message, indices, (rows, stop))

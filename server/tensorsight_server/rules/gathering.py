@@ -7,12 +7,13 @@ from ..dims import ONE, Dim, at_most, less, product, unknown_size
 from ..values import CONTIGUOUS, NONE, Int, Seq, Tensor, Value
 from . import layouts
 from .arguments import Operand, Sizes, to_dim
-from .axes import exactly, known_dims, locate, locate_one, one_of
+from .axes import exactly, known_dims, locate, locate_one, one_of, wrong_rank
 from .broadcasting import broadcast
 from .extents import require_within
-from .op import Op, Unsure, describe
+from .op import Op, Unsure, describe, describe_shape
 from .promotion import BOOLEAN, INT32, INT64, require_dtype
 from .registry import rule
+from .reshaping import without_axes
 from .results import named, result, view
 
 _MOST_COMBINED = 8
@@ -57,15 +58,34 @@ def scatter(
 
 
 @rule(
-    "tm: index_add index_copy index_fill index_reduce index_put put slice_scatter select_scatter",
-    "tm: diagonal_scatter",
-    "tm: as_strided_scatter",
+    "tm: index_fill index_put put slice_scatter select_scatter diagonal_scatter as_strided_scatter",
+    "tm: msort renorm",
 )
-def written(op: Op, input: Tensor, *arguments: Value, **options: Value) -> Tensor:
-    others = [value for value in (*arguments, *options.values()) if isinstance(value, Tensor)]
+def same_shape(op: Op, input: Tensor, *arguments: Value, **options: Value) -> Tensor:
+    return result(op, input.shape, input.dtype)
+
+
+@rule("tm: index_add index_copy index_reduce")
+def write_slices(
+    op: Op, input: Tensor, dim: Value, index: Tensor, source: Tensor, *more: Value, **options: Value
+) -> Tensor:
+    require_dtype(op, index, (INT64, INT32), "indices")
+    if isinstance(dim, Int) and dim.dim.value is not None and input.dims and source.dims:
+        _, (at,) = locate(op, input, dim.dim.value)
+        wanted = (*input.dims[:at], index.numel, *input.dims[at + 1 :])
+        if (culprits := op.clashes(source.dims, wanted)) or len(source.dims) != len(wanted):
+            message = (
+                f"{op.subject} needs one slice of {op.shown(input)} for each index, so a source of shape "
+                f"{describe_shape(wanted)}, but has {op.shown(source)}"
+            )
+            op.report("size-mismatch", message, source, culprits)
+        op.positional = False
+    if index.rank and index.rank > 1:
+        wrong_rank(op, index, "1")
+    if input.dtype and op.site.modes.autocast is False:
+        require_dtype(op, source, (input.dtype,), "values")
     made = result(op, input.shape, input.dtype)
-    if made.requires_grad is False and any(other.requires_grad is not False for other in others):
-        made.requires_grad = made.leaf = None
+    op.inputs[:] = [input]  # the result's axes are the input's, whatever was guessed of the others
     return made
 
 
@@ -108,8 +128,7 @@ def masked_select(op: Op, input: Tensor, mask: Tensor) -> Tensor:
 @rule("tm: select")
 def select(op: Op, input: Tensor, dim: int, index: Value) -> Tensor:
     shape, at, _ = locate_one(op, input, dim)
-    kept = [axis for axis in range(len(shape)) if axis != at]
-    return view(op, input, [shape[axis] for axis in kept], layouts.restrided(input, kept, {}))
+    return without_axes(op, input, shape, [at], {})
 
 
 @rule("tm: narrow narrow_copy")
@@ -186,11 +205,6 @@ def sort(op: Op, input: Tensor, *options: Value, **settings: Value) -> Value:
 @rule("tm: argsort")
 def argsort(op: Op, input: Tensor, *options: Value, **settings: Value) -> Tensor:
     return result(op, input.shape, INT64)
-
-
-@rule("tm: msort renorm")
-def same_shape(op: Op, input: Tensor, *options: Value, **settings: Value) -> Tensor:
-    return result(op, input.shape, input.dtype)
 
 
 @rule("t: searchsorted")

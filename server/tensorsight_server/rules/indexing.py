@@ -15,6 +15,7 @@ from ..values import (
     Tensor,
     Unknown,
     Value,
+    unknown_int,
 )
 from . import layouts
 from .arguments import is_none, to_operand
@@ -137,6 +138,8 @@ def _entries(op: Op, input: Tensor, index: Value) -> tuple[list[_Entry], list[_E
 def _lookup(op: Op, item: Value) -> _Entry:
     shape, dtype = measure(op, item)
     tensor = item if isinstance(item, Tensor) else Tensor(shape, dtype)
+    if op.numpy and tensor is item and tensor.kind != "array" and is_exact(dtype) and tensor.numel.form == 1:
+        return unknown_int()  # NumPy reads a tensor of one element as an integer
     mask = dtype is BOOLEAN or (dtype is UINT8 and not op.numpy)
     if isinstance(item, Tensor) and dtype and not is_exact(dtype):
         message = f"indices must be integers or bools, but this index is {dtype}"
@@ -191,7 +194,7 @@ def get_item(op: Op, input: Tensor, index: Value) -> Tensor:
         else:
             size = cast(Dim, shape[at])
             if isinstance(entry, Int):
-                require_in_range(op, input, entry.dim, size, at)
+                _require_in_range(op, input, entry.dim, size, at)
                 if op.numpy:
                     lookups.append((len(out), (), input))
                 gaps = True
@@ -217,7 +220,7 @@ def get_item(op: Op, input: Tensor, index: Value) -> Tensor:
     return _gathered(op, input, out, lookups)
 
 
-def require_in_range(op: Op, input: Tensor, index: Dim, size: Dim, axis: int) -> None:
+def _require_in_range(op: Op, input: Tensor, index: Dim, size: Dim, axis: int) -> None:
     if index.value is not None and size.value is not None and not -size.value <= index.value < size.value:
         message = f"index {describe(index)} is out of range for axis {axis} of {op.shown(input)}"
         op.report("bad-index", message, None, (index, size))

@@ -25,7 +25,7 @@ from .literals import number
 from .op import Op, Unsure, describe
 from .promotion import promote, result_type
 from .registry import rule
-from .reshaping import at_least
+from .reshaping import at_least, without_axes
 from .results import result, view
 
 _FIRST = Int(ZERO)
@@ -140,12 +140,15 @@ def stack(op: Op, tensors: Value, dim: int = 0) -> Tensor:
     return result(op, shape, _joined_dtype(op, members), layouts.if_contiguous(*members))
 
 
+def as_columns(op: Op, members: list[Tensor]) -> list[Tensor]:
+    return [m if len(known_dims(op, m)) > 1 else m.with_shape((m.numel, ONE)) for m in members]
+
+
 @rule("tn: hstack vstack dstack row_stack column_stack")
 def stack_along(op: Op, tensors: Value) -> Tensor:
     members, times = _members(op, tensors)
     if op.short_name == "column_stack":
-        columns = [m if len(known_dims(op, m)) > 1 else m.with_shape((m.numel, ONE)) for m in members]
-        return concatenate(op, columns, 1, times)
+        return concatenate(op, as_columns(op, members), 1, times)
     rank, axis = {"hstack": (1, 1), "dstack": (3, 2)}.get(op.short_name, (2, 0))
     members = [at_least(op, member, rank) for member in members]
     return concatenate(op, members, 0 if members[0].rank == 1 else axis, times)
@@ -245,8 +248,7 @@ def split_along(op: Op, input: Tensor, indices_or_sections: Value) -> Value:
 
 def slices_of(op: Op, input: Tensor, dim: int) -> Repeated:
     shape, at, size = locate_one(op, input, dim)
-    kept = [axis for axis in range(len(shape)) if axis != at]
-    return Repeated(view(op, input, [shape[axis] for axis in kept], layouts.restrided(input, kept, {})), size)
+    return Repeated(without_axes(op, input, shape, [at], {}), size)
 
 
 @rule("tm: unbind")
@@ -260,14 +262,13 @@ def unbind(op: Op, input: Tensor, dim: int = 0) -> Value:
 
 @rule("tn: meshgrid")
 def meshgrid(op: Op, *tensors: Value, indexing: str | None = None) -> Value:
-    members = to_tensors(
-        op, tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else Seq(tensors)
-    )
+    listed = len(tensors) == 1 and not isinstance(tensors[0], Tensor) and not op.numpy
+    members = to_tensors(op, tensors[0] if listed else Seq(tensors))
     shape = [member.numel for member in members]
     if (indexing or ("xy" if op.numpy else "ij")) == "xy":
         shape[:2] = shape[1::-1]
     made = tuple(view(op, member, shape, None) for member in members)
-    op.inputs.clear()  # the result's rank is the number of inputs, however little is known of them
+    op.settle_rank()  # the result's rank is the number of inputs, however little is known of them
     return Seq(made)
 
 

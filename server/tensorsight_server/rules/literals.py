@@ -1,9 +1,12 @@
 """Python numbers and nested lists, read as tensors."""
 
+from dataclasses import replace
+
 from ..dims import ZERO, Dim, at_most, unknown_size
 from ..values import (
     CONTIGUOUS,
     DTYPES,
+    Category,
     Const,
     DType,
     Int,
@@ -18,7 +21,7 @@ from ..values import (
     join_shapes,
 )
 from .op import Op
-from .promotion import INT64, complex_of, default_float, is_complex, is_exact, promote
+from .promotion import INT64, complex_of, default_float, is_complex, is_exact, promote, promote_arrays
 
 _NUMBERS = {
     kind: Tensor((), DTYPES[name], None, False, True, CONTIGUOUS, kind="number")
@@ -32,6 +35,12 @@ def number(value: Value) -> Tensor | None:
     if isinstance(value, Const):
         return _NUMBERS.get(type(value.value).__name__)
     return _NUMBERS.get(value.kind) if isinstance(value, Scalar) else None
+
+
+def scalar_number(dtype: DType | None) -> Tensor:
+    """The Python number that torch takes a NumPy scalar for."""
+    kind = {Category.INTEGER: "int", Category.FLOATING: "float"}.get(dtype.category) if dtype else None
+    return _NUMBERS[kind] if kind else replace(_NUMBERS["float"], dtype=None)
 
 
 def literal_type(op: Op, value: Value) -> DType | None:
@@ -93,7 +102,7 @@ def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
         inner = inner if shape == inner else join_shapes(inner, shape)
     dtype = parts[0][1]
     for _, other in parts:
-        dtype = dtype and other and promote(dtype, other)
+        dtype = dtype and other and (promote_arrays if op.numpy else promote)(dtype, other)
     return (Dim(len(data.items)), *inner), dtype
 
 

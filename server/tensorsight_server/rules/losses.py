@@ -163,7 +163,7 @@ def _class_targets(op: Op, input: Tensor, target: Tensor, probabilities: bool) -
         return wanted
     if len(scores) == 1 and len(labels) <= 1:
         return ()
-    culprits = [size for pair in zip(wanted, labels, strict=False) if op.differ(*pair) for size in pair]
+    culprits = op.clashes(wanted, labels)
     if culprits or len(labels) != len(wanted):
         message = (
             f"{op.subject} takes the classes from axis 1 of {op.shown(input)}, so it needs targets of shape "

@@ -1,12 +1,15 @@
 """Ops that change a tensor in place."""
 
-from ..values import NONE, Rest, Tensor, Value
-from . import autograd
+from itertools import zip_longest
+
+from ..values import NONE, Rest, Seq, Tensor, Value, unknown_tensor
+from . import autograd, extents
 from .arguments import Flag, Operand
 from .broadcasting import require_fit
 from .op import Op
-from .promotion import is_exact
+from .promotion import is_exact, require_gradable
 from .registry import rule
+from .results import may_pass_grad
 
 
 def write_in_place(op: Op, target: Tensor, computed: Tensor | None = None) -> Tensor:
@@ -35,7 +38,8 @@ def write_in_place(op: Op, target: Tensor, computed: Tensor | None = None) -> Te
         ):
             changed = target.copy()
             changed.requires_grad, changed.leaf = computed.requires_grad, computed.leaf
-    if (history := autograd.overwrite(op, target, computed)) is not target.history:
+    elements = extents.note_write(op, target, changed is not target)
+    if (history := autograd.overwrite(op, target, computed) or elements) is not target.history:
         changed = changed.copy()
         changed.history = history
     if op.args and op.args[0] is target:
@@ -73,23 +77,24 @@ def require_same_shape(op: Op, target: Tensor) -> None:
     ),
 )
 def overwrite(op: Op, tensor: Tensor, *options: Value, **settings: Value) -> Tensor:
-    return tensor if op.name.startswith("torch.nn.init.") else write_in_place(op, tensor)
+    if op.name.startswith("torch.nn.init."):
+        return tensor
+    written = tensor.copy()
+    if may_pass_grad(op, tensor.dtype):
+        written.requires_grad = written.leaf = None
+    return write_in_place(op, tensor, written)
 
 
 @rule("Tensor.copy_")
 def copy_into(op: Op, input: Tensor, src: Operand, non_blocking: Value = NONE) -> Tensor:
     require_same_shape(op, input)
-    written = input.copy()
-    if src.requires_grad is not False and op.site.modes.grad_enabled is not False:
-        written.requires_grad = written.leaf = None
-    return write_in_place(op, input, written)
+    return overwrite(op, input)
 
 
 @rule("Tensor.requires_grad_")
 def set_requires_grad(op: Op, input: Tensor, requires_grad: Flag = True) -> Tensor:
-    if requires_grad and is_exact(input.dtype):
-        message = f"only floating-point tensors can require grad, but {op.label(input)} is {input.dtype}"
-        op.report("dtype-mismatch", message, input, anchored=True)
+    if requires_grad:
+        require_gradable(op, input)
     if requires_grad is False and input.leaf is False and input.requires_grad:
         message = f"{op.label(input)} is not a leaf, so it cannot stop requiring grad: use `.detach()`"
         op.report("bad-argument", message, input, anchored=True)
@@ -106,8 +111,27 @@ def detach_in_place(op: Op, input: Tensor) -> Tensor:
     return changed
 
 
-@rule("m: resize_ resize_as_ set_ as_strided_")
+@rule("m: resize_ resize_as_ set_ as_strided_", "a: resize")
 def resize(op: Op, input: Tensor, *options: Value, **settings: Value) -> Tensor:
     op.updated = changed = input.with_shape((Rest(f"`{op.short_name}` changed its shape in place"),))
     changed.layout = None
+    return changed
+
+
+def write_out(op: Op, computed: Value, out: Value) -> Value:
+    """`out=` takes the shape of the result, which takes its dtype."""
+    if isinstance(out, Seq):
+        parts = computed.items if isinstance(computed, Seq) else ()
+        written = tuple(
+            write_out(op, part, each) for each, part in zip_longest(out.items, parts, fillvalue=NONE)
+        )
+        return Seq(written, fields=computed.fields if isinstance(computed, Seq) else ())
+    if not isinstance(out, Tensor) or not isinstance(computed, Tensor):
+        computed = unknown_tensor("it is written through `out`")
+    if not isinstance(out, Tensor):
+        return computed
+    changed = out.with_shape(out.shape if out.kind == "array" else computed.shape)
+    changed.layout = changed.history = None
+    changed.guessed |= computed.guessed
+    op.replaced += ((out, changed),)
     return changed

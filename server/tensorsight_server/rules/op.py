@@ -22,7 +22,7 @@ class Unsure(Exception):
 class Op:
     __slots__ = (
         "args", "case", "facts", "inputs", "kwargs", "name", "numpy", "positional", "problems",
-        "rank_is_guess", "site", "updated",
+        "rank_is_guess", "replaced", "site", "updated", "writes",
     )  # fmt: skip
 
     def __init__(self, site: Site, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> None:
@@ -35,6 +35,10 @@ class Op:
         self.problems: list[Problem] = []
         self.facts = Facts()
         self.updated: Value | None = None
+        self.replaced: tuple[
+            tuple[Tensor, Tensor], ...
+        ] = ()  # other tensors that changed, and their new state
+        self.writes: tuple[tuple[dict[str, Value], str, Value], ...] = ()  # to autograd's stores
         # Set when the rule counts axes, so that a wrong guess of the rank would spoil every size.
         self.positional = False
         self.rank_is_guess = False
@@ -78,10 +82,12 @@ class Op:
         arguments: list[tuple[Key, Value]] = [*enumerate(self.args), *self.kwargs.items()]
         return next((key for key, argument in arguments if argument is value), None)
 
-    def text(self, value: Value) -> str | None:
+    def _source(self, value: Value) -> str:
         key = self.key_of(value)
-        text = None if key is None else self.site.text(key)
-        return text if _is_short(text) else None
+        return (None if key is None else self.site.text(key)) or ""
+
+    def text(self, value: Value) -> str | None:
+        return text if _is_short(text := self._source(value)) else None
 
     def label(self, value: Value) -> str:
         """What to call an argument in a message."""
@@ -100,20 +106,16 @@ class Op:
     def shown(self, tensor: Tensor) -> str:
         return f"{self.label(tensor)} (shape {describe_shape(self.shape(tensor))})"
 
-    def fix(self, title: str, value: Value, template: str) -> Fix | None:
-        key = self.key_of(value)
-        location = None if key is None else self.site.locate(key)
-        return Fix(title, location, template) if location else None
-
     def method_fix(self, value: Value, call: str) -> Fix | None:
         """Appends a method call to an argument, in brackets if it would otherwise bind to a part of it."""
-        key = self.key_of(value)
-        text = (None if key is None else self.site.text(key)) or ""
+        text = self._source(value)
         depth, plain = 0, bool(text)
         for char in text:
             depth += (char in "([") - (char in ")]")
             plain = plain and (depth > 0 or char.isalnum() or char in "._)]")
-        return self.fix(f"Add `.{call}`", value, ("{}." if plain else "({}).") + call)
+        key = self.key_of(value)
+        location = None if key is None else self.site.locate(key)
+        return location and Fix(f"Add `.{call}`", location, ("{}." if plain else "({}).") + call)
 
     def report(
         self,
@@ -173,6 +175,10 @@ class Op:
                 self.case = root, value
                 return True
         return False
+
+    def clashes(self, left: Iterable[Dim], right: Iterable[Dim]) -> list[Dim]:
+        """The sizes that differ between two shapes, compared from the left."""
+        return [size for pair in zip(left, right, strict=False) if self.differ(*pair) for size in pair]
 
     def learn(self, dim: Dim, known: Dim) -> bool:
         root = dim.symbol

@@ -30,9 +30,9 @@ from .autograd import run_backward
 from .axes import known_dims
 from .literals import require_readable
 from .op import Op, Unsure
-from .promotion import ALIASES, is_exact
+from .promotion import ALIASES, is_exact, require_gradable
 from .registry import rule
-from .results import tracked, tracks_grad
+from .results import or_itself, tracked, tracks_grad
 
 CAST_METHODS = ALIASES | {"bool": "bool", "bfloat16": "bfloat16", "byte": "uint8", "char": "int8"}
 _CHANNELS_LAST = {"torch.channels_last": (0, 2, 3, 1), "torch.channels_last_3d": (0, 2, 3, 4, 1)}
@@ -102,7 +102,8 @@ def convert(op: Op, input: Tensor, device: Device | None, dtype: DType | None) -
         layout = CONTIGUOUS
     made = tracked(op, Tensor(input.shape, dtype, device, layout=layout), grad, (input,))
     made.leaf = leaf
-    extents.carry(op, input, made)
+    if input.history and grad is False and dtype is input.dtype:
+        extents.carry(op, input, made)
     return made
 
 
@@ -179,9 +180,7 @@ def contiguous(op: Op, input: Tensor, memory_format: Value = NONE) -> Tensor:
     if layout and layout == input.layout:
         return input
     made = _copy(op, input, layout)
-    if input.requires_grad is not False and (input.leaf is not False or not made.requires_grad):
-        made.requires_grad, made.leaf = made.requires_grad or None, None  # it may be the input itself
-    return made
+    return or_itself(made, input)
 
 
 @rule("tm: clone")
@@ -191,16 +190,18 @@ def clone(op: Op, input: Tensor, *, memory_format: Value = NONE) -> Tensor:
 
 @rule("tm: detach")
 def detach(op: Op, input: Tensor) -> Tensor:
-    return Tensor(input.shape, input.dtype, input.device, False, True, input.layout)
+    made = Tensor(input.shape, input.dtype, input.device, False, True, input.layout)
+    if is_exact(input.dtype):
+        extents.carry(op, input, made)
+    return made
 
 
 @rule("torch.nn.Parameter")
 def parameter(op: Op, data: Tensor | None = None, requires_grad: Flag = True) -> Tensor:
     if data is None:
         raise Unsure("the parameter is empty until data is put into it")
-    if requires_grad and is_exact(data.dtype):
-        message = f"only floating-point tensors can require grad, but {op.label(data)} is {data.dtype}"
-        op.report("dtype-mismatch", message, data, anchored=True)
+    if requires_grad:
+        require_gradable(op, data)
     return Tensor(data.shape, data.dtype, data.device, requires_grad, True, data.layout, kind="parameter")
 
 

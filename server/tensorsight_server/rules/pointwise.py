@@ -24,7 +24,7 @@ from .promotion import (
     result_type,
 )
 from .registry import rule
-from .results import named, result
+from .results import named, or_itself, result
 
 
 def elementwise(op: Op, dtype: DType | None, *operands: Tensor) -> Tensor:
@@ -36,12 +36,12 @@ def elementwise(op: Op, dtype: DType | None, *operands: Tensor) -> Tensor:
     "tm: neg negative positive ceil floor round trunc fix frac sign sgn square bitwise_not nan_to_num",
     "tm: conj_physical hardshrink",
     "s: round",
-    "n: negative ceil floor round around rint trunc sign square nan_to_num conj copy",
+    "n: negative ceil floor round around trunc sign square nan_to_num conj copy",
     "a: round copy conj",
 )
 def keep_dtype(op: Op, input: Operand, *options: Value, **settings: Value) -> Tensor:
-    squared_flags = op.short_name == "square" and input.dtype is BOOLEAN
-    return elementwise(op, None if squared_flags else input.dtype, input)
+    widens = input.dtype is BOOLEAN and op.short_name in ("square", "round", "around")
+    return elementwise(op, None if widens else chosen(settings.get("dtype", NONE), input.dtype), input)
 
 
 @rule(
@@ -56,13 +56,14 @@ def keep_dtype(op: Op, input: Operand, *options: Value, **settings: Value) -> Te
     "s: modified_bessel_i1 modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0",
     "s: scaled_modified_bessel_k1 spherical_bessel_j0",
     "n: sin cos tan arcsin arccos arctan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt",
-    "n: deg2rad rad2deg degrees radians",
+    "n: deg2rad rad2deg degrees radians rint",
     "Tensor.polygamma",
 )
 def to_float(op: Op, input: Operand, *options: Value, **settings: Value) -> Value:
     if input.kind == "number" and op.numpy:
         return FLOAT
-    return elementwise(op, floating(op, input.dtype), input)
+    dtype = None if op.numpy and options else chosen(settings.get("dtype", NONE), floating(op, input.dtype))
+    return elementwise(op, dtype, input)
 
 
 @rule("ts: polygamma")
@@ -100,7 +101,7 @@ def frexp(op: Op, input: Tensor) -> Value:
 )
 def activation(op: Op, input: Tensor, *options: Value, inplace: Flag = False, **settings: Value) -> Tensor:
     computed = elementwise(op, input.dtype, input)
-    if inplace or Const(True) in options[-1:]:
+    if inplace or (Const(True) in options[-1:] and op.short_name != "rrelu"):
         return write_in_place(op, input, computed)
     return computed
 
@@ -118,7 +119,7 @@ def smooth_activation(op: Op, input: Tensor, *options: Value, **settings: Value)
     "t: feature_dropout",
 )
 def dropout(op: Op, input: Tensor, *options: Value, **settings: Value) -> Tensor:
-    """In eval mode this is the input itself, so only what holds for both is claimed."""
+    """In eval mode this is the input itself."""
     computed = elementwise(op, input.dtype, input)
     if (
         input.layout is None
@@ -126,9 +127,7 @@ def dropout(op: Op, input: Tensor, *options: Value, **settings: Value) -> Tensor
         or (input.layout.order and "d" in op.name[-1])
     ):
         computed.layout = None
-    if input.requires_grad is not False and (input.leaf is not False or not computed.requires_grad):
-        computed.requires_grad, computed.leaf = computed.requires_grad or None, None
-    return computed
+    return or_itself(computed, input)
 
 
 @rule("tfm: prelu")

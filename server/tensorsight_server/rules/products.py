@@ -3,7 +3,7 @@
 from ..dims import ONE, Dim
 from ..values import CONTIGUOUS, NONE, Seq, Shape, Tensor, Value
 from .arguments import is_none, real, to_int, to_ints, to_tensor
-from .axes import end_at, exactly, known_dims, locate, one_of, trailing, wrong_rank
+from .axes import end_at, exactly, known_dims, locate, one_of, too_few_axes, trailing
 from .broadcasting import broadcast, broadcast_shapes, require_fit
 from .op import Op, Unsure
 from .promotion import chosen, floating, real_of, result_type, same_dtype
@@ -22,8 +22,7 @@ def matmul(op: Op, input: Tensor, other: Tensor) -> Tensor:
     """A vector gains an axis that the result then loses. Axes before the last two broadcast."""
     for operand in (input, other):
         if operand.rank == 0:
-            wrong_rank(op, operand, "at least 1")
-            raise Unsure("a matrix product needs axes")
+            too_few_axes(op, operand, 1)
     dtype = same_dtype(op, input, other)
     if other.rank in (1, 2):
         lead, (inner,) = trailing(op, input, 1)
@@ -66,7 +65,7 @@ def fixed_rank_product(op: Op, input: Tensor, mat2: Tensor) -> Tensor:
 def added_product(
     op: Op, input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Value = NONE, alpha: Value = NONE
 ) -> Tensor:
-    name = op.short_name.rstrip("_")
+    name = op.short_name
     shape = _product(op, batch1, batch2, _ADDED[name])[name == "addbmm" :]
     if real(beta) != 0:
         require_fit(op, input, shape, "the product")

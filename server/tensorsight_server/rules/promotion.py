@@ -79,7 +79,7 @@ def promote(left: DType, right: DType) -> DType:
     return high
 
 
-def _promote_arrays(left: DType, right: DType) -> DType:
+def promote_arrays(left: DType, right: DType) -> DType:
     low, high = sorted((left, right), key=lambda dtype: dtype.category)
     if low.category is Category.INTEGER and high.category > Category.INTEGER:
         return promote(DTYPES[f"float{min(low.itemsize * 16, 64)}"], high)
@@ -105,7 +105,7 @@ def result_type(op: Op, operands: Sequence[Tensor]) -> DType | None:
             tiers[1].append(operand.dtype)
     result: DType | None = None
     for tier in filter(None, tiers):
-        dtype: DType | None = reduce(_promote_arrays if op.numpy else promote, tier)
+        dtype: DType | None = reduce(promote_arrays if op.numpy else promote, tier)
         assert dtype
         if result is None or dtype.category > result.category:
             if result and result.category is Category.FLOATING:
@@ -175,3 +175,9 @@ def require_floating(op: Op, tensor: Tensor) -> DType | None:
     message = f"{op.subject} needs floating-point values, but {op.label(tensor)} is {tensor.dtype}"
     op.report("dtype-mismatch", message, tensor, fix=op.method_fix(tensor, "float()"), anchored=True)
     return None
+
+
+def require_gradable(op: Op, tensor: Tensor) -> None:
+    if is_exact(tensor.dtype):
+        message = f"only floating-point tensors can require grad, but {op.label(tensor)} is {tensor.dtype}"
+        op.report("dtype-mismatch", message, tensor, anchored=True)

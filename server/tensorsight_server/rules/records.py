@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ..dims import Origin, Symbol
 from ..syntax.spans import Location
-from ..values import CPU, DTYPES, Device, DType, Value
+from ..values import CPU, DTYPES, Device, DType
 
 # An argument's position or keyword. A method's receiver, and an operator's left side, is position 0.
 Key: TypeAlias = int | str
@@ -37,10 +37,6 @@ class Site:
     def owner(self) -> object:
         """The owner of the names that a pattern gives to sizes."""
         return None
-
-    def write(self, store: dict[str, Value], key: str, value: Value) -> None:
-        """Changes what autograd remembers. The interpreter undoes and joins such writes like a variable's."""
-        store[key] = value
 
     def text(self, key: Key) -> str | None:
         """The source text of an argument, or of the `CALLEE`."""

@@ -113,7 +113,7 @@ def _with_indices(op: Op, input: Tensor, dim: int, keepdim: bool) -> Seq:
 
 @rule("tm: max min median nanmedian")
 def pick(op: Op, input: Tensor, dim: Value = NONE, keepdim: bool = False, *, other: Value = NONE) -> Value:
-    if isinstance(dim, Tensor) or not is_none(other):
+    if (isinstance(dim, Tensor) and dim.kind != "array") or not is_none(other):
         return arithmetic(op, input, to_tensor(op, other if is_none(dim) else dim))
     if is_none(dim):
         return reduce(op, input, None, False, input.dtype)
@@ -204,7 +204,7 @@ def diff(
     shape, at, size = locate_one(op, input, dim)
     added = [extra for extra in (prepend, append) if extra is not None and n.form != 0]
     for extra in added:
-        size += locate_one(op, extra, dim)[2]
+        size += ONE if extra.rank == 0 else locate_one(op, extra, dim)[2]
     shape[at] = maximum(size - n, ZERO)
     return result(op, shape, result_type(op, [input, *added]))
 

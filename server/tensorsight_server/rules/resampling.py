@@ -1,16 +1,37 @@
 """Ops that pad, resize or rearrange an image."""
 
-from ..dims import ZERO, Dim, unknown_size
+from ..dims import ZERO, Dim, less, unknown_size
 from ..values import NONE, Const, Rest, Seq, Shape, Tensor, Value
 from . import layouts
 from .arguments import Sizes, is_none, per_axis
-from .axes import Dims, exactly, known_dims, one_of, spatial, trailing
+from .axes import SPATIAL_LABELS, Dims, exactly, known_dims, one_of, spatial, trailing
 from .convolution import scaled
-from .op import Op, Unsure, describe
+from .op import Op, Unsure, counted, describe
 from .registry import rule
 from .results import result
 
 _MODE_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+
+
+def require_paddable(op: Op, input: Tensor, sizes: Dims, amounts: Sizes, mode: Value) -> None:
+    """For the modes that copy the input's own values. `amounts` are in `F.pad`'s order."""
+    name = mode.value if isinstance(mode, Const) else None
+    if name not in ("reflect", "replicate", "circular"):
+        return
+    if input.rank not in (None, len(sizes) + 1, len(sizes) + 2):
+        message = (
+            f"{name} padding of {counted(len(sizes), 'axis', 'axes')} needs a tensor with "
+            f"{len(sizes) + 1} or {len(sizes) + 2}, but {op.shown(input)} has {input.rank}"
+        )
+        op.report("rank-mismatch", message, input)
+    for at, amount in enumerate(amounts if name != "replicate" else ()):
+        size = sizes[-1 - at // 2]
+        if less(size, amount + int(name == "reflect")):
+            message = (
+                f"{name} padding must be {'less than' if name == 'reflect' else 'at most'} the size, but "
+                f"{op.shown(input)} has {describe(size)} on axis {-1 - at // 2} and gets {describe(amount)}"
+            )
+            op.report("size-mismatch", message, input, (size, amount))
 
 
 @rule("f: pad", "t: constant_pad_nd")
@@ -18,6 +39,7 @@ def pad(op: Op, input: Tensor, pad: Sizes, mode: Value = NONE, value: Value = NO
     if len(pad) % 2:
         op.refuse("bad-argument", f"{op.subject} needs two amounts for each axis, but has {len(pad)}")
     lead, sizes = trailing(op, input, len(pad) // 2)
+    require_paddable(op, input, sizes, pad, mode)
     amounts = [before + after for before, after in zip(pad[::2], pad[1::2], strict=True)]
     grown = [
         op.stamp(size + amount, "is padded here") for size, amount in zip(sizes, amounts[::-1], strict=True)
@@ -42,7 +64,7 @@ def interpolate(
     if count is None and isinstance(target, Seq) and Rest not in map(type, target.items):
         count = len(target.items)
     if count in (1, 2, 3):
-        dims = exactly(op, input, count + 2, ("B _ L", "B _ H W", "B _ D H W")[count - 1])
+        dims = exactly(op, input, count + 2, SPATIAL_LABELS[count])
     else:
         known_dims(op, input)
         dims = one_of(op, input, (4, 3, 5))

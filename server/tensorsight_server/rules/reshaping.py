@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import cast
 
 from ..dims import DIFFERENT, EQUAL, ONE, Dim, at_most, cases, compare, product, unknown_size
-from ..values import CONTIGUOUS, NONE, Axis, DType, Layout, Rest, Seq, Shape, Tensor, Value
+from ..values import CONTIGUOUS, NONE, Axis, DType, Layout, Rest, Seq, Shape, Tensor, Value, counts
 from . import layouts
 from .arguments import Ints, to_shape, to_tensor
 from .axes import Dims, expose, find_rest, known_dims, locate, locate_one, require_distinct, trailing
@@ -16,10 +16,6 @@ from .results import view
 
 # The note on a size of 1 that the user asked for, so that broadcasting it is known to be deliberate.
 INSERTED = "is an axis added here"
-
-
-def _counts(shape: Sequence[Axis]) -> list[Dim]:
-    return [axis.count if isinstance(axis, Rest) else axis for axis in shape]
 
 
 def _cancel(old: list[Dim], new: list[Dim]) -> tuple[list[Dim], list[Dim]]:
@@ -48,8 +44,8 @@ def regroup(op: Op, input: Tensor, old: Shape, new: Shape) -> Shape:
         op.refuse(
             "bad-reshape", f"{op.subject} can work out only one size, but {describe_shape(new)} has two of -1"
         )
-    sizes = _counts(old + new)
-    before, after = _cancel(_counts(old), _counts([axis for at, axis in enumerate(new) if at not in holes]))
+    sizes = counts(old + new)
+    before, after = _cancel(counts(old), counts([axis for at, axis in enumerate(new) if at not in holes]))
     have, want = product(before), product(after)
     shape = [
         axis if isinstance(axis, Rest) else op.stamp(axis, INSERTED if axis.form == 1 else "is set here")
@@ -58,7 +54,7 @@ def regroup(op: Op, input: Tensor, old: Shape, new: Shape) -> Shape:
     empty = any(size.form == 0 for size in sizes)
     if holes:
         if not empty and op.differ(have % want, Dim(0)):
-            count = describe(product(size for size in _counts(new) if size.form != -1))
+            count = describe(product(size for size in counts(new) if size.form != -1))
             _report_count(op, input, old, new, f"which is not a multiple of {count}", sizes)
             shape[holes[0]] = unknown_size().as_guess()
         else:
@@ -69,7 +65,7 @@ def regroup(op: Op, input: Tensor, old: Shape, new: Shape) -> Shape:
             found = op.stamp(found, "is what -1 stands for here")
             shape[holes[0]] = found.as_guess() if any(size.guessed for size in sizes) else found
     elif not empty and op.differ(have, want):
-        _report_count(op, input, old, new, f"not {describe(product(_counts(new)))}", sizes)
+        _report_count(op, input, old, new, f"not {describe(product(counts(new)))}", sizes)
     elif len(before) == 1 and len(after) > 1:
         shape = [_as_factor(axis, have, after) if isinstance(axis, Dim) else axis for axis in shape]
         op.learn(have, want)
@@ -77,13 +73,13 @@ def regroup(op: Op, input: Tensor, old: Shape, new: Shape) -> Shape:
 
 
 def _report_count(op: Op, input: Tensor, old: Shape, new: Shape, verdict: str, sizes: list[Dim]) -> None:
-    total = product(_counts(old))
+    total = product(counts(old))
     message = (
         f"{op.shown(input)} cannot become {describe_shape(new)}: "
         f"{'it has' if old == op.shape(input) else 'the axis has'} {total.value or total} elements, {verdict}"
     )
     if not any(size.guessed for size in sizes):
-        before, after = _cancel(_counts(old), [size for size in _counts(new) if size.form != -1])
+        before, after = _cancel(counts(old), [size for size in counts(new) if size.form != -1])
         op.report("bad-reshape", message, None, before + after)
 
 
@@ -186,7 +182,12 @@ def _target(op: Op, sizes: tuple[Value, ...], keyword: Value) -> Shape:
 
 @rule("tmna: reshape")
 def reshape(op: Op, input: Tensor, *sizes: Value, shape: Value = NONE, order: Value = NONE) -> Tensor:
-    return reshaped(op, input, regroup(op, input, input.shape, _target(op, sizes, shape)))
+    target = _target(op, sizes[:1] if op.name == "numpy.reshape" else sizes, shape)
+    if op.numpy:  # any negative size stands for the one that is worked out
+        target = tuple(
+            Dim(-1) if isinstance(size, Dim) and (size.value or 0) < -1 else size for size in target
+        )
+    return reshaped(op, input, regroup(op, input, input.shape, target))
 
 
 @rule("Tensor.view", "t: view_copy")
@@ -227,7 +228,7 @@ def flatten(op: Op, input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Ten
             "bad-axis",
             f"{op.subject} starts at axis {start_dim}, after its end at {end_dim}, in {op.shown(input)}",
         )
-    merged = _counts(shape[first : last + 1])
+    merged = counts(shape[first : last + 1])
     total = product(merged)
     shape[first : last + 1] = [
         total.at(op.origin("from flattening", tuple(merged))) if len(merged) > 1 else total
@@ -249,9 +250,16 @@ def unflatten(op: Op, input: Tensor, dim: int, sizes: Shape) -> Tensor:
     return reshaped(op, input, tuple(shape))
 
 
-def _dropped(op: Op, input: Tensor, shape: Sequence[Axis], positions: Sequence[int]) -> Tensor:
+def without_axes(
+    op: Op,
+    input: Tensor,
+    shape: Sequence[Axis],
+    positions: Sequence[int],
+    steps: dict[int, Dim] | None = None,
+) -> Tensor:
+    """`steps` is as in `layouts.restrided`."""
     kept = [at for at in range(len(shape)) if at not in positions]
-    return view(op, input, [shape[at] for at in kept], layouts.restrided(input, kept))
+    return view(op, input, [shape[at] for at in kept], layouts.restrided(input, kept, steps))
 
 
 @rule("tmna: squeeze")
@@ -277,7 +285,7 @@ def squeeze(op: Op, input: Tensor, dim: Ints | None = None, *more: int) -> Tenso
     unnamed = [at for at in open_ended if cast(Dim, shape[at]).is_anonymous]
     if unnamed and dim is None:
         raise Unsure("`squeeze` may or may not remove an axis whose size is not known")
-    return _dropped(op, input, shape, ones + unnamed)
+    return without_axes(op, input, shape, ones + unnamed)
 
 
 @rule("tm: unsqueeze")
@@ -300,7 +308,7 @@ def at_least(op: Op, input: Tensor, rank: int) -> Tensor:
 
 @rule("tn: atleast_1d atleast_2d atleast_3d")
 def atleast(op: Op, *tensors: Value) -> Value:
-    several = len(tensors) != 1 or isinstance(tensors[0], Seq)
-    items = tensors[0].items if len(tensors) == 1 and isinstance(tensors[0], Seq) else tensors
+    listed = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], Seq) and not op.numpy else None
+    items = listed.items if listed else tensors
     grown = tuple(at_least(op, to_tensor(op, item), int(op.name[-2])) for item in items)
-    return Seq(grown) if several else grown[0]
+    return Seq(grown) if listed or len(grown) != 1 else grown[0]

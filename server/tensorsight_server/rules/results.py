@@ -69,6 +69,12 @@ def tracks_grad(op: Op, dtype: DType | None, sources: Iterable[Tensor]) -> bool 
     return answer
 
 
+def may_pass_grad(op: Op, dtype: DType | None) -> bool:
+    """Whether any argument may need a gradient, be it one that the rule does not look at."""
+    given = (*op.inputs, *op.args, *op.kwargs.values())
+    return tracks_grad(op, dtype, (value for value in given if type(value) is Tensor)) is not False
+
+
 def tracked(op: Op, made: Tensor, grad: bool | None, sources: Sequence[Tensor]) -> Tensor:
     """Enters a tensor that nobody has seen yet into the autograd graph, if it requires grad."""
     made.requires_grad, made.leaf = grad, None if grad is None else not grad
@@ -91,6 +97,8 @@ def result(
         return Tensor(tuple(shape), dtype, CPU, False, kind="array")
     sources = op.inputs if sources is None else sources
     grad = differentiable and tracks_grad(op, dtype, sources)
+    if grad is False and differentiable and may_pass_grad(op, dtype):
+        grad = None
     if op.site.modes.autocast is not False and dtype and dtype.itemsize == 2 and not is_exact(dtype):
         dtype = None  # autocast runs many ops in float32, and which ones depends on the device
     return tracked(op, Tensor(tuple(shape), dtype, common_device(op, sources), layout=layout), grad, sources)
@@ -103,10 +111,18 @@ def view(op: Op, base: Tensor, shape: Iterable[Axis], layout: Layout | None) -> 
     # Under no_grad a view of a tensor that requires grad still says that it does, but a copy does not.
     grad = base.requires_grad and (op.site.modes.grad_enabled or None)
     made = Tensor(tuple(shape), base.dtype, base.device, layout=layout)
-    extents.carry(op, base, made)
+    if grad is False:
+        extents.carry(op, base, made)
     tracked(op, made, grad, (base,))
     if base.leaf and isinstance(made.history, Step):
         made.history.views_leaf = op.short_name in _NEVER_COPY
+    return made
+
+
+def or_itself(made: Tensor, input: Tensor) -> Tensor:
+    """For an op that may give back its very input, so that only what holds for both is claimed."""
+    if input.requires_grad is not False and (input.leaf is not False or not made.requires_grad):
+        made.requires_grad, made.leaf = made.requires_grad or None, None
     return made
 
 

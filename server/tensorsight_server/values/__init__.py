@@ -19,18 +19,19 @@ from .base import (
     Slice,
     Unknown,
     Value,
+    counts,
     lift,
     size_of,
     truth,
     unknown_int,
 )
 from .dtypes import CPU, DTYPES, Category, Device, DType
-from .merge import Facts, join, join_dims, join_shapes, substitute, substitute_tensor
+from .merge import Facts, join, join_shapes, substitute
 from .tensor import CONTIGUOUS, Layer, Layout, Tensor, show_shape, unknown_tensor
 
 __all__ = [
     "BOOL", "CONTIGUOUS", "CPU", "DTYPES", "ELLIPSIS", "FALSE", "FLOAT", "NONE", "TRUE", "Axis", "Category",
     "Const", "DType", "Device", "Facts", "Int", "Layer", "Layout", "Mapping", "Repeated", "Rest", "Scalar",
-    "Seq", "Shape", "Slice", "Tensor", "Unknown", "Value", "join", "join_dims", "join_shapes", "lift",
-    "show_shape", "size_of", "substitute", "substitute_tensor", "truth", "unknown_int", "unknown_tensor",
+    "Seq", "Shape", "Slice", "Tensor", "Unknown", "Value", "counts", "join", "join_shapes", "lift",
+    "show_shape", "size_of", "substitute", "truth", "unknown_int", "unknown_tensor",
 ]  # fmt: skip

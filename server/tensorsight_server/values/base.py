@@ -106,6 +106,11 @@ def unknown_int() -> Int:
     return Int(symbol(None, low=-inf))
 
 
+def counts(shape: Iterable[Axis]) -> list[Dim]:
+    """How many elements lie along each axis, or run of axes."""
+    return [axis.count if isinstance(axis, Rest) else axis for axis in shape]
+
+
 def size_of(shape: Iterable[Axis], kind: Literal["tuple", "list", "size"] = "size") -> Seq:
     return Seq(tuple(axis if isinstance(axis, Rest) else Int(axis) for axis in shape), kind)
 

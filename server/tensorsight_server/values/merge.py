@@ -6,7 +6,21 @@ from typing import TypeVar
 
 from ..dims import EQUAL, Dim, Symbol, at_most, compare, product, substitute_symbols, unknown_size
 from ..dims.poly import parts
-from .base import Axis, Const, Int, Repeated, Rest, Scalar, Seq, Shape, Slice, Unknown, Value, unknown_int
+from .base import (
+    Axis,
+    Const,
+    Int,
+    Repeated,
+    Rest,
+    Scalar,
+    Seq,
+    Shape,
+    Slice,
+    Unknown,
+    Value,
+    counts,
+    unknown_int,
+)
 from .tensor import CONTIGUOUS, Layer, Tensor
 
 T = TypeVar("T")
@@ -28,7 +42,7 @@ class Facts:
         if rest not in self.axes and rest not in shape:
             self.axes[rest] = shape
             assert rest.count.symbol
-            self.learn_size(rest.count.symbol, product(a.count if isinstance(a, Rest) else a for a in shape))
+            self.learn_size(rest.count.symbol, product(counts(shape)))
 
     def learn_size(self, root: Symbol, dim: Dim) -> None:
         """Keeps the first answer, and refuses one that would define a symbol by itself."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, cast
 
 from ..dims import DIFFERENT, EQUAL, ONE, Dim, Origin, compare, product
-from .base import Rest, Shape, Value
+from .base import Rest, Shape, Value, counts
 from .dtypes import Device, DType
 
 
@@ -29,7 +29,7 @@ class Tensor(Value):
     """`shape` holds at most one `Rest`. `guessed` says that the number or order of axes is a guess.
 
     The kind "number" is a Python number that a rule takes as an operand; no rule returns one.
-    `history` is what autograd and shared memory remember of the tensor; only rules look into it.
+    `history` is what rules remember of where the tensor came from, such as its step in autograd's graph.
     """
 
     shape: Shape
@@ -70,7 +70,7 @@ class Tensor(Value):
 
     @property
     def numel(self) -> Dim:
-        return product(axis.count if isinstance(axis, Rest) else axis for axis in self.shape)
+        return product(counts(self.shape))
 
     @property
     def strides(self) -> tuple[Dim, ...] | None:

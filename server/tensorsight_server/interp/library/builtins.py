@@ -20,10 +20,11 @@ from ..sequences import (
     zip_items,
 )
 from ..subscripts import entries_of, keys_of, missing, sequence_item, with_item
-from .registry import members, model_class, native
+from .registry import gives, members, model_class, native
 
 for _name in ("object", "list", "tuple", "set", "frozenset"):
     model_class(_name)
+gives(NONE, "print", "random.seed", "object.__init__", "object.__init_subclass__")
 
 
 def content(owner: Value) -> Items:
@@ -42,15 +43,14 @@ def as_size(value: Value) -> Dim:
     return value.dim if isinstance(value, Int) else unknown_size()
 
 
-@native("print", "random.seed", "object.__init__", "object.__init_subclass__")
-def nothing(m: Machine, *args: Value, **kwargs: Value) -> Value:
-    return NONE
+def unordered(items: Items) -> Items:
+    return (Run((typical_item(items),), count_items(items)),) if items else ()
 
 
-@native("random.shuffle")
-def shuffle(m: Machine, owner: Value) -> Value:
-    if isinstance(owner, List) and owner.items:
-        m.set_items(owner, (Run((typical_item(owner.items),), count_items(owner.items)),))
+@native("random.shuffle", "collections.deque.rotate")
+def shuffle(m: Machine, owner: Value, steps: Value = NONE) -> Value:
+    if isinstance(owner, List | Object) and content(owner):
+        m.set_items(owner, unordered(content(owner)))
     return NONE
 
 
@@ -100,7 +100,7 @@ def make_range(m: Machine, *bounds: Value, **options: Value) -> Value:
 
 
 @native("slice")
-def make_slice(m: Machine, first: Value, stop: Value | None = None, step: Value = NONE) -> Value:
+def make_slice(m: Machine, first: Value, stop: Value | None = None, step: Value = NONE) -> Slice:
     return Slice(first, stop, step) if stop else Slice(NONE, first, NONE)
 
 
@@ -126,9 +126,12 @@ def make_set(m: Machine, iterable: Value | None = None) -> Value:
         iterable = Const("".join(dict.fromkeys(iterable.value)))
     items = m.items(iterable) if iterable else ()
     keys = [as_key(item) for item in items]
-    return m.new_list(
-        some_items(typical_item(items)) if None in keys else tuple(filter(None, dict.fromkeys(keys))), "set"
-    )
+    if None in keys:
+        return m.new_list(some_items(typical_item(items)), "set")
+    distinct = tuple(filter(None, dict.fromkeys(keys)))
+    numbers = {known_int(key): key for key in distinct}
+    # Integers come out of a set in the same order in every run, and it is not the order they went in.
+    return m.new_list(distinct if None in numbers else tuple(numbers[n] for n in set(iter(numbers))), "set")
 
 
 @native("iter", *members("list tuple", "__iter__"))
@@ -162,6 +165,9 @@ def enumerated(m: Machine, iterable: Value, start: Value | None = None) -> Value
 
 @native("zip")
 def zipped(m: Machine, *iterables: Value, strict: Value = FALSE) -> Value:
+    sources = [id(each) for each in iterables if isinstance(each, List) and each.kind == "iterator"]
+    if len(set(sources)) < len(sources):  # `zip(it, it)` takes an iterator's items in turns
+        return iterator(m, some_items(Seq(tuple(typical_item(m.items(each)) for each in iterables))))
     if is_fixed(iterables):
         return iterator(m, zip_items([m.items(iterable) for iterable in iterables]))
     count, row = count_items(iterables), m.items(typical_item(iterables))  # `zip(*rows)` transposes
@@ -217,7 +223,7 @@ def in_order(m: Machine, iterable: Value, *, key: Value = NONE, reverse: Value =
     except (NotConstant, TypeError):
         order = None
     if order is None:
-        return m.new_list((Run((typical_item(items),), count_items(items)),) if items else ())
+        return m.new_list(unordered(items))
     return m.new_list(tuple(items[at] for at in order))
 
 
@@ -283,17 +289,17 @@ def extend(m: Machine, owner: List, iterable: Value) -> Value:
 
 
 @native("list.insert")
-def insert(m: Machine, owner: List, index: Value, value: Value) -> Value:
+def insert(m: Machine, owner: List | Object, index: Value, value: Value) -> Value:
     items, at = content(owner), known_int(index)
     if at is not None and is_fixed(items[:at] if at >= 0 else items[at:]):
         m.set_items(owner, (*items[:at], value, *items[at:]))
     else:
-        m.set_items(owner, (Run((typical_item((*items, value)),), count_items(items) + 1),))
+        m.set_items(owner, unordered((*items, value)))
     return NONE
 
 
 @native("list.pop")
-def pop(m: Machine, owner: List, index: Value | None = None) -> Value:
+def pop(m: Machine, owner: List | Object, index: Value | None = None) -> Value:
     index = index or Int(Dim(-1))
     found = item(m, owner, index)
     m.set_items(owner, with_item(m, content(owner), index, None) if content(owner) else ())

@@ -6,7 +6,7 @@ from ..constants import as_key
 from ..joining import count_items, is_fixed, typical_item
 from ..machine import Machine
 from ..objects import Dict, Entries, Items, List, Object, Run
-from ..sequences import compact, known_int, some_items
+from ..sequences import compact, known_int, reverse, some_items
 from ..subscripts import entries_of, store_entries, with_entry
 from . import builtins, mappings
 from .builtins import as_size, content
@@ -74,9 +74,14 @@ def extend(m: Machine, queue: Object, iterable: Value) -> Value:
     return _hold(m, queue, content(queue) + m.items(iterable))
 
 
+@native(f"{_DEQUE}.extendleft")
+def extend_left(m: Machine, queue: Object, iterable: Value) -> Value:
+    return _hold(m, queue, reverse(m.items(iterable)) + content(queue), at_front=True)
+
+
 @native(f"{_DEQUE}.popleft")
 def pop_left(m: Machine, queue: Object) -> Value:
-    return builtins.pop(m, queue, Int(Dim(0)))  # type: ignore[arg-type]
+    return builtins.pop(m, queue, Int(Dim(0)))
 
 
 @native(f"{_COUNTER}.__init__", f"{_COUNTER}.update")

@@ -2,29 +2,34 @@
 
 import ast
 from dataclasses import replace
+from itertools import zip_longest
 
-from ...values import NONE, Int, Seq, Slice, Tensor, Value
+from ...values import NONE, Const, Int, Seq, Slice, Tensor, Unknown, Value
+from ..attributes import ancestors_of
 from ..classes import new_object
 from ..constants import text_of
 from ..joining import count_items, is_fixed
 from ..loops import each
 from ..machine import Machine
-from ..objects import CONTENT, MODULE, OPAQUE, Dict, External, Function, Items, Object
+from ..objects import CONTENT, MODULE, OPAQUE, Dict, Entries, External, Function, Items, Object
 from ..reporting import StageSite
-from ..sequences import some_items
+from ..sequences import slice_items
 from ..subscripts import sequence_item, with_item
 from . import builtins, layers, mappings  # noqa: F401  (nn.Module must be modelled first)
 from .builtins import content, iterator
 from .mappings import MODULE_DICT
-from .registry import ALIASES, members, model_class, native
+from .module_tree import as_parameter, is_module, members_of
+from .registry import ALIASES, members, model_class, native, native_property
 
 SEQUENTIAL, MODULE_LIST = "torch.nn.Sequential", "torch.nn.ModuleList"
 _LISTS = f"{SEQUENTIAL} {MODULE_LIST}"
+_CHILDREN = "<children>"
 _PARALLEL, _FUNCTION = "torch.nn.DataParallel", "torch.autograd.Function"
 
 for _name in (SEQUENTIAL, MODULE_LIST, MODULE_DICT, _PARALLEL):
     model_class(_name, MODULE)
 model_class(_FUNCTION)
+model_class(_CHILDREN, "dict")
 ALIASES.update(
     {
         "torch.nn.ParameterList": MODULE_LIST,
@@ -41,8 +46,19 @@ def _names(container: Object) -> tuple[str, ...]:
     return held.fields if isinstance(held, Seq) else ()
 
 
+def _all_names(container: Object) -> tuple[str, ...]:
+    """For a known number of children. Those that were given no name go by their position."""
+    return tuple(
+        name or str(at) for at, (_, name) in enumerate(zip_longest(content(container), _names(container)))
+    )
+
+
 def set_children(m: Machine, container: Object, items: Items, names: tuple[str, ...] = ()) -> None:
     m.trail.write(container.attributes, CONTENT, Seq(items, "list", names))
+
+
+def _given(m: Machine, modules: Value) -> Items:
+    return tuple(map(as_parameter, m.items(modules)))
 
 
 @native(f"{SEQUENTIAL}.__init__")
@@ -50,12 +66,7 @@ def sequential(m: Machine, container: Object, *modules: Value) -> Value:
     if len(modules) == 1 and isinstance(modules[0], Dict):
         entries = modules[0].entries
         names = tuple(text_of(key) or "" for key in entries.known)
-        set_children(
-            m,
-            container,
-            (*entries.known.values(), *(some_items(entries.others) if entries.others else ())),
-            names,
-        )
+        set_children(m, container, mappings.values_of(entries), names)
     else:
         set_children(m, container, modules)
     return NONE
@@ -63,25 +74,27 @@ def sequential(m: Machine, container: Object, *modules: Value) -> Value:
 
 @native(f"{MODULE_LIST}.__init__")
 def module_list(m: Machine, container: Object, modules: Value = NONE) -> Value:
-    set_children(m, container, () if modules == NONE else m.items(modules))
+    set_children(m, container, () if modules == NONE else _given(m, modules))
     return NONE
 
 
 @native(*members(_LISTS, "append"))
 def append(m: Machine, container: Object, module: Value) -> Value:
-    set_children(m, container, (*content(container), module), _names(container))
+    set_children(m, container, (*content(container), as_parameter(module)), _names(container))
     return container
 
 
 @native(*members(_LISTS, "extend __iadd__"))
 def extend(m: Machine, container: Object, modules: Value) -> Value:
-    set_children(m, container, content(container) + m.items(modules), _names(container))
+    set_children(m, container, content(container) + _given(m, modules), _names(container))
     return container
 
 
 @native(*members(_LISTS, "add_module"))
 def add_module(m: Machine, container: Object, name: Value, module: Value) -> Value:
     items, names, text = content(container), _names(container), text_of(name)
+    if text and text.isdecimal() and is_fixed(items):
+        names = _all_names(container)
     if text in names:
         at = names.index(text)
         set_children(m, container, (*items[:at], module, *items[at + 1 :]), names)
@@ -98,7 +111,7 @@ def add_entry(m: Machine, container: Object, name: Value, module: Value) -> Valu
 
 @native(*members(_LISTS, "insert"))
 def insert(m: Machine, container: Object, index: Value, module: Value) -> Value:
-    builtins.insert(m, container, index, module)  # type: ignore[arg-type]
+    builtins.insert(m, container, index, module)
     return container
 
 
@@ -107,24 +120,34 @@ def added(m: Machine, container: Object, other: Value) -> Value:
     return _like(m, container, content(container) + m.items(other))
 
 
-def _like(m: Machine, container: Object, items: Items) -> Object:
+def _like(m: Machine, container: Object, items: Items, names: tuple[str, ...] = ()) -> Object:
     made = new_object(m, External(SEQUENTIAL if container.is_a(SEQUENTIAL) else MODULE_LIST))
-    set_children(m, made, items)
+    set_children(m, made, items, names)
     return made
 
 
 @native(*members(_LISTS, "__getitem__"))
 def item(m: Machine, container: Object, index: Value) -> Value:
     found = sequence_item(m, Seq(content(container)), index)
-    return _like(m, container, content(found)) if isinstance(index, Slice) else found
+    if not isinstance(index, Slice):
+        return found
+    keeps_names = container.is_a(SEQUENTIAL) and is_fixed(content(container))
+    names = slice_items(tuple(map(Const, _all_names(container))), index) if keeps_names else ()
+    return _like(m, container, content(found), tuple(text_of(name) or "" for name in names))
 
 
 @native(*members(_LISTS, "__setitem__ __delitem__"))
 def set_item(m: Machine, container: Object, index: Value, module: Value | None = None) -> Value:
-    set_children(
-        m, container, with_item(m, content(container), index, module), _names(container) if module else ()
-    )
+    items = with_item(m, content(container), index, module and as_parameter(module))
+    set_children(m, container, items, _names(container) if module else ())
     return NONE
+
+
+@native(*members(_LISTS, "pop"))
+def pop(m: Machine, container: Object, key: Value) -> Value:
+    found = item(m, container, key)
+    set_item(m, container, key)
+    return found
 
 
 @native(*members(_LISTS, "__iter__"))
@@ -135,6 +158,32 @@ def iterate(m: Machine, container: Object) -> Value:
 @native(*members(_LISTS, "__len__"))
 def length(m: Machine, container: Object) -> Value:
     return Int(count_items(content(container)))
+
+
+@native_property(f"{MODULE}._modules")
+def children_by_name(m: Machine, module: Object) -> Value:
+    """A dict of the children as they are now. Storing in it reaches the module."""
+    if module.is_a("<layer>"):
+        return Unknown("the children of a built-in layer are not listed")
+    found = [
+        member for member in members_of(module) if is_module(member[1]) or isinstance(member[1], Unknown)
+    ]
+    is_known = all(name and is_module(held) and count and count.value == 1 for name, held, count in found)
+    known: dict[Value, Value] = {Const(name): held for name, held, _ in found if is_known}
+    others = (
+        None if is_known and OPAQUE not in module.attributes else Unknown("its children are not all known")
+    )
+    return Object(
+        External(_CHILDREN),
+        ancestors_of(External(_CHILDREN)),
+        {CONTENT: Entries(known, others), "<of>": module},
+    )
+
+
+@native(f"{_CHILDREN}.__setitem__")
+def set_child(m: Machine, children: Object, name: Value, module: Value) -> Value:
+    m.call_method(children.attributes["<of>"], "add_module", name, module)
+    return mappings.set_item(m, children, name, module)
 
 
 @native(f"{SEQUENTIAL}.forward")

@@ -5,13 +5,14 @@ from math import floor
 
 from ...dims import Dim, unknown_size
 from ...rules.arguments import to_tensor
+from ...rules.indexing import slice_length
 from ...rules.op import Op, describe
-from ...values import NONE, Int, Seq, Tensor, Unknown, Value
+from ...values import NONE, Int, Seq, Slice, Tensor, Unknown, Value
 from ..classes import new_object
 from ..constants import NotConstant, plain
 from ..joining import count_items, is_fixed, typical_item
 from ..machine import Machine
-from ..objects import OPAQUE, External, Items, Object
+from ..objects import OPAQUE, External, Items, List, Object, Run
 from ..reporting import report, report_error
 from ..subscripts import get_item, sample
 from .builtins import as_size, length
@@ -73,7 +74,18 @@ def subset(m: Machine, part: Object, dataset: Value, indices: Value) -> Value:
 
 @native(f"{_SUBSET}.__getitem__")
 def subset_item(m: Machine, part: Object, index: Value) -> Value:
-    return typical_item(sample(m, m.attribute(part, "dataset")))
+    """For several indices the dataset is given a list of them."""
+    dataset = m.attribute(part, "dataset")
+    if isinstance(index, Slice | List):
+        count = (
+            slice_length(as_size(stored_length(m, part)), index)
+            if isinstance(index, Slice)
+            else count_items(index.items)
+        )
+        return get_item(m, dataset, m.new_list((Run((Int(unknown_size()),), count),)))
+    if isinstance(index, Tensor) and index.shape:
+        return Unknown("it is indexed by several indices at once")
+    return typical_item(sample(m, dataset))
 
 
 @native(f"{_CONCAT}.__init__")

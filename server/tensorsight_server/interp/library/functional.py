@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from itertools import product
 
-from ...dims import ZERO, Dim, unknown_size
+from ...dims import ZERO, Dim, at_most, unknown_size
 from ...values import NONE, Int, Layer, Seq, Slice, Tensor, Unknown, Value
 from ..arithmetic import binary
 from ..budget import MAX_ITEMS
@@ -11,8 +11,10 @@ from ..joining import count_items, is_fixed, typical_item
 from ..machine import Machine
 from ..objects import MODULE, Dict, Entries, External, Function, Items, List, Native, Object, Run
 from ..sequences import known_int, repeat, slice_items, some_items, zip_items
-from .builtins import as_size, iterator
+from .builtins import as_size, iterator, make_slice
 from .registry import ALIASES, NATIVES, members, model_class, native
+
+_MOST_REPEATS = 16
 
 for _name in ("enum.Enum", "abc.ABC", "Exception"):
     model_class(_name)
@@ -122,14 +124,16 @@ def cycled(m: Machine, iterable: Value) -> Value:
 
 @native("itertools.count")
 def counted(m: Machine, *args: Value) -> Value:
-    return iterator(m, some_items(Int(unknown_size())))
+    rises = all(isinstance(arg, Int) and at_most(0, arg.dim) for arg in args)
+    return iterator(m, some_items(Int(unknown_size()) if rises else Unknown("it is a running count")))
 
 
 @native("itertools.islice")
 def sliced(m: Machine, iterable: Value, first: Value, stop: Value | None = None, step: Value = NONE) -> Value:
-    return iterator(
-        m, slice_items(m.items(iterable), Slice(first, stop, step) if stop else Slice(NONE, first, NONE))
-    )
+    items = m.items(iterable)
+    if isinstance(iterable, List) and iterable.kind == "iterator" and items:
+        m.set_items(iterable, some_items(typical_item(items)))
+    return iterator(m, slice_items(items, make_slice(m, first, stop, step)))
 
 
 @native("itertools.pairwise")
@@ -140,7 +144,10 @@ def pairwise(m: Machine, iterable: Value) -> Value:
 
 @native("itertools.product")
 def combined(m: Machine, *iterables: Value, repeat: Value | None = None) -> Value:
-    columns = [m.items(iterable) for iterable in iterables] * min((repeat and known_int(repeat)) or 1, 16)
+    times = known_int(repeat) if repeat else 1
+    if times is None or times > _MOST_REPEATS:
+        return Unknown("it is not known how long its tuples are")
+    columns = [m.items(iterable) for iterable in iterables] * times
     count = Dim(1)
     for column in columns:
         count = count * count_items(column)
@@ -161,9 +168,7 @@ def accumulated(m: Machine, iterable: Value) -> Value:
 
 def _tuple_maker(count: int) -> Callable[..., Value]:
     def model(m: Machine, value: Value) -> Value:
-        if isinstance(value, Seq | List | Unknown):
-            return Seq(m.items(value)) if not isinstance(value, Unknown) else Seq((value,) * count)
-        return Seq((value,) * count)
+        return Seq(m.items(value) if isinstance(value, Seq | List) else (value,) * count)
 
     return model
 

@@ -68,6 +68,13 @@ def resize(m: Machine, picture: Object, size: Value, resample: Value = NONE) -> 
     return image(held.with_shape((held.shape[0], *(sides_of(size) * 2)[1::-1])))
 
 
+@native(f"{_IMAGE}.thumbnail")
+def shrink(m: Machine, picture: Object, *args: Value, **options: Value) -> Value:
+    held = picture.attributes[_PIXELS]
+    m.trail.write(picture.attributes, _PIXELS, held.with_shape((held.shape[0], symbol(None), symbol(None))))
+    return NONE
+
+
 @native_property(f"{_IMAGE}.size")
 def width_and_height(m: Machine, picture: Object) -> Value:
     return Seq(tuple(map(Int, picture.attributes[_PIXELS].shape[:0:-1])))

@@ -1,40 +1,68 @@
 """nn.Module itself, and the instances of built-in layer classes, whose rules are elsewhere."""
 
+import ast
 from collections.abc import Callable, Iterable
 
 from ... import rules
 from ...dims import Dim, unknown_size
-from ...values import BOOL, NONE, TRUE, Const, Layer, Seq, Tensor, Unknown, Value
+from ...rules.catalog import LAYERS
+from ...rules.layers.methods import with_attribute
+from ...values import BOOL, FALSE, NONE, TRUE, Const, Layer, Seq, Tensor, Unknown, Value
 from ..attributes import is_layer_class, set_any_attribute, set_attribute
 from ..constants import TEXT, text_of
 from ..machine import Evidence, Machine
-from ..objects import ANY_KEYWORDS, BUFFERS, LAYER, MODULE, OPAQUE, Entries, External, Items, Object, Run
-from ..ops import call_layer, operands
+from ..objects import (
+    ANY_KEYWORDS,
+    BUFFERS,
+    LAYER,
+    MODULE,
+    OPAQUE,
+    Bound,
+    Entries,
+    External,
+    Function,
+    Items,
+    Keywords,
+    Native,
+    Object,
+    Run,
+)
+from ..ops import call_layer, layer_of, operands
 from ..reporting import report
 from .hooks import HOOKS, call_with_hooks
 from .module_tree import is_module, members_of, move, parameters_of, walk
-from .registry import NATIVES, members, model_class, native, native_property
+from .registry import NATIVES, gives, members, model_class, native, native_property
+
+_MOVES = (
+    "to",
+    "to_empty",
+    "cpu",
+    "cuda",
+    "xpu",
+    "float",
+    "double",
+    "half",
+    "bfloat16",
+    "type",
+    "requires_grad_",
+)
+_CHANGING_METHODS = frozenset(["train", "eval", "add_module", *_MOVES])
+_SETTINGS = frozenset(
+    ["weight", "requires_grad", *(name for cls in LAYERS.values() for name in cls.defaults)]
+)
+_STACKS = ("torch.nn.TransformerEncoder", "torch.nn.TransformerDecoder")
 
 model_class(MODULE)
 model_class("<layer>", MODULE)
-
-
-@native(
-    f"{MODULE}.__init__",
-    *members(MODULE, "zero_grad"),
-    *members("<layer>", "reset_parameters flatten_parameters"),
+gives(
+    NONE, *members(MODULE, "__init__ zero_grad"), *members("<layer>", "reset_parameters flatten_parameters")
 )
-def nothing(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return NONE
-
-
-@native(
+gives(
+    Unknown("a module's state and hooks are not followed"),
     *members(MODULE, "load_state_dict get_submodule get_parameter get_buffer buffers named_buffers"),
     *members(MODULE, "register_full_backward_hook compile"),
     *members(MODULE, "_register_load_state_dict_pre_hook register_load_state_dict_pre_hook"),
 )
-def not_followed(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
-    return Unknown("a module's state and hooks are not followed")
 
 
 @native(f"{MODULE}.state_dict")
@@ -74,6 +102,9 @@ def build(m: Machine, module: Object, /, *args: Value, **kwargs: Value) -> Value
             report(m, problem, site)
         if isinstance(outcome.value, Layer):
             m.trail.write(module.attributes, LAYER, outcome.value)
+            norm = (*args[2:3], kwargs.get("norm"))[0]
+            if name in _STACKS and isinstance(norm, Object):
+                m.trail.write(module.attributes, "norm", norm)
     return NONE
 
 
@@ -81,9 +112,19 @@ def _layer_method(name: str) -> Callable[..., Value]:
     def model(m: Machine, module: Value, /, *args: Value, **kwargs: Value) -> Value:
         if not isinstance(module, Object):
             return Unknown("the layer is not known")
+        if "norm" in module.attributes and (layer := layer_of(m, module)) and layer.name in _STACKS:
+            return _normalised(m, module, layer, args, kwargs)
         return call_layer(m, module, name, args, kwargs, m.site)
 
     return model
+
+
+def _normalised(m: Machine, stack: Object, layer: Layer, args: Items, kwargs: Keywords) -> Value:
+    """A Transformer stack's last step may be any module, which no rule can call."""
+    site, norm = m.site, stack.attributes["norm"]
+    blocks = Object(stack.cls, stack.ancestors, {LAYER: with_attribute(layer, "norm", NONE)})
+    output = call_layer(m, blocks, "forward", args, kwargs, site)
+    return output if norm == NONE else m.call(norm, (output,), {}, site.with_operands(()))
 
 
 def _mover(name: str) -> Callable[..., Value]:
@@ -97,29 +138,33 @@ def _mover(name: str) -> Callable[..., Value]:
 
 
 NATIVES.update({f"<layer>.{name}": _layer_method(name) for name in ("forward", "_conv_forward")})
-NATIVES.update(
-    {
-        f"{MODULE}.{name}": _mover(name)
-        for name in [
-            "to",
-            "to_empty",
-            "cpu",
-            "cuda",
-            "xpu",
-            "float",
-            "double",
-            "half",
-            "bfloat16",
-            "type",
-            "requires_grad_",
-        ]
-    }
-)
+NATIVES.update({f"{MODULE}.{name}": _mover(name) for name in _MOVES})
 
 
-@native(*members(MODULE, "apply share_memory"))
-def unchanged(m: Machine, module: Value, /, *args: Value) -> Value:
+@native(f"{MODULE}.share_memory")
+def unchanged(m: Machine, module: Value) -> Value:
     return module
+
+
+@native(f"{MODULE}.apply")
+def apply_to_each(m: Machine, module: Value, fn: Value) -> Value:
+    """Most such functions only fill in weights. Those are not run, since no shape depends on them."""
+    if isinstance(module, Object) and _changes_layers(fn):
+        for _, current, _ in reversed(list(walk(module))):
+            m.call(fn, (current,))
+    return module
+
+
+def _changes_layers(function: Value) -> bool:
+    if isinstance(function, Bound):
+        return _changes_layers(function.function)
+    if isinstance(function, Native):
+        return _changes_layers(function.wrapped or function.attributes.get("func", NONE))
+    return isinstance(function, Function) and any(
+        node.attr in (_SETTINGS if isinstance(node.ctx, ast.Store) else _CHANGING_METHODS)
+        for node in ast.walk(function.node)
+        if isinstance(node, ast.Attribute)
+    )
 
 
 @native(f"{MODULE}.train")
@@ -131,7 +176,7 @@ def train(m: Machine, module: Value, mode: Value = TRUE) -> Value:
 
 @native(f"{MODULE}.eval")
 def evaluate(m: Machine, module: Value) -> Value:
-    return train(m, module, Const(False))
+    return train(m, module, FALSE)
 
 
 @native_property(f"{MODULE}.training")
@@ -180,7 +225,12 @@ def _lister(
 
 
 def _children(module: Object) -> Iterable[tuple[str, Value, Dim | None]]:
-    return (member for member in members_of(module) if is_module(member[1]))
+    """A module that is held twice is listed once."""
+    seen: set[int] = set()
+    for name, held, count in members_of(module):
+        if is_module(held) and id(held) not in seen:
+            seen.add(id(held))
+            yield name, held, count
 
 
 for _name, _source in (("parameters", parameters_of), ("children", _children), ("modules", walk)):

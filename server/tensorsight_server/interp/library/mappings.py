@@ -21,6 +21,7 @@ from ..objects import (
 from ..sequences import some_items
 from ..subscripts import entries_of, entry, keys_of, missing, store_entries, with_entry
 from .builtins import iterator
+from .module_tree import as_parameter
 from .registry import ALIASES, members, model_class, native
 
 MODULE_DICT = "torch.nn.ModuleDict"
@@ -47,8 +48,8 @@ def _merged(m: Machine, entries: Entries, source: Value | None, kwargs: Keywords
         and not isinstance(source.attributes.get(CONTENT), Entries)
     ):
         source = pairs(m, source, through_methods=True)
-    if isinstance(source, Dict | Object) and (
-        isinstance(source, Dict) or isinstance(source.attributes.get(CONTENT), Entries)
+    if isinstance(source, Dict) or (
+        isinstance(source, Object) and isinstance(source.attributes.get(CONTENT), Entries)
     ):
         added = entries_of(source)
         entries = with_entry(entries, UNSUPPORTED, added.others) if added.others else entries
@@ -61,6 +62,13 @@ def _merged(m: Machine, entries: Entries, source: Value | None, kwargs: Keywords
     for name, value in kwargs.items():
         entries = with_entry(entries, UNSUPPORTED if name == ANY_KEYWORDS else Const(name), value)
     return entries
+
+
+def _store(m: Machine, owner: Owner, entries: Entries) -> None:
+    if isinstance(owner, Object) and owner.is_a(MODULE_DICT):
+        known = {key: as_parameter(held) for key, held in entries.known.items()}
+        entries = Entries(known, entries.others and as_parameter(entries.others))
+    store_entries(m, owner, entries)
 
 
 @native("dict")
@@ -79,7 +87,7 @@ def make_default_dict(m: Machine, factory: Value = NONE) -> Value:
 def update(m: Machine, owner: Owner, source: Value | None = None, /, **kwargs: Value) -> Value:
     if isinstance(owner, Object) and owner.is_a(MODULE_DICT):
         source, kwargs = source or kwargs.get("modules"), {}
-    store_entries(m, owner, _merged(m, entries_of(owner), source, kwargs))
+    _store(m, owner, _merged(m, entries_of(owner), source, kwargs))
     return NONE
 
 
@@ -90,7 +98,7 @@ def item(m: Machine, owner: Owner, key: Value) -> Value:
 
 @native(*members(_DICTS, "__setitem__"))
 def set_item(m: Machine, owner: Owner, key: Value, value: Value) -> Value:
-    store_entries(m, owner, with_entry(entries_of(owner), key, value))
+    _store(m, owner, with_entry(entries_of(owner), key, value))
     return NONE
 
 
@@ -106,7 +114,7 @@ def pop(m: Machine, owner: Owner, key: Value, default: Value | None = None) -> V
     found = get(m, owner, key, default) if default else item(m, owner, key)
     entries, known = entries_of(owner), as_key(key)
     if known is None and entries.known:
-        store_entries(m, owner, Entries({}, typical_item(_values(entries))))
+        store_entries(m, owner, Entries({}, typical_item(values_of(entries))))
     elif known in entries.known:
         store_entries(
             m,
@@ -138,13 +146,13 @@ def keys(m: Machine, owner: Owner) -> Value:
     return m.new_list(keys_of(entries_of(owner)))
 
 
-def _values(entries: Entries) -> Items:
+def values_of(entries: Entries) -> Items:
     return (*entries.known.values(), *(some_items(entries.others) if entries.others else ()))
 
 
 @native(*members(_DICTS, "values"))
 def values(m: Machine, owner: Owner) -> Value:
-    return m.new_list(_values(entries_of(owner)))
+    return m.new_list(values_of(entries_of(owner)))
 
 
 @native(*members(_DICTS, "items"))

@@ -1,6 +1,5 @@
 """torch's global state, the context managers that set it, and the parts of a training loop."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from ...rules.placement import device_of
@@ -8,7 +7,7 @@ from ...values import BOOL, DTYPES, FALSE, NONE, TRUE, Const, DType, Tensor, Unk
 from ..comparisons import decide
 from ..machine import Machine
 from ..objects import OPAQUE, Context, Native, Object
-from .registry import ALIASES, NATIVES, members, model_class, native
+from .registry import ALIASES, gives, members, model_class, native
 
 _SCALER, _LBFGS = "torch.amp.GradScaler", "torch.optim.LBFGS"
 model_class(_SCALER)
@@ -44,7 +43,7 @@ def enable_grad(m: Machine, function: Value | None = None) -> Value:
 @native("torch.inference_mode")
 def inference_mode(m: Machine, mode: Value = TRUE) -> Value:
     answer = decide(m, mode)
-    return _context(m, {} if answer is False else {"grad_enabled": answer and False}, mode)
+    return _context(m, {"grad_enabled": False if answer else None}, mode)
 
 
 @native("torch.set_grad_enabled", "torch.autograd.set_grad_enabled")
@@ -106,26 +105,19 @@ def set_default_device(m: Machine, device: Value) -> Value:
     return NONE
 
 
-def _fixed(answer: Value) -> Callable[..., Value]:
-    return lambda m, *args, **kwargs: answer
-
-
-NATIVES.update(
-    dict.fromkeys(
-        members("torch.jit", "is_scripting is_tracing")
-        + members("torch.compiler torch._dynamo", "is_compiling is_dynamo_compiling is_exporting")
-        + ["torch.onnx.is_in_onnx_export", "torch._C._get_tracing_state"],
-        _fixed(FALSE),
-    )
+gives(
+    FALSE,
+    *members("torch.jit", "is_scripting is_tracing"),
+    *members("torch.compiler torch._dynamo", "is_compiling is_dynamo_compiling is_exporting"),
+    *("torch.onnx.is_in_onnx_export", "torch._C._get_tracing_state"),
 )
-NATIVES.update(dict.fromkeys(members("torch.backends.mps torch.xpu", "is_available"), _fixed(BOOL)))
+gives(BOOL, *members("torch.backends.mps torch.xpu", "is_available"))
 
 
 @native("torch.cuda.is_available")
 def cuda_is_available(m: Machine) -> Value:
-    if (
-        not m.takes_gpu or m.trail is not m.main_trail
-    ):  # an imported module's globals serve other analyses too
+    # An imported module's globals serve other analyses too.
+    if not m.takes_gpu or m.trail is not m.main_trail:
         return BOOL
     m.modes = replace(m.modes, needs_gpu=True)
     return TRUE

@@ -19,6 +19,17 @@ def is_module(value: Value) -> bool:
     return isinstance(value, Object) and value.is_a(MODULE)
 
 
+def as_parameter(value: Value) -> Value:
+    """What a `ParameterList` or a `ParameterDict` makes of the tensors that it is given."""
+    if isinstance(value, Run):
+        return Run(tuple(map(as_parameter, value.items)), value.count, value.index)
+    if not isinstance(value, Tensor) or value.kind == "parameter":
+        return value
+    return Tensor(
+        value.shape, value.dtype, value.device, None, True, value.layout, value.guessed, "parameter"
+    )
+
+
 def members_of(module: Object) -> Iterator[tuple[str, Value, Dim | None]]:
     """What a module holds, by name, each with how many there are of it; None where that is not known."""
     content = module.attributes.get(CONTENT)
@@ -41,14 +52,14 @@ def _numbered(
             yield from _numbered(item.items, count and count * item.count, ())
         else:
             choices = options(item)
-            name = names[at] if at < len(names) else str(at)
+            name = "".join(names[at : at + 1]) or str(at)
             yield from ((name, choice, count if len(choices) == 1 else None) for choice in choices)
 
 
-def walk(module: Object, name: str = "") -> Iterator[tuple[str, Object, Dim | None]]:
+def walk(module: Object) -> Iterator[tuple[str, Object, Dim | None]]:
     """The module and all below it, each once, with its dotted name and how many there are of it."""
     seen: set[Object] = set()
-    waiting: list[tuple[str, Object, Dim | None]] = [(name, module, ONE)]
+    waiting: list[tuple[str, Object, Dim | None]] = [("", module, ONE)]
     while waiting:
         path, current, count = waiting.pop()
         if current not in seen:

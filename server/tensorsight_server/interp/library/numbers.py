@@ -14,8 +14,9 @@ from ..joining import is_fixed, present, typical_item
 from ..machine import Machine
 from ..objects import List, Ratio
 from ..ops import call_rule, tensor_unary
+from ..sequences import known_int
 from .builtins import multiplied
-from .registry import NATIVES, native
+from .registry import NATIVES, gives, members, native
 
 
 def _folded(function: Callable[..., Any], otherwise: Value, *args: Value) -> Value:
@@ -63,7 +64,9 @@ def ceiling(m: Machine, value: Value) -> Value:
 
 @native("round")
 def nearest(m: Machine, value: Value, digits: Value = NONE) -> Value:
-    return _rounded(round, m, value) if digits == NONE else FLOAT
+    if digits == NONE:
+        return _rounded(round, m, value)
+    return _folded(round, unknown_int(), value, digits) if isinstance(value, Int) else FLOAT
 
 
 @native("float")
@@ -170,18 +173,10 @@ def element_count(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
     return call_rule(m, "numpy.prod", args, kwargs, m.site)
 
 
-@native("random.random", "random.uniform", "random.gauss", "time.time", "time.perf_counter", "time.monotonic")
-def some_float(m: Machine, *args: Value) -> Value:
-    return FLOAT
+gives(FLOAT, *members("random", "random uniform gauss"), *members("time", "time perf_counter monotonic"))
 
 
 @native("random.randint", "random.randrange")
 def some_int(m: Machine, *bounds: Value) -> Value:
-    low = (
-        bounds[0].dim.value
-        if len(bounds) > 1 and isinstance(bounds[0], Int)
-        else 0
-        if len(bounds) == 1
-        else None
-    )
+    low = known_int(bounds[0]) if len(bounds) == 2 else 0 if len(bounds) == 1 else None
     return unknown_int() if low is None else Int(symbol(None, low=low))

@@ -9,7 +9,7 @@ from ..assignment import name_size
 from ..attributes import set_attribute, user_member
 from ..classes import new_object
 from ..constants import text_of
-from ..joining import is_fixed
+from ..joining import is_fixed, join
 from ..machine import Machine
 from ..objects import (
     ANY_KEYWORDS,
@@ -24,11 +24,15 @@ from ..objects import (
     Object,
     Scope,
 )
+from ..sequences import item_at
 from ..settings import setting_by_name
-from .registry import members, model_class, native
+from .builtins import content
+from .collections import NAMED_TUPLE
+from .registry import gives, members, model_class, native
 
 _FIELD, _MISSING = External("dataclasses.Field"), External("dataclasses.MISSING")
-_PARSER, _TUPLE = "argparse.ArgumentParser", "typing.NamedTuple"
+_PARSER, _TUPLE = "argparse.ArgumentParser", NAMED_TUPLE
+_BY_KEYWORD, _DEFAULTS = "<kw_only>", "<defaults>"  # kept among a class's hooks
 
 for _name in (_FIELD.name, _MISSING.name, _PARSER, "argparse.Namespace", "types.SimpleNamespace"):
     model_class(_name)
@@ -42,45 +46,40 @@ class Field(NamedTuple):
     default: Value | None
     factory: Value | None = None
     is_argument: bool = True
+    is_positional: bool = True
 
 
 def record_fields(m: Machine, cls: Class) -> list[Field]:
     found: dict[str, Field] = {}
     for ancestor in reversed(cls.ancestors):
         if isinstance(ancestor, Class) and ancestor.record:
-            found |= {name: Field(name, None, ancestor.scope, None) for name in ancestor.tuple_fields}
+            defaults = content(ancestor.hooks.get(_DEFAULTS) or NONE)
+            for at, name in enumerate(ancestor.tuple_fields, -len(ancestor.tuple_fields)):
+                found[name] = Field(name, None, ancestor.scope, item_at(defaults, at))
+            by_keyword = ancestor.hooks.get(_BY_KEYWORD) or FALSE
             for node in ancestor.node.body if ancestor.node else ():
-                if (
-                    isinstance(node, ast.AnnAssign)
-                    and isinstance(node.target, ast.Name)
-                    and not _is_class_variable(node)
-                ):
-                    found[node.target.id] = _field(
-                        node.target.id,
-                        node,
-                        ancestor.scope,
-                        user_member(m, ancestor.ancestors, node.target.id),
-                    )
+                if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
+                    name, marker = node.target.id, _marker(node)
+                    if marker == "KW_ONLY":
+                        by_keyword = TRUE
+                    elif marker != "ClassVar":
+                        default = user_member(m, ancestor.ancestors, name)
+                        found[name] = _field(name, node, ancestor.scope, default, by_keyword)
     return list(found.values())
 
 
-def _is_class_variable(node: ast.AnnAssign) -> bool:
+def _marker(node: ast.AnnAssign) -> str | None:
+    """The `ClassVar` of `typing.ClassVar[int]`."""
     head = node.annotation.value if isinstance(node.annotation, ast.Subscript) else node.annotation
-    return getattr(head, "id", None) in ("ClassVar", "KW_ONLY") or getattr(head, "attr", None) == "ClassVar"
+    return getattr(head, "id", None) or getattr(head, "attr", None)
 
 
-def _field(name: str, node: ast.AnnAssign, scope: Scope, default: Value | None) -> Field:
-    if isinstance(default, Object) and default.cls == _FIELD:
-        options = default.attributes
-        return Field(
-            name,
-            node,
-            scope,
-            options.get("default"),
-            options.get("default_factory"),
-            options.get("init") != FALSE,
-        )
-    return Field(name, node, scope, default)
+def _field(name: str, node: ast.AnnAssign, scope: Scope, default: Value | None, by_keyword: Value) -> Field:
+    if not (isinstance(default, Object) and default.cls == _FIELD):
+        return Field(name, node, scope, default, is_positional=by_keyword != TRUE)
+    option = default.attributes.get
+    flags = option("init") != FALSE, option("kw_only", by_keyword) != TRUE
+    return Field(name, node, scope, option("default"), option("default_factory"), *flags)
 
 
 def _with_fields(cls: External, fields: Keywords) -> Object:
@@ -90,9 +89,9 @@ def _with_fields(cls: External, fields: Keywords) -> Object:
 @native("dataclasses.dataclass", "attr.define", "attrs.define")
 def dataclass(m: Machine, cls: Value | None = None, **options: Value) -> Value:
     if cls is None:
-        return Native(lambda m, cls: dataclass(m, cls))
+        return Native(lambda m, cls: dataclass(m, cls, **options))
     if isinstance(cls, Class):
-        cls.record = "dataclass"
+        cls.record, cls.hooks[_BY_KEYWORD] = "dataclass", options.get("kw_only")
     return cls
 
 
@@ -162,22 +161,24 @@ def _named(m: Machine, owner: Object, name: str, value: Value) -> Value:
 def initialise(m: Machine, instance: Object, /, *args: Value, **kwargs: Value) -> Value:
     assert isinstance(instance.cls, Class)
     listed = record_fields(m, instance.cls)
-    names = [one.name for one in listed if one.is_argument]
+    names = [one.name for one in listed if one.is_argument and one.is_positional]
     given = dict(zip(names, args, strict=False)) if is_fixed(args) else {ANY_KEYWORDS: NONE}
     given |= kwargs
-    values = []
+    values, passed_on = [], []
     for one in listed:
         value = given.get(one.name)
         if value is None and ANY_KEYWORDS in given:
             value = Unknown("it may come from arguments that are not known")
         value = value or one.default or (one.factory and m.call(one.factory))
-        if value:
+        if value and one.node and _marker(one.node) == "InitVar":
+            passed_on.append(value)
+        elif value:
             values.append(value := _named(m, instance, one.name, value))
             set_attribute(m, instance, one.name, value)
     if instance.is_a(_TUPLE):
         m.trail.write(instance.attributes, CONTENT, Seq(tuple(values), "tuple", tuple(names[: len(values)])))
     elif finish := user_member(m, instance.ancestors, "__post_init__"):
-        m.call(finish, (instance,))
+        m.call(finish, (instance, *passed_on))
     return NONE
 
 
@@ -189,6 +190,8 @@ def named_tuple(m: Machine, name: Value, names: Value, **options: Value) -> Valu
         return Unknown("its fields are not known")
     cls = Class(text_of(name) or "tuple", Scope(m.frame.scope.module, None), None, record="tuple")
     cls.ancestors, cls.tuple_fields = (cls, External(_TUPLE), External("tuple")), tuple(filter(None, listed))
+    defaults = options.get("defaults", NONE)
+    cls.hooks[_DEFAULTS] = Seq(() if defaults == NONE else m.items(defaults))
     return cls
 
 
@@ -201,9 +204,7 @@ def namespace(m: Machine, instance: Object, /, **kwargs: Value) -> Value:
     return NONE
 
 
-@native(f"{_PARSER}.__init__", *members(_PARSER, "print_help error"))
-def ignored(m: Machine, parser: Object, *args: Value, **kwargs: Value) -> Value:
-    return NONE
+gives(NONE, *members(_PARSER, "__init__ print_help error"))
 
 
 @native(*members(_PARSER, "add_argument_group add_mutually_exclusive_group add_subparsers add_parser"))
@@ -231,7 +232,11 @@ def add_argument(m: Machine, parser: Object, *flags: Value, **options: Value) ->
             if is_size
             else Unknown(f"`{name}` has no default")
         )
-    m.trail.write(parser.attributes, name or OPAQUE, _named(m, parser, name, value or NONE))
+    value = _named(m, parser, name, value or NONE)
+    if earlier := parser.attributes.get(name):
+        # The first default counts, unless it came from `set_defaults` or belongs to another subcommand.
+        value = join(earlier, value) if "default" in options else earlier
+    m.trail.write(parser.attributes, name or OPAQUE, value)
     return NONE
 
 

@@ -43,6 +43,11 @@ def native(*names: str) -> Callable[[F], F]:
     return register
 
 
+def gives(answer: Value, *names: str) -> None:
+    """For functions that change nothing, and whose result does not depend on their arguments."""
+    native(*names)(lambda m, /, *args, **kwargs: answer)
+
+
 def native_property(*names: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         PROPERTIES.update(dict.fromkeys(names, function))

@@ -9,7 +9,7 @@ from ..constants import TEXT, NotConstant, constant, plain
 from ..machine import Machine
 from ..ops import thaw
 from ..sequences import some_items
-from .registry import CONSTANTS, NATIVES, model_class, native
+from .registry import CONSTANTS, NATIVES, gives, model_class, native
 
 model_class("str")
 for _name in ("ascii_letters", "ascii_lowercase", "ascii_uppercase", "digits", "punctuation", "printable"):
@@ -26,9 +26,7 @@ def to_text(m: Machine, value: Value = TEXT) -> Value:
         return TEXT
 
 
-@native("repr", "format", "input", "os.path.join")
-def some_text(m: Machine, *args: Value) -> Value:
-    return TEXT
+gives(TEXT, "repr", "format", "input", "os.path.join")
 
 
 def _method(name: str, otherwise: Callable[[], Value]) -> Callable[..., Value]:

@@ -1,6 +1,10 @@
 """Built-ins that look at classes and attributes."""
 
+import re
+
+from ...dims import Dim
 from ...rules import has_function
+from ...rules.creation import LEGACY_TYPES
 from ...values import (
     BOOL,
     FALSE,
@@ -32,6 +36,7 @@ from ..constants import text_of
 from ..joining import join_all, options
 from ..machine import Machine, Raised
 from ..objects import (
+    FACTORY,
     FIELDS,
     OPAQUE,
     UNSUPPORTED,
@@ -56,12 +61,13 @@ from ..objects import (
 from ..scopes import force, is_known_without_source
 from .registry import BASES, model_class, native
 
-_SEQUENCE = ("Iterable", "Sequence", "Sized", "Collection", "Container")
+_COLLECTION = ("Iterable", "Sized", "Collection", "Container")
+_SEQUENCE = ("Sequence", "Reversible", *_COLLECTION)
 _KINDS: dict[type, tuple[str, ...]] = {
     Int: ("int", "Integral", "Number", "Real"),
     Ratio: ("float", "Number", "Real"),
     Assumed: ("bool", "int"),
-    Dict: ("dict", "Dict", "Mapping", "Iterable", "Sized", "Collection"),
+    Dict: ("dict", "Dict", "Mapping", "MutableMapping", *_COLLECTION),
     Range: ("range", *_SEQUENCE),
     Slice: ("slice",),
     DType: ("dtype",),
@@ -78,19 +84,32 @@ _PLAIN_KINDS = {
     "tuple": ("tuple", "Tuple", *_SEQUENCE),
     "size": ("Size", "tuple", "Tuple", *_SEQUENCE),
     "list": ("list", "List", "MutableSequence", *_SEQUENCE),
-    "set": ("set", "Set", "Iterable", "Sized", "Collection"),
+    "set": ("set", "Set", *_COLLECTION),
     "iterator": ("Iterator", "Generator", "Iterable"),
-    "tensor": ("Tensor", "Iterable", "Sized"),
-    "parameter": ("Parameter", "Tensor", "Iterable", "Sized"),
-    "array": ("ndarray", "Iterable", "Sized"),
+    "tensor": ("Tensor", "Variable", *_COLLECTION),
+    "parameter": ("Parameter", "Tensor", "Variable", *_COLLECTION),
+    "array": ("ndarray", *_COLLECTION),
 }
 _PROTOCOLS = {"Iterable": "__iter__", "Callable": "__call__", "Sized": "__len__"}
-# torch's private base classes, by the start of the public names that derive from them.
+# These tell apart what is held alike here.
+_UNDECIDED = frozenset(["Hashable", "frozenset", "AbstractSet", "MutableSet", "Complex", "Rational"])
+_OF_SCALARS = frozenset(
+    ["ndarray", "generic", "number", "floating", "integer", "float", "Number", "Real", "Integral"]
+)
+_CLASS_NAMES = {
+    "Tensor": "torch.Tensor", "Size": "torch.Size", "Parameter": "torch.nn.Parameter", "dtype": "torch.dtype",
+    "device": "torch.device", "ndarray": "numpy.ndarray",
+}  # fmt: skip
+# The layers that derive from a base class, besides the lazy form of each.
 _FAMILIES = {
-    "_BatchNorm": "BatchNorm",
-    "_ConvNd": "Conv",
-    "_InstanceNorm": "InstanceNorm",
-    "_DropoutNd": "Dropout",
+    "_BatchNorm": re.compile(r"(Sync)?BatchNorm"),
+    "_ConvNd": re.compile("Conv"),
+    "_InstanceNorm": re.compile("InstanceNorm"),
+    "_DropoutNd": re.compile(r"\w*Dropout"),
+    "RNNBase": re.compile("(RNN|GRU|LSTM)$"),
+    "RNNCellBase": re.compile("(RNN|GRU|LSTM)Cell"),
+    "Hardtanh": re.compile("ReLU6"),
+    "Upsample": re.compile("Upsampling"),
 }
 
 
@@ -107,8 +126,13 @@ def _kinds(value: Value) -> tuple[str, ...] | None:
 def _derives(ancestors: tuple[Class | External, ...], cls: Value) -> Value:
     if cls in ancestors or cls == External("object"):
         return TRUE
-    if isinstance(cls, External) and (family := _FAMILIES.get(cls.name.rpartition(".")[2])):
-        return truth(any(ancestor.name.startswith(f"torch.nn.{family}") for ancestor in ancestors))
+    if isinstance(cls, External) and cls.name.startswith("torch.nn."):
+        names = [each.name[len("torch.nn.") :] for each in ancestors if each.name.startswith("torch.nn.")]
+        short = cls.name.rpartition(".")[2]
+        if f"Lazy{short}" in names:
+            return BOOL  # some become that class only when they are first called
+        if family := _FAMILIES.get(short):
+            return truth(any(family.match(name.removeprefix("Lazy")) for name in names))
     is_open = any(
         isinstance(ancestor, External)
         and ancestor.name not in BASES
@@ -117,6 +141,14 @@ def _derives(ancestors: tuple[Class | External, ...], cls: Value) -> Value:
     )
     is_private = isinstance(cls, External) and "._" in cls.name
     return BOOL if is_private or (is_open and not isinstance(cls, Class)) else FALSE
+
+
+def _may_be(tensor: Tensor, short: str) -> bool:
+    """Whether the class is one that its kind does not settle."""
+    if tensor.kind != "array":
+        return short in LEGACY_TYPES
+    may_be_scalar = not any(isinstance(axis, Dim) for axis in tensor.shape)
+    return (may_be_scalar and short in _OF_SCALARS) or (not tensor.device and short in ("ndarray", "Tensor"))
 
 
 @native("isinstance")
@@ -135,7 +167,14 @@ def is_instance(m: Machine, value: Value, cls: Value) -> Value:
             return truth(m.find_attribute(value, _PROTOCOLS[short]) is not None)
         if FIELDS in value.attributes and value.cls == External("object"):
             return BOOL
-        return TRUE if short == "Mapping" and value.is_a("dict") else _derives(value.ancestors, cls)
+        plain = (_KINDS[Dict],) * value.is_a("dict") + tuple(
+            _PLAIN_KINDS[kind] for kind in ("list", "tuple") if value.is_a(kind)
+        )
+        return (
+            TRUE
+            if isinstance(cls, External) and any(short in kinds for kinds in plain)
+            else _derives(value.ancestors, cls)
+        )
     if isinstance(value, External):
         return (
             truth(value.name.rpartition(".")[2][0].isupper())
@@ -154,8 +193,10 @@ def is_instance(m: Machine, value: Value, cls: Value) -> Value:
         and value.dtype is None
     ):
         return BOOL
-    if isinstance(value, Tensor) and short in ("FloatTensor", "LongTensor", "BoolTensor"):
+    if short in _UNDECIDED or (isinstance(value, Tensor) and _may_be(value, short)):
         return BOOL
+    if short == "defaultdict" and isinstance(value, Dict):
+        return truth(FACTORY in value.attributes)
     return truth(isinstance(cls, External) and (short in kinds or short == "object"))
 
 
@@ -192,13 +233,9 @@ def type_of(m: Machine, value: Value) -> Value:
     if isinstance(value, Object):
         return value.cls
     kinds = _kinds(value)
-    if kinds is None:
+    if kinds is None or (isinstance(value, Tensor) and _may_be(value, "ndarray")):
         return Unknown("its class is not known")
-    return External(
-        {"Tensor": "torch.Tensor", "Size": "torch.Size", "Parameter": "torch.nn.Parameter"}.get(
-            kinds[0], kinds[0]
-        )
-    )
+    return External(_CLASS_NAMES.get(kinds[0], kinds[0]))
 
 
 @native("super")

@@ -29,6 +29,7 @@ LOSSES = (
 )  # fmt: skip
 _FLATTENING = frozenset(["squeeze", "flatten", "view", "reshape"])
 _REDUCTIONS = frozenset(["sum", "mean", "std", "var", "norm", "amax", "amin", "max", "min", "logsumexp"])
+_CROSSED = "is on both axes because a column meets a vector here"
 _CLOSE_LINES = 2  # an axis that is added this shortly before a broadcast is added for it
 _FILLED = frozenset(["ones", "zeros", "full", "new_ones", "new_zeros", "new_full"])
 
@@ -43,6 +44,8 @@ def check_pair(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
     if ones := _crossing_ones(m, column.dims, flat.dims):
         if not _is_deliberate(op, site, column, flat, ones):
             _report_crossing(op, column, flat, result.shape, "")
+        elif result.dims and len(result.dims) == 2 and _is_chance(column, flat, ones):
+            result.shape = tuple(dim.at(op.origin(_CROSSED)) for dim in result.dims)
     elif not any(map(_was_inserted, flat.dims + column.dims)):
         _check_alignment(m, op, site, column, flat)
 
@@ -54,6 +57,8 @@ def check_loss(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
     if not isinstance(input, Tensor) or not isinstance(target, Tensor) or input.guessed or target.guessed:
         return
     if input.dims is None or target.dims is None or any(dim.guessed for dim in input.dims + target.dims):
+        return
+    if _check_table(op, input, target) or _check_table(op, target, input):
         return
     if result.shape and any(map(_was_inserted, input.dims + target.dims)):
         return  # a table of losses, one for each pair
@@ -76,6 +81,30 @@ def check_loss(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
                 op, "accidental-broadcast", message, input, target, (sizes[stretched[0]], shape[stretched[0]])
             )
             return
+
+
+def _is_chance(column: Tensor, flat: Tensor, ones: list[Dim]) -> bool:
+    """Whether nothing says that a table is wanted. Such a table is left alone until a loss is given it."""
+    return not any(map(_was_inserted, ones)) and not _named_apart(column, flat)
+
+
+def _check_table(op: Op, values: Tensor, table: Tensor) -> bool:
+    """Warns if one value for each sample is compared with a table that a column and a vector made."""
+    crossed = [dim for dim in table.dims or () if dim.origin and dim.origin.note == _CROSSED]
+    long = [dim for dim in values.dims or () if dim.form != 1]
+    if (
+        not crossed
+        or len(table.shape) != 2
+        or len(long) != 1
+        or any(dim.form != long[0].form for dim in table.dims or ())
+    ):
+        return False
+    message = (
+        f"{op.shown(values)} has one value for each sample, but is compared with all of {op.shown(table)}, "
+        "which a column and a vector made by broadcasting"
+    )
+    _warn(op, "accidental-broadcast", message, values, table, crossed[:1])
+    return True
 
 
 def _crossing_ones(m: Machine, column: Dims, flat: Dims) -> list[Dim]:

@@ -4,7 +4,7 @@ from ...dims import ZERO, Dim
 from ...values import Shape, Tensor, size_of
 from .. import normalization
 from ..arguments import to_shape
-from ..axes import exactly, leading, one_of, spatial
+from ..axes import SPATIAL_LABELS, exactly, leading, one_of, spatial
 from ..convolution import spatial_rank
 from ..op import Op, describe
 from ..promotion import INT64
@@ -32,9 +32,7 @@ def _build_statistics(op: Op, s: Settings) -> None:
 def _batch_shape(op: Op, input: Tensor) -> Shape:
     op.positional = True
     if op.name.endswith(("2d", "3d")):
-        return (
-            exactly(op, input, 4, "B _ H W") if spatial_rank(op) == 2 else exactly(op, input, 5, "B _ D H W")
-        )
+        return exactly(op, input, spatial_rank(op) + 2, SPATIAL_LABELS[spatial_rank(op)])
     if input.rank is not None and op.name.endswith("1d"):
         return one_of(op, input, (2, 3))
     front, others = leading(op, input, 2)

@@ -51,7 +51,7 @@ def _check_state(op: Op, state: Value, wanted: Dims, hint: str = "") -> None:
         return
     tensor = to_tensor(op, state)
     dims = exactly(op, tensor, len(wanted)) if tensor.rank is None else tensor.dims or ()
-    culprits = [size for pair in zip(dims, wanted, strict=False) if op.differ(*pair) for size in pair]
+    culprits = op.clashes(dims, wanted)
     if culprits or len(dims) != len(wanted):
         hint = hint if len(dims) == len(wanted) == 3 and op.differ(dims[1], wanted[1]) else ""
         message = (

@@ -17,6 +17,11 @@ _TRANSPOSED = (
     "kernel_size stride=1 padding=0 output_padding=0 groups=1 bias=True dilation=1 padding_mode='zeros' "
     "device=None dtype=None"
 )
+_PAD_MODES = {
+    "Reflection": Const("reflect"),
+    "Replication": Const("replicate"),
+    "Circular": Const("circular"),
+}
 
 
 def _each(*stems: str) -> str:
@@ -43,7 +48,14 @@ def convolve(op: Op, s: Settings, input: Tensor, weight: Tensor | None = None, b
     """With a weight, this is `_conv_forward`, which subclasses call."""
     settings = s["stride"], s["padding"], s["dilation"], s.size("groups")
     made = convolution.convolve(op, input, weight or s.weight(), s.tensor("bias"), *settings)
-    return made if s["padding_mode"] == Const("zeros") else saves_a_copy(made)
+    if s["padding_mode"] == Const("zeros"):
+        return made
+    if input.dims and isinstance(s["padding"], Seq) and not op.problems:
+        sides = to_sizes(op, s["padding"])
+        amounts = tuple(side for side in reversed(sides) for _ in range(2))
+        if len(sides) == spatial_rank(op):
+            resampling.require_paddable(op, input, input.dims[-len(sides) :], amounts, s["padding_mode"])
+    return saves_a_copy(made)
 
 
 @layer(_each("ConvTranspose"), "in_channels out_channels " + _TRANSPOSED, _build_convolution)
@@ -130,7 +142,7 @@ def fold(op: Op, s: Settings, input: Tensor) -> Tensor:
 def pad(op: Op, s: Settings, input: Tensor) -> Tensor:
     given = s["padding"]
     amounts = to_sizes(op, given) if isinstance(given, Seq) else per_axis(op, given, 2 * spatial_rank(op))
-    return resampling.pad(op, input, amounts)
+    return resampling.pad(op, input, amounts, _PAD_MODES.get(s.class_name[:-5], NONE))
 
 
 @layer(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...dims import ONE, ZERO, Dim
-from ...values import FALSE, NONE, Const, Int, Layer, Seq, Tensor, Unknown, Value
+from ...values import FALSE, NONE, Int, Layer, Seq, Tensor, Unknown, Value
 from ..arguments import Flag, is_none, to_bool, to_tensor
 from ..attention import require_mask_dtype
 from ..axes import Dims, one_of
@@ -58,9 +58,7 @@ def _check_mask(op: Op, mask: Value, role: str, shapes: Sequence[Dims]) -> None:
         return
     op.inputs.append(mask)
     wanted = next((shape for shape in shapes if len(shape) == len(mask.dims)), None)
-    culprits = [
-        size for pair in zip(mask.dims, wanted or (), strict=False) if op.differ(*pair) for size in pair
-    ]
+    culprits = op.clashes(mask.dims, wanted or ())
     if culprits or wanted is None:
         choices = " or ".join(describe_shape(shape) for shape in ([wanted] if wanted else shapes))
         op.report(
@@ -192,15 +190,18 @@ def run_stack(op: Op, s: Settings, *arguments: Value, **keywords: Value) -> Tens
         keywords["src_mask"] = keywords.pop("mask")
     if isinstance(block, Layer) and block.name == s.layer.name + "Layer":
         output: Tensor = run_forward(op, block, arguments, keywords)
-        norm = attribute(s.layer, "norm")
-        if isinstance(norm, Layer) and not norm.name.endswith(("Norm", "Identity")):
-            raise Unsure("its `norm` is not a normalisation")
-        op.rank_is_guess |= not isinstance(norm, Layer | Const)
-        return output
-    # Any block must give what it takes, since the next one gets its result.
-    first = to_tensor(op, (*arguments, keywords.get("src") or keywords.get("tgt") or NONE)[0])
-    op.positional = op.rank_is_guess = True
-    return Tensor(first.shape)
+    else:
+        # Any block must give what it takes, since the next one gets its result.
+        output = Tensor(
+            to_tensor(op, (*arguments, keywords.get("src") or keywords.get("tgt") or NONE)[0]).shape
+        )
+        op.positional = op.rank_is_guess = True
+    norm = attribute(s.layer, "norm")
+    if isinstance(norm, Unknown):
+        op.rank_is_guess = True
+    elif norm != NONE and not (isinstance(norm, Layer) and norm.name.endswith(("Norm", "Identity"))):
+        raise Unsure("its `norm` is not a built-in normalisation")
+    return output
 
 
 def _build_transformer(op: Op, s: Settings) -> None:
