@@ -7,7 +7,6 @@ from .dim import (
     Name,
     Origin,
     Symbol,
-    as_dim,
     maximum,
     minimum,
     product,
@@ -20,7 +19,6 @@ from .order import (
     DIFFERENT,
     EQUAL,
     UNDECIDED,
-    Verdict,
     at_most,
     bounds,
     cases,
@@ -30,7 +28,7 @@ from .order import (
 )
 
 __all__ = [
-    "DIFFERENT", "EQUAL", "ONE", "UNDECIDED", "ZERO", "Dim", "Name", "Origin", "Symbol", "Verdict", "as_dim",
+    "DIFFERENT", "EQUAL", "ONE", "UNDECIDED", "ZERO", "Dim", "Name", "Origin", "Symbol",
     "at_most", "bounds", "cases", "compare", "less", "maximum", "minimum", "possible_values", "product",
     "substitute_symbols", "symbol", "unknown_size", "varying",
 ]  # fmt: skip

@@ -86,7 +86,7 @@ def to_operand(op: Op, value: Value) -> Tensor:
     return number(value) or to_tensor(op, value)
 
 
-def to_dim(op: Op, value: Value) -> Dim:
+def as_size(value: Value) -> Dim:
     if isinstance(value, Int):
         return value.dim
     if isinstance(value, Const) and isinstance(value.value, int):
@@ -95,20 +95,20 @@ def to_dim(op: Op, value: Value) -> Dim:
 
 
 def to_int(op: Op, value: Value) -> int:
-    known = to_dim(op, value).value
+    known = as_size(value).value
     if known is None:
         op.unsure(value, "its integer arguments")
     return known
 
 
-def to_flag(op: Op, value: Value) -> bool | None:
+def as_flag(value: Value) -> bool | None:
     if isinstance(value, Const):
         return bool(value.value)
     return bool(value.dim.value) if isinstance(value, Int) and value.dim.value is not None else None
 
 
 def to_bool(op: Op, value: Value) -> bool:
-    known = to_flag(op, value)
+    known = as_flag(value)
     if known is None:
         op.unsure(value, "its flags")
     return known
@@ -136,7 +136,7 @@ def to_ints(op: Op, value: Value) -> Ints:
 
 
 def to_sizes(op: Op, value: Value) -> Sizes:
-    return tuple(to_dim(op, item) for item in items_of(op, value))
+    return tuple(as_size(item) for item in items_of(op, value))
 
 
 def to_tensors(op: Op, value: Value) -> list[Tensor]:
@@ -165,7 +165,7 @@ def to_shape(op: Op, *values: Value) -> Shape:
         values = whole.items if isinstance(whole, Seq) else tuple(items_of(op, whole))
     if len(values) > MOST_AXES:
         raise Unsure(TOO_MANY_AXES)
-    shape: list[Axis] = [value if isinstance(value, Rest) else to_dim(op, value) for value in values]
+    shape: list[Axis] = [value if isinstance(value, Rest) else as_size(value) for value in values]
     runs = [index for index, axis in enumerate(shape) if isinstance(axis, Rest)]
     if len(runs) > 1:
         shape[runs[0] : runs[-1] + 1] = [Rest("it joins two shapes of unknown length")]
@@ -176,7 +176,7 @@ def per_axis(op: Op, value: Value, count: int) -> Sizes:
     """One size for each of `count` axes, from a number or a sequence, as `kernel_size` is given."""
     if not isinstance(value, Seq):
         return (
-            (to_dim(op, value),) * count
+            (as_size(value),) * count
             if isinstance(value, Int)
             else tuple(unknown_size() for _ in range(count))
         )
@@ -200,11 +200,11 @@ CONVERTERS: dict[object, Converter | None] = {
     Operand: to_operand,
     Operand | None: _optional(to_operand),
     list[Tensor]: to_tensors,
-    Dim: to_dim,
+    Dim: lambda op, value: as_size(value),
     int: to_int,
     int | None: _optional(to_int),
     bool: to_bool,
-    Flag: to_flag,
+    Flag: lambda op, value: as_flag(value),
     str: to_str,
     str | None: _optional(to_str),
     Ints: to_ints,

@@ -5,10 +5,8 @@ from typing import cast
 from ..dims import ONE, Dim, at_most, unknown_size
 from ..values import (
     DTYPES,
-    FLOAT,
     NONE,
     Int,
-    Layer,
     Repeated,
     Rest,
     Seq,
@@ -16,14 +14,13 @@ from ..values import (
     Tensor,
     Value,
 )
-from .arguments import Ints, Sizes, is_none, items_of, per_axis, to_dim, to_shape, to_tensor
-from .axes import exactly, known_dims, locate, locate_one
+from .arguments import Ints, Sizes, as_size, is_none, items_of, per_axis, to_tensor
+from .axes import known_dims, locate, locate_one
 from .creation import create
 from .joining import as_columns, concatenate
 from .literals import literal_type, measure, number
 from .op import Op, Unsure
 from .permuting import permute, reverse_axes
-from .placement import python_number
 from .products import matmul
 from .promotion import BOOLEAN, FLOAT64, INT64, chosen, is_exact, real_of
 from .reductions import reduced_shape
@@ -69,12 +66,12 @@ def linspace(
 ) -> Tensor:
     if isinstance(start, Tensor | Seq) or isinstance(stop, Tensor | Seq):
         raise Unsure("the limits are not numbers")
-    return create(op, (Dim(50) if is_none(num) else to_dim(op, num),), FLOAT64, {"dtype": dtype})
+    return create(op, (Dim(50) if is_none(num) else as_size(num),), FLOAT64, {"dtype": dtype})
 
 
 @rule("n: eye identity")
 def eye(op: Op, N: Dim, M: Value = NONE, k: Value = NONE, dtype: Value = NONE) -> Tensor:
-    return create(op, (N, N if is_none(M) else to_dim(op, M)), FLOAT64, {"dtype": dtype})
+    return create(op, (N, N if is_none(M) else as_size(M)), FLOAT64, {"dtype": dtype})
 
 
 @rule("na: transpose")
@@ -147,53 +144,6 @@ def pad(op: Op, array: Tensor, pad_width: Value, mode: Value = NONE, **options: 
     return result(op, [size + a + b for size, (a, b) in zip(dims, widths, strict=True)], array.dtype)
 
 
-@rule("numpy.random.rand numpy.random.randn")
-def random(op: Op, *sizes: Value) -> Value:
-    return create(op, to_shape(op, *sizes), FLOAT64, {}) if sizes else FLOAT
-
-
-# The position of `size` among each distribution's arguments, and the dtype of its samples.
-_DISTRIBUTIONS = {
-    "random": (0, FLOAT64), "random_sample": (0, FLOAT64), "standard_normal": (0, FLOAT64),
-    "exponential": (1, FLOAT64), "normal": (2, FLOAT64), "uniform": (2, FLOAT64), "beta": (2, FLOAT64),
-    "gamma": (2, FLOAT64), "lognormal": (2, FLOAT64), "laplace": (2, FLOAT64), "poisson": (1, INT64),
-    "binomial": (2, INT64), "randint": (2, INT64), "integers": (2, INT64),
-}  # fmt: skip
-
-
-@rule(*(f"numpy.random.{name}" for name in _DISTRIBUTIONS))
-def sample(op: Op, *arguments: Value, **options: Value) -> Value:
-    at, dtype = _DISTRIBUTIONS[op.short_name]
-    size = arguments[at] if at < len(arguments) else options.pop("size", NONE)
-    if not is_none(size):
-        return create(
-            op, to_shape(op, size), dtype, {"dtype": (*arguments[at + 1 :], options.get("dtype", NONE))[0]}
-        )
-    if not all(map(number, (*arguments[:at], *options.values()))):
-        raise Unsure("the distribution's parameters decide the shape")
-    return python_number(dtype)
-
-
-@rule("numpy.random.permutation")
-def permutation(op: Op, x: Value) -> Tensor:
-    shape, dtype = ((x.dim,), INT64) if isinstance(x, Int) else measure(op, x)
-    return result(op, shape, dtype)
-
-
-@rule("numpy.random.choice")
-def choice(op: Op, a: Value, size: Value = NONE, replace: Value = NONE, p: Value = NONE) -> Value:
-    shape, dtype = ((a.dim,), INT64) if isinstance(a, Int) else measure(op, a)
-    if is_none(size) or Tensor(shape).rank != 1:
-        raise Unsure("it is a random choice")
-    return result(op, to_shape(op, size), dtype)
-
-
-@rule("numpy.random.default_rng numpy.random.RandomState")
-def generator(op: Op, seed: Value = NONE) -> Value:
-    """Its methods are the functions of `numpy.random`."""
-    return Layer("numpy.random", {}, {})
-
-
 @rule("n: append")
 def append(op: Op, arr: Value, values: Value, axis: int | None = None) -> Tensor:
     parts = [Tensor(*measure(op, part), kind="array") for part in (arr, values)]
@@ -214,11 +164,6 @@ def joined(op: Op, index: Value) -> Tensor:
         rows = concatenate(op, as_columns(op, parts), -1)
     rows.dtype = None if any(map(number, items)) else rows.dtype
     return rows
-
-
-@rule("numpy.random.multivariate_normal")
-def multivariate_normal(op: Op, mean: Tensor, cov: Value, size: Value = NONE) -> Tensor:
-    return result(op, (*(() if is_none(size) else to_shape(op, size)), *exactly(op, mean, 1)), FLOAT64)
 
 
 @rule("n: percentile quantile")

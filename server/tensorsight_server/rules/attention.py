@@ -5,10 +5,11 @@ from ..values import NONE, Seq, Tensor, Unknown, Value
 from .arguments import Flag, to_tensor
 from .axes import exactly, one_of, trailing
 from .broadcasting import broadcast_shapes, require_fit
-from .op import Op, describe_shape
+from .op import Op
 from .promotion import BOOLEAN, is_exact, same_dtype
 from .registry import rule
 from .results import result
+from .wording import describe_shape
 
 
 def require_mask_dtype(op: Op, mask: Value) -> None:

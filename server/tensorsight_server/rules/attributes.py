@@ -23,9 +23,10 @@ from ..values import (
 )
 from .arguments import is_none, to_int
 from .axes import known_dims, locate_one
+from .complex_parts import part
 from .op import Op, Unsure
-from .permuting import matrix_transpose, part, reverse_axes
-from .placement import detach
+from .permuting import matrix_transpose, reverse_axes
+from .placement import UNKNOWN_DEVICE, UNKNOWN_DTYPE, detach
 from .promotion import is_complex, promote
 from .registry import rule
 
@@ -119,7 +120,7 @@ Getter = Callable[[Op, Tensor], Value]
 _SHARED: dict[str, Getter] = {
     "shape": _sizes,
     "ndim": rank,
-    "dtype": lambda op, input: input.dtype or Unknown("the dtype is not known"),
+    "dtype": lambda op, input: input.dtype or UNKNOWN_DTYPE,
     "itemsize": element_size,
     "nbytes": lambda op, input: Int(input.numel * input.dtype.itemsize if input.dtype else unknown_size()),
     "T": reverse_axes,
@@ -129,7 +130,7 @@ _SHARED: dict[str, Getter] = {
 }
 ARRAY_ATTRIBUTES: dict[str, Getter] = _SHARED | {"size": numel}
 TENSOR_ATTRIBUTES: dict[str, Getter] = _SHARED | {
-    "device": lambda op, input: input.device or Unknown("the device is not known"),
+    "device": lambda op, input: input.device or UNKNOWN_DEVICE,
     "requires_grad": lambda op, input: truth(input.requires_grad),
     "is_leaf": lambda op, input: truth(input.leaf),
     "data": detach,

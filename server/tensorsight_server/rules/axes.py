@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import NoReturn, cast
 
 from ..dims import Dim, symbol
-from ..values import Axis, Rest, Shape, Tensor
-from .op import Op, Unsure, counted
+from ..values import Axis, Int, Rest, Shape, Tensor, Value
+from .op import Op, Unsure
+from .wording import counted
 
 Dims = tuple[Dim, ...]
 MOST_AXES = 64
@@ -169,6 +170,16 @@ def locate_one(op: Op, tensor: Tensor, axis: int) -> tuple[list[Axis], int, Dim]
             )
         raise Unsure(f"`{op.short_name}` is given a tensor with no axes")
     return shape, at, cast(Dim, shape[at])
+
+
+def along(op: Op, input: Tensor, dim: Value) -> int | None:
+    """Checks the axis of an op that keeps the shape whichever it works along, and gives its position."""
+    if not isinstance(dim, Int) or dim.dim.value is None or input.rank is None:
+        return None
+    positional = op.positional
+    _, (at,) = locate(op, input, dim.dim.value)
+    op.positional = positional
+    return at
 
 
 def require_distinct(op: Op, positions: Sequence[int]) -> None:

@@ -6,7 +6,8 @@ from typing import cast
 from ..dims import DIFFERENT, EQUAL, Dim, Origin, cases, compare, maximum, unknown_size
 from ..values import Axis, Rest, Shape, Tensor
 from .axes import find_rest
-from .op import Op, describe
+from .op import Op
+from .wording import describe
 
 # An operand of which nothing is known is taken to fit into a tensor with this many axes, all longer than 1.
 _FULL_RANK = 3

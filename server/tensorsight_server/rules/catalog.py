@@ -1,12 +1,16 @@
 """Every rule and layer class. Importing a family's module is what registers it."""
 
 from . import (  # noqa: F401
+    activations,
     arrays,
     attention,
     attributes,
+    complex_parts,
+    conversion,
     convolution,
     creation,
     derivatives,
+    diagonals,
     distributions,
     einops,
     einsum,
@@ -24,6 +28,7 @@ from . import (  # noqa: F401
     reductions,
     resampling,
     reshaping,
+    sampling,
     sparse,
 )
 from .layers import criteria, dense, norms, recurrent, spatial, transformers  # noqa: F401

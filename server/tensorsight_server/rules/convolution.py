@@ -5,13 +5,14 @@ from typing import cast
 from ..dims import ONE, ZERO, Dim, less, minimum, product, unknown_size
 from ..values import CONTIGUOUS, NONE, Const, Int, Seq, Tensor, Value
 from . import layouts
-from .arguments import is_none, items_of, per_axis, to_dim
+from .arguments import as_size, is_none, items_of, per_axis
 from .autograd import saves_a_copy
 from .axes import Dims, exactly, one_of, spatial, trailing
-from .op import Op, describe
+from .op import Op
 from .promotion import INT64, same_dtype
 from .registry import rule
 from .results import result
+from .wording import describe
 
 NO_PADDING, UNIT = Int(ZERO), Int(ONE)
 
@@ -227,7 +228,7 @@ def scaled(op: Op, sizes: Dims, factors: Value) -> Dims:
             else:
                 grown.append(Dim(int(size.value * factor.value), guessed=size.guessed))
         else:
-            grown.append(size * to_dim(op, factor))
+            grown.append(size * as_size(factor))
     return tuple(op.stamp(size, f"is made by {op.subject}") for size in grown)
 
 

@@ -21,15 +21,16 @@ from ..values import (
     Value,
 )
 from . import layouts
-from .arguments import is_none, real, to_dim, to_flag, to_operand, to_shape
+from .arguments import as_flag, as_size, is_none, real, to_operand, to_shape
 from .broadcasting import broadcast
 from .extents import Elements
 from .literals import literal_type, measure
-from .op import Op, describe
+from .op import Op
 from .placement import device_of
 from .promotion import INT64, chosen, default_float, is_complex, is_exact
 from .registry import rule
 from .results import result
+from .wording import describe
 
 LEGACY_TYPES = {
     "FloatTensor": "float32", "DoubleTensor": "float64", "HalfTensor": "float16",
@@ -57,7 +58,7 @@ def create(
     if op.numpy:
         return Tensor(shape, dtype, CPU, False, kind="array")
     device = device_of(options.get("device", NONE), like.device if like else op.site.modes.default_device)
-    grad = to_flag(op, options.get("requires_grad", NONE))
+    grad = as_flag(options.get("requires_grad", NONE))
     if grad and is_exact(dtype):
         op.report("dtype-mismatch", f"only floating-point tensors can require grad, but this one is {dtype}")
     if "memory_format" in options or "layout" in options:
@@ -146,7 +147,7 @@ def arange(op: Op, *arguments: Value, **options: Value) -> Tensor:
     whole = [Int(Dim(int(n))) if isinstance(v, Const) and n is not None and n % 1 == 0 else v
              for v, n in ((start, first), (stop, last), (step, stride))]  # fmt: skip
     if all(isinstance(value, Int) for value in whole):
-        length = range_length(*(to_dim(op, value) for value in whole))
+        length = range_length(*(as_size(value) for value in whole))
         length = length if at_most(0, length) is not False else maximum(length, ZERO)
     elif first is not None and last is not None and stride and abs((last - first) / stride) < 2**63:
         length = Dim(max(ceil((last - first) / stride), 0))
@@ -170,7 +171,7 @@ def linspace(op: Op, start: Value, end: Value, steps: Dim, base: Value = NONE, *
 
 @rule("t: eye")
 def eye(op: Op, n: Dim, m: Value = NONE, **options: Value) -> Tensor:
-    return create(op, (n, n if is_none(m) else to_dim(op, m)), default_float(op), options)
+    return create(op, (n, n if is_none(m) else as_size(m)), default_float(op), options)
 
 
 @rule("t: randperm")

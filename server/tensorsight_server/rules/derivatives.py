@@ -1,10 +1,17 @@
-"""Gradients that are asked for outright, and functions of a model's parameters."""
+"""Ops that compute gradients, and functions of a model's parameters."""
 
 from ..dims import ZERO
-from ..values import NONE, Repeated, Seq, Tensor, Value
-from .arguments import Flag, to_tensor, to_tensors
+from ..values import (
+    NONE,
+    Repeated,
+    Seq,
+    Tensor,
+    Value,
+)
+from .arguments import Flag, as_flag, is_none, to_tensor, to_tensors
+from .autograd import run_backward
+from .conversion import require_one_element
 from .op import Op
-from .placement import require_differentiable
 from .registry import rule
 
 
@@ -43,3 +50,26 @@ def total_norm(op: Op, *arguments: Value, **options: Value) -> Tensor:
 @rule("torch.nn.utils.parameters_to_vector")
 def to_vector(op: Op, parameters: list[Tensor]) -> Tensor:
     return Tensor((sum((parameter.numel for parameter in parameters), ZERO),))
+
+
+def require_differentiable(op: Op, output: Tensor, gradient: Value) -> None:
+    if is_none(gradient):
+        require_one_element(op, output, f"{op.subject} without a gradient")
+    if output.requires_grad is False:
+        message = f"{op.label(output)} does not require grad, so {op.subject} has nothing to differentiate"
+        op.report("backward-without-grad", message, output, anchored=True)
+
+
+@rule("Tensor.backward")
+def backward(
+    op: Op,
+    input: Tensor,
+    gradient: Value = NONE,
+    retain_graph: Value = NONE,
+    create_graph: Value = NONE,
+    inputs: Value = NONE,
+) -> Value:
+    require_differentiable(op, input, gradient)
+    if is_none(inputs):
+        run_backward(op, input, as_flag(create_graph if is_none(retain_graph) else retain_graph))
+    return NONE

@@ -7,14 +7,15 @@ from functools import lru_cache
 from ..dims import ZERO, Dim, product, unknown_size
 from ..values import Axis, Const, Int, Repeated, Seq, Shape, Tensor, Value, counts, size_of
 from ..values import Mapping as MappingValue
-from .arguments import items_of, to_dim, to_shape, to_tensor
+from .arguments import as_size, items_of, to_shape, to_tensor
 from .axes import around, exactly, learnt, matched
 from .joining import concatenate, stack
-from .op import Op, Unsure, describe
+from .op import Op, Unsure
 from .promotion import BOOLEAN, is_exact
 from .registry import rule
 from .reshaping import INSERTED, regroup
 from .results import result, view
+from .wording import describe
 
 _TOKEN = re.compile(r"\.\.\.|…|[()]|[^\s().…]+")
 Group = tuple[str, ...]  # the names that make up one axis
@@ -92,7 +93,7 @@ def transform(op: Op, tensor: Tensor, pattern: str, given: Mapping[str, Value], 
     """`kind` is "rearrange", "reduce", "repeat", or "mix", which may both drop and add axes."""
     op.positional = True
     left, right = _sides(op, pattern)
-    lengths = {name: op.name_size(to_dim(op, value), name) for name, value in given.items()}
+    lengths = {name: op.name_size(as_size(value), name) for name, value in given.items()}
     before, after = (
         {name for group in side for name in group if name.isidentifier()} for side in (left, right)
     )

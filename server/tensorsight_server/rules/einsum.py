@@ -9,10 +9,11 @@ from ..values import NONE, Axis, Seq, Shape, Tensor, Value
 from .arguments import to_str, to_tensors
 from .axes import matched
 from .broadcasting import broadcast_shapes, meet, never_fit
-from .op import Op, Unsure, describe
+from .op import Op, Unsure
 from .promotion import INT64, is_exact, same_dtype
 from .registry import rule
 from .results import result
+from .wording import describe
 
 _LETTER = re.compile(r"\.\.\.|\S")
 

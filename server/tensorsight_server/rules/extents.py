@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from ..dims import Dim, at_most
 from ..values import Tensor
-from .op import Op, describe
+from .op import Op
+from .wording import describe
 
 _KEEPS_EVERY_ELEMENT = frozenset({"expand", "expand_as", "broadcast_to"})
 

@@ -4,7 +4,7 @@ from typing import cast
 
 from ..dims import Dim
 from ..values import NONE, Tensor, Value
-from .arguments import Ints, Sizes, is_none, to_bool, to_dim
+from .arguments import Ints, Sizes, as_size, is_none, to_bool
 from .axes import known_dims, locate, one_of, trailing
 from .creation import create
 from .op import Op, Unsure
@@ -74,7 +74,7 @@ def stft(
 ) -> Tensor:
     op.positional = True
     *batch, length = one_of(op, input, (2, 1), "B L")
-    hop = n_fft // 4 if is_none(hop_length) else to_dim(op, hop_length)
+    hop = n_fft // 4 if is_none(hop_length) else as_size(hop_length)
     complex_input = any(is_complex(tensor.dtype) for tensor in op.inputs)
     halved = not complex_input if is_none(onesided) else to_bool(op, onesided)
     frames = (length - (n_fft % 2 if center else n_fft)) // hop + 1
@@ -99,6 +99,6 @@ def istft(
     return_complex: bool = False,
 ) -> Tensor:
     batch, (_, frames) = trailing(op, input, 2)
-    hop = n_fft // 4 if is_none(hop_length) else to_dim(op, hop_length)
-    samples = hop * (frames - 1) + (n_fft % 2 if center else n_fft) if is_none(length) else to_dim(op, length)
+    hop = n_fft // 4 if is_none(hop_length) else as_size(hop_length)
+    samples = hop * (frames - 1) + (n_fft % 2 if center else n_fft) if is_none(length) else as_size(length)
     return result(op, (*batch, samples), input.dtype if return_complex else real_of(input.dtype))

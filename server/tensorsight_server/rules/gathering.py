@@ -6,15 +6,16 @@ from typing import cast
 from ..dims import ONE, Dim, at_most, less, product, unknown_size
 from ..values import CONTIGUOUS, NONE, Int, Seq, Tensor, Value
 from . import layouts
-from .arguments import Operand, Sizes, to_dim
-from .axes import exactly, known_dims, locate, locate_one, one_of, wrong_rank
+from .arguments import Operand, Sizes, as_size
+from .axes import along, exactly, known_dims, locate, locate_one, one_of, wrong_rank
 from .broadcasting import broadcast
 from .extents import require_within
-from .op import Op, Unsure, describe, describe_shape
+from .op import Op, Unsure
 from .promotion import BOOLEAN, INT32, INT64, require_dtype
 from .registry import rule
 from .reshaping import without_axes
 from .results import named, result, view
+from .wording import describe, describe_shape
 
 _MOST_COMBINED = 8
 
@@ -70,8 +71,8 @@ def write_slices(
     op: Op, input: Tensor, dim: Value, index: Tensor, source: Tensor, *more: Value, **options: Value
 ) -> Tensor:
     require_dtype(op, index, (INT64, INT32), "indices")
-    if isinstance(dim, Int) and dim.dim.value is not None and input.dims and source.dims:
-        _, (at,) = locate(op, input, dim.dim.value)
+    at = along(op, input, dim)
+    if at is not None and input.dims and source.dims:
         wanted = (*input.dims[:at], index.numel, *input.dims[at + 1 :])
         if (culprits := op.clashes(source.dims, wanted)) or len(source.dims) != len(wanted):
             message = (
@@ -79,7 +80,6 @@ def write_slices(
                 f"{describe_shape(wanted)}, but has {op.shown(source)}"
             )
             op.report("size-mismatch", message, source, culprits)
-        op.positional = False
     if index.rank and index.rank > 1:
         wrong_rank(op, index, "1")
     if input.dtype and op.site.modes.autocast is False:
@@ -245,7 +245,7 @@ def histc(op: Op, input: Tensor, bins: Dim = Dim(100), min: Value = NONE, max: V
 def one_hot(op: Op, input: Tensor, num_classes: Value = NONE) -> Tensor:
     require_dtype(op, input, (INT64,), "class indices")
     given = isinstance(num_classes, Int) and num_classes.dim.form != -1
-    return result(op, (*input.shape, to_dim(op, num_classes) if given else _counted(op)), INT64, CONTIGUOUS)
+    return result(op, (*input.shape, as_size(num_classes) if given else _counted(op)), INT64, CONTIGUOUS)
 
 
 @rule("f: embedding")

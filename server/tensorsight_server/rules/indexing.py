@@ -24,10 +24,11 @@ from .broadcasting import broadcast_shapes, require_fit
 from .creation import range_length
 from .literals import measure
 from .mutation import write_in_place
-from .op import Op, Unsure, counted, describe, describe_shape
+from .op import Op, Unsure
 from .promotion import BOOLEAN, UINT8, is_exact
 from .reshaping import INSERTED
 from .results import common_device, result, tracks_grad, view
+from .wording import counted, describe, describe_shape
 
 _LONGEST_LEGACY_LIST = 32
 

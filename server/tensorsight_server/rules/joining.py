@@ -18,15 +18,16 @@ from ..values import (
     Value,
 )
 from . import layouts
-from .arguments import MOST_ITEMS, to_dim, to_int, to_sizes, to_tensor, to_tensors
+from .arguments import MOST_ITEMS, as_size, to_int, to_sizes, to_tensor, to_tensors
 from .axes import exactly, find_rest, known_dims, leading, locate, locate_one
 from .indexing import slice_length
 from .literals import number
-from .op import Op, Unsure, describe
+from .op import Op, Unsure
 from .promotion import promote, result_type
 from .registry import rule
 from .reshaping import at_least, without_axes
 from .results import result, view
+from .wording import describe
 
 _FIRST = Int(ZERO)
 
@@ -234,7 +235,7 @@ def tensor_split(op: Op, input: Tensor, indices_or_sections: Value, dim: int = 0
         return _pieces(
             op, input, shape, at, [slice_length(size, Slice(start, stop, NONE)) for start, stop in cuts]
         )
-    count = to_dim(op, indices_or_sections).value
+    count = as_size(indices_or_sections).value
     if count is None or not 0 < count <= MOST_ITEMS:
         op.unsure(indices_or_sections, "where to cut")
     return _pieces(op, input, shape, at, [(size + count - 1 - index) // count for index in range(count)])

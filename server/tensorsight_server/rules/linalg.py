@@ -2,7 +2,7 @@
 
 from ..dims import DIFFERENT, EQUAL, ONE, ZERO, Dim, compare, minimum
 from ..values import NONE, DType, Seq, Shape, Tensor, Unknown, Value
-from .arguments import is_none, to_dim
+from .arguments import as_size, is_none
 from .axes import known_dims, trailing
 from .broadcasting import broadcast_shapes
 from .op import Op, Unsure
@@ -164,7 +164,7 @@ def householder_product(op: Op, A: Tensor, tau: Tensor) -> Tensor:
 @rule("l: vander", "t: vander")
 def vander(op: Op, x: Tensor, N: Value = NONE, increasing: Value = NONE) -> Tensor:
     lead, (size,) = trailing(op, x, 1) if x.shape else ((), (ONE,))
-    return result(op, (*lead, size, size if is_none(N) else to_dim(op, N)), accumulated(x.dtype))
+    return result(op, (*lead, size, size if is_none(N) else as_size(N)), accumulated(x.dtype))
 
 
 @rule("tm: cov corrcoef")
@@ -190,7 +190,7 @@ def least_squares(op: Op, A: Tensor, B: Tensor, rcond: Value = NONE, *, driver: 
 @rule("t: svd_lowrank pca_lowrank")
 def low_rank(op: Op, A: Tensor, q: Value = NONE, *more: Value, **options: Value) -> Value:
     batch, rows, columns = _matrices(op, A)
-    rank = minimum(Dim(6) if is_none(q) else to_dim(op, q), minimum(rows, columns))
+    rank = minimum(Dim(6) if is_none(q) else as_size(q), minimum(rows, columns))
     return Seq(
         tuple(result(op, (*batch, *sizes), A.dtype) for sizes in ((rows, rank), (rank,), (columns, rank)))
     )

@@ -8,7 +8,7 @@ from .arguments import is_none, real, to_bool, to_str, to_tensor
 from .axes import exactly, one_of, trailing
 from .broadcasting import broadcast
 from .extents import require_within
-from .op import Op, Unsure, describe_shape
+from .op import Op, Unsure
 from .promotion import (
     INT64,
     UINT8,
@@ -22,6 +22,7 @@ from .promotion import (
 )
 from .registry import rule
 from .results import result
+from .wording import describe_shape
 
 MEAN = Const("mean")
 

@@ -4,10 +4,11 @@ from ..dims import ZERO, Dim
 from ..values import CONTIGUOUS, NONE, DType, Shape, Tensor, Value
 from . import layouts
 from .axes import end_at, find_rest, leading, trailing
-from .op import Op, Unsure, describe
+from .op import Op, Unsure
 from .promotion import FLOAT64, cast_call, is_exact, require_floating
 from .registry import rule
 from .results import result
+from .wording import describe
 
 
 def _dtype(op: Op, input: Tensor, weight: Tensor | None) -> DType | None:

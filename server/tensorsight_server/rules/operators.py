@@ -6,10 +6,10 @@ from ..values import BOOL, FALSE, FLOAT, TRUE, Const, Int, Repeated, Scalar, Seq
 from . import pointwise, products
 from .arguments import is_none, refuse_sequence, to_operand
 from .axes import locate_one
+from .conversion import require_one_element
 from .joining import slices_of
 from .literals import measure
 from .op import Op, Unsure
-from .placement import require_one_element
 from .promotion import BOOLEAN
 
 BINARY: dict[str, Callable[[Op, Tensor, Tensor], Tensor]] = {

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import cast
 
-from ..dims import ONE, ZERO, Dim, at_most, maximum, minimum, unknown_size
+from ..dims import ONE, ZERO, Dim, at_most, unknown_size
 from ..values import CONTIGUOUS, NONE, Axis, Seq, Shape, Tensor, Value, size_of
 from . import layouts
-from .arguments import Ints, is_none, items_of, to_dim, to_int, to_shape
+from .arguments import Ints, as_size, is_none, items_of, to_int, to_shape
 from .axes import Dims, exactly, find_rest, known_dims, locate, locate_one, one_of, require_distinct, trailing
 from .broadcasting import broadcast, require_fit
-from .op import Op, describe_shape
-from .promotion import complex_of, is_complex, real_of
+from .op import Op
 from .registry import rule
 from .results import result, view
+from .wording import describe_shape
 
 
 def permuted(op: Op, input: Tensor, shape: Sequence[Axis], order: Sequence[int]) -> Tensor:
@@ -183,7 +183,7 @@ def repeat_interleave(
     op: Op, input: Tensor, repeats: Value, dim: int | None = None, *, output_size: Value = NONE
 ) -> Tensor:
     shape, at, size = ([input.numel], 0, input.numel) if dim is None else locate_one(op, input, dim)
-    shape[at] = size * to_dim(op, repeats) if is_none(output_size) else to_dim(op, output_size)
+    shape[at] = size * as_size(repeats) if is_none(output_size) else as_size(output_size)
     return result(op, shape, input.dtype, layouts.if_contiguous(input))
 
 
@@ -192,61 +192,11 @@ def reorder_elements(op: Op, input: Tensor, *options: Value, **settings: Value) 
     return result(op, input.shape, input.dtype, layouts.if_contiguous(input))
 
 
-@rule("tmn: tril triu")
-def triangle(op: Op, input: Tensor, diagonal: Value = NONE, *, k: Value = NONE) -> Tensor:
-    if input.rank is not None:
-        if op.numpy and input.rank == 1:
-            return result(op, input.shape * 2, input.dtype)
-        trailing(op, input, 2)
-    return result(op, input.shape, input.dtype, layouts.if_contiguous(input))
-
-
 @rule("tm: rot90")
 def rot90(op: Op, input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
     if len(dims) != 2:
         op.refuse("bad-axis", "`rot90` turns in the plane of two axes")
     return result(op, (_swap(op, input, *dims) if k % 2 else input).shape, input.dtype)
-
-
-def diagonal_length(rows: Dim, columns: Dim, offset: int) -> Dim:
-    return maximum(minimum(rows + min(offset, 0), columns - max(offset, 0)), ZERO)
-
-
-@rule("tm: diagonal")
-def diagonal(op: Op, input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    shape, positions = locate(op, input, dim1, dim2)
-    require_distinct(op, positions)
-    rows, columns = (cast(Dim, shape[at]) for at in positions)
-    others = [axis for at, axis in enumerate(shape) if at not in positions]
-    return view(op, input, [*others, diagonal_length(rows, columns, offset)], None)
-
-
-@rule("l: diagonal")
-def linalg_diagonal(op: Op, input: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    return diagonal(op, input, offset, dim1, dim2)
-
-
-@rule("tmn: diag")
-def diag(op: Op, input: Tensor, diagonal: int = 0) -> Tensor:
-    known_dims(op, input)
-    dims = one_of(op, input, (1, 2))
-    shape = (
-        (dims[0] + abs(diagonal),) * 2 if len(dims) == 1 else (diagonal_length(dims[0], dims[1], diagonal),)
-    )
-    return result(op, shape, input.dtype)
-
-
-@rule("tm: diagflat")
-def diagflat(op: Op, input: Tensor, offset: int = 0) -> Tensor:
-    return result(op, (input.numel + abs(offset),) * 2, input.dtype)
-
-
-@rule("tm: diag_embed")
-def diag_embed(op: Op, input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    lead, (last,) = trailing(op, input, 1)
-    side = last + abs(offset)
-    square = Tensor((*lead, side, side))
-    return result(op, movedim(op, square, (-2, -1), (dim1, dim2)).shape, input.dtype)
 
 
 @rule("Tensor.unfold")
@@ -268,24 +218,3 @@ def unfold(op: Op, input: Tensor, dimension: int, size: Dim, step: Dim) -> Tenso
 @rule("tm: as_strided")
 def as_strided(op: Op, input: Tensor, size: Shape, stride: Value, storage_offset: Value = NONE) -> Tensor:
     return view(op, input, size, None)
-
-
-@rule("t: view_as_real")
-def view_as_real(op: Op, input: Tensor) -> Tensor:
-    return result(op, (*input.shape, Dim(2)), real_of(input.dtype))
-
-
-@rule("t: view_as_complex")
-def view_as_complex(op: Op, input: Tensor) -> Tensor:
-    lead, (pair,) = trailing(op, input, 1)
-    op.expect(input, pair, Dim(2), "values on the last axis")
-    return result(op, lead, complex_of(input.dtype))
-
-
-@rule("t: real imag", "tm: conj")
-def part(op: Op, input: Tensor) -> Tensor:
-    if input.dtype and not is_complex(input.dtype):
-        return input
-    taken = view(op, input, input.shape, None)
-    taken.dtype = input.dtype if op.short_name == "conj" else real_of(input.dtype)
-    return taken

@@ -2,41 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..dims import Dim, product
 from ..values import (
-    BOOL,
     CONTIGUOUS,
     CPU,
     DTYPES,
-    FLOAT,
     NONE,
-    Category,
     Const,
     Device,
     DType,
     Int,
     Layout,
-    Repeated,
     Scalar,
-    Seq,
     Tensor,
     Unknown,
     Value,
-    unknown_int,
 )
 from . import extents, layouts
-from .arguments import Flag, is_none, to_flag
-from .autograd import run_backward
-from .axes import known_dims
-from .literals import require_readable
+from .arguments import Flag, as_flag, is_none
 from .op import Op, Unsure
-from .promotion import ALIASES, is_exact, require_gradable
+from .promotion import CAST_METHODS, is_exact, require_gradable
 from .registry import rule
 from .results import or_itself, tracked, tracks_grad
 
-CAST_METHODS = ALIASES | {"bool": "bool", "bfloat16": "bfloat16", "byte": "uint8", "char": "int8"}
+UNKNOWN_DEVICE, UNKNOWN_DTYPE = Unknown("the device is not known"), Unknown("the dtype is not known")
 _CHANNELS_LAST = {"torch.channels_last": (0, 2, 3, 1), "torch.channels_last_3d": (0, 2, 3, 4, 1)}
-_LONGEST_LIST = 64
 
 
 def device_of(value: Value, default: Device | None) -> Device | None:
@@ -64,9 +53,7 @@ def placement(args: Sequence[Value], kwargs: Mapping[str, Value]) -> tuple[Value
     device, dtype = kwargs.get("device"), kwargs.get("dtype")
     first = args[0] if args else kwargs.get("other", kwargs.get("tensor"))
     if isinstance(first, Tensor):
-        return first.device or Unknown("the device is not known"), first.dtype or Unknown(
-            "the dtype is not known"
-        )
+        return first.device or UNKNOWN_DEVICE, first.dtype or UNKNOWN_DTYPE
     if isinstance(first, DType):
         dtype = first
     elif first is not None:
@@ -76,9 +63,7 @@ def placement(args: Sequence[Value], kwargs: Mapping[str, Value]) -> tuple[Value
             device = first
         else:
             device, dtype = device or first, first
-    return None if device is None or is_none(device) else device, None if dtype is None or is_none(
-        dtype
-    ) else dtype
+    return None if device == NONE else device, None if dtype == NONE else dtype
 
 
 def convert(op: Op, input: Tensor, device: Device | None, dtype: DType | None) -> Tensor:
@@ -125,7 +110,7 @@ def to(op: Op, input: Tensor, *args: Value, **kwargs: Value) -> Tensor:
         input.device if device is None else device_of(device, None),
         input.dtype if dtype is None else dtype if isinstance(dtype, DType) else None,
     )
-    if "memory_format" in kwargs or "copy" in kwargs or any(to_flag(op, flag) for flag in args[2:]):
+    if "memory_format" in kwargs or "copy" in kwargs or any(as_flag(flag) for flag in args[2:]):
         moved = moved.copy()
         moved.layout = moved.leaf = moved.history = None
     return moved
@@ -213,72 +198,3 @@ def buffer(op: Op, data: Tensor, *, persistent: Value = NONE) -> Tensor:
 @rule("torch.autograd.Variable")
 def variable(op: Op, data: Tensor, requires_grad: Flag = False, **options: Value) -> Tensor:
     return Tensor(data.shape, data.dtype, data.device, requires_grad, True, data.layout)
-
-
-@rule("Tensor.numpy")
-def numpy(op: Op, input: Tensor, *, force: Flag = False) -> Tensor:
-    if force is False:
-        require_readable(op, input)
-    return Tensor(input.shape, input.dtype, CPU, False, kind="array")
-
-
-def python_number(dtype: DType | None) -> Value:
-    if dtype is None:
-        return Unknown("the dtype is not known")
-    if dtype.category is Category.INTEGER:
-        return unknown_int()
-    return {Category.BOOL: BOOL, Category.FLOATING: FLOAT}.get(dtype.category, Scalar("complex"))
-
-
-def require_one_element(op: Op, input: Tensor, purpose: str) -> None:
-    sizes = [axis for axis in input.shape if isinstance(axis, Dim)]
-    if any(op.differ(size, Dim(1)) for size in sizes):
-        count = f"{product(sizes).value or 'several'} elements"
-        op.report(
-            "not-a-scalar", f"{purpose} needs a single value, but {op.shown(input)} has {count}", input, sizes
-        )
-
-
-@rule("ma: item")
-def item(op: Op, input: Tensor) -> Value:
-    require_one_element(op, input, "`item`")
-    return python_number(input.dtype)
-
-
-@rule("ma: tolist")
-def tolist(op: Op, input: Tensor) -> Value:
-    dims = known_dims(op, input)
-    if len(dims) == 1 and dims[0].value is not None and dims[0].value <= _LONGEST_LIST:
-        return Seq(tuple(python_number(input.dtype) for _ in range(dims[0].value)), "list")
-    # One symbol must not stand for all of the integers, as if they were equal.
-    nested = (
-        Unknown("it is an element of a tensor")
-        if dims and is_exact(input.dtype)
-        else python_number(input.dtype)
-    )
-    for dim in reversed(dims):
-        nested = Repeated(nested, dim)
-    return nested
-
-
-def require_differentiable(op: Op, output: Tensor, gradient: Value) -> None:
-    if is_none(gradient):
-        require_one_element(op, output, f"{op.subject} without a gradient")
-    if output.requires_grad is False:
-        message = f"{op.label(output)} does not require grad, so {op.subject} has nothing to differentiate"
-        op.report("backward-without-grad", message, output, anchored=True)
-
-
-@rule("Tensor.backward")
-def backward(
-    op: Op,
-    input: Tensor,
-    gradient: Value = NONE,
-    retain_graph: Value = NONE,
-    create_graph: Value = NONE,
-    inputs: Value = NONE,
-) -> Value:
-    require_differentiable(op, input, gradient)
-    if is_none(inputs):
-        run_backward(op, input, to_flag(op, create_graph if is_none(retain_graph) else retain_graph))
-    return NONE

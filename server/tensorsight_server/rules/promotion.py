@@ -13,7 +13,8 @@ ALIASES = {
     "half": "float16", "float": "float32", "double": "float64", "short": "int16", "int": "int32",
     "long": "int64", "chalf": "complex32", "cfloat": "complex64", "cdouble": "complex128",
 }  # fmt: skip
-CASTS = {name: alias for alias, name in ALIASES.items()} | {"bool": "bool", "bfloat16": "bfloat16"}
+CAST_METHODS = ALIASES | {"bool": "bool", "bfloat16": "bfloat16", "byte": "uint8", "char": "int8"}
+_CASTS = {name: method for method, name in CAST_METHODS.items()}
 _COMPLEX_OF = {
     "float16": "complex32",
     "bfloat16": "complex64",
@@ -119,7 +120,7 @@ def result_type(op: Op, operands: Sequence[Tensor]) -> DType | None:
 
 
 def cast_call(dtype: DType) -> str:
-    return f"{CASTS[dtype.name]}()" if dtype.name in CASTS else f"to(torch.{dtype.name})"
+    return f"{_CASTS[dtype.name]}()" if dtype.name in _CASTS else f"to(torch.{dtype.name})"
 
 
 def same_dtype(op: Op, first: Tensor, *others: Tensor | None) -> DType | None:

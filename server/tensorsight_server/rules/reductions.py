@@ -4,10 +4,10 @@ from ..dims import ONE, ZERO, Dim, maximum
 from ..values import BOOL, CONTIGUOUS, NONE, Axis, Const, DType, Scalar, Seq, Tensor, Value
 from . import layouts
 from .arguments import Ints, Operand, is_none, to_int, to_ints, to_shape, to_tensor
-from .axes import known_dims, locate, locate_one, require_distinct
+from .axes import along, known_dims, locate, locate_one, require_distinct
 from .broadcasting import broadcast
 from .op import Op
-from .pointwise import along, arithmetic
+from .pointwise import arithmetic
 from .promotion import (
     BOOLEAN,
     INT64,

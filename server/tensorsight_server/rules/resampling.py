@@ -6,9 +6,10 @@ from . import layouts
 from .arguments import Sizes, is_none, per_axis
 from .axes import SPATIAL_LABELS, Dims, exactly, known_dims, one_of, spatial, trailing
 from .convolution import scaled
-from .op import Op, Unsure, counted, describe
+from .op import Op, Unsure
 from .registry import rule
 from .results import result
+from .wording import counted, describe
 
 _MODE_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 

@@ -9,10 +9,11 @@ from ..values import CONTIGUOUS, NONE, Axis, DType, Layout, Rest, Seq, Shape, Te
 from . import layouts
 from .arguments import Ints, to_shape, to_tensor
 from .axes import Dims, expose, find_rest, known_dims, locate, locate_one, require_distinct, trailing
-from .op import Op, Unsure, describe, describe_shape
+from .op import Op, Unsure
 from .records import CALLEE, Fix
 from .registry import rule
 from .results import view
+from .wording import describe, describe_shape
 
 # The note on a size of 1 that the user asked for, so that broadcasting it is known to be deliberate.
 INSERTED = "is an axis added here"

@@ -2,7 +2,6 @@
 
 from .base import (
     BOOL,
-    ELLIPSIS,
     FALSE,
     FLOAT,
     NONE,
@@ -30,7 +29,7 @@ from .merge import Facts, join, join_shapes, substitute
 from .tensor import CONTIGUOUS, Layer, Layout, Tensor, show_shape, unknown_tensor
 
 __all__ = [
-    "BOOL", "CONTIGUOUS", "CPU", "DTYPES", "ELLIPSIS", "FALSE", "FLOAT", "NONE", "TRUE", "Axis", "Category",
+    "BOOL", "CONTIGUOUS", "CPU", "DTYPES", "FALSE", "FLOAT", "NONE", "TRUE", "Axis", "Category",
     "Const", "DType", "Device", "Facts", "Int", "Layer", "Layout", "Mapping", "Repeated", "Rest", "Scalar",
     "Seq", "Shape", "Slice", "Tensor", "Unknown", "Value", "counts", "join", "join_shapes", "lift",
     "show_shape", "size_of", "substitute", "truth", "unknown_int", "unknown_tensor",

@@ -98,7 +98,7 @@ class Slice(Value):
     step: Value
 
 
-NONE, TRUE, FALSE, ELLIPSIS = Const(None), Const(True), Const(False), Const(...)
+NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 BOOL, FLOAT = Scalar("bool"), Scalar("float")
 
 

@@ -80,7 +80,7 @@ def substitute(value: Value, facts: Facts) -> Value:
     if not facts:
         return value
     if isinstance(value, Tensor):
-        return substitute_tensor(value, facts)
+        return _substitute_tensor(value, facts)
     if isinstance(value, Int):
         dim = facts.dim(value.dim)
         return value if dim is value.dim else Int(dim)
@@ -100,7 +100,7 @@ def substitute(value: Value, facts: Facts) -> Value:
     return value
 
 
-def substitute_tensor(tensor: Tensor, facts: Facts) -> Tensor:
+def _substitute_tensor(tensor: Tensor, facts: Facts) -> Tensor:
     shape = facts.shape(tensor.shape)
     if shape is tensor.shape:
         return tensor
@@ -121,7 +121,7 @@ def join(left: Value, right: Value, fallback: Callable[[Value, Value], Value] | 
         return _join_tensors(left, right)
     if isinstance(left, Int) and isinstance(right, Int):
         if at_most(0, left.dim) and at_most(0, right.dim):
-            return Int(join_dims(left.dim, right.dim))
+            return Int(_join_dims(left.dim, right.dim))
         return left if left.dim.form == right.dim.form else unknown_int()
     if isinstance(left, Seq) and isinstance(right, Seq) and len(left.items) == len(right.items):
         pairs = list(zip(left.items, right.items, strict=True))
@@ -129,7 +129,7 @@ def join(left: Value, right: Value, fallback: Callable[[Value, Value], Value] | 
             items = tuple(join(a, b, fallback) for a, b in pairs)
             return Seq(items, left.kind, left.fields if left.fields == right.fields else ())
     if isinstance(left, Repeated) and isinstance(right, Repeated):
-        return Repeated(join(left.item, right.item, fallback), join_dims(left.count, right.count))
+        return Repeated(join(left.item, right.item, fallback), _join_dims(left.count, right.count))
     if isinstance(left, Layer) and isinstance(right, Layer):
         if layer := _join_layers(left, right):
             return layer
@@ -163,7 +163,7 @@ def _scalar_kind(value: Value) -> Scalar | None:
     return value if isinstance(value, Scalar) else None
 
 
-def join_dims(left: Dim, right: Dim) -> Dim:
+def _join_dims(left: Dim, right: Dim) -> Dim:
     if left is right:
         return left
     if compare(left, right) is not EQUAL:
@@ -177,7 +177,7 @@ def join_shapes(left: Shape, right: Shape) -> Shape:
         pairs = list(zip(left, right, strict=True))
         if all(a is b or (isinstance(a, Dim) and isinstance(b, Dim)) for a, b in pairs):
             return tuple(
-                join_dims(a, b) if isinstance(a, Dim) and isinstance(b, Dim) else a for a, b in pairs
+                _join_dims(a, b) if isinstance(a, Dim) and isinstance(b, Dim) else a for a, b in pairs
             )
     head = _common_start(left, right)
     tail = _common_start(left[len(head) :][::-1], right[len(head) :][::-1])
@@ -190,7 +190,7 @@ def _common_start(left: Shape, right: Shape) -> list[Dim]:
     for a, b in zip(left, right, strict=False):
         if not (isinstance(a, Dim) and isinstance(b, Dim) and compare(a, b) is EQUAL):
             break
-        common.append(join_dims(a, b))
+        common.append(_join_dims(a, b))
     return common
 
 

@@ -1,9 +1,10 @@
-"""Python's built-in functions over sequences, and the methods of lists, tuples and sets."""
+"""Python's built-in functions over sequences."""
 
 from ...dims import ONE, ZERO, Dim, unknown_size
+from ...rules.arguments import as_size
 from ...values import FALSE, NONE, Const, Int, Rest, Seq, Slice, Tensor, Unknown, Value, unknown_int
 from ..arithmetic import binary
-from ..comparisons import all_of, any_of, decide, equal, truth_of
+from ..comparisons import all_of, any_of, decide, truth_of
 from ..constants import NotConstant, as_key, plain
 from ..joining import count_items, is_fixed, join, join_all, present, typical_item
 from ..machine import Machine, Raised
@@ -19,7 +20,7 @@ from ..sequences import (
     some_items,
     zip_items,
 )
-from ..subscripts import entries_of, keys_of, missing, sequence_item, with_item
+from ..subscripts import entries_of, keys_of, missing
 from .registry import gives, members, model_class, native
 
 for _name in ("object", "list", "tuple", "set", "frozenset"):
@@ -37,21 +38,8 @@ def iterator(m: Machine, items: Items) -> List:
     return m.new_list(compact(items), "iterator")
 
 
-def as_size(value: Value) -> Dim:
-    if isinstance(value, Const) and isinstance(value.value, bool):
-        return Dim(int(value.value))
-    return value.dim if isinstance(value, Int) else unknown_size()
-
-
 def unordered(items: Items) -> Items:
     return (Run((typical_item(items),), count_items(items)),) if items else ()
-
-
-@native("random.shuffle", "collections.deque.rotate")
-def shuffle(m: Machine, owner: Value, steps: Value = NONE) -> Value:
-    if isinstance(owner, List | Object) and content(owner):
-        m.set_items(owner, unordered(content(owner)))
-    return NONE
 
 
 @native("random.choice")
@@ -263,95 +251,3 @@ def multiplied(m: Machine, iterable: Value) -> Value:
         size = item.count if isinstance(item, Rest) else unknown_size() if isinstance(item, Run) else None
         result = binary(m, "*", result, Int(size) if size else item)
     return result
-
-
-@native("list.__init__", "tuple.__init__")
-def fill(m: Machine, owner: Object, iterable: Value | None = None) -> Value:
-    m.set_items(owner, m.items(iterable) if iterable else ())
-    return NONE
-
-
-@native(*members("list tuple", "__getitem__"))
-def item(m: Machine, owner: Value, index: Value) -> Value:
-    return sequence_item(m, Seq(content(owner)), index)
-
-
-@native("list.append")
-def append(m: Machine, owner: List, value: Value) -> Value:
-    m.set_items(owner, compact((*content(owner), value)))
-    return NONE
-
-
-@native("list.extend")
-def extend(m: Machine, owner: List, iterable: Value) -> Value:
-    m.set_items(owner, compact(content(owner) + m.items(iterable)))
-    return NONE
-
-
-@native("list.insert")
-def insert(m: Machine, owner: List | Object, index: Value, value: Value) -> Value:
-    items, at = content(owner), known_int(index)
-    if at is not None and is_fixed(items[:at] if at >= 0 else items[at:]):
-        m.set_items(owner, (*items[:at], value, *items[at:]))
-    else:
-        m.set_items(owner, unordered((*items, value)))
-    return NONE
-
-
-@native("list.pop")
-def pop(m: Machine, owner: List | Object, index: Value | None = None) -> Value:
-    index = index or Int(Dim(-1))
-    found = item(m, owner, index)
-    m.set_items(owner, with_item(m, content(owner), index, None) if content(owner) else ())
-    return found
-
-
-@native("list.remove", "set.remove", "set.discard")
-def remove(m: Machine, owner: List, value: Value) -> Value:
-    m.set_items(
-        owner, with_item(m, content(owner), index_of(m, owner, value), None) if content(owner) else ()
-    )
-    return NONE
-
-
-@native(*members("list tuple", "index"))
-def index_of(m: Machine, owner: Value, value: Value) -> Value:
-    for at, held in enumerate(content(owner)):
-        answer = decide(m, equal(m, held, value)) if is_fixed((held,)) else None
-        if answer is not False:
-            return Int(Dim(at) if answer else unknown_size())
-    return Int(unknown_size())
-
-
-@native(*members("list set", "clear"))
-def clear(m: Machine, owner: List) -> Value:
-    m.set_items(owner, ())
-    return NONE
-
-
-@native(*members("list set", "copy"))
-def copied(m: Machine, owner: List) -> Value:
-    return m.new_list(content(owner), getattr(owner, "kind", "list"))
-
-
-@native("list.reverse")
-def reverse_in_place(m: Machine, owner: List) -> Value:
-    m.set_items(owner, reverse(content(owner)))
-    return NONE
-
-
-@native("list.sort")
-def sort_in_place(m: Machine, owner: List, *, key: Value = NONE, reverse: Value = FALSE) -> Value:
-    m.set_items(owner, content(in_order(m, Seq(content(owner)), key=key, reverse=reverse)))
-    return NONE
-
-
-@native("set.add")
-def add(m: Machine, owner: List, value: Value) -> Value:
-    return update(m, owner, Seq((value,)))
-
-
-@native("set.update")
-def update(m: Machine, owner: List, iterable: Value) -> Value:
-    m.set_items(owner, content(make_set(m, Seq(content(owner) + m.items(iterable)))))
-    return NONE

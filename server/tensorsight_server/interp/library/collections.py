@@ -1,6 +1,7 @@
 """`deque` and `Counter`, and drawing from a sequence at random."""
 
 from ...dims import ONE, Dim, unknown_size
+from ...rules.arguments import as_size
 from ...values import NONE, Int, Seq, Value
 from ..constants import as_key
 from ..joining import count_items, is_fixed, typical_item
@@ -8,8 +9,8 @@ from ..machine import Machine
 from ..objects import Dict, Entries, Items, List, Object, Run
 from ..sequences import compact, known_int, reverse, some_items
 from ..subscripts import entries_of, store_entries, with_entry
-from . import builtins, mappings
-from .builtins import as_size, content
+from . import lists, mappings
+from .builtins import content
 from .registry import model_class, native
 
 NAMED_TUPLE = "typing.NamedTuple"
@@ -81,7 +82,7 @@ def extend_left(m: Machine, queue: Object, iterable: Value) -> Value:
 
 @native(f"{_DEQUE}.popleft")
 def pop_left(m: Machine, queue: Object) -> Value:
-    return builtins.pop(m, queue, Int(Dim(0)))
+    return lists.pop(m, queue, Int(Dim(0)))
 
 
 @native(f"{_COUNTER}.__init__", f"{_COUNTER}.update")

@@ -1,21 +1,20 @@
-"""torch's containers of modules, and its wrappers around a module or a function."""
+"""torch's containers of modules."""
 
 import ast
-from dataclasses import replace
 from itertools import zip_longest
 
-from ...values import NONE, Const, Int, Seq, Slice, Tensor, Unknown, Value
+from ...values import NONE, Const, Int, Seq, Slice, Unknown, Value
 from ..attributes import ancestors_of
 from ..classes import new_object
 from ..constants import text_of
 from ..joining import count_items, is_fixed
 from ..loops import each
 from ..machine import Machine
-from ..objects import CONTENT, MODULE, OPAQUE, Dict, Entries, External, Function, Items, Object
+from ..objects import CONTENT, MODULE, OPAQUE, Dict, Entries, External, Items, Object
 from ..reporting import StageSite
 from ..sequences import slice_items
 from ..subscripts import sequence_item, with_item
-from . import builtins, layers, mappings  # noqa: F401  (nn.Module must be modelled first)
+from . import layers, lists, mappings  # noqa: F401  (nn.Module must be modelled first)
 from .builtins import content, iterator
 from .mappings import MODULE_DICT
 from .module_tree import as_parameter, is_module, members_of
@@ -24,21 +23,11 @@ from .registry import ALIASES, members, model_class, native, native_property
 SEQUENTIAL, MODULE_LIST = "torch.nn.Sequential", "torch.nn.ModuleList"
 _LISTS = f"{SEQUENTIAL} {MODULE_LIST}"
 _CHILDREN = "<children>"
-_PARALLEL, _FUNCTION = "torch.nn.DataParallel", "torch.autograd.Function"
 
-for _name in (SEQUENTIAL, MODULE_LIST, MODULE_DICT, _PARALLEL):
+for _name in (SEQUENTIAL, MODULE_LIST, MODULE_DICT):
     model_class(_name, MODULE)
-model_class(_FUNCTION)
 model_class(_CHILDREN, "dict")
-ALIASES.update(
-    {
-        "torch.nn.ParameterList": MODULE_LIST,
-        "torch.nn.ParameterDict": MODULE_DICT,
-        "torch.nn.parallel.DataParallel": _PARALLEL,
-        "torch.nn.parallel.DistributedDataParallel": _PARALLEL,
-        "torch.autograd.function.Function": _FUNCTION,
-    }
-)
+ALIASES.update({"torch.nn.ParameterList": MODULE_LIST, "torch.nn.ParameterDict": MODULE_DICT})
 
 
 def _names(container: Object) -> tuple[str, ...]:
@@ -111,7 +100,7 @@ def add_entry(m: Machine, container: Object, name: Value, module: Value) -> Valu
 
 @native(*members(_LISTS, "insert"))
 def insert(m: Machine, container: Object, index: Value, module: Value) -> Value:
-    builtins.insert(m, container, index, module)
+    lists.insert(m, container, index, module)
     return container
 
 
@@ -204,81 +193,3 @@ def run_stages(m: Machine, container: Object, input: Value) -> Value:
 
     each(m, Seq(content(container)), stage)
     return state["value"]
-
-
-@native(f"{_PARALLEL}.__init__")
-def parallel(m: Machine, wrapper: Object, module: Value, *args: Value, **kwargs: Value) -> Value:
-    m.trail.write(wrapper.attributes, "module", module)
-    return NONE
-
-
-@native(f"{_PARALLEL}.forward")
-def run_parallel(m: Machine, wrapper: Object, /, *args: Value, **kwargs: Value) -> Value:
-    """It moves the inputs to the module's device, whichever that is."""
-    moved = tuple(_unplaced(arg) for arg in args)
-    return m.call(
-        m.attribute(wrapper, "module"), moved, {name: _unplaced(arg) for name, arg in kwargs.items()}
-    )
-
-
-def _unplaced(value: Value) -> Value:
-    if isinstance(value, Tensor):
-        value = value.copy()
-        value.device = None
-    return value
-
-
-@native("torch.utils.checkpoint.checkpoint")
-def checkpoint(m: Machine, function: Value, *args: Value, **kwargs: Value) -> Value:
-    own = ("use_reentrant", "context_fn", "determinism_check", "debug", "preserve_rng_state")
-    return m.call(function, args, {name: value for name, value in kwargs.items() if name not in own})
-
-
-@native("torch.utils.checkpoint.checkpoint_sequential")
-def checkpoint_stages(m: Machine, functions: Value, segments: Value, input: Value, **options: Value) -> Value:
-    return run_stages(m, _like(m, new_object(m, External(SEQUENTIAL)), m.items(functions)), input)
-
-
-@native(f"{_FUNCTION}.apply")
-def apply_function(m: Machine, cls: Value, /, *args: Value) -> Value:
-    """Also runs `backward`, on gradients shaped like the outputs, if it is in the analysed file."""
-    context = new_object(m, External("<autograd context>"))
-    m.trail.write(context.attributes, OPAQUE, NONE)
-    forward, backward = m.attribute(cls, "forward"), m.find_attribute(cls, "backward")
-    set_up = m.find_attribute(cls, "setup_context")
-    modes, m.modes = m.modes, replace(m.modes, grad_enabled=False)
-    try:
-        output = m.call(forward, args if isinstance(set_up, Function) else (context, *args))
-        if isinstance(set_up, Function):
-            m.call(set_up, (context, Seq(args), output))
-        if isinstance(backward, Function) and backward.scope.module.path == m.path:
-            m.doubt += 1
-            try:
-                m.call(
-                    backward,
-                    (context, *map(_untracked, output.items if isinstance(output, Seq) else (output,))),
-                )
-            finally:
-                m.doubt -= 1
-    finally:
-        m.modes = modes
-    return _untracked(output)
-
-
-def _untracked(value: Value) -> Value:
-    if isinstance(value, Seq):
-        return Seq(tuple(map(_untracked, value.items)), value.kind)
-    return (
-        Tensor(value.shape, value.dtype, value.device, guessed=value.guessed)
-        if isinstance(value, Tensor)
-        else value
-    )
-
-
-model_class("<autograd context>")
-
-
-@native("<autograd context>.save_for_backward")
-def save_for_backward(m: Machine, context: Object, *tensors: Value) -> Value:
-    m.trail.write(context.attributes, "saved_tensors", Seq(tensors))
-    return NONE

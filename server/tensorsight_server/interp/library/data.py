@@ -4,18 +4,20 @@ from itertools import pairwise
 from math import floor
 
 from ...dims import Dim, unknown_size
-from ...rules.arguments import to_tensor
+from ...rules.arguments import as_size, to_tensor
 from ...rules.indexing import slice_length
-from ...rules.op import Op, describe
+from ...rules.op import Op
+from ...rules.wording import describe
 from ...values import NONE, Int, Seq, Slice, Tensor, Unknown, Value
 from ..classes import new_object
 from ..constants import NotConstant, plain
 from ..joining import count_items, is_fixed, typical_item
 from ..machine import Machine
-from ..objects import OPAQUE, External, Items, List, Object, Run
+from ..objects import External, Items, List, Object, Run
 from ..reporting import report, report_error
 from ..subscripts import get_item, sample
-from .builtins import as_size, length
+from .builtins import length
+from .instances import remember
 from .registry import ALIASES, members, model_class, native
 
 DATA = "torch.utils.data"
@@ -33,12 +35,6 @@ ALIASES.update(
     {f"{DATA}.dataset.{name.rpartition('.')[2]}": name for name in (DATASET, _TENSORS, _SUBSET, STREAM)}
 )
 ALIASES.update({name.replace(DATA, f"{DATA}.sampler"): name for name in _SAMPLERS})
-
-
-def remember(m: Machine, owner: Object, fields: dict[str, Value]) -> Value:
-    for name, value in {**fields, OPAQUE: NONE}.items():
-        m.trail.write(owner.attributes, name, value)
-    return NONE
 
 
 @native(*(f"{name}.__len__" for name in (_TENSORS, _SUBSET, _CONCAT, *_SAMPLERS)))

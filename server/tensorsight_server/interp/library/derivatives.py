@@ -46,8 +46,11 @@ def _plain(like: Tensor, *parts: Tensor) -> Value:
     return Tensor(shape, like.dtype, like.device, guessed=any(part.guessed for part in parts))
 
 
-def _untracked(tensor: Tensor) -> Value:
-    return _plain(tensor, tensor)
+def untracked(value: Value) -> Value:
+    """The value without what autograd knows of its tensors."""
+    if isinstance(value, Seq):
+        return Seq(tuple(map(untracked, value.items)), value.kind)
+    return _plain(value, value) if isinstance(value, Tensor) else value
 
 
 @native("torch.vmap", "torch.func.vmap")
@@ -86,14 +89,14 @@ def _jacobian(m: Machine, outputs: Value, inputs: Value) -> Value:
 def _derivative(order: int) -> Callable[..., Value]:
     def make(m: Machine, func: Value, argnums: Value = _ZERO, has_aux: Value = FALSE) -> Value:
         def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
-            args = tuple(each_tensor(m, arg, _untracked) if isinstance(arg, Tensor) else arg for arg in args)
+            args = tuple(map(untracked, args))
             output = _transformed(m, func, args, kwargs)
             at = known_int(argnums)
             if has_aux != FALSE or at is None or not 0 <= at < len(args) or not is_fixed(args):
                 return _NOT_TENSORS
             for _ in range(order):
                 output = _jacobian(m, output, args[at])
-            return output if order else each_tensor(m, args[at], _untracked)
+            return output if order else each_tensor(m, args[at], untracked)
 
         return Native(model)
 
@@ -106,7 +109,7 @@ for _names, _order in (("grad", 0), ("jacrev jacfwd", 1), ("hessian", 2)):
 
 @native("torch.autograd.functional.jacobian")
 def jacobian(m: Machine, func: Value, inputs: Value, *flags: Value, **options: Value) -> Value:
-    given = each_tensor(m, inputs, _untracked)
+    given = each_tensor(m, inputs, untracked)
     if not isinstance(given, Tensor | Seq):
         return _NOT_TENSORS
     return _jacobian(m, _transformed(m, func, given.items if isinstance(given, Seq) else (given,), {}), given)

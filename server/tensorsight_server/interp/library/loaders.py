@@ -1,9 +1,9 @@
 """DataLoader. A short last batch is an item of its own, so code that mishandles it fails."""
 
-from collections.abc import Callable
 from math import inf
 
-from ...dims import ONE, Dim, Origin, at_most, symbol, unknown_size
+from ...dims import ONE, Dim, Origin, symbol, unknown_size
+from ...rules.arguments import as_size
 from ...rules.literals import number
 from ...values import BOOL, CONTIGUOUS, CPU, FALSE, FLOAT, NONE, Const, Int, Seq, Tensor, Unknown, Value
 from ..attributes import user_member
@@ -12,13 +12,13 @@ from ..constants import TEXT, text_of
 from ..joining import count_items, is_fixed, options
 from ..machine import Machine, locate
 from ..objects import ANY_KEYWORDS, Dict, Entries, Items, List, Object, Ratio, Run
-from ..ops import call_rule
 from ..sequences import known_int
 from ..subscripts import sample
-from .builtins import as_size, iterator, length
+from .builtins import iterator, length
 from .collections import NAMED_TUPLE, typical_record
-from .data import DATA, STREAM, remember
-from .registry import ALIASES, members, model_class, native
+from .data import DATA, STREAM
+from .instances import remember
+from .registry import ALIASES, model_class, native
 
 _LOADER = f"{DATA}.DataLoader"
 _CHOSEN = Unknown("its batches are chosen by arguments that are not followed")
@@ -145,23 +145,3 @@ def collate(m: Machine, item: Value, size: Dim) -> Value:
             )
         )
     return item if isinstance(item, Unknown) else Unknown("it is a batch of things that are not tensors")
-
-
-def _joiner(name: str) -> Callable[..., Value]:
-    def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
-        """Joins each stretch of like batches first: one typical batch would lose the size of a short one."""
-        site, items = m.site, args[0].items if args and isinstance(args[0], Seq | List) else ()
-        runs = [item for item in items if isinstance(item, Run)]
-        if runs and len(items) > 1 and all(at_most(1, run.count) for run in runs):
-            parts = tuple(
-                model(m, Seq((item,)), *args[1:], **kwargs) if isinstance(item, Run) else item
-                for item in items
-            )
-            args = (Seq(parts), *args[1:])
-        return call_rule(m, name, args, kwargs, site)
-
-    return model
-
-
-for _name in ("torch.cat", *members("torch numpy", "concat concatenate vstack hstack")):
-    native(_name)(_joiner(_name))

@@ -1,18 +1,13 @@
-"""torch's global state, the context managers that set it, and the parts of a training loop."""
+"""torch's global state, and the context managers that set it."""
 
 from dataclasses import replace
 
 from ...rules.placement import device_of
-from ...values import BOOL, DTYPES, FALSE, NONE, TRUE, Const, DType, Tensor, Unknown, Value, truth
+from ...values import BOOL, DTYPES, FALSE, NONE, TRUE, Const, DType, Value, truth
 from ..comparisons import decide
 from ..machine import Machine
-from ..objects import OPAQUE, Context, Native, Object
-from .registry import ALIASES, gives, members, model_class, native
-
-_SCALER, _LBFGS = "torch.amp.GradScaler", "torch.optim.LBFGS"
-model_class(_SCALER)
-model_class(_LBFGS)
-ALIASES["torch.cuda.amp.GradScaler"] = ALIASES["torch.GradScaler"] = _SCALER
+from ..objects import Context, Native
+from .registry import gives, members, native
 
 
 def _set(m: Machine, name: str, value: object) -> None:
@@ -121,19 +116,3 @@ def cuda_is_available(m: Machine) -> Value:
         return BOOL
     m.modes = replace(m.modes, needs_gpu=True)
     return TRUE
-
-
-@native(f"{_SCALER}.__init__", f"{_LBFGS}.__init__")
-def make_opaque(m: Machine, made: Object, *args: Value, **kwargs: Value) -> Value:
-    m.trail.write(made.attributes, OPAQUE, NONE)
-    return NONE
-
-
-@native(f"{_LBFGS}.step")
-def step(m: Machine, optimizer: Object, closure: Value) -> Value:
-    return m.call(in_context(m, Context({"grad_enabled": True}), closure))
-
-
-@native(f"{_SCALER}.scale")
-def scale(m: Machine, scaler: Object, loss: Value) -> Value:
-    return loss if isinstance(loss, Tensor) else Unknown("the loss is not known")

@@ -9,8 +9,9 @@ from typing import Any
 from ...values import NONE, Unknown, Value
 from ..constants import NotConstant, constant, plain
 from ..machine import Machine
-from ..objects import OPAQUE, External, Native, Object
+from ..objects import OPAQUE, External, Native
 from ..ops import thaw
+from .instances import instance_of
 from .registry import NATIVES, model_class, native
 
 _MAX_LENGTH = 200
@@ -51,7 +52,7 @@ def _value(m: Machine, compute: Callable[[], Any]) -> Value:
         return Native(lambda m, *args: _value(m, lambda: getattr(result, name)(*map(plain, args))))
 
     methods = {name: method(name) for name in ("group", "groups", "start", "end", "__getitem__")}
-    return Object(_MATCH, (_MATCH,), {**methods, OPAQUE: NONE})
+    return instance_of(_MATCH, {**methods, OPAQUE: NONE})
 
 
 def _function(name: str) -> Callable[..., Value]:
@@ -75,4 +76,4 @@ def compiled(m: Machine, pattern: Value) -> Value:
     def method(name: str) -> Native:
         return Native(lambda m, *texts: NATIVES[f"re.{name}"](m, pattern, *texts))
 
-    return Object(_PATTERN, (_PATTERN,), {**{name: method(name) for name in _FUNCTIONS}, OPAQUE: NONE})
+    return instance_of(_PATTERN, {**{name: method(name) for name in _FUNCTIONS}, OPAQUE: NONE})

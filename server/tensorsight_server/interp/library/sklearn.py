@@ -3,12 +3,13 @@
 from math import ceil, floor
 
 from ...dims import Dim, Origin, unknown_size
+from ...rules.arguments import as_size
 from ...values import CPU, DTYPES, FALSE, NONE, TRUE, Const, Int, Seq, Tensor, Unknown, Value, lift
 from ..machine import Machine
 from ..objects import ANY_KEYWORDS, OPAQUE, External, Keywords, Object
-from .builtins import as_size, length
-from .data import remember
-from .registry import NATIVES, members, model_class, native
+from .builtins import length
+from .instances import instance_of, opaque_class
+from .registry import NATIVES, members, native
 
 _NOT_KNOWN = Unknown("what scikit-learn gives for these arguments is not known")
 _SAMPLES = lift(100)
@@ -57,7 +58,7 @@ def _loader(name: str, samples: int, features: int, dtype: str) -> None:
         data, target = _table(Dim(samples, None, origin), Dim(features, None, origin), dtype)
         if return_X_y == TRUE:
             return Seq((data, target))
-        return Object(_BUNCH, (_BUNCH,), {"data": data, "target": target, OPAQUE: NONE})
+        return instance_of(_BUNCH, {"data": data, "target": target, OPAQUE: NONE})
 
 
 def _generator(name: str, features: int, dtype: str) -> None:
@@ -117,7 +118,6 @@ def _scaled(m: Machine, scaler: Object, X: Value, y: Value = NONE) -> Value:
 
 
 for _name in _SCALERS:
-    model_class(_name)
-    NATIVES[f"{_name}.__init__"] = lambda m, scaler, *args, **options: remember(m, scaler, {})
+    opaque_class(_name)
     NATIVES[f"{_name}.fit"] = lambda m, scaler, *args: scaler
     NATIVES.update(dict.fromkeys(members(_name, "transform fit_transform inverse_transform"), _scaled))

@@ -7,10 +7,11 @@ from ...dims import EQUAL, Dim, compare
 from ...rules.autograd import Step
 from ...rules.axes import Dims
 from ...rules.broadcasting import alignment
-from ...rules.op import Op, describe, describe_shape
+from ...rules.op import Op
 from ...rules.records import Fix
 from ...rules.reductions import KEPT
 from ...rules.reshaping import INSERTED
+from ...rules.wording import describe, describe_shape
 from ...syntax.outline import dotted_name
 from ...values import Shape, Tensor
 from ..machine import CallSite, Machine

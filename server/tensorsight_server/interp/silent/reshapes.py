@@ -8,8 +8,9 @@ from operator import mul
 
 from ...dims import EQUAL, ONE, Dim, compare, possible_values, product
 from ...rules.axes import Dims
-from ...rules.op import Op, describe_shape
+from ...rules.op import Op
 from ...rules.records import CALLEE, Fix
+from ...rules.wording import describe_shape
 from ...values import Int, Seq, Tensor
 from ..machine import CallSite, Machine
 from .axes import is_long, same_axis

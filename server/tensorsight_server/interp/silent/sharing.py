@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ...dims import Origin
 from ...rules.op import Op
-from ...values import CONTIGUOUS, CPU, Const, Int, Seq, Slice, Tensor
+from ...values import CONTIGUOUS, CPU, NONE, Const, Int, Seq, Slice, Tensor
 from ..machine import CallSite, Frame, Machine
 from ..memory import Block
 from ..objects import List, Object
@@ -44,7 +44,7 @@ def _is_view(op: Op, base: Tensor) -> bool:
     if op.name == "[]":
         index = op.args[1]
         items = index.items if isinstance(index, Seq) and index.kind == "tuple" else (index,)
-        return all(isinstance(item, Int | Slice) or item in (Const(None), Const(...)) for item in items)
+        return all(isinstance(item, Int | Slice) or item in (NONE, Const(...)) for item in items)
     return op.short_name in _VIEWS or (op.short_name == "reshape" and base.layout == CONTIGUOUS)
 
 

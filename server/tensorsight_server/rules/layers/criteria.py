@@ -1,8 +1,8 @@
 """Loss layers. Each hands its settings to the rule of its function."""
 
 from ...values import Tensor, Value
+from ..conversion import require_one_element
 from ..op import Op
-from ..placement import require_one_element
 from ..registry import RULES
 from .registry import Settings, layer
 

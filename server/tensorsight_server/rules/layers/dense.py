@@ -1,7 +1,7 @@
 """Linear layers, embeddings, and layers that only apply a function."""
 
 from ...values import TRUE, Int, Tensor, Unknown, Value
-from .. import einops, gathering, pointwise, products, reshaping
+from .. import activations, einops, gathering, products, reshaping
 from ..arguments import is_none, to_bool, to_shape, to_str
 from ..axes import exactly, trailing
 from ..op import Op
@@ -110,7 +110,7 @@ def unflatten(op: Op, s: Settings, input: Tensor) -> Tensor:
 @layer("Threshold", "threshold value inplace=False")
 @layer("Hardtanh", "min_val=-1.0 max_val=1.0 inplace=False")
 def activation(op: Op, s: Settings, input: Tensor) -> Tensor:
-    return pointwise.activation(op, input, inplace=s.flag("inplace"))
+    return activations.activation(op, input, inplace=s.flag("inplace"))
 
 
 @layer("Sigmoid Tanh Softsign Tanhshrink LogSigmoid")
@@ -118,7 +118,7 @@ def activation(op: Op, s: Settings, input: Tensor) -> Tensor:
 @layer("Softplus", "beta=1.0 threshold=20.0")
 @layer("Softshrink Hardshrink", "lambd=0.5")
 def smooth_activation(op: Op, s: Settings, input: Tensor) -> Tensor:
-    return pointwise.smooth_activation(op, input)
+    return activations.smooth_activation(op, input)
 
 
 @layer(
@@ -127,22 +127,22 @@ def smooth_activation(op: Op, s: Settings, input: Tensor) -> Tensor:
     lambda op, s: s.add("weight", (s.size("num_parameters"),)),
 )
 def prelu(op: Op, s: Settings, input: Tensor) -> Tensor:
-    return pointwise.prelu(op, input, s.weight())
+    return activations.prelu(op, input, s.weight())
 
 
 @layer("Dropout Dropout1d Dropout2d Dropout3d AlphaDropout FeatureAlphaDropout", "p=0.5 inplace=False")
 def dropout(op: Op, s: Settings, input: Tensor) -> Tensor:
-    return pointwise.dropout(op, input)
+    return activations.dropout(op, input)
 
 
 @layer("Softmax LogSoftmax Softmin Softmax2d", "dim=None")
 def softmax(op: Op, s: Settings, input: Tensor) -> Tensor:
-    return pointwise.softmax(op, input, s["dim"])
+    return activations.softmax(op, input, s["dim"])
 
 
 @layer("GLU", "dim=-1")
 def glu(op: Op, s: Settings, input: Tensor) -> Tensor:
-    return pointwise.glu(op, input, s.integer("dim"))
+    return activations.glu(op, input, s.integer("dim"))
 
 
 @layer("CosineSimilarity", "dim=1 eps=1e-8")

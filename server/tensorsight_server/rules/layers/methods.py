@@ -1,13 +1,11 @@
 """What code does with a built-in layer besides calling it."""
 
 from ...values import DTYPES, NONE, Category, Device, DType, Int, Layer, Seq, Tensor, Unknown, Value
-from ..arguments import to_flag
+from ..arguments import as_flag
 from ..op import Op, Unsure
 from ..placement import device_of, placement
-from ..promotion import is_exact
+from ..promotion import CAST_METHODS, is_exact
 from .registry import adopt
-
-_CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 
 
 def attribute(layer: Layer, name: str) -> Value | None:
@@ -62,8 +60,8 @@ def call(op: Op, layer: Layer, name: str) -> Value:
         device, dtype = placement(op.args, op.kwargs)
     elif name in ("cpu", "cuda", "xpu"):
         device = Device(name, op.args[0].dim.value if op.args and isinstance(op.args[0], Int) else None)
-    elif name in _CASTS:
-        dtype = DTYPES[_CASTS[name]]
+    elif name in ("float", "double", "half", "bfloat16"):
+        dtype = DTYPES[CAST_METHODS[name]]
     elif name == "type":
         dtype = op.args[0] if op.args else Unknown("the type is not known")
         device = None if isinstance(dtype, DType) else dtype
@@ -71,7 +69,7 @@ def call(op: Op, layer: Layer, name: str) -> Value:
         flags = [*op.args, *op.kwargs.values()]
         for tensor in copies:
             if tensor.kind == "parameter":
-                tensor.requires_grad = to_flag(op, flags[0]) if flags else True
+                tensor.requires_grad = as_flag(flags[0]) if flags else True
     else:
         raise Unsure(f"`{op.short_name}.{name}` has no shape rule")
     for tensor in copies:

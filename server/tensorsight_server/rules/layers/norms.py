@@ -6,8 +6,9 @@ from .. import normalization
 from ..arguments import to_shape
 from ..axes import SPATIAL_LABELS, exactly, leading, one_of, spatial
 from ..convolution import spatial_rank
-from ..op import Op, describe
+from ..op import Op
 from ..promotion import INT64
+from ..wording import describe
 from .registry import Settings, defer, layer, materialize
 
 _BATCH = "eps=1e-5 momentum=0.1 affine=True track_running_stats=True device=None dtype=None bias=True"

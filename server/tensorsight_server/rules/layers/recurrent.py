@@ -2,13 +2,14 @@
 
 from ...dims import Dim, unknown_size
 from ...values import CPU, NONE, Const, DType, Seq, Tensor, Unknown, Value
-from ..arguments import is_none, to_bool, to_dim, to_tensor
+from ..arguments import as_size, is_none, to_bool, to_tensor
 from ..axes import Dims, exactly, leading, one_of
 from ..joining import pad_sequence
-from ..op import Op, describe_shape
+from ..op import Op
 from ..promotion import INT64, require_dtype, same_dtype
 from ..registry import rule
 from ..results import result
+from ..wording import describe_shape
 from .registry import Settings, layer
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -166,7 +167,7 @@ def unpack(
     if not (isinstance(sequence, Seq) and sequence.fields == _PACKED):
         op.unsure(sequence, "the packed sequence")
     data, batch = to_tensor(op, sequence.items[0]), _packed_batch(sequence)
-    front = (batch, to_dim(op, total_length))[:: 1 if batch_first else -1]
+    front = (batch, as_size(total_length))[:: 1 if batch_first else -1]
     return Seq(
         (result(op, (*front, *leading(op, data, 1)[1]), data.dtype), Tensor((batch,), INT64, CPU, False))
     )

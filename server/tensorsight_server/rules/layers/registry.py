@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...dims import Dim, Origin
 from ...values import CONTIGUOUS, NONE, Int, Layer, Seq, Shape, Tensor, Unknown, Value, lift
-from ..arguments import is_none, require_whole, to_dim, to_flag, to_int, to_tensor
+from ..arguments import as_flag, as_size, is_none, require_whole, to_int, to_tensor
 from ..op import Op, Unsure
 from ..placement import device_of
 from ..promotion import chosen, default_float
@@ -38,7 +38,7 @@ class Settings:
         return self.layer.name.rpartition(".")[2]
 
     def size(self, name: str) -> Dim:
-        return to_dim(self.op, self[name])
+        return as_size(self[name])
 
     def integer(self, name: str) -> int:
         return to_int(self.op, self[name])
@@ -47,7 +47,7 @@ class Settings:
         return {key: value for key, value in self.layer.settings.items() if key != name}
 
     def flag(self, name: str) -> bool | None:
-        return to_flag(self.op, self[name])
+        return as_flag(self[name])
 
     def tensor(self, name: str) -> Tensor | None:
         """The tensor, which then counts as an input of the call."""

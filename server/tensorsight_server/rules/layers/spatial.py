@@ -7,7 +7,8 @@ from ..arguments import is_none, per_axis, to_bool, to_sizes
 from ..autograd import saves_a_copy
 from ..axes import spatial
 from ..convolution import spatial_rank
-from ..op import Op, describe
+from ..op import Op
+from ..wording import describe
 from .registry import Settings, defer, layer, materialize
 
 _CONV = (

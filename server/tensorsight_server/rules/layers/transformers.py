@@ -8,10 +8,11 @@ from ..arguments import Flag, is_none, to_bool, to_tensor
 from ..attention import require_mask_dtype
 from ..axes import Dims, one_of
 from ..creation import create
-from ..op import Op, Unsure, describe, describe_shape
+from ..op import Op, Unsure
 from ..promotion import default_float, same_dtype
 from ..registry import rule
 from ..results import result
+from ..wording import describe, describe_shape
 from .methods import attribute
 from .registry import Settings, layer, run_forward
 
