@@ -1,17 +1,18 @@
-from tensorsight_server.ide.callers import CallerIndex, imported_words
+from tensorsight_server.ide.callers import CallerIndex
+from tensorsight_server.project import Project
 from tensorsight_server.project.walk import walk
 
 
 def callers_of(root, name, files, open_files=()):
-    index = CallerIndex()
+    index = CallerIndex(Project([root]))
     for file, text in files.items():
         (root / file).parent.mkdir(parents=True, exist_ok=True)
         (root / file).write_text(text)
     for folder, names in walk(root):
         for file in (folder / each for each in names if each.endswith(".py")):
             index.index(file, in_package="__init__.py" in names)
-    opened = {root / file: imported_words(files[file]) for file in open_files}
-    return [path.relative_to(root).as_posix() for path in index.callers(root / name, files[name], opened)]
+    opened = [root / file for file in open_files]
+    return [path.relative_to(root).as_posix() for path in index.callers(root / name, opened)]
 
 
 def test_a_script_is_reached_through_the_modules_between(tmp_path):

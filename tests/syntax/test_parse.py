@@ -109,3 +109,26 @@ def test_limits_are_refused_by_name(tmp_path):
         parse(Source(PATH, "x = " + "-" * 100_000 + "1"))
     with pytest.raises(SourceError, match="cannot read"):
         read_source(tmp_path / "missing.py")
+
+
+def test_an_edit_parses_as_the_whole_text_would_and_keeps_the_other_nodes():
+    generator = random.Random(0)
+    text = MODEL + 'a = 1; \\\nb = 2\n@(\n  wrap)\ndef f(): """\ndef g(): pass\n"""\nc = (\n1)\n' + MODEL
+    pieces = ["", "x", " ", "\n", "\n\n", '"""', "(", ")", "\\", "@", ":", "#", "\nelse: pass\n", "\ny = 1"]
+    earlier = parse(Source(PATH, text))
+    for turn in range(600):
+        at, base = generator.randrange(len(text)), earlier.source.text if turn % 3 else text
+        edited = Source(PATH, base[:at] + generator.choice(pieces) + base[at + generator.randrange(3) :])
+        whole, earlier = parse(edited), parse(edited, earlier)
+        assert ast.dump(earlier.tree, include_attributes=True) == ast.dump(
+            whole.tree, include_attributes=True
+        )
+        assert earlier.broken_lines == whole.broken_lines
+
+    before = parse(Source(PATH, MODEL))
+    after = parse(Source(PATH, MODEL.replace("k += 1", "k += (")), before)
+    assert [old is new for old, new in zip(before.tree.body, after.tree.body, strict=True)] == [
+        True,
+        False,
+        True,
+    ]

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from tensorsight_server.dims import Dim, Name, Symbol
 from tensorsight_server.ide import wording
-from tensorsight_server.ide.places import Function, Place, entry_at, own_lines, parameters, place_at, targets
+from tensorsight_server.ide.places import Place, entry_at, own_lines, parameters_in, place_at, targets
 from tensorsight_server.ide.records import Action, Edit
 from tensorsight_server.ide.shape_comments import shape_span, subject
 from tensorsight_server.interp import Analysis, Entry
 from tensorsight_server.syntax.comments import comments
-from tensorsight_server.syntax.outline import bound_names, dotted_name, own_statements
+from tensorsight_server.syntax.outline import Def, bound_names, dotted_name, own_statements
 from tensorsight_server.syntax.parse import Parsed
 from tensorsight_server.syntax.spans import Location
 from tensorsight_server.values import Category, Rest, Tensor, show_shape
@@ -24,7 +24,7 @@ def shape_actions(analysis: Analysis, parsed: Parsed, line: int, column: int) ->
     place = place_at(parsed, line)
     if place is None or not parsed.broken_lines.isdisjoint(own_lines(place.statement)):
         return []
-    nodes = [*targets(place.statement), *parameters(place.statement)]
+    nodes = [*targets(place.statement), *parameters_in(place.statement)]
     pointed = [node for node in nodes if parsed.source.span(node).contains(line, column)]
     node = pointed[0] if pointed else nodes[0] if nodes and not isinstance(nodes[0], ast.arg) else None
     entry = entry_at(analysis, node) if node else subject(analysis, place.statement)
@@ -77,7 +77,7 @@ class _Writer:
         indent = self._source.lines[neighbour.lineno - 1][: self._source.span(neighbour).column]
         if indent.strip() or getattr(neighbour, "decorator_list", None):
             return None
-        if block and not (isinstance(statement, Function) and ast.get_docstring(statement) is not None):
+        if block and not (isinstance(statement, Def) and ast.get_docstring(statement) is not None):
             edit = Edit.insertion(self._source.path, neighbour.lineno, 0, f"{indent}assert {test}\n")
         else:
             line = own_lines(neighbour)[-1]
@@ -98,7 +98,7 @@ class _Writer:
     def _variable(self, leaf: Name | Symbol) -> str | None:
         """How to read a named size here: only from a variable or attribute that is assigned just once."""
         statement = self._place.statement
-        scopes = (*self._place.scopes, *([statement] if isinstance(statement, Function) else []))
+        scopes = (*self._place.scopes, *([statement] if isinstance(statement, Def) else []))
         origin = leaf.origin and leaf.origin.location
         for scope in reversed(scopes):
             if isinstance(scope, ast.ClassDef):
@@ -106,7 +106,7 @@ class _Writer:
                 bindings = [each for each in ast.walk(scope) if name in map(dotted_name, _assigned(each))]
             else:
                 name = leaf.label or ""
-                is_parameter = name in (node.arg for node in parameters(scope))
+                is_parameter = name in (node.arg for node in parameters_in(scope))
                 bindings = [each for each in own_statements(scope.body) if name in bound_names(each)]
             if is_parameter:
                 return None if bindings else name
@@ -118,7 +118,7 @@ class _Writer:
                 )
                 in_time = scope is not scopes[-1] or first.lineno < statement.lineno
                 has_self = not isinstance(scope, ast.ClassDef) or "self" in (
-                    p.arg for p in parameters(scopes[-1])
+                    p.arg for p in parameters_in(scopes[-1])
                 )
                 return name if len(bindings) == 1 and is_its_own and in_time and has_self else None
         return None

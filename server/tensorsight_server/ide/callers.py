@@ -5,13 +5,16 @@ This only chooses what the interpreter reads. A wrong choice costs time or a kno
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorsight_server.syntax.source import MAX_SOURCE_SIZE, SourceError, read_source
+from tensorsight_server.project import Project
+from tensorsight_server.project.scripts import tries_out_its_model
+from tensorsight_server.syntax.source import MAX_SOURCE_SIZE, SourceError
 
 MAX_CLOSED_CALLERS = 3
 MAX_OPEN_CALLERS = 6
@@ -19,7 +22,6 @@ MAX_IMPORT_CHAIN = 4
 
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]{0,5000}\)|.*)", re.MULTILINE)
 _CLASS = re.compile(r"^class[ \t]+(\w+)", re.MULTILINE)
-_TRAINS = re.compile(rb"\.(?:step|fit)\(|\bTrainer\(")
 _WORD = re.compile(r"\w+")
 
 
@@ -32,10 +34,14 @@ def imported_words(text: str) -> frozenset[str]:
     return frozenset(word for statement in _IMPORT.findall(text) for word in _WORD.findall(statement))
 
 
+_open_imports = lru_cache(maxsize=64)(imported_words)
+
+
 class CallerIndex:
     """The imports of a workspace's scripts and loose modules. One thread may index while another asks."""
 
-    def __init__(self) -> None:
+    def __init__(self, project: Project) -> None:
+        self._project = project
         self._files: dict[Path, _Indexed] = {}
 
     def index(self, path: Path, *, in_package: bool) -> bool:
@@ -48,23 +54,31 @@ class CallerIndex:
             data = path.read_bytes() if status.st_size <= MAX_SOURCE_SIZE and path.is_file() else b""
         except OSError:
             return self._files.pop(path, None) is not None
-        may_run = not in_package or (b"__main__" in data and not _tries_out_its_model(data))
-        imports = imported_words(data.decode(errors="replace")) if may_run else frozenset[str]()
+        text = data.decode(errors="replace") if not in_package or b"__main__" in data else ""
+        imports = imported_words("" if in_package and tries_out_its_model(text) else text)
         self._files[path] = _Indexed(status.st_mtime_ns, imports)
         return imports != (known.imports if known else frozenset())
 
-    def callers(self, path: Path, text: str, open_files: Mapping[Path, frozenset[str]]) -> list[Path]:
-        """Open files first. `open_files` gives each one's imported words."""
-        package, folders = _top_package(path), {folder.name for folder in path.parents}
-        names = {path.stem, *(_CLASS.findall(text) if package and _may_be_exported(path) else ())}
-        closed = {file: known.imports for file, known in self._files.copy().items() if known.imports}
-        files = {file: words for file, words in (closed | dict(open_files)).items() if file != path}
+    def callers(self, path: Path, open_files: Collection[Path]) -> list[Path]:
+        """Open files first. Raises SourceError."""
+        files = {file: known.imports for file, known in self._files.copy().items() if known.imports}
+        files.pop(path, None)
+        for file in open_files:
+            with suppress(SourceError):
+                if file != path:
+                    files[file] = _open_imports(self._project.source(file).text)
+        if not files:
+            return []
+        package, folders = self._project.top_package(path), {folder.name for folder in path.parents}
+        names = {path.stem}
+        if any(package in words for words in files.values()) and self._may_be_exported(path):
+            names.update(_CLASS.findall(self._project.source(path).text))
         found = [
             file
             for file, words in files.items()
             if (package in words and not names.isdisjoint(words))
             or (file in open_files and not folders.isdisjoint(words))  # a package needs no `__init__.py`
-            or (path.stem in words and (package is None or file.parent == path.parent))
+            or (path.stem in words and (not package or file.parent == path.parent))
         ]
         found = _with_importers(found, files)
         nearest = sorted(found, key=lambda file: -len({*file.parents} & {*path.parents}))
@@ -73,10 +87,14 @@ class CallerIndex:
             *_outermost([file for file in nearest if file not in open_files], files)[:MAX_CLOSED_CALLERS],
         ]
 
-
-def _tries_out_its_model(source: bytes) -> bool:
-    """Such a demo at the end of a package's file is dear to follow, and its numbers are nobody's sizes."""
-    return b"def forward(" in source and not _TRAINS.search(source)
+    def _may_be_exported(self, path: Path) -> bool:
+        """Whether a package around the file names it, so that its classes can be imported from there."""
+        project, named = self._project, re.compile(rf"\b{re.escape(path.stem)}\b")
+        for file in takewhile(project.stamp, (folder / "__init__.py" for folder in path.parents)):
+            with suppress(SourceError):
+                if file == path or named.search(project.source(file).text):
+                    return True
+        return False
 
 
 def _with_importers(found: list[Path], files: Mapping[Path, frozenset[str]]) -> list[Path]:
@@ -93,19 +111,3 @@ def _outermost(candidates: Iterable[Path], files: Mapping[Path, frozenset[str]])
     ordered = list(candidates)
     imported = frozenset[str]().union(*(files[file] for file in ordered))
     return sorted(ordered, key=lambda file: (file.name.startswith("test_"), file.stem in imported))
-
-
-def _may_be_exported(path: Path) -> bool:
-    """Whether a package around the file names it, so that its classes can be imported without doing so."""
-    for folder in takewhile(lambda folder: os.path.isfile(folder / "__init__.py"), path.parents):
-        with suppress(SourceError):
-            if path.stem in ("__init__", *_WORD.findall(read_source(folder / "__init__.py").text)):
-                return True
-    return False
-
-
-def _top_package(path: Path) -> str | None:
-    package, folder = None, path.parent
-    while folder != folder.parent and os.path.isfile(folder / "__init__.py"):
-        package, folder = folder.name, folder.parent
-    return package

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorsight_server.ide.places import Place, entry_at, parameters, place_at, targets
+from tensorsight_server.ide.places import Place, entry_at, parameters_in, place_at, targets
 from tensorsight_server.ide.records import Action, Edit, Note
 from tensorsight_server.interp import Analysis, Report
 from tensorsight_server.syntax.outline import dotted_name
@@ -126,7 +126,7 @@ class _Tracer:
 
     def _neighbour(self, place: Place) -> str | None:
         """A variable that holds a tensor on the other device by the time that this statement runs."""
-        latest: dict[str, ast.arg | ast.Name] = {node.arg: node for node in parameters(place.scopes[-1])}
+        latest: dict[str, ast.arg | ast.Name] = {node.arg: node for node in parameters_in(place.scopes[-1])}
         for statement in place.before():
             latest |= {node.id: node for node in targets(statement) if isinstance(node, ast.Name)}
         moved = (

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tensorsight.trace.fingerprints import NO_CODE, fingerprints
 from tensorsight.trace.records import ObservedFunction
+from tensorsight_server.syntax.changes import common_start
 
 MAX_COMPARED_LINES = 2_000  # between the first edit and the last; past that, all of it counts as edited
 
@@ -59,15 +60,11 @@ def _code(prints: Sequence[int]) -> tuple[list[int], list[int]]:
 
 def _matches(old: list[int], new: list[int]) -> list[tuple[int, int, int]]:
     """Runs of equal items, the last of which reaches both ends."""
-    head = _common(old, new)
-    tail = _common(old[head:][::-1], new[head:][::-1])
+    head = common_start(old, new)
+    tail = common_start(old[head:][::-1], new[head:][::-1])
     old_middle, new_middle = old[head : len(old) - tail], new[head : len(new) - tail]
     middle = []
     if max(len(old_middle), len(new_middle)) <= MAX_COMPARED_LINES:
         blocks = SequenceMatcher(None, old_middle, new_middle).get_matching_blocks()
         middle = [(head + block.a, head + block.b, block.size) for block in blocks if block.size]
     return [(0, 0, head), *middle, (len(old) - tail, len(new) - tail, tail)]
-
-
-def _common(old: list[int], new: list[int]) -> int:
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))

@@ -89,7 +89,8 @@ def _tensors(instances: list[Instance]) -> list[Tensor]:
 def _instances(entry: Entry, path: Path) -> list[str]:
     general, callers = wording.summary(entry.value), dict[str, Instance]()
     for instance in entry.instances:
-        if instance.caller and not instance.from_run and (shape := _sizes(instance)) and shape != general:
+        shape = _sizes(instance) if instance.caller and not instance.from_run else None
+        if shape and shape != general and (instance.from_script or "?" not in shape):
             callers.setdefault(shape, instance)
     lines = [
         f"`{shape}` when called from {tensor_facts.where(instance.caller, path)}"

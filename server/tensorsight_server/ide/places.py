@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensorsight_server.interp import Analysis, Entry
-from tensorsight_server.syntax.outline import own_statements
+from tensorsight_server.syntax.outline import Def, lines_of, own_statements, parameters
 from tensorsight_server.syntax.parse import Parsed
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Scope = ast.Module | ast.ClassDef | Function
+Scope = ast.Module | ast.ClassDef | Def
 
 
 class Place(NamedTuple):
@@ -26,22 +25,20 @@ class Place(NamedTuple):
 def place_at(parsed: Parsed, line: int) -> Place | None:
     scopes: tuple[Scope, ...] = (parsed.tree,)
     found = None
-    while holding := [each for each in own_statements(scopes[-1].body) if line in _lines(each)]:
+    while holding := [each for each in own_statements(scopes[-1].body) if line in lines_of(each)]:
         found = Place(holding[-1], scopes)
-        if not isinstance(found.statement, Function | ast.ClassDef):
+        if not isinstance(found.statement, Def | ast.ClassDef):
             break
         scopes = (*scopes, found.statement)
     return found
 
 
-def _lines(statement: ast.stmt) -> range:
-    return range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
-
-
 def own_lines(statement: ast.stmt) -> range:
     """Those of a simple statement, or of a compound one's header."""
     block: Sequence[ast.stmt] = getattr(statement, "body", ())
-    return range(statement.lineno, max(block[0].lineno, statement.lineno + 1)) if block else _lines(statement)
+    return (
+        range(statement.lineno, max(block[0].lineno, statement.lineno + 1)) if block else lines_of(statement)
+    )
 
 
 def targets(statement: ast.stmt) -> Iterator[ast.Name | ast.Attribute]:
@@ -59,10 +56,8 @@ def targets(statement: ast.stmt) -> Iterator[ast.Name | ast.Attribute]:
             yield target
 
 
-def parameters(scope: ast.AST) -> list[ast.arg]:
-    if not isinstance(scope, Function):
-        return []
-    return [*scope.args.posonlyargs, *scope.args.args, *scope.args.kwonlyargs]
+def parameters_in(scope: ast.AST) -> list[ast.arg]:
+    return [node for node, _ in parameters(scope)] if isinstance(scope, Def) else []
 
 
 def entry_at(analysis: Analysis, node: ast.Name | ast.Attribute | ast.arg | ast.Return) -> Entry | None:

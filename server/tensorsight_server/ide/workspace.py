@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tensorsight.trace.layout import FOLDER_NAME
 from tensorsight_server.ide import diagnostics, hints, markdown
-from tensorsight_server.ide.callers import CallerIndex, imported_words
+from tensorsight_server.ide.callers import CallerIndex
 from tensorsight_server.ide.environment import search_paths
 from tensorsight_server.ide.observation import Observations
 from tensorsight_server.ide.records import Description, Diagnostic, Hint, Hover
@@ -35,7 +35,6 @@ def _never() -> bool:
 class _Cached:
     shapes: Shapes
     inputs: object  # the callers and the seeds
-    stamps: dict[Path, object]
     is_whole: bool
 
     def serves(self, focus: int | None) -> bool:
@@ -49,9 +48,9 @@ class Workspace:
         self.project = Project()
         self.runs = RunLibrary(self.project)
         self.revision = 0  # grows with every change to what an analysis may read
-        self._callers = CallerIndex()
+        self._callers = CallerIndex(self.project)
         self._observations = Observations(self.runs, self.project)
-        self._open: dict[Path, frozenset[str]] = {}
+        self._open: dict[Path, None] = {}  # replaced, never changed: another thread may be reading it
         self._cache: dict[Path, _Cached] = {}
         self._checks: dict[Path, _Cached] = {}
         self.configure(roots, python)
@@ -66,12 +65,12 @@ class Workspace:
         self.project.set_text(path, text)
         if path not in self._open:
             self.runs.look_in([path.parent])
-        self._open = self._open | {path: imported_words(text)}
+        self._open = self._open | {path: None}
         self.revision += 1
 
     def close(self, path: Path) -> None:
         self.project.drop_text(path)
-        self._open = {file: words for file, words in self._open.items() if file != path}
+        self._open = {file: None for file in self._open if file != path}
         self._cache.pop(path, None)
         self._checks.pop(path, None)
         self.revision += 1
@@ -106,15 +105,13 @@ class Workspace:
 
     def _checked(self, path: Path, cancelled: IsCancelled) -> Analysis:
         """Diagnostics have a short analysis of their own, which owes nothing to any run."""
-        revision, stamp = self.revision, self.project.stamp(path)
-        callers = self._callers.callers(path, self.project.source(path).text, self._open)
+        revision, callers = self.revision, self._callers.callers(path, self._open)
         cached = self._checks.get(path)
         if cached and cached.inputs == callers and self._is_current(cached):
             return cached.shapes.analysis
         analysis = analyze(self.project, path, callers, cancelled=cancelled, only_reports=True)
         if revision == self.revision and path in self._open:
-            stamps = {file: self.project.stamp(file) for file in (*analysis.dependencies, *callers)}
-            self._checks[path] = _Cached(Shapes(path, analysis, None), callers, {**stamps, path: stamp}, True)
+            self._checks[path] = _Cached(Shapes(path, analysis, None), callers, True)
         return analysis
 
     def analysis(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Analysis:
@@ -122,10 +119,9 @@ class Workspace:
 
     def shapes(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Shapes:
         """With `focus`, they are good for that line and may leave out the rest."""
-        revision, stamp = self.revision, self.project.stamp(path)
-        observation = self._observations.observation(path)
+        revision, observation = self.revision, self._observations.observation(path)
         calls = observation.seeds if observation else []
-        callers = self._callers.callers(path, self.project.source(path).text, self._open)
+        callers = self._callers.callers(path, self._open)
         cached = self._cache.get(path)
         if cached and cached.inputs == (callers, calls) and cached.serves(focus) and self._is_current(cached):
             if cached.shapes.observation is not observation:
@@ -134,14 +130,11 @@ class Workspace:
         analysis = analyze(self.project, path, callers, seeds_of(calls), focus, cancelled)
         shapes = Shapes(path, analysis, observation)
         if revision == self.revision:
-            stamps: dict[Path, object] = {
-                f: self.project.stamp(f) for f in (*analysis.dependencies, *callers)
-            }
-            self._remember(path, _Cached(shapes, (callers, calls), stamps | {path: stamp}, focus is None))
+            self._remember(path, _Cached(shapes, (callers, calls), focus is None))
         return shapes
 
     def _is_current(self, cached: _Cached) -> bool:
-        return all(self.project.stamp(file) == stamp for file, stamp in cached.stamps.items())
+        return all(self.project.stamp(file) == stamp for file, stamp in cached.shapes.analysis.stamps.items())
 
     def _remember(self, path: Path, cached: _Cached) -> None:
         others = [(file, known) for file, known in self._cache.copy().items() if file != path]

@@ -6,9 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
+from typing import cast
 
 from ..project import Project
-from ..syntax.source import SourceError
+from ..syntax.outline import lines_of
+from ..syntax.source import Positioned, SourceError
 from ..syntax.spans import Span
 from .budget import PYTHON_DEPTH, Budget
 from .checking import Checker, UncalledChecks
@@ -17,11 +19,11 @@ from .entries import Calls
 from .interpreter import Interpreter
 from .library.module_tree import count_parameters
 from .machine import Machine
-from .objects import Module
 from .results import Entry, Role, Seeds
-from .roots import Uncalled, run_script
+from .roots import run_script
 from .seeding import bind_variables, run_observed
-from .world import files_read, world_of
+from .uncalled import Uncalled
+from .world import modules_read, world_of
 
 _NO_SEEDS = Seeds()
 
@@ -29,12 +31,11 @@ _NO_SEEDS = Seeds()
 class Analysis:
     """Entries are built when they are first asked for."""
 
-    def __init__(self, m: Machine, scripts: Iterable[Module]) -> None:
-        assert m.module.parsed
-        self.source = m.module.parsed.source
+    def __init__(self, m: Machine, stamps: dict[Path, object]) -> None:
+        self.source = m.parsed.source
         self.reports = tuple(m.reports)
         self.exhausted = m.budget.exhausted
-        self.dependencies = files_read(scripts) - {m.path}
+        self.stamps = stamps  # of the files that it read
         self._focus, self._unexplored = m.focus, m.unexplored
         self._calls: dict[object, Calls] = {}
         count = cache(count_parameters)
@@ -58,9 +59,9 @@ class Analysis:
         found = [
             (span, calls, node)
             for calls in self._calls.values()
-            if calls.function is None or calls.function.lineno <= line <= (calls.function.end_lineno or line)
+            if calls.function is None or line in lines_of(calls.function)
             for node in calls.seen
-            if (span := calls.span(node)).contains(line, column)
+            if line in lines_of(cast(Positioned, node)) and (span := calls.span(node)).contains(line, column)
         ]
         if not found:
             return None
@@ -72,9 +73,11 @@ class Analysis:
         found: dict[tuple[Span, Role], Entry] = {}
         for calls in self._calls.values():
             for node in calls.seen:
-                role, span = calls.role(node), calls.span(node)
-                is_wanted = (roles is None or role in roles) and (lines is None or span.end_line in lines)
-                if is_wanted and (span, role) not in found:
+                role = calls.role(node)
+                if roles is not None and role not in roles:
+                    continue
+                span = calls.span(node)
+                if (lines is None or span.end_line in lines) and (span, role) not in found:
                     found[span, role] = calls.entry(node)
         return sorted(found.values(), key=lambda entry: entry.span)
 
@@ -125,16 +128,17 @@ def analyze(
             m: Machine = Checker(world, module, budget, strict)
         else:
             m = Interpreter(world, module, budget, None if focus is None else focus_on(parsed, focus), strict)
-        scripts = [module]
+        scripts, stamps = [module], dict[Path, object]()
         try:
             run_script(m, module, partial(bind_variables, m, module, seeds.variables), seeds.line)
             for caller in callers:
+                stamps[caller] = project.stamp(caller)
                 with suppress(SourceError):
                     scripts.append(world.load(caller))
                     run_script(m, scripts[-1])
-            (UncalledChecks if only_reports else Uncalled)(m, module).run()
+            (UncalledChecks if only_reports else Uncalled)(m).run()
             run_observed(m, seeds.modules)
         finally:
             for store, key in m.borrowed:
                 store.pop(key, None)
-        return Analysis(m, scripts)
+        return Analysis(m, stamps | {read.path: read.stamp for read in modules_read(scripts)})

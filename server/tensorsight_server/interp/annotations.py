@@ -5,8 +5,8 @@ import re
 from typing import NamedTuple
 
 from ..dims import DIFFERENT, Dim, Origin, compare, symbol, unknown_size
-from ..rules.op import describe_shape
-from ..syntax.outline import dotted_name
+from ..rules.wording import describe_shape
+from ..syntax.outline import dotted_name, once_per_node
 from ..syntax.parse import parse_expression
 from ..values import DTYPES, Axis, Rest, Tensor, Unknown, Value
 from .machine import Machine, locate
@@ -28,6 +28,11 @@ class Declared(NamedTuple):
 
 
 def declared_shape(annotation: ast.expr | None) -> Declared | None:
+    return _declared(annotation) if annotation else None
+
+
+@once_per_node
+def _declared(annotation: ast.expr) -> Declared | None:
     match annotation:
         case ast.Constant(str(text)) if "[" in text:
             return declared_shape(parse_expression(text))

@@ -4,7 +4,7 @@ import ast
 from typing import cast
 
 from ..dims import Dim, Origin, at_most, symbol
-from ..rules.op import describe_shape
+from ..rules.wording import describe_shape
 from ..values import Int, Rest, Seq, Shape, Unknown, Value
 from .attributes import set_attribute
 from .conditions import is_about_shapes
@@ -65,9 +65,7 @@ def _named(
 ) -> Int:
     module = m.frame.scope.module
     is_read = source is not None and _reads_shape(source)
-    note = ""
-    if is_read and source and m.frame.log is not None and module.parsed:
-        note = f"from `{module.parsed.source.excerpt(locate(module, source).span)}`"
+    note = f"from {m.quote(source)}" if is_read and source and m.frame.log is not None else ""
     dim = name_size(value.dim, label, Origin(locate(module, target), note), owner)
     if is_read and dim is not value.dim:
         m.frame.aliases.append(dim)

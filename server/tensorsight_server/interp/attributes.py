@@ -1,6 +1,6 @@
 """Reading and writing attributes, as Python's data model does."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 from .. import rules
 from ..dims import Origin
@@ -42,6 +42,7 @@ _TYPES = {cls.__name__: cls for cls in (str, list, dict, tuple, int, range, set)
 ABSENT = Unknown("the attribute is not set")  # what the built-in lookups give where Python would raise
 _CONTAINERS = ("torch.nn.Sequential", "torch.nn.ModuleList", "torch.nn.ModuleDict")
 _UNIVERSAL = frozenset(["__dict__", "__class__"])
+_KNOWN_TO_RULES = (Tensor, DType, Device)
 
 
 def find_attribute(m: Machine, value: Value, name: str) -> Value | None:
@@ -54,7 +55,7 @@ def find_attribute(m: Machine, value: Value, name: str) -> Value | None:
         return (is_class and _from_ancestors(m, ancestors_of(value), name, None, value)) or external(
             f"{value.name}.{name}"
         )
-    if isinstance(value, Tensor | DType | Device):
+    if isinstance(value, _KNOWN_TO_RULES):
         outcome = rules.get_attribute(m.site, value, name)
         if outcome:
             return finish(m, outcome, m.site)
@@ -123,6 +124,7 @@ def ancestors_of(cls: Value) -> Ancestors:
     return (cls, *map(External, bases))
 
 
+@lru_cache(maxsize=4096)
 def is_layer_class(name: str) -> bool:
     space, _, last = name.rpartition(".")
     return rules.is_layer(name) or (
@@ -206,17 +208,12 @@ def _class_attribute(m: Machine, cls: Class, name: str) -> Value | None:
 
 def _object_attribute(m: Machine, instance: Object, name: str) -> Value | None:
     is_special = name.startswith("__")
-    if not is_special and (hook := _hook_for(m, instance, "__getattribute__", name)):
-        found: Value | None = m.call(hook, (instance, Const(name)))
-        found = None if found is ABSENT else found
-        if found is not None and _is_same(found, raw_attribute(m, instance, name)):
-            _let_through(m, instance, hook, "__getattribute__", name)
-    else:
-        found = raw_attribute(m, instance, name)
+    hook = None if is_special else _hook(m, instance, "__getattribute__")
+    found = _through_hook(m, instance, hook, name) if hook else raw_attribute(m, instance, name)
     if found is not None:
         return found
     if not is_special:
-        if hook := hook_of(m, instance, "__getattr__"):
+        if hook := _hook(m, instance, "__getattr__"):
             found = m.call(hook, (instance, Const(name)))
             return None if found is ABSENT else found
         if FIELDS in instance.attributes:
@@ -226,7 +223,7 @@ def _object_attribute(m: Machine, instance: Object, name: str) -> Value | None:
     return _unseen(instance.ancestors, name)
 
 
-def hook_of(m: Machine, instance: Object, name: str) -> Value | None:
+def _hook(m: Machine, instance: Object, name: str) -> Value | None:
     cls = instance.cls
     if not isinstance(cls, Class):
         return None
@@ -235,20 +232,33 @@ def hook_of(m: Machine, instance: Object, name: str) -> Value | None:
     return cls.hooks[name]
 
 
-def _hook_for(m: Machine, instance: Object, hook: str, name: str) -> Value | None:
-    cls = instance.cls
-    return hook_of(m, instance, hook) if isinstance(cls, Class) and (hook, name) not in cls.unhooked else None
+def _through_hook(m: Machine, instance: Object, hook: Value, name: str) -> Value | None:
+    if stored := _unhooked(instance, "__getattribute__", name):
+        found = raw_attribute(m, instance, stored)
+        if found is not None or stored == name:
+            return found
+    found = m.call(hook, (instance, Const(name)))
+    if found is ABSENT:
+        return None
+    plain = raw_attribute(m, instance, name)
+    if found is plain or (isinstance(found, Bound) and found == plain):
+        _let_through(m, instance, hook, "__getattribute__", name, name)
+    elif plain is None and isinstance(found, Int) and found.dim.value is None:
+        holders = [key for key, held in instance.attributes.items() if held is found]
+        if len(holders) == 1:
+            _let_through(m, instance, hook, "__getattribute__", name, holders[0])
+    return found
 
 
-def _is_same(left: Value, right: Value | None) -> bool:
-    return left is right or (isinstance(left, Bound) and left == right)
+def _unhooked(instance: Object, kind: str, name: str) -> str | None:
+    return instance.cls.unhooked.get((kind, name)) if isinstance(instance.cls, Class) else None
 
 
-def _let_through(m: Machine, instance: Object, hook: Value, kind: str, name: str) -> None:
-    """A package's hook runs on every access. One that left a name alone is taken to do so again."""
+def _let_through(m: Machine, instance: Object, hook: Value, kind: str, name: str, stored: str) -> None:
+    """A package's hook runs on every access. One that only led to a stored name is taken to do so again."""
     home = hook.scope.module if isinstance(hook, Function) else None
-    if home and home.package and home.path != m.path and isinstance(instance.cls, Class):
-        instance.cls.unhooked.add((kind, name))
+    if home and home.package and not m.owns(home) and isinstance(instance.cls, Class):
+        instance.cls.unhooked[kind, name] = stored
 
 
 def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
@@ -277,10 +287,10 @@ def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
 def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
     owner = present(owner)
     if isinstance(owner, Object):
-        if hook := _hook_for(m, owner, "__setattr__", name):
+        if (hook := _hook(m, owner, "__setattr__")) and not _unhooked(owner, "__setattr__", name):
             m.call(hook, (owner, Const(name), value))
             if owner.attributes.get(name) is value and CONTENT not in owner.attributes:
-                _let_through(m, owner, hook, "__setattr__", name)
+                _let_through(m, owner, hook, "__setattr__", name, name)
         else:
             store_attribute(m, owner, name, value)
     elif isinstance(owner, Tensor):

@@ -8,14 +8,15 @@ from functools import partial
 from typing import TypeVar
 
 from ..dims import Dim
-from ..rules.op import describe, describe_shape
+from ..rules.wording import describe, describe_shape
+from ..syntax.outline import once_per_node
 from ..values import BOOL, FALSE, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Unknown, Value
 from .assignment import assign
 from .comparisons import all_of, any_of, comparison, settle, truth_of
 from .conditions import is_about_shapes, learn_ranks, learn_sizes, narrow, peek, test, tests_rank
 from .inputs import optional_input
 from .joining import is_fixed
-from .machine import Evidence, Exit, Frame, Machine, Raised, locate
+from .machine import Evidence, Exit, Frame, Machine, Raised
 from .objects import UNSUPPORTED, External, List
 from .paths import fork, fork_values
 from .reporting import report_error
@@ -29,9 +30,9 @@ _WITHOUT_SHAPES = (ast.Import, ast.ImportFrom, ast.Pass, ast.Raise, ast.Continue
 def run_if(m: Machine, node: ast.If, block: Sequence[ast.stmt]) -> bool:
     """`block` is the one that holds the statement."""
     verdict = test(m, node.test)
-    if _ends_in_raise(node.body):
+    if type(node.body[-1]) is ast.Raise and _only_raises(node.body):
         return _guard(m, node, verdict, fails_if=True)
-    if _ends_in_raise(node.orelse):
+    if node.orelse and type(node.orelse[-1]) is ast.Raise and _only_raises(node.orelse):
         return _guard(m, node, verdict, fails_if=False)
     answer = settle(m, verdict)
     if answer is None:
@@ -134,12 +135,9 @@ def _supply_inputs(m: Machine, condition: ast.expr) -> None:
             m.trail.write(variables, node.id, optional_input(m, function, node.id))
 
 
-def _ends_in_raise(body: Sequence[ast.stmt]) -> bool:
-    return (
-        bool(body)
-        and isinstance(body[-1], ast.Raise)
-        and all(isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign) for statement in body[:-1])
-    )
+def _only_raises(body: Sequence[ast.stmt]) -> bool:
+    """For a block that ends in `raise`: whether the rest can only be preparing the message."""
+    return all(isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign) for statement in body[:-1])
 
 
 def _guard(m: Machine, node: ast.If, verdict: Value, fails_if: bool) -> bool:
@@ -166,23 +164,23 @@ def run_assert(m: Machine, node: ast.Assert) -> bool:
 
 def _passes(m: Machine, condition: ast.expr, holds: bool) -> None:
     m.unsure += 1
-    if any(_GPU.search(getattr(node, "id", getattr(node, "attr", ""))) for node in ast.walk(condition)):
+    if _mentions_gpu(condition):
         m.modes = replace(m.modes, needs_gpu=True)
     narrow(m, condition, holds)
     if not m.doubt:
         learn_sizes(m, condition, holds)
 
 
+@once_per_node
+def _mentions_gpu(condition: ast.expr) -> bool:
+    return any(_GPU.search(getattr(node, "id", getattr(node, "attr", ""))) for node in ast.walk(condition))
+
+
 def _fails(m: Machine, condition: ast.expr, place: ast.AST, headline: str) -> None:
     """Reports a check of sizes that must fail. Past one that is not reported, nothing else is."""
     reported = len(m.reports)
     if m.is_certain() and (sides := _compared_sizes(m, condition)):
-        module = m.frame.scope.module
-        assert module.parsed
-        facts = [
-            f"`{module.parsed.source.excerpt(locate(module, node).span)}` is {text}"
-            for node, text, _ in sides
-        ]
+        facts = [f"{m.quote(node)} is {text}" for node, text, _ in sides]
         sizes = [size for _, _, dims in sides for size in dims]
         report_error(m, "failing-check", f"{headline}: {' and '.join(facts)}", place, sizes)
     m.root.assumed |= not m.only_reports or len(m.reports) == reported

@@ -31,7 +31,7 @@ MAX_FORMULA = 40  # parts of a size; past that it becomes a symbol of its own
 MAX_BITS = 256  # of an integer
 MAX_TEXT = 10_000  # characters of a computed string
 
-_POLL_INTERVAL = 64
+_POLL_INTERVAL = 16
 
 
 class Cancelled(Exception):

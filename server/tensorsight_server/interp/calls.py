@@ -1,8 +1,8 @@
 """Calling any value."""
 
 import inspect
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Collection
+from functools import partial
 
 from .. import rules
 from ..values import Category, DType, Int, Tensor, Unknown, Value
@@ -15,7 +15,6 @@ from .joining import is_fixed, present
 from .library.registry import BASES, NATIVES
 from .machine import CallSite, Machine
 from .objects import (
-    ANY_KEYWORDS,
     MODULE,
     Bound,
     Class,
@@ -57,7 +56,7 @@ def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSit
     if isinstance(callee, Class):
         return instantiate(m, callee, args, kwargs, site)
     if isinstance(callee, Native):
-        return _call_native(m, callee.function, args, kwargs, site, is_closure=True)
+        return _call_native(m, callee.function, args, kwargs, site)
     if isinstance(callee, Bound):
         return call(m, callee, args, kwargs, site)
     if isinstance(callee, Either):
@@ -114,33 +113,30 @@ def _unfollowed(m: Machine, args: Items, kwargs: Keywords, site: CallSite) -> No
             forget(m, value)
 
 
-@cache
-def _signature(model: Callable[..., Value]) -> inspect.Signature:
-    return inspect.signature(model)
+def _takes(model: Callable[..., Value], count: int, keywords: Collection[str]) -> bool:
+    """Whether Python would bind `count` positional arguments and these keywords."""
+    code = model.__code__
+    named, required = code.co_argcount, code.co_argcount - len(model.__defaults__ or ())
+    if count > named and not code.co_flags & inspect.CO_VARARGS:
+        return False
+    if not keywords and not code.co_kwonlyargcount:
+        return count >= required
+    names, by_position = code.co_varnames[: named + code.co_kwonlyargcount], code.co_posonlyargcount
+    needed = [*names[count:required], *(n for n in names[named:] if n not in (model.__kwdefaults__ or ()))]
+    free, taken = names[max(min(count, named), by_position) :], names[by_position : min(count, named)]
+    takes_any = code.co_flags & inspect.CO_VARKEYWORDS
+    return all(name in keywords and name in free for name in needed) and all(
+        name in free or (takes_any and name not in taken) for name in keywords
+    )
 
 
 def _call_native(
-    m: Machine,
-    model: Callable[..., Value],
-    args: Items,
-    kwargs: Keywords,
-    site: CallSite,
-    is_closure: bool = False,
+    m: Machine, model: Callable[..., Value], args: Items, kwargs: Keywords, site: CallSite
 ) -> Value:
     """A model sees unknown stretches of arguments only in `*args`, and unknown keywords in `**kwargs`."""
     m.site = site
     code = model.__code__
-    named = code.co_argcount - 1
-    has_args, has_kwargs = code.co_flags & inspect.CO_VARARGS, code.co_flags & inspect.CO_VARKEYWORDS
-    fits = is_fixed(args[:named] if has_args else args) and (has_kwargs or ANY_KEYWORDS not in kwargs)
-    if fits and (kwargs or code.co_kwonlyargcount):
-        try:
-            (inspect.signature(model) if is_closure else _signature(model)).bind(m, *args, **kwargs)
-        except TypeError:
-            fits = False
-    elif fits:
-        fits = named - len(model.__defaults__ or ()) <= len(args) and (has_args or len(args) <= named)
-    if fits:
+    if is_fixed(args[: code.co_argcount - 1]) and _takes(model, 1 + len(args), kwargs):
         return model(m, *args, **kwargs)
     m.unsure += 1
     for value in args[:1]:

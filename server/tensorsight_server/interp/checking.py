@@ -14,7 +14,7 @@ from .guesses import IDS
 from .interpreter import Interpreter
 from .machine import Evidence, Focus
 from .objects import Class, Module
-from .roots import Uncalled
+from .uncalled import Uncalled
 from .world import World
 
 _MOVE_IF_GPU = re.compile(r"if .{0,60}(?:cuda|gpu).{0,60}:\s*\n.*\.(?:cuda\(|to\(.cuda)", re.IGNORECASE)
@@ -59,4 +59,4 @@ class UncalledChecks(Uncalled):
         names = [name.arg for each in methods(node) if each.name == "forward" for name in each.args.args]
         cls = self._value(node) if any(map(IDS.fullmatch, names)) else None
         bases = cls.ancestors if isinstance(cls, Class) else ()
-        return any(isinstance(base, Class) and base.scope.module.path != self.m.path for base in bases)
+        return any(isinstance(base, Class) and not self.m.owns(base.scope.module) for base in bases)

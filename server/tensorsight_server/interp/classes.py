@@ -9,6 +9,7 @@ from .joining import options
 from .library.registry import NATIVES
 from .machine import CallSite, Machine
 from .objects import BUILT, MODULE, OPAQUE, Bound, Class, Descriptor, External, Items, Keywords, Object, Scope
+from .prototypes import fill_blank
 
 _WITHOUT_EFFECT = ("object", "abc.ABC", "typing.Generic", "typing.Protocol")
 
@@ -78,11 +79,18 @@ def instantiate(
     if user_member(m, instance.ancestors, "__new__"):
         m.trail.write(instance.attributes, OPAQUE, NONE)
     for ancestor in instance.ancestors:
-        if isinstance(ancestor, Class) and ancestor.node and ancestor.scope.module.path == m.path:
+        if isinstance(ancestor, Class) and ancestor.node and m.owns(ancestor.scope.module):
             m.instances.setdefault(ancestor.node, (instance, m.root))
-    initialiser = find_initialiser(m, instance.ancestors)
-    if initialiser and isinstance(m.call(Bound(initialiser, instance), args, kwargs, site), Unknown):
-        m.trail.write(instance.attributes, OPAQUE, NONE)
+
+    def initialise() -> None:
+        initialiser = find_initialiser(m, instance.ancestors)
+        if initialiser and isinstance(m.call(Bound(initialiser, instance), args, kwargs, site), Unknown):
+            m.trail.write(instance.attributes, OPAQUE, NONE)
+
+    if isinstance(cls, Class) and not args and not kwargs:
+        fill_blank(m, cls, instance, initialise)
+    else:
+        initialise()
     return instance
 
 

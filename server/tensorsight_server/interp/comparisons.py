@@ -53,17 +53,18 @@ _BY_IDENTITY = (Class, Function, Module, Native, DType)
 
 
 def negate(verdict: Value) -> Value:
-    if isinstance(verdict, Assumed):
-        return Assumed(not verdict.answer)
-    return FALSE if verdict == TRUE else TRUE if verdict == FALSE else verdict
+    if isinstance(verdict, Const):
+        return FALSE if verdict.value else TRUE
+    return Assumed(not verdict.answer) if isinstance(verdict, Assumed) else verdict
 
 
 def all_of(verdicts: Iterable[Value]) -> Value:
     result: Value = TRUE
     for verdict in verdicts:
-        if verdict == FALSE:
-            return FALSE
-        if verdict != TRUE and result != Assumed(False) and (result != BOOL or verdict == Assumed(False)):
+        if isinstance(verdict, Const):
+            if not verdict.value:
+                return FALSE
+        elif result != Assumed(False) and (result != BOOL or verdict == Assumed(False)):
             result = verdict
     return result
 
@@ -130,6 +131,8 @@ def comparison(m: Machine, sign: str, left: Value, right: Value) -> Value:
     if sign in ("is not", "not in"):
         return negate(comparison(m, "is" if sign == "is not" else "in", left, right))
     if sign == "is":
+        if type(left) is not Either and type(right) is not Either:
+            return _identical(left, right)
         return join_all(_identical(a, b) for a in options(left) for b in options(right))
     if sign == "in":
         return join_all(_contains(m, b, a) for a in options(left) for b in options(right))
@@ -146,6 +149,8 @@ def comparison(m: Machine, sign: str, left: Value, right: Value) -> Value:
 def _identical(left: Value, right: Value) -> Value:
     if isinstance(left, Unknown) or isinstance(right, Unknown):
         return BOOL
+    if right is NONE and type(left) is not External:
+        return truth(left == NONE)
     if isinstance(left, External) and isinstance(right, External) and left == right:
         return TRUE
     for one, other in ((left, right), (right, left)):

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ..dims import Origin, symbol
 from ..syntax.outline import dotted_name, once_per_node
-from ..values import FALSE, NONE, TRUE, Int, Rest, Seq, Tensor, Value
+from ..values import FALSE, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Value
 from .comparisons import all_of, any_of, negate, truth_of
 from .joining import is_fixed, join_all
 from .machine import Machine, locate
@@ -28,7 +28,7 @@ def test(m: Machine, node: ast.expr) -> Value:
             else any_of(_verdicts(m, node, False))
         )
     value = m.evaluate(node)
-    if isinstance(value, Tensor | Object | Either):
+    if type(value) in (Tensor, Object, Either):
         m.at(node, [node])
     return truth_of(m, value)
 
@@ -42,9 +42,9 @@ def _verdicts(m: Machine, node: ast.BoolOp, goes_on: bool) -> Iterator[Value]:
         finally:
             m.doubt -= doubt
         yield verdict
-        if verdict == Assumed(not goes_on):
+        if isinstance(verdict, Assumed) and verdict.answer != goes_on:
             return
-        doubt = doubt or verdict not in (TRUE, FALSE)
+        doubt = doubt or not isinstance(verdict, Const)
 
 
 @once_per_node

@@ -6,93 +6,33 @@ classes keep their defaults.
 
 import ast
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import cached_property, partial
+from functools import partial
 
 from ..dims import Origin, symbol
-from ..syntax.parse import parse_expression
+from ..syntax.outline import parameters
 from ..values import BOOL, FLOAT, NONE, TRUE, Int, Rest, Seq, Tensor, Unknown, Value
 from . import usage
 from .annotations import declared_shape
 from .attributes import Ancestors, own_member
 from .classes import find_initialiser, new_object
+from .configs import CONFIG, declared_class
 from .constants import TEXT, text_of
 from .examples import example_arguments
-from .functions import default_of, parameters
+from .functions import default_of
 from .library.records import record_fields
 from .machine import Machine, locate
-from .objects import FIELDS, MODULE, Class, Descriptor, External, Function, Keywords, List, Object, Run, Scope
+from .objects import FIELDS, MODULE, Class, Descriptor, External, Function, Keywords, List, Object, Run
 from .prototypes import copy_of
 from .scopes import in_isolation
 from .settings import setting_by_name, size_setting
+from .signatures import TENSOR_USES, Parameter, Signature
 
-CONFIG = re.compile(r"(\w+_)?(config|cfg|conf|args|opts?|options|hparams|hps|params)")
 _IMAGE_SIZE = re.compile(r"(img|image)_size")  # where it may be a pair, the image need not be square
 _MAX_EXAMPLES = 4
 _NOT_A_SIZE = re.compile(r"(\w+_)?(id|idx|index|axis|seed)")
-TENSOR_USES = {usage.OPERAND} | {
-    f".{name}"
-    for name in [
-        "shape",
-        "size",
-        "view",
-        "reshape",
-        "permute",
-        "transpose",
-        "unsqueeze",
-        "squeeze",
-        "contiguous",
-        "dim",
-        "ndim",
-        "dtype",
-        "device",
-        "flatten",
-        "float",
-        "long",
-        "to",
-        "sum",
-        "mean",
-        "chunk",
-        "softmax",
-        "masked_fill",
-        "expand",
-        "T",
-        "detach",
-        "clone",
-        "pow",
-        "abs",
-    ]
-}
 _PLAIN = {"bool": BOOL, "float": FLOAT, "str": TEXT}
 MAX_BUILT_DEPTH = 2  # of objects that are built to be arguments
-
-
-class Parameter:
-    """A function's parameter or a dataclass's field."""
-
-    def __init__(
-        self, name: str, node: ast.AST, annotation: ast.expr | None, scope: Scope, owner: "Signature"
-    ) -> None:
-        if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
-            annotation = parse_expression(annotation.value)
-        self.name, self.node, self.annotation, self.scope, self.owner = name, node, annotation, scope, owner
-        self.words = re.findall(r"\w+", ast.unparse(annotation)) if annotation else []
-        self.origin = Origin(locate(scope.module, node))
-
-    @property
-    def uses(self) -> set[str]:
-        return self.owner.uses[self.name]
-
-
-class Signature:
-    def __init__(self, nodes: list[ast.AST], cls: Class | None = None) -> None:
-        self.nodes = nodes
-        self.cls = cls
-
-    @cached_property
-    def uses(self) -> dict[str, set[str]]:
-        return usage.uses(self.nodes[0]) if self.nodes else defaultdict(set)
 
 
 def construct(m: Machine, cls: Class, given: Keywords | None = None, depth: int = 0) -> Value:
@@ -128,7 +68,7 @@ def _constructor_parameters(
     initialiser = find_initialiser(m, ancestors)
     if not isinstance(initialiser, Function):
         return
-    for position, (node, default) in enumerate(list(parameters(initialiser.node))[1:]):
+    for position, (node, default) in enumerate(parameters(initialiser.node)[1:]):
         if position >= taken and node.arg not in named:
             yield initialiser, position, node, default
     home = initialiser.scope.owner
@@ -237,11 +177,11 @@ def open_config(m: Machine) -> Object:
 
 def _instance(m: Machine, parameter: Parameter, depth: int) -> Value | None:
     """For a parameter whose class is declared, by its annotation or by one of the same name in its class."""
-    cls = _declared_class(m, parameter) if depth < MAX_BUILT_DEPTH else None
-    if cls is None or (cls.is_a(MODULE) and cls.scope.module.path != m.path):
+    cls = declared_class(m, parameter) if depth < MAX_BUILT_DEPTH else None
+    if cls is None or (cls.is_a(MODULE) and not m.owns(cls.scope.module)):
         return None
     build = partial(construct, m, cls, depth=depth + 1)
-    made = build() if cls.scope.module.path == m.path else copy_of(m, cls, build)
+    made = build() if m.owns(cls.scope.module) else copy_of(m, cls, build)
     if isinstance(made, Object) and not made.is_a(MODULE):
         if CONFIG.fullmatch(parameter.name) and not parameter.annotation:
             made.attributes[FIELDS] = TRUE
@@ -258,49 +198,6 @@ def _generalise_properties(m: Machine, config: Object) -> None:
                     node.decorator_list and isinstance(own_member(m, cls, name), Descriptor)
                 ):
                     config.attributes[name] = size_setting(m, name, Origin(locate(cls.scope.module, node)))
-
-
-def _declared_class(m: Machine, parameter: Parameter) -> Class | None:
-    candidates = [(parameter.annotation, parameter.scope)]
-    if CONFIG.fullmatch(parameter.name) and (cls := parameter.owner.cls):
-        candidates += _class_annotations(cls, parameter.name) + _file_annotations(parameter)
-    for annotation, scope in candidates:
-        for node in _alternatives(annotation):
-            found = in_isolation(m, scope, lambda node=node: m.evaluate(node))  # type: ignore[misc]
-            if isinstance(found, Class):
-                return found
-    return None
-
-
-def _alternatives(annotation: ast.expr | None) -> list[ast.expr]:
-    match annotation:
-        case ast.Name() | ast.Attribute():
-            return [annotation]
-        case ast.BinOp(left, _, right):
-            return _alternatives(left) + _alternatives(right)
-        case ast.Subscript(ast.Name("Optional"), inner):
-            return _alternatives(inner)
-    return []
-
-
-def _class_annotations(cls: Class, name: str) -> list[tuple[ast.expr | None, Scope]]:
-    found: list[tuple[ast.expr | None, Scope]] = []
-    for ancestor in cls.ancestors:
-        if isinstance(ancestor, Class) and ancestor.node:
-            for node in ancestor.node.body:
-                match node:
-                    case ast.AnnAssign(ast.Name(field), annotation, None) if field == name:
-                        found.append((annotation, ancestor.scope.closure))
-                    case ast.Assign([ast.Name(field)], value) if field == f"{name}_class":
-                        found.append((value, ancestor.scope.closure))
-    return found
-
-
-def _file_annotations(parameter: Parameter) -> list[tuple[ast.expr | None, Scope]]:
-    """The file's one class that is named like a configuration, if it defines or imports just one."""
-    module = parameter.scope.module
-    names = [name for name in module.scope.bindings or () if re.fullmatch(r"\w*(Config|Args)", name)]
-    return [(ast.Name(names[0], lineno=1, col_offset=0), module.scope)] if len(names) == 1 else []
 
 
 def open_tensor(parameter: Parameter) -> Value:

@@ -4,6 +4,8 @@ import ast
 import re
 from collections.abc import Sequence
 
+from ..syntax.outline import FunctionNode, once_per_node
+from ..syntax.parse import Parsed
 from ..values import NONE, Unknown, Value
 from .definitions import code_of
 from .machine import Machine
@@ -43,9 +45,19 @@ def decorate(m: Machine, value: Value, decorators: Sequence[ast.expr]) -> Value:
 def _note_skipped(value: Value, decorator: Value) -> None:
     if isinstance(value, Function):
         if isinstance(decorator, Function) and (parsed := decorator.scope.module.parsed):
-            value.hides_modes |= bool(_SETS_MODES.search(code_of(parsed, decorator.node)))
+            value.hides_modes |= _sets_modes(decorator.node, parsed)
         else:
             value.hides_modes = True
+
+
+@once_per_node
+def _sets_modes(decorator: FunctionNode, parsed: Parsed) -> bool:
+    return bool(_SETS_MODES.search(code_of(parsed, decorator)))
+
+
+@once_per_node
+def _reshapes(decorator: FunctionNode, parsed: Parsed) -> bool:
+    return bool(_RESHAPES.search(code_of(parsed, decorator)))
 
 
 def _passes_through(m: Machine, decorator: Value) -> bool:
@@ -56,6 +68,4 @@ def _passes_through(m: Machine, decorator: Value) -> bool:
     module, node = decorator.scope.module, decorator.node
     if not module.package or not module.parsed or module is m.frame.scope.module:
         return False
-    if node not in module.wrappers:
-        module.wrappers[node] = not _RESHAPES.search(code_of(module.parsed, node))
-    return module.wrappers[node]
+    return not _reshapes(node, module.parsed)

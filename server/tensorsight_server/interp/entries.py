@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import cast
 
 from ..dims import Dim
-from ..syntax.outline import FunctionNode
+from ..syntax.outline import FunctionNode, is_target
 from ..syntax.source import Positioned, Source
 from ..syntax.spans import Location, Span
 from ..values import Int, Tensor, Unknown, Value, substitute
@@ -33,6 +33,7 @@ class Calls:
         self._namers: dict[Frame, Namer] = {}
         self._generalisers: dict[object, Generaliser] = {}
         self._generals: dict[ast.AST, tuple[Value, Generaliser, Frame]] = {}
+        self._is_named = False
         self.stages: list[tuple[ast.AST, Frame, Value]] = []
 
     @property
@@ -52,7 +53,7 @@ class Calls:
     def role(self, node: ast.AST) -> Role:
         if self.stages:
             return Role.STAGE
-        if isinstance(getattr(node, "ctx", None), ast.Store):
+        if is_target(node):
             return Role.TARGET
         return _ROLES.get(type(node), Role.EXPRESSION)
 
@@ -65,9 +66,10 @@ class Calls:
         )
 
     def entry(self, node: ast.AST) -> Entry:
-        if not self._generals:  # short names are given in one order, whichever entry is asked for first
-            for known in sorted(self.seen, key=lambda known: self.role(known) not in _DECLARING):
-                if self.role(known) in _DECLARING:
+        if not self._is_named:  # short names are given in one order, whichever entry is asked for first
+            self._is_named = True
+            for known, observations in self.seen.items():
+                if self.role(known) in _DECLARING and not isinstance(observations[0][1], Object):
                     self._general(known)
         value, generaliser, frame = self._general(node)
         span = self.span(node)
@@ -105,13 +107,13 @@ class Calls:
             generaliser = self._generalisers.setdefault(key, Generaliser())
             value = best[0][1]
             if isinstance(value, Object):
-                general = self._module(value, frame, generaliser)
+                general = self._module(value, frame)
             else:
                 general = generaliser.value([(self._namer(call), seen) for call, seen in best])
             self._generals[node] = general, generaliser, frame
         return self._generals[node]
 
-    def _module(self, module: Object, frame: Frame, generaliser: Generaliser) -> Value:
+    def _module(self, module: Object, frame: Frame) -> Value:
         namer = self._namer(frame)
         return describe_module(module, self._count(module), lambda dim: namer.spell(dim) or Dim(dim.form))
 

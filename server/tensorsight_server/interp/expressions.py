@@ -42,20 +42,10 @@ SIGNS: dict[type, str] = {
     ast.Gt: ">", ast.GtE: ">=", ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
 # Using one of these on a value shows that it is a tensor.
-_TENSOR_WORDS = frozenset(
-    [
-        "shape",
-        "view",
-        "permute",
-        "unsqueeze",
-        "contiguous",
-        "masked_fill",
-        "type_as",
-        "expand_as",
-        "view_as",
-        "softmax",
-    ]
-)
+_TENSOR_WORDS = frozenset([
+    "shape", "view", "permute", "unsqueeze", "contiguous", "masked_fill", "type_as", "expand_as", "view_as",
+    "softmax",
+])  # fmt: skip
 
 
 def _constant(m: Machine, node: ast.Constant) -> Value:
@@ -79,7 +69,7 @@ def _attribute(m: Machine, node: ast.Attribute) -> Value:
         owner = Tensor((Rest(owner.reason),), guessed=True)
         if isinstance(node.value, ast.Name) and node.value.id in m.frame.scope.variables:
             bind(m, node.value.id, owner)
-    if isinstance(owner, Tensor | Object):
+    if type(owner) in (Tensor, Object):
         m.at(node, (node.value,))
     elif type(owner) is Seq:
         check_attribute(m, node, owner)
@@ -119,6 +109,8 @@ def _unary(m: Machine, node: ast.UnaryOp) -> Value:
 
 def _compare(m: Machine, node: ast.Compare) -> Value:
     left, left_node, results = m.evaluate(node.left), node.left, []
+    if len(node.ops) == 1 and type(node.ops[0]) in (ast.Is, ast.IsNot):  # the commonest, and it needs no site
+        return comparison(m, SIGNS[type(node.ops[0])], left, m.evaluate(node.comparators[0]))
     for operator, right_node in zip(node.ops, node.comparators, strict=True):
         right = m.evaluate(right_node)
         m.at(node, (left_node, right_node))
@@ -165,6 +157,8 @@ def _bool_op(m: Machine, node: ast.BoolOp) -> Value:
 
 
 def evaluate_items(m: Machine, nodes: Sequence[ast.expr]) -> Items:
+    if ast.Starred not in map(type, nodes):
+        return compact(tuple(map(m.evaluate, nodes)))
     items: list[Value] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
@@ -192,7 +186,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
     site = m.at(node, () if ast.Starred in map(type, node.args) else node.args)
     site.callee = node.func
     result = m.call(callee, args, kwargs, site)
-    if type(result) is Function and m.root.evidence > Evidence.RUN and result.scope.module.path != m.path:
+    if type(result) is Function and m.root.evidence > Evidence.RUN and not m.owns(result.scope.module):
         return _own_default(m, args) or result
     return result
 
@@ -200,7 +194,7 @@ def _call(m: Machine, node: ast.Call) -> Value:
 def _own_default(m: Machine, args: Items) -> Function | None:
     """Of what a registry picks and the default that this file gave it, only the latter has lines to show."""
     default = args[-1] if len(args) > 1 else None
-    if isinstance(default, Function) and default.scope.module.path == m.path:
+    if isinstance(default, Function) and m.owns(default.scope.module):
         m.root.assumed = True
         return default
     return None

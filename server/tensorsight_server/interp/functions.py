@@ -1,12 +1,11 @@
 """Defining and calling the functions that are read from source."""
 
 import ast
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from ..dims import Origin
-from ..syntax.outline import FunctionNode, is_generator
+from ..syntax.outline import FunctionNode, is_generator, parameters
 from ..values import NONE, Const, Int, Seq, Tensor, Unknown, Value
 from .annotations import refine
 from .assignment import name_size
@@ -14,7 +13,7 @@ from .budget import MAX_CALL_DEPTH, MAX_NESTING, MAX_RECURSION
 from .joining import is_fixed, join_all, typical_item
 from .machine import CallSite, Frame, Machine, Raised
 from .objects import ANY_KEYWORDS, MAYBE_MISSING, Entries, Function, Items, Keywords, Object, Scope
-from .packages import changes_only_values, run_unless_idle
+from .packages import changes_only_values, run_in_package
 from .paths import close
 from .scopes import in_isolation
 from .settings import size_setting
@@ -32,15 +31,6 @@ def define(m: Machine, node: FunctionNode) -> Function:
     if scope.module is m.module:
         m.defined.setdefault(node, (function, m.root))
     return function
-
-
-def parameters(node: FunctionNode) -> Iterator[tuple[ast.arg, ast.expr | None]]:
-    """Each named parameter with its default."""
-    args = node.args
-    positional = [*args.posonlyargs, *args.args]
-    defaults: list[ast.expr | None] = [None] * (len(positional) - len(args.defaults))
-    yield from zip(positional, [*defaults, *args.defaults], strict=True)
-    yield from zip(args.kwonlyargs, args.kw_defaults, strict=True)
 
 
 def innermost(member: Value | None) -> Function | None:
@@ -126,15 +116,11 @@ def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords,
             raise Raised("TypeError")
         return Unknown(f"the arguments do not fit `{name}`")
     module = function.scope.module
-    if site.node is m.discarded and module.path != m.path and changes_only_values(m, function, bound):
-        return NONE
-    if (
-        module.package
-        and module.path != m.path
-        and not name.startswith("__")
-        and Tensor not in map(type, bound.values())
-    ):
-        return run_unless_idle(m, function, bound, site, partial(_run, m, function, bound, site))
+    if not m.owns(module):
+        if site.node is m.discarded and changes_only_values(m, function, bound):
+            return NONE
+        if module.package and not name.startswith("__"):
+            return run_in_package(m, function, bound, site, partial(_run, m, function, bound, site))
     return _run(m, function, bound, site)
 
 
@@ -158,7 +144,7 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
     frame.function, frame.site, frame.arguments = function, site, bound
     if function.name in CONSTRUCTORS and isinstance(receiver := frame.receiver, Object):
         frame.owner = receiver
-    if outer.module.path == m.path and m.trail is m.main_trail:
+    if m.owns(outer.module) and m.trail is m.main_trail:
         frame.log = []
         m.frames.append(frame)
     saved = m.frame, m.site, m.discarded
@@ -185,17 +171,15 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
 
 
 def _bind_parameters(m: Machine, function: Function, bound: Keywords, site: CallSite) -> None:
-    frame, signature = m.frame, function.node.args
+    frame = m.frame
     variables = frame.scope.variables
     variables.update(bound)
     is_named = not isinstance(function.node, ast.Lambda)
-    for parameter in (*signature.posonlyargs, *signature.args, *signature.kwonlyargs):
+    for parameter, _ in parameters(function.node):
         value = bound[parameter.arg]
         if type(value) is Int and is_named:
             value = Int(name_size(value.dim, parameter.arg, Origin(site.location), frame.owner))
-        elif isinstance(parameter.annotation, ast.Subscript | ast.Constant) and isinstance(
-            value, Tensor | Unknown
-        ):
+        elif parameter.annotation and type(value) in (Tensor, Unknown):
             value = refine(m, parameter.annotation, value, parameter)
         variables[parameter.arg] = value
         m.record(parameter, value)
@@ -219,6 +203,6 @@ def _run_body(m: Machine, frame: Frame, node: ast.FunctionDef | ast.AsyncFunctio
     result = frame.yielded or join_all(
         frame.results if len(frame.results) < 2 else map(m.current, frame.results)
     )
-    if isinstance(node.returns, ast.Subscript | ast.Constant) and isinstance(result, Tensor | Unknown):
+    if node.returns and type(result) in (Tensor, Unknown):
         return refine(m, node.returns, result, node.returns)
     return result

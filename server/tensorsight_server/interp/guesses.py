@@ -4,11 +4,11 @@ import ast
 import re
 
 from ..dims import Dim, Origin, symbol
+from ..syntax.outline import FunctionNode, parameters
+from ..syntax.source import Source
 from ..values import Shape, Tensor
-from .functions import parameters
 from .machine import Machine, locate
 from .objects import Function
-from .usage import commented_shape
 
 # No use of these can show how many axes they have, so there is nothing to wait for.
 IDS = re.compile(r"(\w+_)?(input|token|token_type|position)_ids")
@@ -20,6 +20,8 @@ _CONVENTIONS = [
     (re.compile(r"hidden_states|inputs_embeds"), "B T _"),
     (re.compile(r"pixel_values|imgs?|images?"), "B C H W"),
 ]
+_LEAD_IN = r"(?:\([^)\n]*?(?=shape)|\([^)\n]*\)\s*:|[:=-]|\s)[^(\[\n]{0,60}"
+_AXES = r"[(\[]\s*((?:[\w*+/. -]{1,24},\s*){1,7}[\w*+/. -]{1,24}),?\s*[)\]]"
 
 
 def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tensor) -> bool:
@@ -28,7 +30,7 @@ def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tens
     rest, module = tensor.with_shape(shape).rest, function.scope.module
     if rest is None or m.only_reports or not module.parsed:
         return False
-    axes = commented_shape(module.parsed.source, function.node, parameter)
+    axes = _commented_shape(module.parsed.source, function.node, parameter)
     source = "a comment" if axes else "its name"
     axes = axes or _conventional(function, parameter.arg, shape)
     if not axes or len(axes) < len(shape) - 1:
@@ -65,3 +67,31 @@ def _size(m: Machine, label: str, origin: Origin) -> Dim:
     if label not in m.root.symbols:
         m.root.symbols[label] = symbol(label, origin, free=True, guessed=True)
     return m.root.symbols[label]
+
+
+def _commented_shape(source: Source, function: FunctionNode, parameter: ast.arg) -> list[str] | None:
+    """The axes that a comment or the docstring gives for a parameter, as in `# x: (B, T, C)`."""
+    if isinstance(function, ast.Lambda):
+        return None
+    name = re.escape(parameter.arg)
+    code = next((statement for statement in function.body if not _is_docstring(statement)), function.body[-1])
+    head = source.lines[function.lineno - 1 : code.lineno - 1]
+    patterns = [
+        (rf"(?m)^[\s#\"'*-]*(?::param\s+)?`?{name}`?(?:\.shape)?\s*{_LEAD_IN}{_AXES}", head[1:]),
+        (rf"\b{name}\b[^#,\n]*,?[^#\w\n]*#[^(\[\n]{{0,20}}{_AXES}", [source.lines[parameter.lineno - 1]]),
+    ]  # fmt: skip
+    for pattern, lines in patterns:
+        if found := re.search(pattern, "\n".join(line[:300] for line in lines)):
+            axes = [axis.strip() for axis in found[1].split(",")]
+            if not any(
+                axis in ("optional", "int", "float", "Tensor", "torch.Tensor")
+                or "..." in axis
+                or axis[:1] == "*"
+                for axis in axes
+            ):
+                return axes
+    return None
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

@@ -2,15 +2,13 @@
 
 import re
 
+from ..syntax.outline import parameters
 from ..values import NONE, Seq, Tensor, Value
 from . import usage
 from .annotations import declared_shape
+from .configs import CONFIG
 from .construction import (
-    CONFIG,
     MAX_BUILT_DEPTH,
-    TENSOR_USES,
-    Parameter,
-    Signature,
     generalised,
     not_given,
     open_config,
@@ -18,10 +16,11 @@ from .construction import (
     setting_for,
     size_for,
 )
-from .functions import default_of, parameters
+from .functions import default_of
 from .guesses import guess_input
 from .machine import Machine
 from .objects import Function, Keywords
+from .signatures import TENSOR_USES, Parameter, Signature
 
 _SIZE = re.compile(
     r"[HWBTCNDLhwn]|(n|num)_\w+|(\w+_)?(size|len|length|dim|heads|steps|width|height|channels|count)"
@@ -32,7 +31,7 @@ def arguments_for(m: Machine, function: Function, skip: int, is_forward: bool) -
     """`skip` is 1 for a method."""
     signature = Signature([function.node])
     arguments: Keywords = {}
-    for node, default in list(parameters(function.node))[skip:]:
+    for node, default in parameters(function.node)[skip:]:
         parameter = Parameter(node.arg, node, node.annotation, function.scope, signature)
         value = default_of(m, function, default) if default else None
         is_main = is_forward and (not arguments or node.arg.endswith("input_ids"))

@@ -39,6 +39,7 @@ from .objects import (
 )
 
 DIFFERS = Unknown("it differs between branches")
+STRETCHES = frozenset([Run, Rest])  # among items, each stands for any number of them
 _MAX_FREEZE_DEPTH = 6  # a list may hold itself
 
 
@@ -146,7 +147,7 @@ def has_run(items: Items) -> bool:
 
 def is_fixed(items: Items) -> bool:
     """Whether each entry is one item."""
-    return not any(type(item) is Run or type(item) is Rest for item in items)
+    return STRETCHES.isdisjoint(map(type, items))
 
 
 def typical_item(items: Items) -> Value:

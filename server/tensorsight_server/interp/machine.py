@@ -15,7 +15,7 @@ from ..dims import Dim, Symbol
 from ..rules.records import CALLEE, Key, Modes, Site
 from ..syntax.source import Positioned
 from ..syntax.spans import Location
-from ..values import Facts, Rest, Seq, Tensor, Unknown, Value, substitute
+from ..values import Facts, Int, Repeated, Rest, Seq, Slice, Tensor, Unknown, Value, substitute
 from .budget import Budget
 from .joining import freeze
 from .memory import Memory
@@ -25,6 +25,7 @@ from .state import Changes, Store, Trail
 from .world import World
 
 NOWHERE = ast.Pass(lineno=1, col_offset=0)  # the call of an entry point
+_WITH_SIZES = frozenset([Tensor, Int, Seq, Repeated, Slice])
 
 
 class Raised(Exception):
@@ -194,7 +195,8 @@ class Machine(ABC):
     ) -> None:
         self.world = world
         self.module = module  # the analysed file, run as a script
-        self.path = module.path
+        assert module.parsed
+        self.path, self.parsed = module.path, module.parsed
         self.budget = budget
         self.focus = focus
         self.strict = strict
@@ -248,6 +250,16 @@ class Machine(ABC):
     def items(self, value: Value) -> Items:
         """What iterating over the value gives."""
 
+    def owns(self, module: Module) -> bool:
+        """Whether it is the analysed file, as a script or as an import."""
+        return module.parsed is self.parsed
+
+    def quote(self, node: Positioned) -> str:
+        """The text of a node in the code that is running."""
+        parsed = self.frame.scope.module.parsed
+        assert parsed
+        return f"`{parsed.text_of(node)}`"
+
     def at(self, node: ast.AST, operands: Sequence[ast.expr | None] = ()) -> CallSite:
         self.site = CallSite(self.frame.scope.module, node, self.modes, operands, self.frame.owner)
         return self.site
@@ -267,10 +279,12 @@ class Machine(ABC):
 
     def current(self, value: Value) -> Value:
         """A stored value, with what has been learnt or changed in place since."""
+        if type(value) not in _WITH_SIZES:
+            return value
         if self.successors and type(value) is Tensor:
             while id(value) in self.successors and self.successors[id(value)] is not value:
                 value = self.successors[id(value)]
-        return substitute(value, self.root.facts) if self.root.facts else value
+        return substitute(value, self.root.facts)
 
     def supersede(self, tensor: Tensor, successor: Value) -> None:
         """Every variable that holds `tensor` holds `successor` from now on."""

@@ -50,17 +50,7 @@ class Scope:
 class Module(Value):
     """A source file, or the folder of a namespace package."""
 
-    __slots__ = (
-        "imported",
-        "locations",
-        "package",
-        "parsed",
-        "path",
-        "registrations",
-        "scope",
-        "stamp",
-        "wrappers",
-    )
+    __slots__ = ("imported", "locations", "package", "parsed", "path", "registrations", "scope", "stamp")
 
     def __init__(self, path: Path, parsed: Parsed | None, package: str, stamp: object) -> None:
         self.path = path
@@ -71,7 +61,6 @@ class Module(Value):
         self.imported: set[Module] = set()
         self.locations: dict[ast.AST, Location] = {}
         self.registrations: dict[str, Path | None] = {}  # the file that registers each name here
-        self.wrappers: dict[ast.AST, bool] = {}  # whether each decorator passes tensors through
 
 
 @dataclass(slots=True, eq=False)
@@ -99,7 +88,7 @@ class Function(Value):
     attributes: Store = field(default_factory=dict)
     hides_modes: bool = False  # a decorator that was not followed may switch gradients off, or autocast on
     hides_errors: bool = False  # a decorator without source may catch or expect them
-    fruitless: dict[Items, Value] = field(default_factory=dict)  # constant arguments that gave an unknown
+    fruitless: dict[object, Value] = field(default_factory=dict)  # by the arguments that gave an unknown
 
     @property
     def name(self) -> str:
@@ -138,10 +127,11 @@ class Class(Value):
     tuple_fields: tuple[str, ...] = ()  # of a class made by `namedtuple`
     hooks: dict[str, Value | None] = field(default_factory=dict)  # `__getattr__` and the like, once looked up
     prototype: tuple[Value, Any] | None = None  # a made-up instance, and the entry point that built it
-    unhooked: set[tuple[str, str]] = field(default_factory=set)  # each hook with a name that it lets through
+    blank: Store | None = None  # the attributes of an instance that was given nothing, if all are constants
+    unhooked: dict[tuple[str, str], str] = field(default_factory=dict)  # what a hook turns a name into
 
     def is_a(self, name: str) -> bool:
-        return External(name) in self.ancestors
+        return name in [ancestor.name for ancestor in self.ancestors if type(ancestor) is External]
 
 
 UNKNOWN_BASE = External("<unknown>")

@@ -70,7 +70,8 @@ def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None 
     for problem in outcome.problems:
         report(m, problem, site)
     if outcome.updated is None:
-        m.budget.note_progress()
+        if outcome.op or not isinstance(outcome.value, Unknown):  # not a method that has no rule
+            m.budget.note_progress()
     elif isinstance(receiver, Object):
         m.trail.write(receiver.attributes, LAYER, outcome.updated)
     elif isinstance(receiver, Tensor) and outcome.updated is not receiver:

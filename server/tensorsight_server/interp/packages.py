@@ -19,23 +19,49 @@ from .objects import MODULE, OPAQUE, Function, Keywords, Object
 _RESHAPING = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "set_", "append"}
 
 
-def run_unless_idle(
+def run_in_package(
     m: Machine, function: Function, bound: Keywords, site: CallSite, run: Callable[[], Value]
 ) -> Value:
-    """For a call that is given no tensor. Gives up on one that goes on for long without making a layer."""
-    constants = (
-        tuple(bound.values()) if all(type(value) in (Const, Int) for value in bound.values()) else None
-    )
-    if constants is not None and (known := function.fruitless.get(constants)):
+    """A call that told nothing, and put no op on its tensors, is not made again with arguments like those."""
+    key = _likeness(bound)
+    if key is not None and (known := function.fruitless.get(key)):
         m.unsure += 1
         return known
-    if _place(m, function, site) not in m.idle:
-        start, progress = m.budget.steps, m.budget.progress
-        if result := _try(m, function, bound, site, run):
-            is_fruitless = (result == BOOL or isinstance(result, Unknown)) and m.budget.progress == progress
-            if constants is not None and is_fruitless and m.budget.steps - start > TRIVIAL_STEPS:
-                function.fruitless[constants] = result
-            return result
+    start, touched = m.budget.steps, (m.budget.progress, len(m.superseded))
+    result = run() if Tensor in map(type, bound.values()) else _unless_idle(m, function, bound, site, run)
+    if result is None:
+        return Unknown(f"`{function.name}` does too much to follow")
+    if (
+        key is not None
+        and (result == BOOL or isinstance(result, Unknown))
+        and touched == (m.budget.progress, len(m.superseded))
+        and m.budget.steps - start > TRIVIAL_STEPS
+    ):
+        function.fruitless[key] = result
+    return result
+
+
+def _likeness(bound: Keywords) -> tuple[object, ...] | None:
+    """All that a call can see of its arguments without an op, if they are constants and tensors."""
+    key: list[object] = []
+    for value in bound.values():
+        if isinstance(value, Tensor):
+            key.append(value.kind)
+        elif isinstance(value, Const):
+            key.append(value)
+        elif isinstance(value, Int) and value.dim.value is not None:
+            key.append(value.dim.value)
+        else:
+            return None
+    return tuple(key)
+
+
+def _unless_idle(
+    m: Machine, function: Function, bound: Keywords, site: CallSite, run: Callable[[], Value]
+) -> Value | None:
+    """Gives up on a call that goes on for long without making a layer or a tensor."""
+    if _place(m, function, site) not in m.idle and (result := _try(m, function, bound, site, run)):
+        return result
     m.unsure += 1
     for position, value in enumerate(bound.values()):
         is_receiver = position == 0 and function.scope.owner is not None
@@ -45,7 +71,7 @@ def run_unless_idle(
             m.trail.write(value.attributes, OPAQUE, NONE)
         elif site.node is m.discarded:
             forget(m, value)
-    return Unknown(f"`{function.name}` does too much to follow")
+    return None
 
 
 def changes_only_values(m: Machine, function: Function, bound: Keywords) -> bool:
@@ -72,7 +98,7 @@ def _may_reshape(function: FunctionNode) -> bool:
 
 def _place(m: Machine, function: Function, site: CallSite) -> tuple[ast.AST, ast.AST | None]:
     """The analysed file's own calls count as one place, since an edit replaces their nodes."""
-    return function.node, None if site.module.path == m.path else site.node
+    return function.node, None if m.owns(site.module) else site.node
 
 
 def _patience(m: Machine, function: Function, bound: Keywords, site: CallSite) -> int:

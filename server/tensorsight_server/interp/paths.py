@@ -15,13 +15,13 @@ from .scopes import force
 from .state import Changes, Store
 
 
-def fork(m: Machine, branches: Iterable[Callable[[], bool]], doubt: int = 1) -> bool:
+def fork(m: Machine, branches: Iterable[Callable[[], bool]]) -> bool:
     """Whether some branch reaches its end. Raises `Raised` if all of them raise."""
     mark = m.trail.mark()
     paths: list[Changes] = []
     all_raise = True
     for branch in branches:
-        m.doubt += doubt
+        m.doubt += 1
         m.catching += 1
         try:
             if branch():
@@ -31,7 +31,7 @@ def fork(m: Machine, branches: Iterable[Callable[[], bool]], doubt: int = 1) -> 
         except Raised:
             m.unsure += 1
         finally:
-            m.doubt -= doubt
+            m.doubt -= 1
             m.catching -= 1
         m.trail.undo(mark)
     if all_raise:

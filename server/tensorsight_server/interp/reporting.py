@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from ..dims import Dim
 from ..rules import Problem
-from ..rules.op import Op, explain
+from ..rules.op import Op
+from ..rules.wording import explain
 from ..syntax.outline import dotted_name
 from .machine import CallSite, Frame, Machine, Raised
 from .objects import Module

@@ -9,7 +9,7 @@ import builtins
 import re
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from math import inf
 from pathlib import Path
 from typing import TypeVar
@@ -169,6 +169,7 @@ def _imported(m: Machine, importer: Module, path: Path | None) -> Module | None:
     return module
 
 
+@lru_cache(maxsize=4096)
 def external(name: str) -> Value:
     if name in CONSTANTS:
         return lift(CONSTANTS[name])

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..dims import Dim
+from ..syntax.outline import parameters
 from ..values import Int, Tensor, Unknown, Value
 from .attributes import user_member
 from .construction import construct
 from .definitions import definitions, holds
-from .functions import innermost, parameters
+from .functions import innermost
 from .live import Reviver
 from .machine import Evidence, Machine, Root
 from .objects import Bound, Class, Keywords, Module, Object
@@ -29,12 +30,9 @@ def bind_variables(m: Machine, module: Module, variables: Keywords, with_modules
 
 def run_observed(m: Machine, calls: Sequence[ObservedModule]) -> None:
     """The nearest calls that can reach the wanted code: of its class, else of its file, else of any."""
-    assert m.module.parsed
     own = [call for call in calls if call.path == m.path]
     focused = [
-        node.name
-        for node in definitions(m.module.parsed.tree.body)
-        if m.focus and holds(node, m.focus.lines.start)
+        node.name for node in definitions(m.parsed.tree.body) if m.focus and holds(node, m.focus.lines.start)
     ]
     for call in [call for call in own if call.class_name in focused] or own or calls:
         if module := m.module if call.path == m.path else m.world.module(call.path):
@@ -55,7 +53,7 @@ def _replay(m: Machine, module: Module, call: ObservedModule) -> None:
     signature = function.node.args
     inputs = {name: reviver.value(value) for name, value in call.inputs.items()}
     leading = [node.arg for node in (*signature.posonlyargs, *signature.args)][1:]
-    for node, default in list(parameters(function.node))[1:]:
+    for node, default in parameters(function.node)[1:]:
         if default is None or (signature.vararg and node.arg in leading):
             inputs.setdefault(node.arg, Unknown("it was added after the run"))
     args = tuple(inputs.pop(name) for name in leading[: len(leading) if signature.vararg else 0])

@@ -5,8 +5,10 @@ from math import inf
 from ..dims import ZERO, Dim, at_most, bounds, maximum, minimum, substitute_symbols, symbol, unknown_size
 from ..values import NONE, Const, Facts, Int, Rest, Seq, Slice, Unknown, Value, substitute
 from .budget import MAX_ITEMS, MAX_NESTED_ITEMS
-from .joining import count_items, is_fixed, one_of_many, typical_item
+from .joining import STRETCHES, count_items, is_fixed, one_of_many, typical_item
 from .objects import Items, List, Range, Run
+
+_NESTING = frozenset([Seq, List, Run])
 
 
 def some_items(typical: Value) -> Items:
@@ -56,6 +58,8 @@ def bounded(items: Items) -> Items:
 
 
 def _is_huge(items: Items) -> bool:
+    if _NESTING.isdisjoint(map(type, items)):
+        return len(items) >= MAX_NESTED_ITEMS
     waiting, count = [items], 0
     while waiting and count <= MAX_NESTED_ITEMS:
         held = waiting.pop()
@@ -72,10 +76,6 @@ def repeat(items: Items, count: Dim) -> Items:
     return (Run(items, maximum(count, ZERO)),)
 
 
-def _is_stretch(item: Value) -> bool:
-    return type(item) is Run or type(item) is Rest
-
-
 def item_at(items: Items, index: int) -> Value | None:
     """None if the index is certain to be out of range."""
     if is_fixed(items):
@@ -90,7 +90,7 @@ def item_at(items: Items, index: int) -> Value | None:
             turn, offset = divmod(distance - position, len(item.items))
             found = item.items[offset if index >= 0 else -offset - 1]
             return _in_turn(found, item, Dim(turn) if index >= 0 else item.count - (turn + 1))
-        if _is_stretch(item):
+        if type(item) in STRETCHES:
             return typical_item(ordered[position:])
         if position == distance:
             return item
@@ -115,7 +115,7 @@ def slice_items(items: Items, cut: Slice) -> Items:
         return items[start:stop:step]
     if step == -1 and start is None and stop is None:
         return reverse(items)
-    stretches = [position for position, item in enumerate(items) if _is_stretch(item)]
+    stretches = [position for position, item in enumerate(items) if type(item) in STRETCHES]
     head, tail = stretches[0], len(items) - 1 - stretches[-1]
     start = start or 0
     if step in (None, 1):
@@ -177,7 +177,7 @@ def number_items(items: Items, start: Dim) -> Items:
     """As `enumerate` does."""
     numbered: list[Value] = []
     for item in items:
-        if _is_stretch(item):
+        if type(item) in STRETCHES:
             count = count_items((item,))
             index = counter(count)
             numbered.append(Run((Seq((Int(start + index), typical_item((item,)))),), count, index))

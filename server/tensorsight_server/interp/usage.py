@@ -1,11 +1,9 @@
-"""What the text of a function says about its parameters: how they are used, and what comments claim."""
+"""How the text of a function uses its parameters."""
 
 import ast
-import re
 from collections import defaultdict
 
 from ..syntax.outline import FunctionNode, dotted_name, once_per_node
-from ..syntax.source import Source
 
 CALLED, ITERATED, INDEXED, KEYED, TESTED, SIZE, AXIS, OPERAND, HANDED = (
     "()", "for", "[]", "['']", "if", "size", "axis", "operand", "to a builder",
@@ -43,8 +41,6 @@ _TAKES_AXES = frozenset(
     ]
 )
 _ITERATES = frozenset(["len", "enumerate", "zip", "sum", "reversed", "list", "tuple"])
-_LEAD_IN = r"(?:\([^)\n]*?(?=shape)|\([^)\n]*\)\s*:|[:=-]|\s)[^(\[\n]{0,60}"
-_AXES = r"[(\[]\s*((?:[\w*+/. -]{1,24},\s*){1,7}[\w*+/. -]{1,24}),?\s*[)\]]"
 
 
 @once_per_node
@@ -119,31 +115,3 @@ def _argument_uses(
         found += [(arg, AXIS) for arg in args[is_op + (name == "chunk") :]]
         found += [(keyword.value, AXIS) for keyword in keywords if keyword.arg in ("dim", "axis")]
     return found
-
-
-def commented_shape(source: Source, function: FunctionNode, parameter: ast.arg) -> list[str] | None:
-    """The axes that a comment or the docstring gives for a parameter, as in `# x: (B, T, C)`."""
-    if isinstance(function, ast.Lambda):
-        return None
-    name = re.escape(parameter.arg)
-    code = next((statement for statement in function.body if not _is_docstring(statement)), function.body[-1])
-    head = source.lines[function.lineno - 1 : code.lineno - 1]
-    patterns = [
-        (rf"(?m)^[\s#\"'*-]*(?::param\s+)?`?{name}`?(?:\.shape)?\s*{_LEAD_IN}{_AXES}", head[1:]),
-        (rf"\b{name}\b[^#,\n]*,?[^#\w\n]*#[^(\[\n]{{0,20}}{_AXES}", [source.lines[parameter.lineno - 1]]),
-    ]  # fmt: skip
-    for pattern, lines in patterns:
-        if found := re.search(pattern, "\n".join(line[:300] for line in lines)):
-            axes = [axis.strip() for axis in found[1].split(",")]
-            if not any(
-                axis in ("optional", "int", "float", "Tensor", "torch.Tensor")
-                or "..." in axis
-                or axis[:1] == "*"
-                for axis in axes
-            ):
-                return axes
-    return None
-
-
-def _is_docstring(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

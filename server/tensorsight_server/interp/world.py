@@ -16,13 +16,13 @@ from ..syntax.source import SourceError
 from .objects import Module
 
 
-def files_read(scripts: Iterable[Module]) -> frozenset[Path]:
+def modules_read(scripts: Iterable[Module]) -> set[Module]:
     seen, waiting = set(), list(scripts)
     while waiting:
         if (module := waiting.pop()) not in seen:
             seen.add(module)
             waiting += module.imported
-    return frozenset(module.path for module in seen)
+    return seen
 
 
 class World:
@@ -44,7 +44,7 @@ class World:
         is_moved, self._folders = folders != self._folders, folders
         if self.modules and (is_moved or size > self._room):
             # The next file of a package mostly needs what the last one did.
-            kept = frozenset() if is_moved else files_read(self._latest)
+            kept = set() if is_moved else {module.path for module in modules_read(self._latest)}
             self.modules = {path: module for path, module in self.modules.items() if path in kept}
             if 4 * self._size() > 3 * self._room:
                 self.modules.clear()

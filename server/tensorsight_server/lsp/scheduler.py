@@ -5,8 +5,8 @@ interrupted starts again afterwards.
 """
 
 import asyncio
-import gc
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -16,7 +16,7 @@ from tensorsight_server.interp import Cancelled
 
 T = TypeVar("T")
 
-COLLECTION_DELAY_SECONDS = 0.03
+BURST_SECONDS = 0.02
 
 
 class Scheduler:
@@ -24,18 +24,18 @@ class Scheduler:
         self._workspace = workspace
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="analysis")
         self._urgent = self._jobs = 0
+        self._finished = time.monotonic()
 
     @property
-    def is_busy(self) -> bool:
-        return self._jobs > 0
+    def idle_seconds(self) -> float:
+        """0 while there is work, and for a moment afterwards: requests come in bursts."""
+        return 0 if self._jobs else max(time.monotonic() - self._finished - BURST_SECONDS, 0)
 
     async def run(self, job: Callable[[IsCancelled], T], *, urgent: bool = False) -> T:
         """The job's result, from a run that no edit overtook."""
         abandoned = threading.Event()
         self._urgent += urgent
         self._jobs += 1
-        if urgent:  # an analysis leaves much garbage, which can wait until the answer is out
-            gc.disable()
         try:
             while True:
                 revision = self._workspace.revision
@@ -54,5 +54,4 @@ class Scheduler:
             abandoned.set()
             self._urgent -= urgent
             self._jobs -= 1
-            if urgent:
-                asyncio.get_running_loop().call_later(COLLECTION_DELAY_SECONDS, gc.enable)
+            self._finished = time.monotonic()

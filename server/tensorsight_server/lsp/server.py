@@ -11,6 +11,8 @@ from tensorsight._version import __version__
 from tensorsight_server.lsp import actions, features, run_requests, sync
 from tensorsight_server.lsp.session import Session
 
+SWITCH_SECONDS = 0.001  # reading one message waits this long for an analysis several times over
+
 
 class Server(LanguageServer):
     session: Session
@@ -52,5 +54,6 @@ def serve() -> None:
         stream=sys.stderr, level=logging.WARNING, format="%(levelname)s %(name)s: %(message)s"
     )
     logging.getLogger("pygls").setLevel(logging.ERROR)
+    sys.setswitchinterval(SWITCH_SECONDS)
     Server().start_io()
     os._exit(0)  # the client has gone, so no background work is wanted

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 from lsprotocol import types
@@ -12,6 +13,7 @@ from pygls.uris import to_fs_path
 
 from tensorsight_server.ide.layer_lines import LayerLine, layer_lines
 from tensorsight_server.ide.workspace import Workspace
+from tensorsight_server.lsp.collector import Collector
 from tensorsight_server.lsp.documents import Columns, Document, Documents
 from tensorsight_server.lsp.publisher import TYPING_PAUSE_SECONDS, Publisher
 from tensorsight_server.lsp.scheduler import Scheduler
@@ -19,6 +21,8 @@ from tensorsight_server.lsp.scheduler import Scheduler
 RUN_POLL_SECONDS = 0.05
 LAYER_LINE_SECONDS = 1.0
 SURVEY_SECONDS = 4.0
+SURVEY_PATIENCE_SECONDS = 0.05  # how long each folder waits for an analysis to end
+COLLECTION_SECONDS = 0.05
 REST_FACTOR = 20  # background work rests at least this many times as long as it took
 
 logger = logging.getLogger(__name__)
@@ -48,6 +52,9 @@ class Session:
             asyncio.ensure_future(_repeat(self._poll_runs, RUN_POLL_SECONDS, rest_factor=3)),
             asyncio.ensure_future(_repeat(self._follow_layers, LAYER_LINE_SECONDS, rest_factor=10)),
             asyncio.ensure_future(_repeat(self._survey, SURVEY_SECONDS, rest_factor=REST_FACTOR)),
+            asyncio.ensure_future(
+                _repeat(partial(self._tidy, Collector()), COLLECTION_SECONDS, rest_factor=0)
+            ),
         ]
 
     def stop(self) -> None:
@@ -77,6 +84,9 @@ class Session:
         workspace = self._server.workspace
         uris = [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri]
         return [Path(path) for uri in uris if uri and uri.startswith("file:") and (path := to_fs_path(uri))]
+
+    async def _tidy(self, collector: Collector) -> None:
+        collector.tidy(self.scheduler.idle_seconds)
 
     async def _poll_runs(self) -> None:
         state = await asyncio.to_thread(self.workspace.runs.state)
@@ -123,7 +133,8 @@ class Session:
             changed |= news
             if self._stopped:
                 break
-            if self.scheduler.is_busy:  # both threads need the interpreter's lock
+            give_way = time.monotonic() + SURVEY_PATIENCE_SECONDS  # both threads need the interpreter's lock
+            while not self.scheduler.idle_seconds and time.monotonic() < give_way:
                 time.sleep(0.01)
         return changed
 

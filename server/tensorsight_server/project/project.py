@@ -18,6 +18,10 @@ CACHED_CHARACTERS = 4_000_000  # a syntax tree takes some 25 bytes a character
 Stamp = str | tuple[int, int] | None  # an open file's text, or a closed one's time and size
 
 
+def _source(path: Path, stamp: Stamp) -> Source:
+    return Source(path, stamp) if isinstance(stamp, str) else read_source(path)
+
+
 class Project:
     def __init__(self, roots: Iterable[Path] = (), search_paths: Iterable[Path] = ()) -> None:
         """`search_paths` is the `sys.path` of the user's environment. Both may be replaced later."""
@@ -48,8 +52,10 @@ class Project:
 
     def source(self, path: Path) -> Source:
         """Raises SourceError."""
-        text = self._open.get(path)
-        return read_source(path) if text is None else Source(path, text)
+        stamp = self.stamp(path)
+        if (cached := self._cache.get(path)) and cached[0] == stamp:
+            return cached[1].source
+        return _source(path, stamp)
 
     def parsed(self, path: Path) -> Parsed:
         """Raises SourceError."""
@@ -58,7 +64,8 @@ class Project:
             if (cached := self._cache.get(path)) and cached[0] == stamp:
                 self._cache.move_to_end(path)
                 return cached[1]
-        parsed = parse(Source(path, stamp) if isinstance(stamp, str) else read_source(path))
+        source = _source(path, stamp)
+        parsed = parse(source, cached[1] if cached else None)
         with self._lock:
             if outdated := self._cache.pop(path, None):
                 self._cached_characters -= len(outdated[1].source.text)

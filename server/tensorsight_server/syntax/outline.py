@@ -3,29 +3,54 @@
 import ast
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
-FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+from tensorsight_server.syntax.source import Positioned
+
+Def = ast.FunctionDef | ast.AsyncFunctionDef
+FunctionNode = Def | ast.Lambda
 
 _MUTATORS = frozenset(["append", "extend", "insert", "update", "setdefault", "add", "pop", "remove", "clear"])
 
 
 N = TypeVar("N", bound=ast.AST)
 T = TypeVar("T")
+P = ParamSpec("P")
 
 
-def once_per_node(function: Callable[[N], T]) -> Callable[[N], T]:
-    """Keeps the answer on the node itself, so that it goes when the tree does."""
+def once_per_node(function: Callable[Concatenate[N, P], T]) -> Callable[Concatenate[N, P], T]:
+    """Keeps the answer on the node itself, so that it goes when the node does.
+
+    It may depend on nothing but the node and its own lines of text: an edit elsewhere keeps the node.
+    """
     key = f"_{function.__name__}"
 
     @wraps(function)
-    def cached(node: N) -> T:
+    def cached(node: N, /, *args: P.args, **kwargs: P.kwargs) -> T:
         notes = node.__dict__
         if key not in notes:
-            notes[key] = function(node)
+            notes[key] = function(node, *args, **kwargs)
         return notes[key]
 
     return cached
+
+
+def lines_of(node: Positioned) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def is_target(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+@once_per_node
+def parameters(function: FunctionNode) -> tuple[tuple[ast.arg, ast.expr | None], ...]:
+    """Each named parameter with its default."""
+    args = function.args
+    positional = [*args.posonlyargs, *args.args]
+    defaults: list[ast.expr | None] = [None] * (len(positional) - len(args.defaults))
+    defaults += [*args.defaults, *args.kw_defaults]
+    return tuple(zip([*positional, *args.kwonlyargs], defaults, strict=True))
 
 
 def own_statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
@@ -76,9 +101,14 @@ def binding_statements(body: Sequence[ast.stmt]) -> dict[str, list[ast.stmt]]:
     """For each name, the statements of `body` that bind it, themselves or in a nested block."""
     found: dict[str, list[ast.stmt]] = {}
     for statement in body:
-        for name in {name: None for inner in own_statements([statement]) for name in bound_names(inner)}:
+        for name in _names_within(statement):
             found.setdefault(name, []).append(statement)
     return found
+
+
+@once_per_node
+def _names_within(statement: ast.stmt) -> tuple[str, ...]:
+    return tuple({name: None for inner in own_statements([statement]) for name in bound_names(inner)})
 
 
 @once_per_node

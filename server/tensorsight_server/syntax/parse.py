@@ -9,9 +9,11 @@ import ast
 import re
 import threading
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 
-from tensorsight_server.syntax.source import Source, SourceError
+from tensorsight_server.syntax.changes import change_between
+from tensorsight_server.syntax.source import Positioned, Source, SourceError
 from tensorsight_server.syntax.statements import Statement, split_statements
 
 BROKEN = "__broken__"
@@ -32,19 +34,27 @@ class Parsed:
     source: Source
     tree: ast.Module
     broken_lines: frozenset[int]
+    mended: list[str]  # the lines that `tree` stands for, stand-ins included
+
+    def text_of(self, node: Positioned) -> str:
+        """On one line."""
+        return self.source.excerpt(self.source.span(node))
 
 
-def parse(source: Source) -> Parsed:
-    """Raises SourceError for a file that nests too deeply or is hardly Python at all."""
+def parse(source: Source, earlier: Parsed | None = None) -> Parsed:
+    """Raises SourceError for a file that nests too deeply or is hardly Python at all.
+
+    The top-level statements that have not changed since `earlier` keep their nodes.
+    """
     lines = [_UNREADABLE.sub("?", line) for line in source.lines] if _UNREADABLE.search(source.text) else None
     lines = lines or list(source.lines)
     broken: set[int] = set()
     for attempt in range(MAX_REPAIRS):
-        text = "\n".join(lines)
         try:
-            return Parsed(source, _parse_quietly(text), frozenset(broken))
+            return Parsed(source, _parse_lines(lines, earlier), frozenset(broken), lines)
         except SyntaxError as error:
-            for statement, code in _repairs(split_statements(text), error, everywhere=attempt == 2):
+            statements = split_statements("\n".join(lines))
+            for statement, code in _repairs(statements, error, everywhere=attempt == 2):
                 replacement = (statement.indent + code).split("\n")
                 count = statement.last + 1 - statement.first
                 lines[statement.first : statement.last + 1] = (replacement + [""] * count)[:count]
@@ -53,6 +63,16 @@ def parse(source: Source) -> Parsed:
         except (RecursionError, MemoryError) as error:
             raise SourceError(f"{source.path.name} nests too deeply for Python's parser") from error
     raise SourceError(f"{source.path.name} has too many syntax errors to analyse")
+
+
+def _parse_lines(lines: list[str], earlier: Parsed | None) -> ast.Module:
+    if earlier:
+        before, changed, after = change_between(earlier.tree.body, earlier.mended, lines)
+        with suppress(SyntaxError):  # it may be right as a part of the whole
+            tree = _parse_quietly("\n" * changed.start + "\n".join(lines[changed]))
+            tree.body = [*before, *tree.body, *after]
+            return tree
+    return _parse_quietly("\n".join(lines))
 
 
 def parse_expression(text: str) -> ast.expr | None:
