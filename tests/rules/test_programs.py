@@ -197,10 +197,43 @@ def random_call(maker):
     ])  # fmt: skip
 
 
-def test_functions_agree_with_torch_on_good_and_bad_arguments():
+def paired_call(maker):
+    """A call with a second tensor or setting that the first one dictates."""
+    rng, x = maker.rng, maker.tensor(maker.shape(1), torch.float32)
+    like = lambda shape: maker.tensor(maker.near(shape), rng.choice([x.dtype] * 8 + [None]))  # noqa: E731
+    ids = lambda shape: maker.tensor(maker.near(shape), torch.int64)  # noqa: E731
+    small = lambda least=1: rng.randint(least, 3)  # noqa: E731
+    at, count, mode = rng.randrange(x.ndim), small(), rng.choice(["reflect", "replicate", "circular"])
+    slices, image = [*x.shape[:at], count, *x.shape[at + 1 :]], torch.zeros(2, 2, small() + 1, 4)
+    scores, ones = torch.zeros(4, 2, 3), torch.ones(2, 1, dtype=torch.int64)
+    return rng.choice([
+        lambda: F.pad(x, [rng.randint(-1, 4) for _ in range(2 * small())], mode),
+        lambda: rng.choice([x.index_add, x.index_copy_])(at, ids([count]), like(slices)),
+        lambda: rng.choice([x.scatter, x.scatter_add])(at, ids(slices), like(slices)),
+        lambda: x.__setitem__(rng.choice([ids([count]), x > 0]), like([count, *x.shape[1:]])),
+        lambda: x.repeat_interleave(ids([x.shape[at]]) + 1, rng.choice([at, at, None])),
+        lambda: F.linear(x, torch.zeros(count, x.shape[-1]), like([count])),
+        lambda: F.bilinear(x, like([*x.shape[:-1], 2]), torch.zeros(3, x.shape[-1], 2)),
+        lambda: F.conv2d(image, torch.zeros(count, 2, 1, 1), like([count]), small(), rng.choice([0, "same"])),
+        lambda: rng.choice([F.max_pool2d, F.avg_pool2d])(image, small(), small(), small(0)),
+        lambda: F.max_pool1d(image[0], small(), small(), small(0), small()),
+        lambda: F.max_unpool2d(image, ids(image.shape), 2),
+        lambda: F.fold(torch.zeros(2, 8, 4), (small() + 2, 4), 2, 1, small(0) % 2, small()),
+        lambda: F.interpolate(x, maker.shape(1), mode=rng.choice(["nearest", "bilinear"])),
+        lambda: F.binary_cross_entropy(x, x, like(x.shape[-2:])),
+        lambda: F.binary_cross_entropy_with_logits(x, x, pos_weight=like(x.shape[-2:])),
+        lambda: F.cross_entropy(scores[:, 0], rng.choice([ids([4]), scores[:, 0]]), like([3])),
+        lambda: F.cosine_embedding_loss(x, x, like(x.shape[: small(0)])),
+        lambda: F.ctc_loss(scores, ones, rng.choice([ids([2]) + 4, [4] * count]), [1, 1]),
+        lambda: (x.requires_grad_() * 2).backward(like(x.shape)),
+    ])  # fmt: skip
+
+
+@pytest.mark.parametrize("make_call", [random_call, paired_call])
+def test_functions_agree_with_torch_on_good_and_bad_arguments(make_call):
     judge = Judge(all_views(random.Random(0)))
     for seed in range(2000):
-        call = random_call(Maker(seed))
+        call = make_call(Maker(seed))
         with contextlib.suppress(Exception), judge:
             call()
     assert not judge.faults, "\n".join(judge.faults)

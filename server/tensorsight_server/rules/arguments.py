@@ -25,6 +25,7 @@ from .axes import MOST_AXES, TOO_MANY_AXES
 from .crossing import require_tensor
 from .literals import measure, number, scalar_number
 from .op import Op, Unsure
+from .wording import describe
 
 Operand: TypeAlias = Annotated[Tensor, "or a Python number"]
 Flag: TypeAlias = Annotated[bool | None, "None if it is not known"]
@@ -141,6 +142,18 @@ def to_sizes(op: Op, value: Value) -> Sizes:
 
 def to_tensors(op: Op, value: Value) -> list[Tensor]:
     return [to_tensor(op, item) for item in items_of(op, value)]
+
+
+def require_one_each(op: Op, numbers: Value, wanted: Dim, role: str, hint: str = "") -> None:
+    """For a list or a vector with one number for each of `wanted` things."""
+    count = None
+    if isinstance(numbers, Tensor) and numbers.rank == 1 and not numbers.guessed:
+        count = numbers.numel
+    elif isinstance(numbers, Seq) and all(isinstance(item, Int) for item in numbers.items):
+        count = Dim(len(numbers.items))
+    if count and op.differ(count, wanted):
+        message = f"{op.subject} needs {describe(wanted)} {role}, but is given {describe(count)}{hint}"
+        op.report("size-mismatch", message, numbers, (wanted, count))
 
 
 def require_whole(op: Op, sizes: Value) -> None:

@@ -69,6 +69,13 @@ def slide(
     return tuple(counts)
 
 
+def require_unit_stride(op: Op, stride: Value) -> None:
+    for step in stride.items if isinstance(stride, Seq) else (stride,):
+        if isinstance(step, Int) and less(1, step.dim):
+            message = f'`padding="same"` needs a stride of 1, but {op.subject} has {describe(step.dim)}'
+            op.report("bad-argument", message, None, (step.dim,), anchored=True)
+
+
 @rule("tf: conv1d conv2d conv3d")
 def convolve(
     op: Op,
@@ -85,7 +92,12 @@ def convolve(
     batch, channels, sizes = spatial(op, input, count)
     hint = "" if batch else f": with {count + 1} axes it is read as one sample, channels first"
     op.expect(input, channels, per_group * groups, "channels", hint=hint)
-    if padding != Const("same"):
+    if bias and bias.shape != (outputs,):
+        op.require_shape(bias, (outputs,), "a bias")
+    if padding == Const("same"):
+        if ".functional." in op.name:  # a layer is checked when it is built
+            require_unit_stride(op, stride)
+    else:
         padding = NO_PADDING if padding == Const("valid") else padding
         sizes = slide(op, input, sizes, tuple(kernel), stride, padding, dilation)
     dtype = same_dtype(op, input, weight)
@@ -145,7 +157,16 @@ def max_pool(
     batch, channels, sizes = spatial(op, input, count)
     if is_none(stride) or (isinstance(stride, Seq) and not stride.items):
         stride = kernel_size
-    sizes = slide(op, input, sizes, per_axis(op, kernel_size, count), stride, padding, dilation, ceil_mode)
+    kernel = per_axis(op, kernel_size, count)
+    for window, pad, gap in zip(
+        kernel, per_axis(op, padding, count), per_axis(op, dilation, count), strict=True
+    ):
+        if pad.value and gap.form == 1 and less(window, 2 * pad):
+            message = (
+                f"{op.subject} may pad by half its window of {describe(window)}, but not by {describe(pad)}"
+            )
+            op.report("bad-argument", message, None, (window, pad), anchored=True)
+    sizes = slide(op, input, sizes, kernel, stride, padding, dilation, ceil_mode)
     return _pooled(op, input, (*batch, channels, *sizes), return_indices)
 
 
@@ -244,6 +265,8 @@ def unpool(
 ) -> Tensor:
     count = spatial_rank(op)
     batch, channels, sizes = spatial(op, input, count)
+    if input.dims:
+        op.require_shape(indices, input.dims, "indices")
     if not is_none(output_size):
         return result(op, (*batch, channels, *last_sizes(op, output_size, count)), input.dtype)
     settings = (
@@ -279,9 +302,18 @@ def unfold(
 
 @rule("f: fold")
 def fold(
-    op: Op, input: Tensor, output_size: Value, kernel_size: Value, *more: Value, **options: Value
+    op: Op,
+    input: Tensor,
+    output_size: Value,
+    kernel_size: Value,
+    dilation: Value = UNIT,
+    padding: Value = NO_PADDING,
+    stride: Value = UNIT,
 ) -> Tensor:
     op.positional = True
-    *batch, stacked, _ = one_of(op, input, (3, 2), "B _ L")
-    channels = stacked.divided_exactly(product(per_axis(op, kernel_size, 2)))
-    return result(op, (*batch, channels, *per_axis(op, output_size, 2)), input.dtype, CONTIGUOUS)
+    *batch, stacked, blocks = one_of(op, input, (3, 2), "B _ L")
+    sizes, kernel = per_axis(op, output_size, 2), per_axis(op, kernel_size, 2)
+    places = product(slide(op, input, sizes, kernel, stride, padding, dilation))
+    if op.differ(blocks, places):
+        op.expect(input, blocks, places, "blocks")
+    return result(op, (*batch, stacked.divided_exactly(product(kernel)), *sizes), input.dtype, CONTIGUOUS)

@@ -55,6 +55,8 @@ def to_vector(op: Op, parameters: list[Tensor]) -> Tensor:
 def require_differentiable(op: Op, output: Tensor, gradient: Value) -> None:
     if is_none(gradient):
         require_one_element(op, output, f"{op.subject} without a gradient")
+    elif isinstance(gradient, Tensor) and output.dims is not None:
+        op.require_shape(gradient, output.dims, "a gradient")
     if output.requires_grad is False:
         message = f"{op.label(output)} does not require grad, so {op.subject} has nothing to differentiate"
         op.report("backward-without-grad", message, output, anchored=True)

@@ -15,7 +15,7 @@ from .promotion import BOOLEAN, INT32, INT64, require_dtype
 from .registry import rule
 from .reshaping import without_axes
 from .results import named, result, view
-from .wording import describe, describe_shape
+from .wording import describe
 
 _MOST_COMBINED = 8
 
@@ -34,9 +34,13 @@ def _require_index_fits(op: Op, input: Tensor, dim: int, index: Tensor) -> None:
         op.report("rank-mismatch", f"{op.shown(index)} must have as many axes as {op.shown(input)}", index)
         return
     _, (at,) = locate(op, input, dim)
-    for axis, (size, wanted) in enumerate(zip(input.dims, index.dims, strict=False)):
-        if axis != at and less(size, wanted):
-            message = f"{op.shown(index)} is larger than {op.shown(input)} on axis {axis}"
+    _require_no_larger(op, index, input, at)
+
+
+def _require_no_larger(op: Op, index: Tensor, tensor: Tensor, free_axis: int | None = None) -> None:
+    for axis, (size, wanted) in enumerate(zip(tensor.dims or (), index.dims or (), strict=False)):
+        if axis != free_axis and less(size, wanted):
+            message = f"{op.shown(index)} is larger than {op.shown(tensor)} on axis {axis}"
             op.report("size-mismatch", message, index, (wanted, size))
 
 
@@ -53,6 +57,8 @@ def scatter(
     op: Op, input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *more: Value, **options: Value
 ) -> Tensor:
     _require_index_fits(op, input, dim, index)
+    if src and at_most(1, index.numel):
+        _require_no_larger(op, index, src)
     if src and src.kind != "number" and input.dtype and op.site.modes.autocast is False:
         require_dtype(op, src, (input.dtype,), "values")
     return result(op, input.shape, input.dtype)
@@ -74,12 +80,7 @@ def write_slices(
     at = along(op, input, dim)
     if at is not None and input.dims and source.dims:
         wanted = (*input.dims[:at], index.numel, *input.dims[at + 1 :])
-        if (culprits := op.clashes(source.dims, wanted)) or len(source.dims) != len(wanted):
-            message = (
-                f"{op.subject} needs one slice of {op.shown(input)} for each index, so a source of shape "
-                f"{describe_shape(wanted)}, but has {op.shown(source)}"
-            )
-            op.report("size-mismatch", message, source, culprits)
+        op.require_shape(source, wanted, "a source", ": one slice for each index")
     if index.rank and index.rank > 1:
         wrong_rank(op, index, "1")
     if input.dtype and op.site.modes.autocast is False:

@@ -25,7 +25,7 @@ from .creation import range_length
 from .literals import measure
 from .mutation import write_in_place
 from .op import Op, Unsure
-from .promotion import BOOLEAN, UINT8, is_exact
+from .promotion import BOOLEAN, UINT8, is_exact, require_dtype
 from .reshaping import INSERTED
 from .results import common_device, result, tracks_grad, view
 from .wording import counted, describe, describe_shape
@@ -262,6 +262,15 @@ def set_item(op: Op, input: Tensor, index: Value, value: Value) -> Tensor:
         written.leaf = None if written.requires_grad is None else not written.requires_grad
     changed = write_in_place(op, input, written)
     target = get_item(op, input, index).shape
+    is_lookup = (
+        isinstance(index, Tensor)
+        and index.rank
+        and input.rank
+        and not op.numpy
+        and op.site.modes.autocast is False
+    )
+    if is_lookup and source and source.kind != "array" and at_most(2, source.numel) and input.dtype:
+        require_dtype(op, source, (input.dtype,), "values")  # a slice would cast them
     if source and source.rank:
         # Leading axes of size 1 are dropped from the value first.
         extra = max(len(source.shape) - len(target), 0)

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from ..dims import EQUAL, compare
 from ..values import CONTIGUOUS, NONE, Axis, Const, DType, Rest, Shape, Tensor, Value
-from .arguments import is_none, real, to_bool, to_str, to_tensor
-from .axes import exactly, one_of, trailing
-from .broadcasting import broadcast
+from .arguments import is_none, real, require_one_each, to_bool, to_str, to_tensor
+from .axes import exactly, one_of, trailing, wrong_rank
+from .broadcasting import broadcast, require_fit
 from .extents import require_within
 from .op import Op, Unsure
 from .promotion import (
@@ -141,6 +141,8 @@ def binary_cross_entropy(
     shape = _same_shape(op, input, target)
     require_floating(op, input)
     require_floating(op, target)
+    for factor in filter(None, (weight, pos_weight)):
+        require_fit(op, factor, shape, op.shown(input))
     if input.dtype and "logits" not in op.name.lower() and op.site.modes.autocast is False:
         require_dtype(op, target, (input.dtype,), "targets")
     dtype = input.dtype if input.dtype is target.dtype and not is_exact(input.dtype) else None
@@ -195,8 +197,12 @@ def cross_entropy(
     if weight is not None and weight.rank == 1 and input.dims:
         op.expect(input, input.dims[len(input.dims) > 1], weight.numel, "classes")
     dtype = require_floating(op, input)
+    if weight and dtype and is_exact(target.dtype) and op.site.modes.autocast is False:
+        require_dtype(op, weight, (dtype,), "class weights")
     if not is_exact(target.dtype) and target.dtype is not dtype:
         dtype = dtype if target.dtype is None else None
+    if weight and weight.dtype is not dtype and not is_exact(target.dtype):
+        dtype = None
     return _loss(op, shape, dtype, _reduces(op, reduction, size_average, reduce))
 
 
@@ -263,6 +269,8 @@ def pair_loss(
 ) -> Tensor:
     both = input1.with_shape(broadcast(op, (input1, input2)))
     if "cosine" in op.short_name.lower():
+        if (target.rank or 0) > 1:
+            wrong_rank(op, target, "0 or 1")
         both = both.with_shape(trailing(op, both, 1)[0])
     dtype = input1.dtype if input1.dtype is input2.dtype and not is_exact(input1.dtype) else None
     return _loss(op, broadcast(op, (both, target)), dtype, _reduces(op, reduction, size_average, reduce))
@@ -305,4 +313,7 @@ def ctc_loss(
     zero_infinity: Value = NONE,
 ) -> Tensor:
     op.positional = True
-    return _loss(op, one_of(op, log_probs, (3, 2), "T B _")[1:-1], log_probs.dtype, _reduces(op, reduction))
+    batch = one_of(op, log_probs, (3, 2), "T B _")[1:-1]
+    for size in batch:
+        require_one_each(op, input_lengths, size, "input lengths", ": it reads its scores as [T, B, C]")
+    return _loss(op, batch, log_probs.dtype, _reduces(op, reduction))

@@ -180,6 +180,16 @@ class Op:
         """The sizes that differ between two shapes, compared from the left."""
         return [size for pair in zip(left, right, strict=False) if self.differ(*pair) for size in pair]
 
+    def require_shape(self, tensor: Tensor, wanted: Sequence[Dim], role: str, hint: str = "") -> None:
+        """For an argument whose whole shape the others dictate. One of unknown rank passes."""
+        if (dims := tensor.dims) is not None and (
+            (culprits := self.clashes(dims, wanted)) or len(dims) != len(wanted)
+        ):
+            shape = describe_shape(tuple(wanted))
+            message = f"{self.subject} needs {role} of shape {shape}, but has {self.shown(tensor)}"
+            if not tensor.guessed:
+                self.report("size-mismatch", message + hint, tensor, culprits)
+
     def learn(self, dim: Dim, known: Dim) -> bool:
         root = dim.symbol
         if root is None or not root.free or root in self.facts.sizes or known.is_anonymous:

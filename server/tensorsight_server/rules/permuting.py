@@ -6,7 +6,7 @@ from typing import cast
 from ..dims import ONE, ZERO, Dim, at_most, unknown_size
 from ..values import CONTIGUOUS, NONE, Axis, Seq, Shape, Tensor, Value, size_of
 from . import layouts
-from .arguments import Ints, as_size, is_none, items_of, to_int, to_shape
+from .arguments import Ints, as_size, is_none, items_of, require_one_each, to_int, to_shape
 from .axes import Dims, exactly, find_rest, known_dims, locate, locate_one, one_of, require_distinct, trailing
 from .broadcasting import broadcast, require_fit
 from .op import Op
@@ -183,6 +183,8 @@ def repeat_interleave(
     op: Op, input: Tensor, repeats: Value, dim: int | None = None, *, output_size: Value = NONE
 ) -> Tensor:
     shape, at, size = ([input.numel], 0, input.numel) if dim is None else locate_one(op, input, dim)
+    if isinstance(repeats, Tensor) and at_most(2, repeats.numel):
+        require_one_each(op, repeats, size, "counts")
     shape[at] = size * as_size(repeats) if is_none(output_size) else as_size(output_size)
     return result(op, shape, input.dtype, layouts.if_contiguous(input))
 

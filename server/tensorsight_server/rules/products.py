@@ -166,6 +166,8 @@ def linear(op: Op, input: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     ):
         fix = Fix(f"Set in_features to {features.value}", origin.location, str(features.value))
     op.expect(input, features, wanted, "features", fix)
+    if bias and outputs and len(bias.shape) == 1 and bias.shape[0] is not outputs[0]:
+        require_fit(op, bias, (*lead, *outputs), f"the result of {op.subject}")
     return result(op, (*lead, *outputs), same_dtype(op, input, weight), CONTIGUOUS)
 
 
@@ -174,6 +176,8 @@ def bilinear(op: Op, input1: Tensor, input2: Tensor, weight: Tensor, bias: Tenso
     outputs, *wanted = exactly(op, weight, 3)
     for tensor, size in zip((input1, input2), wanted, strict=True):
         op.expect(tensor, trailing(op, tensor, 1)[1][0], size, "features")
+    if input1.dims and input2.dims:
+        op.require_shape(input2, (*input1.dims[:-1], input2.dims[-1]), "a second input")
     return result(op, (*trailing(op, input1, 1)[0], outputs), same_dtype(op, input1, input2, weight))
 
 

@@ -69,6 +69,12 @@ def interpolate(
     else:
         known_dims(op, input)
         dims = one_of(op, input, (4, 3, 5))
+    if isinstance(size, Seq) and Rest not in map(type, size.items) and len(size.items) != len(dims) - 2:
+        message = (
+            f"{op.subject} needs {counted(len(dims) - 2, 'size')} for {op.shown(input)}, without the batch "
+            f"and the channels, but has {len(size.items)}"
+        )
+        op.refuse("rank-mismatch", message, size)
     sizes = scaled(op, dims[2:], scale_factor) if is_none(size) else per_axis(op, size, len(dims) - 2)
     return result(op, dims[:2] + sizes, input.dtype, layouts.if_contiguous(input))
 

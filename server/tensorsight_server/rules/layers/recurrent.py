@@ -2,14 +2,13 @@
 
 from ...dims import Dim, unknown_size
 from ...values import CPU, NONE, Const, DType, Seq, Tensor, Unknown, Value
-from ..arguments import as_size, is_none, to_bool, to_tensor
+from ..arguments import as_size, is_none, require_one_each, to_bool, to_tensor
 from ..axes import Dims, exactly, leading, one_of
 from ..joining import pad_sequence
 from ..op import Op
 from ..promotion import INT64, require_dtype, same_dtype
 from ..registry import rule
 from ..results import result
-from ..wording import describe_shape
 from .registry import Settings, layer
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -52,16 +51,12 @@ def _check_state(op: Op, state: Value, wanted: Dims, hint: str = "") -> None:
         return
     tensor = to_tensor(op, state)
     dims = exactly(op, tensor, len(wanted)) if tensor.rank is None else tensor.dims or ()
-    culprits = op.clashes(dims, wanted)
-    if culprits or len(dims) != len(wanted):
-        hint = hint if len(dims) == len(wanted) == 3 and op.differ(dims[1], wanted[1]) else ""
-        message = (
-            f"{op.subject} needs a state of shape {describe_shape(wanted)}, but has {op.shown(tensor)}{hint}"
-        )
-        op.report("size-mismatch", message, state, culprits)
-    else:
+    if len(dims) == len(wanted) and not op.clashes(dims, wanted):
         for size, expected in zip(dims, wanted, strict=True):
             op.learn(size, expected)
+    else:
+        hint = hint if len(dims) == len(wanted) == 3 and op.differ(dims[1], wanted[1]) else ""
+        op.require_shape(tensor, wanted, "a state", hint)
 
 
 def _run(
@@ -146,6 +141,13 @@ def pack(
     if input.rank is None:
         front, others = (dims := exactly(op, input, 3))[:2], dims[2:]
     batch = front[not batch_first].as_guess() if op.guessed else front[not batch_first]
+    require_one_each(
+        op,
+        lengths,
+        batch,
+        "lengths",
+        "" if batch_first else ": without `batch_first=True`, axis 1 is the batch",
+    )
     sizes = Tensor((unknown_size(),), INT64, CPU, False, history=batch)
     order = Unknown("the order of a packed sequence may be None")
     return Seq((result(op, (unknown_size(), *others), input.dtype), sizes, order, order), fields=_PACKED)

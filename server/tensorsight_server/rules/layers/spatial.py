@@ -34,6 +34,8 @@ def _build_convolution(op: Op, s: Settings) -> None:
     for name in ("kernel_size", "stride", "padding", "dilation", "output_padding"):
         if isinstance(s[name], Int | Seq):
             s[name] = per_axis(op, s[name], count)
+    if s["padding"] == Const("same"):
+        convolution.require_unit_stride(op, s["stride"])
     inputs, outputs, groups = s.size("in_channels"), s.size("out_channels"), s.size("groups")
     for name, size in (("in_channels", inputs), ("out_channels", outputs)):
         if op.differ(size % groups, ZERO):
@@ -45,10 +47,14 @@ def _build_convolution(op: Op, s: Settings) -> None:
 
 
 @layer(_each("Conv"), "in_channels out_channels " + _CONV, _build_convolution)
-def convolve(op: Op, s: Settings, input: Tensor, weight: Tensor | None = None, bias: Value = NONE) -> Tensor:
+def convolve(
+    op: Op, s: Settings, input: Tensor, weight: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
     """With a weight, this is `_conv_forward`, which subclasses call."""
     settings = s["stride"], s["padding"], s["dilation"], s.size("groups")
-    made = convolution.convolve(op, input, weight or s.weight(), s.tensor("bias"), *settings)
+    if weight is None:
+        weight, bias = s.weight(), s.tensor("bias")
+    made = convolution.convolve(op, input, weight, bias, *settings)
     if s["padding_mode"] == Const("zeros"):
         return made
     if input.dims and isinstance(s["padding"], Seq) and not op.problems:
@@ -135,7 +141,9 @@ def unfold(op: Op, s: Settings, input: Tensor) -> Tensor:
 
 @layer("Fold", "output_size kernel_size dilation=1 padding=0 stride=1")
 def fold(op: Op, s: Settings, input: Tensor) -> Tensor:
-    return convolution.fold(op, input, s["output_size"], s["kernel_size"])
+    return convolution.fold(
+        op, input, s["output_size"], s["kernel_size"], s["dilation"], s["padding"], s["stride"]
+    )
 
 
 @layer(_each("ZeroPad", "ReflectionPad", "ReplicationPad", "CircularPad"), "padding")
