@@ -122,3 +122,21 @@ def test_rows_that_meet_a_layer_of_their_width_have_no_more_axes():
             def forward(self, x):
                 y = self.head(self.norm(x))  # y: [B, 2]
     """)
+
+
+def test_normalize_needs_a_tensor_with_one_mean_for_each_channel():
+    check(
+        _VISION
+        + """
+        from torchvision.transforms import v2
+        from PIL import Image
+
+        grey, half = torch.rand(1, 8, 8), (0.5, 0.5, 0.5)
+        wide = v2.Normalize(half, half)(grey)  # wide: [3, 8, 8]
+        plane = v2.ToImage()(grey[0])  # plane: [1, 8, 8]
+        T.Normalize(half, half)(grey)  # error: size-mismatch
+        T.Normalize(half, half)(Image.open("a.png"))  # error: not-a-tensor
+        digits = datasets.MNIST(".", transform=T.Compose([T.ToTensor(), T.Normalize(half, half)]))
+        images, labels = next(iter(DataLoader(digits, 64)))  # error: size-mismatch
+    """
+    )

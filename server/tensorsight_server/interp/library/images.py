@@ -47,7 +47,11 @@ def open_image(m: Machine, *args: Value) -> Value:
 
 @native("PIL.Image.fromarray")
 def from_array(m: Machine, array: Value, mode: Value = NONE) -> Value:
-    return image(pixels_of(array) or Unknown("the array's axes are not known"))
+    held = pixels_of(array)
+    if held and held.dtype is not DTYPES["uint8"]:
+        held = held.copy()
+        held.dtype = None  # PIL has types of its own
+    return image(held or Unknown("the array's axes are not known"))
 
 
 @native(f"{_IMAGE}.convert")

@@ -1,18 +1,21 @@
 """torchvision's transforms, as classes and as functions."""
 
 from collections.abc import Callable
+from functools import partial
 
 from ...dims import ONE, Dim, at_most, symbol
+from ...rules.wording import counted, describe
 from ...values import DTYPES, NONE, Axis, DType, Int, Seq, Tensor, Unknown, Value, lift
 from ..joining import is_fixed, join_all
 from ..machine import Machine
-from ..objects import ANY_KEYWORDS, Items, Keywords, List, Native
+from ..objects import ANY_KEYWORDS, Items, Keywords, List, Native, Object
+from ..reporting import report_error
 from .images import image, pixels, pixels_of, sides_of
 from .registry import members, native
 
-_SPACES = "torchvision.transforms torchvision.transforms.v2"
-_FUNCTIONS = "torchvision.transforms.functional torchvision.transforms.v2.functional"
-_KEEP_SHAPE = """Normalize RandomHorizontalFlip RandomVerticalFlip ColorJitter RandomAffine RandomPerspective
+_OLD, _NEW = "torchvision.transforms", "torchvision.transforms.v2"
+_SPACES = f"{_OLD} {_NEW}"
+_KEEP_SHAPE = """RandomHorizontalFlip RandomVerticalFlip ColorJitter RandomAffine RandomPerspective
     RandomGrayscale RandomErasing GaussianBlur RandomInvert RandomPosterize RandomSolarize RandomAutocontrast
     RandomEqualize RandomAdjustSharpness AutoAugment RandAugment TrivialAugmentWide AugMix ToPureTensor"""
 _NO_AXES = Unknown("the image's axes are not known")
@@ -20,8 +23,13 @@ _NO_AXES = Unknown("the image's axes are not known")
 Change = Callable[[Machine, Tensor, Items, Keywords], Value]
 
 
-def _transform(classes: str, functions: str = "", makes: str = "same") -> Callable[[Change], Change]:
-    """`makes` says whether the result is a "tensor", an "image", or the "same" as the input."""
+def _transform(
+    classes: str, functions: str = "", makes: str = "same", spaces: str = _SPACES
+) -> Callable[[Change], Change]:
+    """`makes` says whether the result is a "tensor", an "image", or the "same" as the input.
+
+    With "tensor only", the input must be a tensor too.
+    """
 
     def register(change: Change) -> Change:
         def apply(m: Machine, value: Value, /, *args: Value, **kwargs: Value) -> Value:
@@ -34,14 +42,19 @@ def _transform(classes: str, functions: str = "", makes: str = "same") -> Callab
             if held is None:
                 held = pixels(symbol(None), symbol(None), symbol(None))
                 held.guessed, held.dtype = True, None
+            if makes == "tensor only" and isinstance(value, Object) and not held.guessed:
+                message = "`Normalize` needs a tensor, but is given a PIL image: put `ToTensor` before it"
+                report_error(m, "not-a-tensor", message, m.site.node)
             changed = change(m, held, args, kwargs)
+            if makes == "same" and not is_tensor and isinstance(changed, Tensor):
+                changed.dtype = held.dtype  # the casts leave an image alone
             return image(changed) if makes == "image" or (makes == "same" and not is_tensor) else changed
 
-        @native(*members(_SPACES, classes))
+        @native(*members(spaces, classes))
         def make(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
             return Native(lambda m, value: apply(m, value, *args, **kwargs))
 
-        native(*members(_FUNCTIONS, functions))(apply)
+        native(*members(" ".join(members(spaces, "functional")), functions))(apply)
         return change
 
     return register
@@ -55,10 +68,33 @@ def _first(args: Items, kwargs: Keywords, name: str, default: Value = NONE) -> V
     return args[0] if args else kwargs.get(name, default)
 
 
-@_transform(_KEEP_SHAPE, "normalize hflip vflip affine gaussian_blur adjust_brightness adjust_contrast")
-@_transform("PILToTensor ToImage", "pil_to_tensor to_image", "tensor")
+@_transform(_KEEP_SHAPE, "hflip vflip affine gaussian_blur adjust_brightness adjust_contrast")
+@_transform("PILToTensor", "pil_to_tensor", "tensor")
 def _same(m: Machine, held: Tensor, args: Items, kwargs: Keywords) -> Value:
     return _like(held, held.shape, held.dtype)
+
+
+@_transform("ToImage", "to_image", "tensor")
+def _with_channels(m: Machine, held: Tensor, args: Items, kwargs: Keywords) -> Value:
+    return _like(held, (ONE,) * (held.rank == 2) + held.shape, held.dtype)
+
+
+def _normalise(stretches: bool, m: Machine, held: Tensor, args: Items, kwargs: Keywords) -> Value:
+    """The old transform works in place, so only the new one `stretches` one channel to several means."""
+    means, channels = _first(args, kwargs, "mean"), held.shape[-3] if (held.rank or 0) > 2 else None
+    count = Dim(len(means.items)) if isinstance(means, Seq | List) and is_fixed(means.items) else ONE
+    if not isinstance(channels, Dim) or count.form == 1:
+        return _like(held, held.shape, held.dtype)
+    if stretches and channels.form == 1:
+        return _like(held, (*held.shape[:-3], count, *held.shape[-2:]), held.dtype)
+    if channels.value not in (None, count.value) and not held.guessed:
+        message = f"`Normalize` has {count} means, but the image has {counted(describe(channels), 'channel')}"
+        report_error(m, "size-mismatch", message, m.site.node, [channels])
+    return _like(held, held.shape, held.dtype)
+
+
+for _space in (_OLD, _NEW):
+    _transform("Normalize", "normalize", "tensor only", _space)(partial(_normalise, _space == _NEW))
 
 
 @_transform("ToPILImage", "to_pil_image", "image")
