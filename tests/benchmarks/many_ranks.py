@@ -60,7 +60,8 @@ def main():
         print(f"| {ranks} ranks, {size / 1e6:,.0f} MB | Time |\n|---|---|")
         (run,) = timed("List the runs", lambda: list_runs(Path(folder)))
         assert timed("Find the rank of the NaN", lambda: run.nan_source) == source
-        timed("See that nothing has changed", run.stamps)
+        run.progress()
+        timed("See that nothing has changed", run.progress)
         timed("Read all samples of one rank", lambda: list(run.samples(source.rank)))
         command = [os.path.join(os.path.dirname(sys.executable), "tensorsight"), "nan"]
         environment = os.environ | {"TENSORSIGHT_DIR": folder}

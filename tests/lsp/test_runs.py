@@ -45,11 +45,11 @@ async def test_a_live_run_is_announced_and_its_nan_lands_on_the_line(tmp_path):
         assert editor.heard["tensorsight/runChanged"][-1].run == str(trace.run_folder)
         view = json.loads(await editor.request("tensorsight/view", {}))
         assert (view["run"]["status"], view["sample"]["layers"][0]["grad_norm"]) == ("live", "nan")
-        held = [{"key": part["key"]} for part in (view["model"], *view["history"])]
+        held = [{"key": part["key"]} for part in (view["model"], view["sample"], *view["history"])]
         again = json.loads(
             await editor.request("tensorsight/view", {"known": [part["key"] for part in held]})
         )
-        assert [again["model"], *again["history"]] == held
+        assert [again["model"], again["sample"], *again["history"]] == held
         trace.close(3)
 
         await editor.client.workspace_execute_command_async(

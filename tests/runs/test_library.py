@@ -3,7 +3,7 @@ import shutil
 from tensorsight.trace.records import NanSource
 from tensorsight_server.project import Project
 from tensorsight_server.runs.library import RunLibrary
-from tests.trace.making import start, write_run
+from tests.trace.making import sample, start, write_run
 
 CODE = "y = x.log()"
 
@@ -64,8 +64,16 @@ def test_the_state_changes_only_when_there_is_news(tmp_path):
     assert library.view(None, None, None) is None
     trace = start(tmp_path / ".tensorsight")
     started = library.state()
+    trace.flush()  # as a heartbeat does
+    assert empty != started == library.state()
+    for step in range(2):  # the second is thinned out of the log, and only in the snapshot
+        before = library.state()
+        trace.sample(sample(step))
+        trace.flush()
+        assert library.state() != before
+    before = library.state()
     trace.close(0)
-    assert empty != started != library.state() == library.state()
+    assert before != library.state() == library.state()
 
 
 def test_an_unreadable_run_says_why_and_the_others_still_open(tmp_path):

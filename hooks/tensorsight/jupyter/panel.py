@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING, Any
 from tensorsight.console import say
 from tensorsight.jupyter import markup, scripts
 from tensorsight.jupyter.still import still
-from tensorsight.trace import layout
 from tensorsight.trace.lines import TraceError
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
@@ -48,7 +47,7 @@ class Panel:
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._follow, name="tensorsight-view", daemon=True)
         self._widget: LayerView | None = None
-        self._shown: bytes | None = None
+        self._shown: object = None
         self._frames: tuple[object, list[Any]] = None, []
         self._is_resting = False
         if hasattr(shell, "kernel"):
@@ -109,13 +108,8 @@ class Panel:
             widget.layout.close()  # a widget of its own
 
     def _has_news(self) -> bool:
-        """The snapshot is rewritten every second, but its content changes only with the run."""
-        snapshot = b""
-        with contextlib.suppress(OSError):
-            run = self._summarizer.run
-            snapshot = layout.snapshot_path(layout.log_path(run.folder, run.resolve_rank(None))).read_bytes()
-        shown, self._shown = self._shown, snapshot
-        return shown != snapshot
+        shown, self._shown = self._shown, self._summarizer.run.progress()
+        return shown != self._shown
 
     def _summary(self) -> str:
         run = self._summarizer.run

@@ -18,6 +18,9 @@ from typing import Any, Literal
 from tensorsight.trace.records import RECORD_TYPES, Record
 
 _TYPE_NAMES = {cls: name for name, cls in RECORD_TYPES.items()}
+_PLAIN = frozenset(
+    [str, int, bool, type(None)]
+)  # a large sample has too many of these to make a call for each
 _Decoder = Callable[[Any], Any]
 
 
@@ -27,19 +30,20 @@ class DamagedLineError(ValueError):
 
 def to_json(value: Any, *, defaults: bool = False) -> Any:
     """Plain JSON data for a record or any part of one; `defaults` keeps the fields that are at theirs."""
-    if value is None or isinstance(value, (str, int)):
-        return value
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, (tuple, list)):
-        return [to_json(item, defaults=defaults) for item in value]
+        return [item if type(item) in _PLAIN else to_json(item, defaults=defaults) for item in value]
+    if value is None or isinstance(value, (str, int)):
+        return value
     if isinstance(value, dict):
         return {str(key): to_json(item, defaults=defaults) for key, item in value.items()}
     data = {}
     for name, default in _defaults(value.__class__):
         item = getattr(value, name)
-        if defaults or item != default:
-            data[name] = to_json(item, defaults=defaults)
+        if defaults or (item is not default and item != default):
+            is_plain = type(item) in _PLAIN or (type(item) is float and math.isfinite(item))
+            data[name] = item if is_plain else to_json(item, defaults=defaults)
     return data
 
 

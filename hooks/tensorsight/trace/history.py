@@ -11,9 +11,8 @@ import re
 from pathlib import Path
 from typing import TypeVar
 
-from tensorsight.trace import layout
 from tensorsight.trace.codec import DamagedLineError, decode
-from tensorsight.trace.lines import TraceError, open_file, require_known_version, whole_lines
+from tensorsight.trace.lines import TraceError, open_file, require_known_version, snapshot_lines, whole_lines
 from tensorsight.trace.records import Layer, Point, Record, Sample
 
 R = TypeVar("R")
@@ -47,7 +46,7 @@ class History:
 
     def refresh(self) -> None:
         # The snapshot comes first: the layers that it mentions are in the log by then.
-        snapshot = self._snapshot_lines()
+        snapshot = snapshot_lines(self.path)
         try:
             with open_file(self.path) as file:
                 if file.read(len(self._first_line)) != self._first_line or file.seek(0, 2) < self._offset:
@@ -142,10 +141,3 @@ class History:
         except DamagedLineError:
             self.damaged += 1
             return None
-
-    def _snapshot_lines(self) -> list[bytes]:
-        try:
-            with open_file(layout.snapshot_path(self.path)) as file:
-                return [line for line, _ in whole_lines(file, 0)]
-        except OSError:
-            return []

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tensorsight.trace import layout
 from tensorsight.trace.codec import DamagedLineError, parse
 from tensorsight.trace.records import FORMAT_VERSION
 
@@ -36,6 +37,15 @@ def whole_lines(file: BinaryIO, start: int) -> Iterator[tuple[bytes, int]]:
             return
         else:
             too_long = True
+
+
+def snapshot_lines(log: Path) -> list[bytes]:
+    """Empty if the log has no snapshot that can be read."""
+    try:
+        with open_file(layout.snapshot_path(log)) as file:
+            return [line for line, _ in whole_lines(file, 0)]
+    except OSError:
+        return []
 
 
 def require_known_version(path: Path, header_line: bytes) -> None:

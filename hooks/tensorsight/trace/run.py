@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensorsight.trace import layout
 from tensorsight.trace.history import History
-from tensorsight.trace.lines import TraceError
+from tensorsight.trace.lines import TraceError, snapshot_lines
 from tensorsight.trace.outline import Outline, Stamp, Status, read_outline, stamp
 from tensorsight.trace.records import Crash, Finding, Header, Layer, NanSource, Phase, Point, Sample
 
@@ -21,6 +21,7 @@ class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._outlines: dict[int, tuple[Stamp, Outline]] = {}
+        self._checksums: dict[int, tuple[Stamp, int]] = {}
         self._histories: dict[int, History] = {}
 
     @property
@@ -102,9 +103,16 @@ class Run:
             raise TraceError(f"run {self.name} has no rank {rank}; its ranks are {ranks[0]} to {ranks[-1]}")
         return ranks[0] if rank is None else rank
 
-    def stamps(self) -> list[Stamp]:
-        """Differs from an earlier answer if any rank has written since."""
-        return [stamp(layout.log_path(self.folder, rank)) for rank in self.ranks]
+    def progress(self) -> list[tuple[int, int]]:
+        """Differs from an earlier answer if any rank has news. A heartbeat writes the same snapshot again."""
+        return list(map(self._progress, self.ranks))
+
+    def _progress(self, rank: int) -> tuple[int, int]:
+        log = layout.log_path(self.folder, rank)
+        now = stamp(log)
+        if rank not in self._checksums or self._checksums[rank][0] != now:
+            self._checksums[rank] = now, hash(tuple(snapshot_lines(log)))
+        return now[0], self._checksums[rank][1]
 
     def _outline(self, rank: int) -> Outline:
         log = layout.log_path(self.folder, rank)

@@ -2,7 +2,7 @@
 
     run       name, status, steps, started, command, rank, ranks, damaged
     model     key, and layers of id, name, cls, parent, parameters, called, defined; in first calls' order
-    sample    the chosen or latest Sample, or null
+    sample    the chosen or latest Sample with a key, or null
     frames    further Samples, for a host that cannot ask for a step later
     steps     the steps that can be asked for
     curve     steps and loss: two lists of one length
@@ -59,6 +59,7 @@ class Summarizer:
         self.run = run
         self._relocate = relocate
         self._heat_maps: dict[int, HeatMap] = {}
+        self._described: tuple[object, Json] = None, {}
 
     def places(self, rank: int | None = None) -> Places:
         return Places(self.run.history(rank).records(Cell), self._relocate)
@@ -88,8 +89,8 @@ class Summarizer:
         focus = source.step if source else None
         columns = self._heat_maps.setdefault(rank, HeatMap()).columns(history, focus)
         return {
-            "model": _unless_known(_model(history.layers.values(), places), known),
-            "sample": to_json(history.sample(step)),
+            "model": _unless_known(self._model(list(history.layers.values()), places), known),
+            "sample": _sample(history, step, known),
             "frames": _frames(history, frames, focus),
             "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, focus),
             "curve": _curve(history.points()),
@@ -100,6 +101,14 @@ class Summarizer:
             "findings": [_placed(finding, finding.location, places) for finding in self.run.findings],
             "run": describe_run(self.run) | {"rank": rank, "damaged": history.damaged},
         }
+
+    def _model(self, layers: list[Layer], places: Places) -> Json:
+        """Repeated blocks share their lines, so each line is looked up once."""
+        locations = {location for layer in layers for location in (layer.called, layer.defined)}
+        placed = {location: places.resolve(location) for location in locations if location}
+        if self._described[0] != (layers, placed):
+            self._described = (layers, placed), _describe_model(layers, placed)
+        return self._described[1]
 
 
 def describe_nan(source: NanSource, places: Places) -> Json:
@@ -130,10 +139,15 @@ def _unless_known(part: Json, known: Collection[str]) -> Json:
     return {"key": part["key"]} if part["key"] in known else part
 
 
-def _model(layers: Collection[Layer], places: Places) -> Json:
-    """Repeated blocks share their lines, so each line is looked up once."""
-    locations = {location for layer in layers for location in (layer.called, layer.defined)}
-    placed = {location: _place(location, places) for location in locations}
+def _sample(history: History, step: int | None, known: Collection[str]) -> Json | None:
+    if (sample := history.sample(step)) is None:
+        return None
+    key = content_key(history.sample_line(sample.step))
+    return {"key": key} | ({} if key in known else to_json(sample))
+
+
+def _describe_model(layers: list[Layer], places: dict[Location, Place]) -> Json:
+    placed: dict[Location | None, Json] = {location: to_json(place) for location, place in places.items()}
     described = [
         {
             "id": layer.id,
@@ -141,8 +155,8 @@ def _model(layers: Collection[Layer], places: Places) -> Json:
             "cls": layer.cls,
             "parent": layer.parent,
             "parameters": layer.parameters,
-            "called": placed[layer.called],
-            "defined": placed[layer.defined],
+            "called": placed.get(layer.called),
+            "defined": placed.get(layer.defined),
         }
         for layer in layers
     ]

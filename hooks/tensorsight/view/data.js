@@ -32,7 +32,7 @@
  * @property {Num} [output_grad_norm]
  */
 
-/** @typedef {{step: number, layers?: LayerSample[]}} Sample */
+/** @typedef {{step: number, layers?: LayerSample[], key?: string}} Sample */
 
 /**
  * The first NaN, or the error that ended a run.

@@ -87,13 +87,20 @@ export class Feed {
   async #ask(query) {
     const last = summaryOf(this.latest);
     const columns = new Map(last?.history.map((column) => [column.key, column]));
-    const known = last ? [last.model.key, ...columns.keys()] : [];
+    const known = last ? [last.model.key, last.sample?.key ?? "", ...columns.keys()] : [];
     try {
       const answer = (await this.#host.request?.({ ...query, known })) ?? null;
       const summary = summaryOf(answer);
       if (!summary) return answer;
       const model = summary.model.key === last?.model.key ? last.model : summary.model;
-      return { ...summary, model, history: summary.history.map((part) => columns.get(part.key) ?? part) };
+      const sample =
+        summary.sample && summary.sample.key === last?.sample?.key ? (last?.sample ?? null) : summary.sample;
+      return {
+        ...summary,
+        model,
+        sample,
+        history: summary.history.map((part) => columns.get(part.key) ?? part),
+      };
     } catch (error) {
       return { error: error instanceof Error ? error.message : String(error) };
     }

@@ -77,6 +77,9 @@ function paint(canvas, cssWidth, cssHeight, cells, [low, high], limits) {
   canvas.getContext("2d")?.putImageData(image, 0, 0);
 }
 
+/** @type {WeakMap<object, {layout: string, column: (number | null)[]}>} A step's norms, pooled into rows. */
+const pooled = new WeakMap();
+
 /**
  * Pools the history into `rows` by `columns` cells. A column with no sample of its own repeats the one before.
  * @param {Scene} scene
@@ -91,12 +94,20 @@ function pool({ history, span, limits }, layers, rows, columns) {
   const sampled = new Set(columnOf);
   /** @type {(number | null)[][]} */
   const cells = Array.from({ length: rows }, () => Array(columns).fill(null));
-  for (const [index, layer] of layers.entries()) {
-    const row = cells[Math.floor((index * rows) / layers.length)];
-    history.columns.forEach((norms, at) => {
-      row[columnOf[at]] = worse(row[columnOf[at]], norms.get(layer.id) ?? null, limits);
+  const layout = `${rows} ${limits.low} ${limits.high} ${layers.map(({ id }) => id)}`;
+  history.columns.forEach((norms, at) => {
+    if (pooled.get(norms)?.layout !== layout) {
+      const column = Array(rows).fill(null);
+      for (const [index, { id }] of layers.entries()) {
+        const row = Math.floor((index * rows) / layers.length);
+        column[row] = worse(column[row], norms.get(id) ?? null, limits);
+      }
+      pooled.set(norms, { layout, column });
+    }
+    pooled.get(norms)?.column.forEach((norm, row) => {
+      cells[row][columnOf[at]] = worse(cells[row][columnOf[at]], norm, limits);
     });
-  }
+  });
   for (let column = 1; column < columns; column++) {
     if (!sampled.has(column)) for (const row of cells) row[column] = row[column - 1];
   }

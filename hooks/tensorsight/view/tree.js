@@ -113,10 +113,15 @@ export const lineage = (branch) => (branch ? [branch, ...lineage(branch.parent)]
 /**
  * Every layer, parents before their children.
  * @param {Branch[]} branches
- * @returns {Layer[]}
+ * @param {Layer[]} found
  */
-export const inOrder = (branches) =>
-  branches.flatMap(({ fold, layer, children }) => [...(fold ? [] : [layer]), ...inOrder(children)]);
+export function inOrder(branches, found = []) {
+  for (const { fold, layer, children } of branches) {
+    if (!fold) found.push(layer);
+    inOrder(children, found);
+  }
+  return found;
+}
 
 /**
  * With a filter: the layers whose name or class holds each of its words, under their ancestors, unfolded.

@@ -139,6 +139,6 @@ def _describe(run: Run) -> Json:
 
 def _progress(run: Run) -> object:
     try:
-        return run.stamps(), run.status
+        return run.progress(), run.status
     except TraceError as error:
         return str(error)
