@@ -64,12 +64,15 @@ class Session(Listener):
         self._monitor = Monitor(
             self.steps, self.layers, self._sampling, self._response, self._peers, self._patches.guarded
         )
+        self._shorthand = self._monitor.recorder.shorthand
         self._checkup = Checkup(self.writer, self.layers, self._sampling, self._monitor.recorder.tape)
         self._sampling.on_sample = self._checkup.sampled
         self._thread: threading.Thread | None = None
         self._thread_id = 0
         self._open: list[nn.Module] = []  # the calls under way, outermost first
         self._drivers: WeakIdMap[bool] = WeakIdMap()  # modules whose `forward` is a training loop
+        self._noted_loss: torch.Tensor | None = None  # while the backward of a step in shorthand runs
+        self._passed = 0  # the id of an optimizer, during a step of it that needs no checks
         self._is_up = True
         _sessions.add(self)
         if torch_private.missing:
@@ -135,7 +138,8 @@ class Session(Listener):
         if torch_private.in_backward() or torch_private.is_transformed():
             return self._monitor.recorder.suspend()
         module, calls = args[0], self._open
-        if self._drivers.get(module) or torch_private.starts_tracer(module):
+        is_expected = is_outermost and self._shorthand.pattern and self._shorthand.expects(module)
+        if not is_expected and (self._drivers.get(module) or torch_private.starts_tracer(module)):
             return None
         checked = None
         if is_outermost:
@@ -144,6 +148,9 @@ class Session(Listener):
             may_validate = self._checkup.is_following or not torch.is_grad_enabled()
             if may_validate and self._monitor.opaque.running is None:
                 self._checkup.model_called(module, args[1:], kwargs, self.steps.current)
+            if is_expected and self._monitor.notes_call(args[1:], kwargs):
+                self._open, self.is_resting = [module], True
+                return self._noted_call_ended
             checked = self._monitor.call_began(module, args[1:], kwargs)
         sampled = self._sampling.module_called(args, kwargs)
         calls.append(module)
@@ -159,22 +166,47 @@ class Session(Listener):
 
         return finish
 
+    def _noted_call_ended(self, result: Any, error: BaseException | None) -> None:
+        if self._open:  # else a backward came first
+            self._open, self.is_resting = [], False
+            self._shorthand.notes[-1].ended(result, error)
+            self._monitor.recorder.resume("forward")
+
     def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return self._monitor.opaque.function_began(args[0], args[1:], kwargs) if self._is_in_loop() else None
 
     def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        if torch_private.in_backward() or torch_private.is_transformed():
+        if self._noted_loss is not None or torch_private.in_backward() or torch_private.is_transformed():
             return None
         if threading.get_ident() != self._thread_id and not self._takes_over(trains=True):
             return None
         for module in self._open:
             self._drivers.set(module, True)
         self._open, self.is_resting = [], False
+        self._announce_backward()
+        return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._backward_read)
+
+    def tensor_backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        if not self._is_in_loop():
+            return None
+        # A mode that is handed this call is put back after it, and would slow every op up to the update.
+        self._monitor.recorder.pause()
+        if kwargs or len(args) > 1 or not self._shorthand.ends_in(args[0]):
+            return None
+        self._announce_backward()
+        self._noted_loss = args[0]
+        return self._noted_backward_ended
+
+    def _noted_backward_ended(self, result: Any, error: BaseException | None) -> None:
+        loss, self._noted_loss = self._noted_loss, None
+        if loss is not None and self._is_up:
+            self._monitor.noted_backward_ended(loss, self._backward_read, error)
+
+    def _announce_backward(self) -> None:
         for observer in self.observers:
             observer.backward_called(self.steps.current)
         if self._checkup.is_following:
             self._checkup.backward_began()
-        return self._monitor.backward_began(Backward.of_backward(args, kwargs), self._backward_read)
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         backward = Backward.of_grad(args, kwargs) if self._is_in_loop() else None
@@ -205,15 +237,21 @@ class Session(Listener):
             self._peers.scattering(args, kwargs)
         return None
 
-    def before_update(self, optimizer: torch.optim.Optimizer) -> None:
+    def before_update(self, args: Args, kwargs: Kwargs) -> None:
         if self._is_in_loop():
-            self._monitor.update_began(optimizer)
+            is_plain = len(args) == 1 and not (kwargs or self._checkup.is_following)
+            self._passed = id(args[0]) if is_plain and self._monitor.passes_update(args[0]) else 0
+            if not self._passed:
+                self._monitor.update_began(args[0])
 
-    def after_update(self, optimizer: torch.optim.Optimizer) -> None:
-        if self._is_in_loop():
+    def after_update(self, args: Args, kwargs: Kwargs) -> None:
+        if self._passed == id(args[0]):
+            self._passed = 0
+            self._monitor.update_passed()
+        elif self._is_in_loop():
             step = self.steps.current
-            self._monitor.update_ended(optimizer)
-            self._checkup.update_ended(optimizer, step)
+            self._monitor.update_ended(args[0])
+            self._checkup.update_ended(args[0], step)
 
     def _is_in_loop(self) -> bool:
         """Whether this is the training loop's own code, not a module's, autograd's or another thread's."""

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, TypeVar
 
 import torch
+import torch.fx
 from torch.overrides import TorchFunctionMode
 
 missing: dict[str, str] = {}  # an API, and what is lost without it
@@ -45,7 +46,7 @@ _pop_mode = _probe("_C._pop_torch_function_stack", REPLAY, lambda: None)
 _preserve_version = _probe("autograd._unsafe_preserve_version_counter", REPLAY, _nothing)
 next_node_number: Callable[[], int] = _probe("_C._autograd._get_sequence_nr", _BACKWARD, lambda: 0)
 running_node: Callable[[], Any] = _probe("_C._current_autograd_node", _BACKWARD, lambda: None)
-_graph_task = _probe("_C._current_graph_task_id", _ALONGSIDE, lambda: -1)
+_graph_task: Callable[[], int] = _probe("_C._current_graph_task_id", _ALONGSIDE, lambda: -1)
 _transforms_active = _probe("_C._are_functorch_transforms_active", _ALONGSIDE, lambda: False)
 _tracing_state = _probe("_C._get_tracing_state", _ALONGSIDE, lambda: None)
 _dispatch_mode = _probe("_C._get_dispatch_mode", _ALONGSIDE, lambda key: None)
@@ -61,6 +62,7 @@ foreach_norm = _probe("_foreach_norm", _SPEED, _norms)
 foreach_mul = _probe("_foreach_mul", _SPEED, _products)
 
 _compiler_state, _cuda_state = vars(torch.compiler), vars(torch.cuda)
+_fx_state = vars(_probe("fx._symbolic_trace", _ALONGSIDE, object))
 _frame_hooks = _probe("_C._dynamo.eval_frame", _COMPILED, None)
 _skip_frames = getattr(_frame_hooks, "set_code_exec_strategy", None)
 set_compiler = _probe("_C._dynamo.eval_frame.set_eval_frame", _COMPILED, lambda callback: None)
@@ -77,27 +79,29 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Unobserved:
-    """Our own ops go in here: no autograd, no autocast, and neither the user's modes nor ours see them."""
+    """Our own ops go in here: autograd does not see them, nor do the user's modes or ours."""
 
     __slots__ = ("_dispatch", "_functions", "_grad")
 
     def __enter__(self) -> None:
         self._functions = without_function_modes()
         self._functions.__enter__()
-        self._dispatch = _without_dispatch()
-        self._dispatch.__enter__()
+        self._dispatch = _without_dispatch() if _dispatch_depth() else None
+        if self._dispatch is not None:
+            self._dispatch.__enter__()
         self._grad = torch.is_grad_enabled()
         _set_grad_enabled(False)
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         _set_grad_enabled(self._grad)
-        self._dispatch.__exit__(None, None, None)
+        if self._dispatch is not None:
+            self._dispatch.__exit__(None, None, None)
         self._functions.__exit__(None, None, None)
 
 
 def in_backward() -> bool:
     """Whether autograd is running this code, as it does a hook or a checkpoint's recomputation."""
-    return bool(_graph_task() != -1)
+    return _graph_task() != -1
 
 
 def is_transformed() -> bool:
@@ -106,8 +110,7 @@ def is_transformed() -> bool:
         return True
     if _cuda_state.get("_initialized") and torch.cuda.is_current_stream_capturing():
         return True  # a readback would end the capture of a CUDA graph
-    fx = sys.modules.get("torch.fx._symbolic_trace")
-    if getattr(fx, "CURRENT_PATCHER", None) is not None:
+    if _fx_state.get("CURRENT_PATCHER") is not None:
         return True
     return _dispatch_depth() > 0 and any(_dispatch_mode(key) is not None for key in _TRACING_MODES)
 
@@ -157,6 +160,9 @@ def has_own_dispatch(tensor: torch.Tensor) -> bool:
 def version(tensor: torch.Tensor) -> int | None:
     """Counts in-place changes. Tensors made under inference_mode have no counter."""
     return None if tensor.is_inference() else tensor._version
+
+
+version_in_graph: Callable[[torch.Tensor], int] = operator.attrgetter("_version")  # of one with a `grad_fn`
 
 
 @contextlib.contextmanager

@@ -144,6 +144,7 @@ def test_a_step_is_read_back_in_one_go_however_many_layers_it_has(monkeypatch):
         net = nn.Sequential(*[nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)) for _ in range(depth)])
         with tensorsight.watch() as watch, monkeypatch.context() as patch:
             net(torch.randn(6, 4)).sum().backward()
+            patch.setattr(torch.Tensor, "is_cpu", False, raising=False)  # else there is no transfer
             for name in ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__"):
                 original = getattr(torch.Tensor, name)
                 patch.setattr(torch.Tensor, name, lambda self, f=original: reads.append(f) or f(self))

@@ -1,10 +1,11 @@
 """Small steps are noted in shorthand from step 3 on. What is found must not depend on that."""
 
 import pytest
+import torch
 
 from tensorsight.capture import budget
 from tensorsight.nan.shorthand import Shorthand
-from tests.capture.scripts import finds, quiet
+from tests.capture.scripts import finds, quiet, watched
 
 NET = """
     class Net(nn.Module):
@@ -94,6 +95,96 @@ def test_a_layer_that_is_unfrozen_in_the_failing_step():
     train(model, loss_of, 14)
     """
     finds(NET + source, "sqrt", 11, "backward")
+
+
+def test_a_buffer_that_alone_is_spoiled():
+    source = """
+    class Tracker(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("level", torch.full((2,), 12.0))
+            self.register_buffer("inverse", torch.zeros(2))
+        def forward(self, x):
+            self.level -= 1
+            self.inverse += 1 / self.level  # <-
+            return x
+    model = mlp(nn.BatchNorm1d(8), Tracker())
+    train(model, lambda x, step: F.cross_entropy(model(x), labels), 14)
+    """
+    assert finds(NET + source, "div", 11).spoiled == "the buffer Sequential.2.inverse"
+
+
+def test_a_buffer_that_each_call_replaces():
+    source = """
+    class Tracker(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("level", torch.full((2,), 12.0))
+        def forward(self, x):
+            self.level = (self.level - 1).square() / (self.level - 1)  # <-
+            return x
+    model = mlp(Tracker())
+    train(model, lambda x, step: F.cross_entropy(model(x), labels), 14)
+    """
+    finds(NET + source, "div", 11)
+
+
+def test_a_skipped_step_gets_its_running_statistics_back():
+    source = """
+    model = mlp(nn.BatchNorm1d(8))
+    train(model, lambda x, step: F.cross_entropy(model(x * (nan if step == 11 else 1)), labels), 14)
+    """
+    result = watched(NET + source, same=False, on_nan="skip")
+    assert result.run.nan_source.step == 11
+    assert all(item.isfinite().all() for item in result.names["model"].state_dict().values())
+
+
+@pytest.mark.parametrize("is_cpu", [True, False])
+def test_large_batches_that_are_overwritten_keep_their_own_copies(is_cpu, monkeypatch):
+    """The value is made from one batch, and found in the step of the next."""
+    source = """
+    class Carrier(nn.Linear):
+        carried = torch.zeros(())
+        def forward(self, x):
+            y = super().forward(x) + self.carried
+            self.carried = x[0, 0].log()  # <-
+            return y
+    model, batch = Carrier(4096, 3), torch.empty(6, 4096)
+    def loss_of(x, step):
+        batch.numpy()[:] = -0.01 if step == 10 else 0.01
+        return F.cross_entropy(model(batch), labels)
+    train(model, loss_of, 14)
+    """
+    if not is_cpu:
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    finds(NET + source, "log", 10)
+
+
+def test_autocast_that_begins_in_the_failing_step():
+    source = """
+    Net.change = lambda self, x: x + F.linear(x * 0 + 300, torch.eye(3) * 300) * 0  # <-
+    model = Net()
+    def loss_of(x, step):
+        with torch.autocast("cpu", torch.float16, enabled=step == 11):
+            return F.cross_entropy(model(x), labels)
+    train(model, loss_of, 14)
+    """
+    finds(NET + source, "matmul", 11)
+
+
+@pytest.mark.parametrize("setting", ["lr", "weight_decay", "momentum"])
+def test_a_setting_of_the_optimizer_that_goes_bad(setting):
+    source = f"""
+    model = Net()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    def loss_of(x, step):
+        if step == 11:
+            optimizer.param_groups[0][{setting!r}] = nan
+        return F.cross_entropy(model(x), labels)
+    train(model, loss_of, 14, optimizer)
+    """
+    found = watched(NET + source).run.nan_source
+    assert (found.step, found.phase, found.reproduced) == (11, "optimizer", True)
 
 
 def test_a_step_that_is_left_before_its_backward():

@@ -2,6 +2,7 @@
 
 import collections
 import gc
+import weakref
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 import tensorsight
 from tensorsight import torch_private
 from tensorsight.capture import budget, measure
+from tensorsight.nan import shorthand
 from tensorsight.trace import open_run
 from tests.benchmarks import workloads
 
@@ -25,6 +27,12 @@ WITHOUT_KERNEL = {"aten::detach", "detach", "aten::resolve_conj", "aten::resolve
 def no_samples_by_time(monkeypatch):
     monkeypatch.setattr(budget, "MIN_SECONDS", 1e9)
     monkeypatch.setattr(budget, "MAX_SECONDS", 1e9)
+
+
+@pytest.fixture(autouse=True)
+def as_on_an_accelerator(monkeypatch):
+    """The CPU has nothing to wait for, and so reads and copies its tensors one by one."""
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
 
 
 def ops_of(step, monkeypatch):
@@ -64,12 +72,15 @@ def test_an_unsampled_step_adds_three_ops_and_one_readback_whatever_the_depth(ma
     assert added == {"aten::clone": 1, "aten::_foreach_norm": 1, "aten::stack": 1, "tolist": 1}
 
 
-def test_buffers_add_one_copy_for_each_dtype_and_one_norm(monkeypatch):
+@pytest.mark.parametrize("in_shorthand", [False, True])
+def test_buffers_add_one_copy_for_each_dtype_and_at_most_one_norm(in_shorthand, monkeypatch):
+    if not in_shorthand:
+        monkeypatch.setattr(shorthand, "MAX_ENTRIES", 0)
     added = added_ops(workloads.cnn(2), monkeypatch)
     assert added == {
         "aten::clone": 1,
         "aten::_foreach_mul": 2,
-        "aten::_foreach_norm": 2,
+        "aten::_foreach_norm": 1 if in_shorthand else 2,
         "aten::stack": 1,
         "tolist": 1,
     }
@@ -99,7 +110,6 @@ def test_a_grad_scaler_and_accumulation_have_one_readback_for_each_backward(monk
         scaler.step(workload.optimizer)
         scaler.update()
 
-    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)  # there, updates are checked as well
     added = added_ops(workload, monkeypatch, step)
     assert added["tolist"] == 3 and not WAITING & set(added)
 
@@ -132,6 +142,40 @@ def test_fake_devices_are_each_read_once_and_never_mixed(monkeypatch):
         ("mps:0", torch.float32),
     ]
     assert norms.values == [0, 1, 0, 0] * 2 and ranges[1].values == [1, 1]
+
+
+def test_the_graph_of_a_step_ends_with_it():
+    """Its nodes remember their CUDA stream, and would be used again by the next step."""
+    workload = workloads.mlp(1).on("cpu")
+    with tensorsight.watch():
+        assert [weakref.ref(workload.step())() for _ in range(WARM_STEPS)] == [None] * WARM_STEPS
+
+
+def test_the_cpu_reads_the_numbers_that_a_transfer_gives(monkeypatch):
+    def numbers():
+        torch.manual_seed(0)
+        workload = workloads.cnn(2).on("cpu")
+        with tensorsight.watch() as watch:
+            for _ in range(6):
+                workload.step()
+        run = open_run(watch.run_folder)
+        points = {(point.step, point.loss, point.grad_norm) for point in run.points()}
+        return points, next(run.samples()).layers
+
+    transferred = numbers()
+    monkeypatch.delattr(torch.Tensor, "is_cpu")
+    assert numbers() == transferred and len(transferred[0]) == 6
+
+
+def test_no_mode_is_left_on_between_backward_and_the_update():
+    workload, is_on = workloads.mlp(1).on("cpu"), []
+    with tensorsight.watch():
+        for _ in range(WARM_STEPS):
+            workload.optimizer.zero_grad()
+            workload.model(workload.inputs).sum().backward()
+            is_on.append(torch.overrides.has_torch_function((workload.inputs,)))
+            workload.optimizer.step()
+    assert not any(is_on[4:])
 
 
 def test_sample_every_picks_the_steps():

@@ -3,49 +3,65 @@
 from __future__ import annotations
 
 import math
-import time
+from time import perf_counter
 
-FIRST_STEPS = 3  # always sampled, as are steps 4, 8, 16 and so on: even a run of a second has a history
+FIRST_STEPS = 3  # always sampled
+YOUNG_SECONDS = 1.0  # for so long after them, so are steps 4, 8, 16 and so on: even a short run has a history
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
 SHARE = 0.01
-MIN_SECONDS, MAX_SECONDS = 0.25, 1.7
+MIN_SECONDS, MAX_SECONDS = 0.25, 1.9
 
 
 class Budget:
+    """Every sample is paid for by waiting, but none holds the next one up for more than MAX_SECONDS."""
+
     def __init__(self) -> None:
         self.interval: int | None = None  # in steps, if the user has set one
-        self.is_urgent = False
         self._steps = self._passes = self._milestone = 0
         self._step = -1
-        self._sampled_at = self._asked_at = -math.inf
-        self._cost = 0.0
+        self._is_urgent = False
+        self._asked_at = self._paid_at = self._due_at = self._stale_at = -math.inf
+        self._young_until = math.inf
+        self._spent: float | None = None  # on the latest pass, if it was sampled
         self._plain_pass = math.inf  # how long the latest pass without statistics took
 
+    def hurry(self) -> None:
+        """Sample the next pass, whatever has been spent."""
+        self._is_urgent = True
+
     def spend(self, seconds: float) -> None:
-        self._cost += seconds
+        if self._spent is not None:
+            self._spent += seconds
 
     def admits(self, step: int) -> bool:
         """Asked once, at the start of each pass."""
         if self.interval is not None:
             return step % self.interval == 0
-        now = time.perf_counter()
-        last_pass = now - self._asked_at
-        if self._asked_at > self._sampled_at:
+        now = perf_counter()
+        last_pass, self._asked_at = now - self._asked_at, now
+        if self._spent is None:
             self._plain_pass = last_pass
         else:  # a sampled pass also costs what `spend` does not hear of, such as a full tape and cold caches
-            self._cost = max(self._cost, last_pass - self._plain_pass)
-        self._asked_at = now
+            self._charge(max(self._spent, last_pass - self._plain_pass))
         if step == self._step and self._passes < PASSES_PER_STEP:
-            self._passes += 1
+            self._passes, self._spent = self._passes + 1, 0.0
             return True
-        waited = now - self._sampled_at
-        is_due = step != self._step and (self._steps < FIRST_STEPS or step >= self._milestone)
-        is_affordable = waited >= max(self._cost / SHARE, MIN_SECONDS)
-        if not (is_due or self.is_urgent or is_affordable or waited + last_pass > MAX_SECONDS):
-            return False
-        self.is_urgent = False
+        is_early = step >= self._milestone and now <= self._young_until and step != self._step
+        if is_early or self._is_urgent or now >= self._due_at or now + last_pass > self._stale_at:
+            self._begin(step, now)
+            return True
+        return False
+
+    def _charge(self, seconds: float) -> None:
+        self._paid_at = min(self._paid_at + seconds / SHARE, self._stale_at)
+        self._due_at, self._spent = max(self._due_at, self._paid_at), None
+
+    def _begin(self, step: int, now: float) -> None:
         if step != self._step:
-            self._steps, self._passes = self._steps + 1, 1
-            self._milestone = 1 << step.bit_length()
-        self._step, self._sampled_at, self._cost = step, now, 0.0
-        return True
+            self._step, self._steps, self._passes = step, self._steps + 1, 1
+            self._milestone = 0 if self._steps < FIRST_STEPS else 1 << step.bit_length()
+            if self._steps == FIRST_STEPS:
+                self._young_until = now + YOUNG_SECONDS
+        self._is_urgent, self._spent = False, 0.0
+        self._paid_at = max(self._paid_at, now)
+        self._due_at, self._stale_at = now + MIN_SECONDS, now + MAX_SECONDS

@@ -49,9 +49,8 @@ class Gate:
     def _wrap(self, switch: Callable[[Any], Any]) -> Callable[[Any], Any]:
         @torch_private.never_compiled
         def watched_switch(callback: Any) -> Any:
-            frame = sys._getframe(1)
             try:
-                if torch_private.is_compiled_call(frame):
+                if torch_private.is_compiled_call(frame := sys._getframe(1)):
                     self._patches.guarded(self._passed, frame)
             finally:
                 earlier = switch(callback)

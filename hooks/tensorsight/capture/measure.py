@@ -5,6 +5,7 @@ The functions that take tensors expect to run inside `Unobserved`.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections import defaultdict
@@ -19,10 +20,12 @@ from tensorsight.trace.records import State, TensorInfo
 
 _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
-_HALVES = (torch.float16, torch.bfloat16)
+_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32}
 _WITHOUT_DOUBLES = ("mps", "xpu")  # some of the latter
 _DENSE_FLOATS = frozenset((dtype, torch.strided, False, False) for dtype in _FLOATS)
+_DENSE = _DENSE_FLOATS | {(dtype, torch.strided, False, False) for dtype in _INTEGERS}
 _kind_of = operator.attrgetter("dtype", "layout", "is_meta", "is_nested")
+_is_on_cpu = operator.attrgetter("is_cpu")
 _home_of = operator.attrgetter("device", "dtype")
 
 T = TypeVar("T")
@@ -53,6 +56,8 @@ def is_freed(tensor: Tensor) -> bool:
 
 
 def is_dense(tensor: Tensor) -> bool:
+    if type(tensor) is Tensor and _kind_of(tensor) in _DENSE:
+        return _has_memory(tensor)
     return tensor.layout == torch.strided and has_data(tensor)
 
 
@@ -88,6 +93,14 @@ def floats_among(owners: Sequence[T], tensors: Sequence[Any]) -> tuple[Sequence[
     return [owners[index] for index in kept], [values for values in found if values is not None]
 
 
+def copies_of(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Of dense tensors. On an accelerator, in one kernel if they share a dtype."""
+    if tensors[0].is_cpu or tensors[0].dtype.itemsize == 1:
+        return list(map(Tensor.clone, tensors))
+    copies: Sequence[Tensor] = torch_private.foreach_mul(tensors, 1)
+    return copies
+
+
 def extremes(values: Tensor) -> tuple[Tensor, Tensor]:
     """Both are NaN if any element is. Unlike a sum or a norm, neither can overflow."""
     if not values.is_contiguous():  # aminmax would copy it
@@ -117,12 +130,22 @@ def describe(tensor: Tensor, name: str = "") -> TensorInfo:
     shape: tuple[int | None, ...]
     if tensor.is_nested:
         shape = (tensor.size(0), *[None] * (tensor.dim() - 1))
-    elif torch.nn.parameter.is_lazy(tensor):
+    elif type(tensor) is not Tensor and torch.nn.parameter.is_lazy(tensor):
         shape = (None,)
     else:
         shape = tuple([size if type(size) is int else None for size in tensor.shape])
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    return TensorInfo(shape, dtype, str(tensor.device), name, tensor.requires_grad)
+    return _info(shape, tensor.dtype, tensor.device, name, tensor.requires_grad)
+
+
+@functools.lru_cache(maxsize=1024)  # layers mostly pass on what they get, and steps repeat
+def _info(
+    shape: tuple[int | None, ...], dtype: torch.dtype, device: torch.device, name: str, requires_grad: bool
+) -> TensorInfo:
+    return TensorInfo(shape, dtype_name(dtype), str(device), name, requires_grad)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def examine(tensor: Tensor, name: str = "") -> TensorInfo:
@@ -172,9 +195,13 @@ def norms_of(tensors: Sequence[Tensor]) -> Reading:
 
 
 def _norms_of_alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    wider = torch.float32 if tensors[0].dtype in _HALVES else None
-    norms: Sequence[Tensor] = torch_private.foreach_norm(tensors, 2, dtype=wider)
+    norms: Sequence[Tensor] = torch_private.foreach_norm(tensors, 2, dtype=_WIDER.get(tensors[0].dtype))
     return norms
+
+
+def range_and_norm_of(tensor: Tensor) -> Reading | None:
+    values = floats_of(tensor)
+    return None if values is None else Reading([*extremes(values), *_norms_of_alike([values])])
 
 
 def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtype], Sequence[int]]:
@@ -191,19 +218,24 @@ def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dty
 def read(readings: Iterable[Reading]) -> None:
     """Fill in `values`, with one transfer for each device."""
     unread = [reading for reading in readings if reading.scalars]
-    scalars = [scalar for reading in unread for scalar in reading.scalars]
-    groups = _by_home(scalars)
-    if len(groups) == 1:
-        values = torch.stack(scalars).tolist()
-    else:
-        values = [0.0] * len(scalars)
-        for order, vector in _one_vector_each(scalars, groups):
-            for index, value in zip(order, vector.tolist(), strict=True):
-                values[index] = value
-    start = 0
+    values, start = numbers_in([scalar for reading in unread for scalar in reading.scalars]), 0
     for reading in unread:
         end = start + len(reading.scalars)
         reading.values, reading.scalars, start = values[start:end], (), end
+
+
+def numbers_in(scalars: list[Tensor]) -> list[float]:
+    """With one transfer for each device."""
+    if all(map(_is_on_cpu, scalars)):  # there is nothing to wait for, and a stack costs more than the norms
+        return list(map(Tensor.item, scalars))
+    groups = _by_home(scalars)
+    if len(groups) == 1:
+        return torch.stack(scalars).tolist()
+    values = [0.0] * len(scalars)
+    for order, vector in _one_vector_each(scalars, groups):
+        for index, value in zip(order, vector.tolist(), strict=True):
+            values[index] = value
+    return values
 
 
 def _one_vector_each(

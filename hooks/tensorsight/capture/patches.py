@@ -40,6 +40,10 @@ class Listener:
     def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return None
 
+    def tensor_backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        """Just before `backward_called`, and before torch hands the call to a function mode."""
+        return None
+
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return None
 
@@ -58,10 +62,10 @@ class Listener:
     def scatter_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return None
 
-    def before_update(self, optimizer: torch.optim.Optimizer) -> None:
+    def before_update(self, args: Args, kwargs: Kwargs) -> None:
         return None
 
-    def after_update(self, optimizer: torch.optim.Optimizer) -> None:
+    def after_update(self, args: Args, kwargs: Kwargs) -> None:
         return None
 
 
@@ -76,6 +80,17 @@ def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
             setattr(owner, name, original)
 
 
+class _OnInstances:
+    """A patched method whose class still gives the original: `__torch_function__` looks that up in tables."""
+
+    def __init__(self, original: Callable[..., Any], patched: Callable[..., Any]) -> None:
+        self._original, self._patched = original, patched
+
+    @never_compiled
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return types.MethodType(self._patched, instance) if instance is not None else self._original
+
+
 class Patches:
     def __init__(self, listener: Listener, on_fault: Callable[[Exception], None]) -> None:
         self.listener, self._on_fault = listener, on_fault
@@ -86,6 +101,7 @@ class Patches:
         self._patch(torch.nn.Module, "__call__", "module_called")
         self._patch(torch.autograd.Function, "apply", "function_applied")
         self._patch(torch.autograd, "backward", "backward_called")
+        self._patch(torch.Tensor, "backward", "tensor_backward_called")
         self._patch(torch.autograd, "grad", "grad_called")
         self._patch(torch.amp.GradScaler, "scale", "loss_scaled")
         self._patch(torch.optim.Optimizer, "zero_grad", "gradients_zeroed")
@@ -138,6 +154,8 @@ class Patches:
             patched = self._wrap(original, event)
         else:
             return  # a wrapper might bind differently, and break the user's call
+        if owner is torch.Tensor:
+            patched = _OnInstances(original, patched)
         self.undo.enter_context(replaced(owner, name, patched))
 
     def _wrap(self, original: Callable[..., Any], event: str) -> Callable[..., Any]:
@@ -150,8 +168,9 @@ class Patches:
                 return original(*args, **kwargs)
             finish = None
             try:
-                if not (is_inner and self.listener.is_resting):
-                    finish = self.guarded(getattr(self.listener, event), args, kwargs)
+                if is_inner and self.listener.is_resting:
+                    return original(*args, **kwargs)
+                finish = self.guarded(getattr(self.listener, event), args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:
                 if finish is not None:
@@ -168,6 +187,6 @@ class Patches:
         @never_compiled
         def hook(optimizer: torch.optim.Optimizer, args: Args, kwargs: Kwargs) -> None:
             if not is_dynamo_compiling():
-                self.guarded(getattr(self.listener, event), optimizer)
+                self.guarded(getattr(self.listener, event), args, kwargs)
 
         return hook

@@ -16,7 +16,7 @@ from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.measure import Reading, total_norm
 from tensorsight.capture.patches import Args, Finish, Kwargs
-from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.records import LayerSample, State, TensorInfo
 
@@ -49,7 +49,7 @@ class Sampler:
         self._open: list[int] = []
         self._outputs: list[_Output] = []
         self._hooks: list[Any] = []
-        self._latest: tuple[weakref.ref[Tensor], int | None, _Output] | None = None
+        self._latest: tuple[weakref.ref[Tensor], int, _Output] | None = None
 
     def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         started = time.perf_counter()
@@ -64,7 +64,7 @@ class Sampler:
         if (row := self._rows.get(layer)) is None:
             self._layers.announce(layer)
             with torch_private.without_function_modes():
-                inputs = tuple(map(measure.describe, tensors_in((args[1:], kwargs))[:MAX_TENSORS]))
+                inputs = tuple(map(measure.describe, tensors_among(args[1:], kwargs)[:MAX_TENSORS]))
             row = self._rows[layer] = _Row(inputs)
         row.calls += 1
         self._open.append(layer)
@@ -83,17 +83,12 @@ class Sampler:
         self.seconds += time.perf_counter() - started
 
     def _output(self, tensor: Tensor) -> _Output:
-        version = torch_private.version(tensor)
-        if (
-            self._latest
-            and self._latest[0]() is tensor
-            and version is not None
-            and self._latest[1] == version
-        ):
+        version = None if tensor.grad_fn is None else torch_private.version_in_graph(tensor)
+        if self._latest and self._latest[0]() is tensor and self._latest[1] == version:
             return self._latest[2]  # a container returns what its last child did
         output = _Output(tensor)
         self._outputs.append(output)
-        if tensor.grad_fn is not None:
+        if version is not None:
             self._latest = weakref.ref(tensor), version, output
             if output.range is not None:
                 self._hook(tensor, output)
@@ -110,9 +105,9 @@ class Sampler:
         if torch_private.is_transformed():
             return
         started = time.perf_counter()
-        with Unobserved():
-            if gradient is not None and (values := measure.floats_of(gradient)) is not None:
-                output.gradient = Reading([*measure.extremes(values), *measure.norms_of([values]).scalars])
+        if gradient is not None:
+            with Unobserved():
+                output.gradient = measure.range_and_norm_of(gradient)
         self.seconds += time.perf_counter() - started
 
     def readings(self) -> Iterator[Reading]:
@@ -125,16 +120,12 @@ class Sampler:
 
     def rows(self, norms: dict[int, float], scale: float) -> list[LayerSample]:
         """Once the readings are read. `norms` are those of the gradients, by the id of their parameter."""
-        return [
-            _summarise(layer, row, self._parameter_norms(layer, norms), scale)
-            for layer, row in self._rows.items()
-        ]
-
-    def _parameter_norms(self, layer: int, norms: dict[int, float]) -> list[float]:
-        module: nn.Module | None = self._layers.module(layer)
-        if module is None or not norms:
-            return []
-        return [norms[id(parameter)] for parameter in module.parameters() if id(parameter) in norms]
+        rows, below = [], dict[int, dict[int, float]]()
+        for layer, row in self._rows.items():
+            module = self._layers.module(layer)
+            own = _norms_below(module, norms, below) if module is not None and norms else {}
+            rows.append(_summarise(layer, row, list(own.values()), scale))
+        return rows
 
 
 class _GradientHook:
@@ -147,6 +138,19 @@ class _GradientHook:
     def __call__(self, gradient: Tensor | None) -> None:
         if (sampler := self._sampler()) is not None:
             sampler._guarded(sampler._gradient_arrived, self._output, gradient)
+
+
+def _norms_below(
+    module: nn.Module, norms: dict[int, float], known: dict[int, dict[int, float]]
+) -> dict[int, float]:
+    """Those of its parameters and its descendants'. `known` has them by the id of the modules met so far."""
+    if (found := known.get(id(module))) is None:
+        children, parameters, _ = torch_private.own_members(module)
+        found = known[id(module)] = {key: norms[key] for key in map(id, parameters.values()) if key in norms}
+        for child in children.values():
+            if child is not None:
+                found.update(_norms_below(child, norms, known))
+    return found
 
 
 def _summarise(layer: int, row: _Row, parameter_norms: list[float], scale: float) -> LayerSample:

@@ -50,7 +50,7 @@ class Sampling:
 
     def hurry(self) -> None:
         """Sample the next pass, whatever the budget says."""
-        self._budget.is_urgent = True
+        self._budget.hurry()
 
     def new_sampler(self) -> Sampler:
         return Sampler(self._layers, self._guarded, self._is_chosen)

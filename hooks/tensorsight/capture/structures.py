@@ -60,6 +60,12 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return found
 
 
+def tensors_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+    if len(args) == 1 and not kwargs:
+        return tensors_in(args[0])
+    return tensors_in((*args, *kwargs.values()))
+
+
 def _collect(value: Any, found: list[torch.Tensor], seen: set[int], depth: int) -> None:
     for part in _parts(value):
         if type(part) in ATOMS:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tensorsight.capture.backward import Backward
 from tensorsight.capture.layers import Layers
@@ -70,6 +70,18 @@ class Monitor:
         self.opaque.running = None
         self._weights.forget()
 
+    def notes_call(self, args: Args, kwargs: Kwargs) -> bool:
+        """Whether the shorthand takes a call that it expects, in place of `call_began`."""
+        recorder = self.recorder
+        if self._tape.entries or recorder.is_handling:
+            return False
+        recorder.pause()
+        if recorder.edits.entries:
+            self._weights.check_edits()
+        self._sampling.begin_pass(self._steps.current)
+        is_routine = self._sampling.sampler is None and recorder.is_wanted
+        return is_routine and self._shorthand.call_began(args, kwargs)
+
     def call_began(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Finish | None:
         if self.recorder.is_handling:
             return None
@@ -79,14 +91,8 @@ class Monitor:
             self._sampling.begin_pass(self._steps.current)
             return None
         self.recorder.pause()
-        if self.recorder.edits.entries:
-            self._weights.check_edits()
-        if self._shorthand.pattern:
-            self._sampling.begin_pass(self._steps.current)
-            is_routine = self._sampling.sampler is None and not self._tape.entries and self.recorder.is_wanted
-            if is_routine and (noted := self._shorthand.call_began(module, args, kwargs)):
-                return functools.partial(self._noted_call_ended, noted)
-            self._shorthand.write_out()
+        self._weights.check_edits()
+        self._shorthand.write_out()
         if self._has_idle_call(module):
             self._judge.idle_calls(args, kwargs)
         self._steps.model_called(module)
@@ -100,10 +106,6 @@ class Monitor:
                 entry.models[0].replace_parameters(self._peers.shards.held_by)
             self.recorder.capture_call(entry, args, kwargs)
         return functools.partial(self._call_ended, entry, module)
-
-    def _noted_call_ended(self, noted: Finish, result: Any, error: BaseException | None) -> None:
-        noted(result, error)
-        self.recorder.resume("forward")
 
     def _call_ended(self, entry: Entry, module: nn.Module, result: Any, error: BaseException | None) -> None:
         state, found = entry.models[0], tensors_in(result)
@@ -127,20 +129,16 @@ class Monitor:
 
     def backward_began(self, backward: Backward, on_read: OnRead) -> Finish:
         self.recorder.pause()
-        is_plain = backward.weights is None and not (backward.keeps_graph or backward.inputs)
-        if is_plain and len(backward.losses) == 1 and self._shorthand.ends_in(backward.losses[0]):
-            return functools.partial(self._noted_backward_ended, backward, on_read)
         if self._shorthand.notes:
             self._shorthand.write_out()
         return self._taped_backward_began(backward, on_read)
 
-    def _noted_backward_ended(
-        self, backward: Backward, on_read: OnRead, result: Any, error: BaseException | None
-    ) -> None:
-        checked = None if error else self._shorthand.close_if_healthy(backward.losses[0])
+    def noted_backward_ended(self, loss: Tensor, on_read: OnRead, error: BaseException | None) -> None:
+        """For a plain `loss.backward()` that completes the notes of the shorthand."""
+        checked = None if error else self._shorthand.close_if_healthy(loss)
         if checked is None:
             self._shorthand.write_out()
-            self._taped_backward_began(backward, on_read)(result, error)
+            self._taped_backward_began(Backward([loss], None, False, []), on_read)(None, error)
             return
         self._count_backward(self._steps.current, checked, on_read)
         if not self._weights.is_updating:
@@ -206,6 +204,15 @@ class Monitor:
             self._tape.keep_ancestors_of(self._tape.awaiting_backward())
         if not self._weights.is_updating:
             self._resume("after backward")
+
+    def passes_update(self, optimizer: torch.optim.Optimizer) -> bool:
+        """Whether an update without a closure needs only `update_passed`, as nothing can go wrong in it."""
+        is_pending = self._tape.entries or self._shorthand.notes or self.recorder.stage is not None
+        return not is_pending and self._weights.passes_update(optimizer)
+
+    def update_passed(self) -> None:
+        self._steps.update_ended()
+        self.recorder.resume("after update")
 
     def update_began(self, optimizer: torch.optim.Optimizer) -> None:
         self.recorder.pause()

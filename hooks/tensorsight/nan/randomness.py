@@ -6,13 +6,14 @@ import copy
 import ctypes
 import random
 import sys
-from collections.abc import Iterable
+from collections.abc import Set
 from typing import Any
 
 import torch
 
-_CPU = torch.device("cpu")
+_CPU = {torch.device("cpu")}
 _TWISTER_BYTES = 625 * 4
+_GLANCE_BYTES = 64  # around its position. A draw changes that, and a new seed or a full turn every word
 
 
 class _Twister:
@@ -21,11 +22,13 @@ class _Twister:
     def __init__(self, owner: object, address: int) -> None:
         self.owner = owner  # keeps the memory alive
         self.state: Any = None
-        self._memory, self._seen = (ctypes.c_char * _TWISTER_BYTES).from_address(address), b""
+        self._memory, self._seen = (ctypes.c_char * _GLANCE_BYTES).from_address(address), b""
 
     def has_moved(self) -> bool:
-        seen, self._seen = self._seen, self._memory.raw
-        return seen != self._seen
+        if self._seen.startswith(self._memory):  # compares without a copy
+            return False
+        self._seen = self._memory.raw
+        return True
 
 
 class _Globals:
@@ -51,7 +54,10 @@ class _Globals:
         if twister is None or twister.owner is not generator:
             if type(generator) is not numpy_random.MT19937:
                 return numpy_random.get_state(legacy=False)
-            twister = self._numpy = _Twister(generator, generator.ctypes.state_address)
+            end = (
+                generator.ctypes.state_address + _TWISTER_BYTES
+            )  # the position comes last, in Python's first
+            twister = self._numpy = _Twister(generator, end - _GLANCE_BYTES)
         if twister.has_moved() or twister.state["has_gauss"]:
             twister.state = numpy_random.get_state(legacy=False)
         return twister.state
@@ -65,13 +71,9 @@ class Randomness:
 
     __slots__ = ("_cpu", "_devices", "_numpy", "_python")
 
-    def __init__(self, devices: Iterable[torch.device], *, python: bool) -> None:
+    def __init__(self, devices: Set[torch.device], *, python: bool) -> None:
         self._cpu = torch.default_generator.get_state()
-        self._devices = [
-            (device, torch.get_device_module(device).get_rng_state(device))
-            for device in devices
-            if device != _CPU and device.type not in ("cpu", "meta")
-        ]
+        self._devices = [] if devices <= _CPU else _states_of_accelerators(devices)
         self._python = _globals.of_python() if python else None
         numpy_random = sys.modules.get("numpy.random") if python else None
         self._numpy = _globals.of_numpy(numpy_random) if numpy_random else None
@@ -84,6 +86,11 @@ class Randomness:
             random.setstate(self._python)
         if self._numpy is not None:
             sys.modules["numpy.random"].set_state(self._numpy)
+
+
+def _states_of_accelerators(devices: Set[torch.device]) -> list[tuple[torch.device, torch.Tensor]]:
+    own = (device for device in devices if device.type not in ("cpu", "meta"))
+    return [(device, torch.get_device_module(device).get_rng_state(device)) for device in own]
 
 
 def generator_types() -> tuple[type, ...]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from typing import Any, Literal
 
 import torch
 
@@ -39,8 +37,8 @@ class Risk:
         is_moderate = checked.graded and checked.total_norm < MAX_NORM
         self._witness = Witness(checked.graded[-1]) if is_moderate else None
 
-    def of(self, update: Update) -> Literal["first steps", "some", "none"]:
-        """There is none in a well-known rule, with usual settings, on moderate and untouched gradients."""
+    def count(self, update: Update) -> bool:
+        """Whether it is one of its optimizer's first."""
         optimizer = update.optimizer
         setup, record = (id(optimizer.state), len(update.parameters)), self._records.get(optimizer)
         if record is None or record.setup != setup:
@@ -48,14 +46,18 @@ class Risk:
                 is_wide = all(item.dtype != torch.float16 for item in update.parameters)
             self._records.set(optimizer, record := _Record(setup, is_wide and type(optimizer) in _BOUNDED))
         record.updates += 1
-        if record.updates <= TRIAL_UPDATES:
-            return "first steps"
-        is_bounded = record.is_bounded and all(map(_is_usual, optimizer.param_groups))
-        return "none" if is_bounded and self._witness and self._witness.is_untouched() else "some"
+        return record.updates <= TRIAL_UPDATES
 
-
-def _is_usual(group: dict[str, Any]) -> bool:
-    rates = group["lr"], group["weight_decay"], group.get("momentum", 0), *group.get("betas", ())
-    if not _NUMBERS.issuperset(map(type, rates)) or math.isnan(sum(rates)):
-        return False
-    return bool(min(rates) >= 0 and max(rates) < 1 and group.get("eps", 1) >= MIN_EPS)
+    def is_none(self, optimizer: torch.optim.Optimizer) -> bool:
+        """There is none in a well-known rule, with usual settings, on moderate and untouched gradients."""
+        record, parameters = self._records.get(optimizer), 0
+        if record is None or record.updates < TRIAL_UPDATES or not record.is_bounded or self._witness is None:
+            return False
+        for group in optimizer.param_groups:
+            parameters += len(group["params"])
+            for rate in group["lr"], group["weight_decay"], *(group.get("betas") or [group["momentum"]]):
+                if type(rate) not in _NUMBERS or not 0 <= rate < 1:
+                    return False
+            if not group.get("eps", 1) >= MIN_EPS:
+                return False
+        return record.setup == (id(optimizer.state), parameters) and self._witness.is_untouched()

@@ -13,7 +13,7 @@ import logging
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -44,7 +44,7 @@ class _Muted:
 
 
 class Sandbox(contextlib.ExitStack):
-    def __init__(self, devices: Iterable[torch.device]) -> None:
+    def __init__(self, devices: set[torch.device]) -> None:
         super().__init__()
         self._devices = devices
         self._guarded: dict[int, object] = {}
@@ -52,6 +52,14 @@ class Sandbox(contextlib.ExitStack):
         self._saved_views: set[tuple[Any, ...]] = set()
 
     def __enter__(self) -> Sandbox:
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _prepare(self) -> None:
         self.callback(Randomness(self._devices, python=True).restore)
         self.enter_context(torch_private.without_dispatch_modes())
         self.enter_context(torch_private.eagerly())
@@ -63,7 +71,6 @@ class Sandbox(contextlib.ExitStack):
         self.enter_context(contextlib.redirect_stderr(_Muted(sys.stderr)))
         self.callback(logging.disable, logging.root.manager.disable)
         logging.disable()
-        return self
 
     @contextlib.contextmanager
     def aloud(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from tensorsight import torch_private
 from tensorsight.capture import measure
 from tensorsight.capture.measure import Reading
 from tensorsight.capture.weak import WeakIdMap
-from tensorsight.nan.state import MAX_BUFFER_ELEMENTS, ModelState
+from tensorsight.nan.state import ModelState, is_checked_buffer
 from tensorsight.nan.tape import Entry
 from tensorsight.torch_private import Unobserved
 
@@ -64,9 +64,7 @@ class Checked:
 
 class Sentinel:
     def __init__(self) -> None:
-        self._excused: WeakIdMap[bool] = (
-            WeakIdMap()
-        )  # buffers that are non-finite from the start or on purpose
+        self._excused: WeakIdMap[bool] = WeakIdMap()  # buffers that are non-finite at first or on purpose
 
     def after_backward(
         self,
@@ -127,8 +125,7 @@ class Sentinel:
         return [buffer for buffer in spoiled if not self._excused.get(buffer.tensor)]
 
     def _is_watched(self, tensor: Tensor) -> bool:
-        is_small = measure.floats_of(tensor) is tensor and tensor.numel() <= MAX_BUFFER_ELEMENTS
-        return is_small and not self._excused.get(tensor)
+        return is_checked_buffer(tensor) and not self._excused.get(tensor)
 
 
 def probe(tensor: Tensor) -> Reading | None:

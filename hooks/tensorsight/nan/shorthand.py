@@ -10,53 +10,93 @@ from __future__ import annotations
 import math
 import operator
 import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.steps import Steps
-from tensorsight.capture.structures import ATOMS, tensors_in
+from tensorsight.capture.structures import ATOMS, Rebuilder, tensors_in
 from tensorsight.capture.weak import weak_or_none
 from tensorsight.nan.randomness import Randomness
 from tensorsight.nan.sentinel import Checked
-from tensorsight.nan.state import ModelState, Modes
+from tensorsight.nan.state import ModelState, copy_buffers, is_checked_buffer
 from tensorsight.nan.tape import Entry, Held, Ref, Tape
 
 # Results live a little longer than they would unwatched, and keep their model alive. So both must be small.
 MAX_ELEMENTS, MAX_PARAMETER_ELEMENTS = 1 << 18, 1 << 22
 MAX_ENTRIES = 32
+LARGE_BYTES = 1 << 16
 
 _gradient_of = operator.attrgetter("grad")
-_PLAIN, _NONE = {Tensor}, {type(None)}
+_form_of = operator.attrgetter("shape", "dtype", "device")
+_PLAIN = {Tensor}
 
 
-class _Call(NamedTuple):
+class _Call:
     """One place in the pattern."""
 
-    marker: Entry  # with its name, function and devices
-    habit: frames.Habit
-    root: Callable[[], nn.Module | None]
-    stateful: list[weakref.ref[nn.Module]]  # the modules whose attributes a call may change
+    def __init__(self, entry: Entry) -> None:
+        self.name, self.function = entry.name, entry.function
+        self.devices, self.modes, self.habit = entry.devices, entry.modes, frames.Habit()
+        self.root = weak_or_none(entry.models[0].root if entry.is_call else None)
+        # Those whose attributes or buffers a call may change.
+        self.stateful = [weakref.ref(item) for state in entry.models for item in state.stateful_modules()]
+        self._copies: defaultdict[int, list[Tensor]] = defaultdict(list)  # of two steps, for each argument
+
+    def copy_of(self, position: int, value: Tensor) -> Tensor:
+        """A large one goes where that of the step before last was: freeing it would make the heap shrink."""
+        if value.nbytes < LARGE_BYTES:
+            return value.clone()
+        recent = self._copies[position]
+        spare = recent.pop(0) if len(recent) == 2 else None
+        fits = spare is not None and (_form_of(spare), spare.stride()) == (_form_of(value), value.stride())
+        recent.append(spare.copy_(value) if spare is not None and fits else value.clone())
+        return recent[-1]
 
 
 class _Note:
     randomness: Randomness | None = None
     result: Any = None
     failed = True
+    buffers: Mapping[int, Tensor] = {}  # copies, by the id of the original
 
     def __init__(self, call: _Call, step: int, args: Args, kwargs: Kwargs) -> None:
         self.call, self.step, self.args, self.kwargs = call, step, args, kwargs
-        self.stack, self.modes = call.habit.user_stack(), Modes(call.marker.devices)
-        self.copies: dict[int, Tensor] = {}
+        self.stack = call.habit.user_stack()
+        self.copies: dict[int, Tensor] = {}  # by the id of an argument
         self.attributes: dict[int, dict[str, Any]] = {}
 
     def ended(self, result: Any, error: BaseException | None) -> None:
         self.result, self.failed = result, error is not None
+
+    def keep_state(self) -> None:
+        """Call it inside `Unobserved`."""
+        buffers: list[Tensor | None] = []
+        for reference in self.call.stateful:
+            if (module := reference()) is not None:
+                attributes = vars(module).copy()
+                _, parameters, own = torch_private.own_members(module)
+                if own:
+                    attributes = torch_private.with_members(attributes, parameters, dict(own))
+                    buffers += own.values()
+                self.attributes[id(module)] = attributes
+        if buffers:
+            self.buffers = copy_buffers(buffers)
+
+    def buffers_now(self) -> list[Tensor]:
+        """Those that the sentinel would check."""
+        found = []
+        for reference in self.call.stateful:
+            if (module := reference()) is not None:
+                for item in torch_private.own_members(module)[2].values():
+                    if item is not None and is_checked_buffer(item):
+                        found.append(item)
+        return found
 
 
 class Shorthand:
@@ -82,37 +122,39 @@ class Shorthand:
                 and sum(item.numel() for item in parameters) <= MAX_PARAMETER_ELEMENTS
                 and sum(entry.elements for entry in entries) <= MAX_ELEMENTS
             ):
-                self.pattern = list(map(_call_of, entries))
+                self.pattern = list(map(_Call, entries))
                 self._trained = [weakref.ref(item) for item in parameters if item.grad is not None]
                 self._idle = [weakref.ref(item) for item in parameters if item.grad is None]
 
-    def call_began(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Finish | None:
-        """None if this departs from the pattern."""
+    def expects(self, module: nn.Module) -> bool:
         at = len(self.notes)
-        if at >= len(self.pattern) or (call := self.pattern[at]).root() is not module:
-            return None
+        return at < len(self.pattern) and self.pattern[at].root() is module
+
+    def call_began(self, args: Args, kwargs: Kwargs) -> bool:
+        """Of the module that it expects. False if the call departs from the pattern."""
+        if not (call := self.pattern[len(self.notes)]).modes.are_current():
+            return False
         note = _Note(call, self._steps.current, args, kwargs)
-        if not note.modes.grad:
-            return None
         with torch_private.Unobserved():
-            for value in (*args, *kwargs.values()):
+            for position, value in enumerate((*args, *kwargs.values()) if kwargs else args):
                 if type(value) is not Tensor:
                     if type(value) not in ATOMS:
-                        return None
+                        return False
                 elif value.grad_fn is None:
                     if value.requires_grad or not measure.is_dense(value) or value.numel() > MAX_ELEMENTS:
-                        return None
-                    note.copies[id(value)] = value.clone()
-        for reference in call.stateful:
-            if (part := reference()) is not None:
-                note.attributes[id(part)] = vars(part).copy()
-        note.randomness = Randomness(call.marker.devices, python=True)
+                        return False
+                    note.copies[id(value)] = call.copy_of(position, value)
+            if call.stateful:
+                note.keep_state()
+        note.randomness = Randomness(call.devices, python=True)
         self.notes.append(note)
-        return note.ended
+        return True
 
     def op_began(self, function: Any, args: Args, kwargs: Kwargs) -> Finish | None:
         at = len(self.notes)
-        if at >= len(self.pattern) or (call := self.pattern[at]).marker.function != function:
+        if at == len(self.pattern) or (call := self.pattern[at]).function != function:
+            return None
+        if not call.modes.are_current():
             return None
         self.notes.append(note := _Note(call, self._steps.current, args, kwargs))
         return note.ended
@@ -126,20 +168,24 @@ class Shorthand:
         parameters: list[Any] = list(map(operator.call, self._trained))
         with torch_private.Unobserved():
             try:
-                gradients = list(map(_gradient_of, parameters))
-                woken = self._idle and set(map(type, map(_gradient_of, map(operator.call, self._idle))))
-                if woken not in ([], _NONE) or set(map(type, gradients)) != _PLAIN or not self.notes:
+                checked = list(map(_gradient_of, parameters))
+                if set(map(type, checked)) != _PLAIN or not self.notes or (self._idle and self._has_woken()):
                     return None
-                value, *norms = torch.stack([loss, *torch_private.foreach_norm(gradients, 2)]).tolist()
-                total = math.hypot(*norms)
+                for note in self.notes:
+                    if note.buffers:
+                        checked += note.buffers_now()
+                numbers = measure.numbers_in([loss, *torch_private.foreach_norm(checked, 2)])
             except (AttributeError, RuntimeError, TypeError):  # one is gone, sparse, complex or elsewhere
                 return None
-            if not math.isfinite(value + total):
+            if not math.isfinite(sum(numbers)):
                 return None
             kind = loss.dtype
+            if not loss.is_cpu:
+                _cut_from_graph(self.notes)
         self._previous, self.notes = self.notes, []
+        norms = numbers[1 : len(parameters) + 1]
         by_id = dict(zip(map(id, parameters), norms, strict=True))
-        return Checked(value, False, by_id, total, None, parameters, [], [], kind)
+        return Checked(numbers[0], False, by_id, math.hypot(*norms), None, parameters, [], [], kind)
 
     def write_out(self) -> None:
         """The pattern is forgotten."""
@@ -155,20 +201,39 @@ class Shorthand:
     def forget(self) -> None:
         self.pattern, self.notes, self._previous = [], [], []
 
+    def _has_woken(self) -> bool:
+        return any(_gradient_of(reference()) is not None for reference in self._idle)
+
     def _write(self, note: _Note) -> tuple[Entry, list[Tensor]]:
-        entry, results = note.call.marker.as_marker(), tensors_in(note.result)
-        entry.step, entry.stack, entry.function = note.step, note.stack, note.call.marker.function
-        entry.modes, entry.randomness, entry.failed = note.modes, note.randomness, note.failed
-        entry.devices.update(note.call.marker.devices)
+        entry, results = Entry(note.call.name, note.step, note.stack), tensors_in(note.result)
+        entry.function, entry.modes = note.call.function, note.call.modes
+        entry.randomness, entry.failed = note.randomness, note.failed
+        entry.devices.update(note.call.devices)
         with torch_private.without_function_modes():
             if (root := note.call.root()) is not None:
                 entry.is_call = True
                 entry.models.append(ModelState(root, pinned=note.failed, earlier=note.attributes))
+                entry.models[0].copies.update(note.buffers)
             self._tape.capture(entry, note.args, note.kwargs, lambda held: False)
             for held in entry.held:
                 held.copy = note.copies.get(id(held.tensor), held.copy)
             self._tape.append(entry, results)
         return entry, results
+
+
+def _cut_from_graph(notes: list[_Note]) -> None:
+    """A graph that lives into the next step ties that one to its CUDA stream, which can break a capture."""
+    twins: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def cut(tensor: Tensor) -> Tensor:
+        if tensor.grad_fn is not None and id(tensor) not in twins:
+            twins[id(tensor)] = tensor, tensor.detach().requires_grad_()
+        return tensor if tensor.grad_fn is None else twins[id(tensor)][1]
+
+    rebuild = Rebuilder((Tensor,), cut)
+    for note in notes:
+        note.args, note.kwargs = rebuild.arguments(note.args, note.kwargs)
+        note.result = list(map(cut, tensors_in(note.result)))
 
 
 def _is_plain(entry: Entry) -> bool:
@@ -178,8 +243,8 @@ def _is_plain(entry: Entry) -> bool:
     if any(held.tensor.requires_grad for held in entry.held):
         return False
     if entry.is_call:
-        buffers = (item for _, own in entry.models[0].buffer_owners() for item in own.values())
-        return entry.differentiable and not entry.models[0].copies and all(item is None for item in buffers)
+        has_generator = not all(isinstance(item, Tensor) for item in entry.models[0].copies.values())
+        return entry.differentiable and entry.modes.grad and not has_generator
     return not (entry.models or entry.randomness or entry.is_in_place)
 
 
@@ -187,14 +252,3 @@ def _is_immutable(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_immutable, value))
     return type(value) in (Ref, Held, slice, type(...)) or type(value) in ATOMS
-
-
-def _call_of(entry: Entry) -> _Call:
-    marker = entry.as_marker()
-    marker.function, marker.devices = entry.function, entry.devices
-    if not entry.is_call:
-        return _Call(marker, frames.Habit(), weak_or_none(None), [])
-    state = entry.models[0]
-    return _Call(
-        marker, frames.Habit(), weak_or_none(state.root), list(map(weakref.ref, state.stateful_modules()))
-    )

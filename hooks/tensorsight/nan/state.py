@@ -37,6 +37,12 @@ class Modes:
             for kind in _autocast_kinds(frozenset(devices))
         }
 
+    def are_current(self) -> bool:
+        for kind, dtype in self.autocast.items():
+            if dtype is not (torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None):
+                return False
+        return self.grad is torch.is_grad_enabled() and self.inference is torch.is_inference_mode_enabled()
+
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
@@ -89,17 +95,14 @@ class ModelState:
         buffers: list[Any] = []
         modules, seen, kinds = [root], {id(root), id(None)}, generator_types()
         for module in modules:  # this runs for every module on every step
-            if "training" not in (attributes := module.__dict__):
+            if "training" not in (attributes := earlier.get(id(module)) or module.__dict__):
                 attributes = torch_private.attributes_of(module)
             children, own_parameters, own_buffers = torch_private.members_in(attributes)
             if own_parameters := dict(own_parameters) if own_parameters else _NOTHING:
                 parameters += own_parameters.values()
             if own_buffers := dict(own_buffers) if own_buffers else _NOTHING:
                 buffers += own_buffers.values()
-            if type(module) in _STOCK:
-                kept = attributes["training"]
-            else:
-                kept = self._kept(earlier.get(id(module), attributes), kinds)
+            kept = attributes["training"] if type(module) in _STOCK else self._kept(attributes, kinds)
             self._rows.append((None if module is root else module, kept, own_parameters, own_buffers))
             for child in children.values() if children else ():
                 if id(child) not in seen:
@@ -108,7 +111,7 @@ class ModelState:
         self.parameters += [item for item in parameters if item is not None]
         if buffers:
             with torch_private.Unobserved():
-                self._copy_buffers([item for item in buffers if item is not None])
+                self.copies.update(copy_buffers(buffers))
 
     @property
     def root(self) -> nn.Module | None:
@@ -147,7 +150,7 @@ class ModelState:
                 self.parameters += [item for item in parameters.values() if item is not None]
 
     def stateful_modules(self) -> list[nn.Module]:
-        return [module for module, _ in self.modules() if type(module) not in _STOCK]
+        return [module for module, part in self.modules() if part.buffers or type(module) not in _STOCK]
 
     def buffer_owners(self) -> list[tuple[nn.Module, dict[str, Tensor | None]]]:
         if (root := self.root) is None:
@@ -160,14 +163,17 @@ class ModelState:
             self.copies.update({id(value): copy_of_generator(value) for value in found})
         return attributes.copy()
 
-    def _copy_buffers(self, buffers: list[Tensor]) -> None:
-        groups = defaultdict(list)
-        for buffer in buffers:
-            if measure.is_dense(buffer) and buffer.numel() <= MAX_BUFFER_ELEMENTS:
-                groups[buffer.device, buffer.dtype].append(buffer)
-        for (_, dtype), group in groups.items():
-            if dtype.itemsize > 1:
-                copies = torch_private.foreach_mul(group, 1)  # one kernel for them all
-            else:
-                copies = [buffer.clone() for buffer in group]
-            self.copies.update(zip(map(id, group), copies, strict=True))
+
+def is_checked_buffer(buffer: Tensor) -> bool:
+    return measure.floats_of(buffer) is buffer and buffer.numel() <= MAX_BUFFER_ELEMENTS
+
+
+def copy_buffers(buffers: Iterable[Tensor | None]) -> dict[int, Tensor]:
+    """The small ones, by the id of the original. Call it inside `Unobserved`."""
+    groups, copies = defaultdict(list), dict[int, Tensor]()
+    for buffer in buffers:
+        if buffer is not None and measure.is_dense(buffer) and buffer.numel() <= MAX_BUFFER_ELEMENTS:
+            groups[buffer.device, buffer.dtype].append(buffer)
+    for group in groups.values():
+        copies.update(zip(map(id, group), measure.copies_of(group), strict=True))
+    return copies

@@ -92,10 +92,6 @@ class Entry:
         self.outputs: list[weakref.ref[Tensor]] = []
         self.probes: list[Probe] = []
 
-    def as_marker(self) -> Entry:
-        """Its name, step and place, without the tensors."""
-        return Entry(self.name, self.step, self.stack)
-
     def is_alive(self) -> bool:
         return any(output() is not None for output in self.outputs)
 

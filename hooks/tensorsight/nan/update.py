@@ -25,6 +25,10 @@ Mark = tuple[str, int, frames.Stack]  # a name, a step and a place
 MAX_COPIED_ELEMENTS = 1 << 18
 
 
+def name_of_step(optimizer: torch.optim.Optimizer) -> str:
+    return f"{type(optimizer).__name__}.step"
+
+
 class Update:
     """One call of `step`, from just before it."""
 
@@ -33,7 +37,7 @@ class Update:
 
     def __init__(self, optimizer: torch.optim.Optimizer, step: int, stack: frames.Stack) -> None:
         self.optimizer = optimizer
-        self.mark: Mark = f"{type(optimizer).__name__}.step", step, stack
+        self.mark: Mark = name_of_step(optimizer), step, stack
         self.parameters: list[Tensor] = []
         for group in optimizer.param_groups:
             self.parameters += group["params"]
@@ -45,7 +49,7 @@ class Update:
         with Unobserved():
             is_plain = all(measure.floats_of(item) is item for item in self.parameters)
             if is_plain and sum(item.numel() for item in self.parameters) <= MAX_COPIED_ELEMENTS:
-                copies = torch_private.foreach_mul(self.parameters, 1)
+                copies = measure.copies_of(self.parameters)
                 self._before = dict(zip(map(id, self.parameters), copies, strict=True))
                 if not type(self.optimizer).__module__.startswith("torch.optim."):  # it may rescale in place
                     pairs = ((id(item), item.grad) for item in self.parameters)

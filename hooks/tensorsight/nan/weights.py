@@ -21,7 +21,7 @@ from tensorsight.nan.response import Response
 from tensorsight.nan.risk import Risk
 from tensorsight.nan.sentinel import Alarm, Checked, spoiled_among
 from tensorsight.nan.tape import Entry
-from tensorsight.nan.update import Mark, Update
+from tensorsight.nan.update import Mark, Update, name_of_step
 from tensorsight.torch_private import Unobserved
 
 FIRST_STEPS = 3
@@ -63,6 +63,16 @@ class Weights:
         self._risk.backward_ended(checked)
         self._is_unchecked = False
 
+    def passes_update(self, optimizer: torch.optim.Optimizer) -> bool:
+        """In place of `update_began` and `update_ended`, if there is nothing to copy, read or withhold."""
+        if self._update or self._recorder.edits.entries or self._response.source is not None:
+            return False
+        if not self._risk.is_none(optimizer):
+            return False
+        self._last_write = name_of_step(optimizer), self._steps.current, self._habit.user_stack()
+        self._awaited, self._is_unchecked = None, True
+        return True
+
     def update_began(self, optimizer: torch.optim.Optimizer) -> None:
         if self._update is not None and is_nested_update():
             self._update.has_inner_steps = True
@@ -72,9 +82,10 @@ class Weights:
         if self._recorder.edits.entries:
             self.check_edits()
         self._update = update = Update(optimizer, self._steps.current, self._habit.user_stack())
-        danger = self._risk.of(update)
-        if danger != "none" and self._response.is_alert and update.parameters:
-            update.is_checked = danger == "first steps" or self._can_check(update.parameters)
+        is_on_trial = self._risk.count(update)
+        if self._response.is_alert and update.parameters:
+            is_risky = not (is_on_trial or self._risk.is_none(optimizer))
+            update.is_checked = is_on_trial or (is_risky and self._can_check(update.parameters))
         if update.is_checked:
             self._meet(update.parameters)
             update.prepare_replay()

@@ -22,6 +22,7 @@ class Sources:
     def __init__(self) -> None:
         self._lines: dict[str, list[str]] = {}
         self._compiled: dict[str, list[CodeType]] = {}
+        self._own: tuple[int, list[str]] = 0, []  # with the number of modules that were loaded then
 
     def lines(self, file: str) -> list[str]:
         if file not in self._lines:
@@ -40,13 +41,17 @@ class Sources:
 
     def own_files(self) -> list[str]:
         """The project's modules that are loaded: an edit to any of them may change a shape."""
+        if self._own[0] != len(sys.modules):
+            self._own = len(sys.modules), self._find_own_files()
+        return self._own[1]
+
+    def _find_own_files(self) -> list[str]:
         modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
         files = [vars(module).get("__file__") for module in modules]
         own = [file for file in files if type(file) is str and file.endswith(".py") and is_own(file)]
         here, chosen, lines = os.getcwd(), [], 0
-        for file in sorted(own, key=lambda file: (not file.startswith(here), file.count(os.sep)))[
-            :MAX_OWN_FILES
-        ]:
+        own.sort(key=lambda file: (not file.startswith(here), file.count(os.sep)))
+        for file in own[:MAX_OWN_FILES]:
             if (lines := lines + len(self.lines(file))) > MAX_OWN_LINES:
                 break
             chosen.append(file)
