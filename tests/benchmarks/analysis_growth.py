@@ -28,19 +28,22 @@ def shapes_in(code):
     return analyze(project_of(code), MAIN, strict=True).entries([Role.TARGET])
 
 
+def cost_of(action, argument):
+    start = time.process_time()
+    action(argument)
+    seconds = time.process_time() - start
+    tracemalloc.start()
+    action(argument)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return f"{seconds:.2f} s of CPU, {peak / 1e6:.1f} MB"
+
+
 def main():
     for blocks in (70, 700):
         code = "".join(BLOCK.format(number=number) for number in range(blocks))
-        start = time.process_time()
-        count = len(shapes_in(code))
-        seconds = time.process_time() - start
-        tracemalloc.start()
-        shapes_in(code)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        print(
-            f"{code.count(chr(10)):,} lines, {count:,} variables: {seconds:.2f} s of CPU, {peak / 1e6:.0f} MB"
-        )
+        lines, variables = code.count("\n"), len(shapes_in(code))
+        print(f"{lines:,} lines, {variables:,} variables: {cost_of(shapes_in, code)}")
 
 
 if __name__ == "__main__":

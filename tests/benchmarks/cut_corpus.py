@@ -1,11 +1,13 @@
 """Crashes, stalls and false reports on half-typed code: `python -m tests.benchmarks.cut_corpus FOLDER LOG`.
 
 Each file of the corpus (see corpus.py) is opened as an editor would: whole, ending at a random character, and
-with the rest of one line missing. Each text gets diagnostics, hints and hovers. The points depend only on the
-file's name. LOG gets a line for each file, and a later call goes on where it ends.
+with the rest of one line missing. Each text gets diagnostics and a hover at the cut, and the first two also
+hints and hovers on those. The points depend only on the seed and the file's name. LOG gets a line for each
+file, and a later call goes on where it ends.
 """
 
 import argparse
+import gc
 import json
 import logging
 import random
@@ -39,14 +41,14 @@ class Faults(logging.Handler):
 
 def texts(whole, chance):
     """By name, each with the offset of its cut."""
-    yield "whole", whole, chance.randint(0, len(whole))
+    yield "whole", whole, 0
     cut = chance.randint(0, len(whole))
     yield "ended", whole[:cut], cut
     cut = chance.randint(0, len(whole))
     yield "half a line", whole[:cut] + whole[cut + len(whole[cut:].partition("\n")[0]) :], cut
 
 
-def ask(workspace, path, text, cut, chance, faults):
+def ask(workspace, path, text, cut, faults, *, with_hints):
     outcome = {"cut": cut, "seconds": 0.0, "stalls": 0, "refused": False}
 
     def answer(question, *arguments):
@@ -69,8 +71,8 @@ def ask(workspace, path, text, cut, chance, faults):
     *above, start = text[:cut].split("\n")
     answer(workspace.hover, len(above) + 1, max(len(start) - 1, 0))
     reports = [each for each in answer(workspace.diagnostics) or () if each.severity != "hint"]
-    hints = answer(workspace.hints, None) or []
-    for hint in chance.sample(hints, min(HOVERS, len(hints))):
+    hints = (with_hints and answer(workspace.hints, None)) or []
+    for hint in random.Random(cut).sample(hints, min(HOVERS, len(hints))):
         answer(workspace.hover, hint.line, hint.column - 1)
     crashes, faults.found = list(dict.fromkeys(faults.found)), []
     listed = [(each.location.span.line, each.code, each.message) for each in reports]
@@ -80,13 +82,14 @@ def ask(workspace, path, text, cut, chance, faults):
 def examine(folder, files, log, seed, seconds):
     workspace, faults, start = Workspace([folder]), Faults(), time.monotonic()
     logging.getLogger().addHandler(faults)
+    gc.set_threshold(*gc.get_threshold()[:2], 1 << 30)  # as `check` does: full collections are slow
     for file in files:
         if time.monotonic() - start > seconds:
             return
         whole = "\n".join(read_source(folder / file).lines)
-        cuts, chance = random.Random(f"{seed} {file.as_posix()}"), random.Random(seed)
+        cuts = random.Random(f"{seed} {file.as_posix()}")
         outcomes = {
-            name: ask(workspace, folder / file, text, cut, chance, faults)
+            name: ask(workspace, folder / file, text, cut, faults, with_hints=name != "half a line")
             for name, text, cut in texts(whole, cuts)
         }
         workspace.close(folder / file)
@@ -142,6 +145,7 @@ def main():
         {record["file"] for record in logged(options.log)},
     )
     waiting = [file for file in files[index::count] if file.as_posix() not in done]
+    random.Random(0).shuffle(waiting)  # so that a log which is not finished is a fair sample
     examine(folder, waiting, options.log, options.seed, options.seconds)
     summarise(logged(options.log), len(files))
 

@@ -21,20 +21,18 @@ SIZE, LAYERS = 100_000_000, 200
 CODE = "import torch\nx = torch.zeros(2, 3)\n"
 
 
-def write_log(log):
+def write_log(log, size=SIZE):
     tensor = TensorInfo((8, 1024, 768), "bfloat16", "cuda:0", min=-3.25, max=4.5)
     row = LayerSample(0, (tensor,), (tensor,), output_grad=tensor, output_grad_norm=0.01)
     log.parent.mkdir(parents=True)
     with open(log, "wb") as file:
         file.write(encode(new_header()))
         file.writelines(encode(Layer(n, f"blocks.{n}", "Block", 0 if n else None)) for n in range(LAYERS))
-        step = 0
-        while file.tell() < SIZE:
-            rows = tuple(
-                dataclasses.replace(row, layer=n, grad_norm=1 / (n + step + 1)) for n in range(LAYERS)
-            )
+        rows = tuple(dataclasses.replace(row, layer=n, grad_norm=1 / (n + 1)) for n in range(LAYERS))
+        step, sample = 0, encode(Sample(0, 0.0, rows))
+        while file.tell() < size:
             file.writelines(encode(Point(step + n, 0.0, 1 / (step + 1), 0.5)) for n in range(50))
-            file.write(encode(Sample(step, 0.0, rows)))
+            file.write(sample.replace(b'"step":0', b'"step":%d' % step))  # encoding each would take minutes
             step += 50
         file.write(encode(End(time.time(), step)))
 
