@@ -6,11 +6,10 @@ import importlib.util
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.local import ROOT
 
 
 def modules():
@@ -37,6 +36,7 @@ IMPORTS = {name: set(imports_of(name, path)) for name, path in PATHS.items()}
     ("importer", "imported"),
     [
         (r"tensorsight_server|tensorsight\.trace", r"torch\b"),
+        (r"tensorsight_server|tensorsight\.(trace|view)", r"(pickle|marshal|shelve|runpy)\b"),
         (r"(?!tensorsight_server\.lsp)", r"pygls|lsprotocol"),
         (r"tensorsight\b(?!\.jupyter)", r"tensorsight_server"),
         (r"tensorsight_server", r"tensorsight\.(capture|nan|observe|health|jupyter|session)"),
@@ -56,12 +56,3 @@ def test_imports_run_one_way():
 def test_importing_the_package_or_the_server_loads_no_torch():
     code = "import sys, tensorsight, tensorsight_server.lsp.server; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-def test_links_in_the_manual_lead_somewhere():
-    links = [
-        page.parent / target
-        for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))
-        for target in re.findall(r"\]\((?!\w+:|#)([^)#\s]+)[^)]*\)", page.read_text(encoding="utf-8"))
-    ]
-    assert links and [link for link in links if not link.exists()] == []

@@ -10,13 +10,14 @@ import time
 from pathlib import Path
 
 from tests.benchmarks import corpus
+from tests.local import TENSORSIGHT
 
 
 def main(folder):
     files = corpus.files_in(folder, corpus.CHECKED)
     lines = sum((folder / file).read_bytes().count(b"\n") for file in files)
     started = time.monotonic()
-    subprocess.run([Path(sys.executable).with_name("tensorsight"), "check", *files], cwd=folder)
+    subprocess.run([TENSORSIGHT, "check", *files], cwd=folder)
     seconds, usage = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
     print(
         f"{lines:,} lines in {seconds:.0f} s: {lines / seconds:,.0f} lines a second, "

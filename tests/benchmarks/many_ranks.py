@@ -8,7 +8,6 @@ import argparse
 import dataclasses
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +15,7 @@ from pathlib import Path
 from tensorsight.trace import list_runs
 from tensorsight.trace.records import Layer, LayerSample, NanSource, Point, Sample, TensorInfo
 from tensorsight.trace.writer import TraceWriter, new_header
+from tests.local import TENSORSIGHT
 
 LAYERS, SAMPLES, STEPS, GUILTY = 100, 40, 2000, 0.7
 
@@ -63,7 +63,7 @@ def main():
         run.progress()
         timed("See that nothing has changed", run.progress)
         timed("Read all samples of one rank", lambda: list(run.samples(source.rank)))
-        command = [os.path.join(os.path.dirname(sys.executable), "tensorsight"), "nan"]
+        command = [TENSORSIGHT, "nan"]
         environment = os.environ | {"TENSORSIGHT_DIR": folder}
         done = timed(
             "`tensorsight nan`, from its start",

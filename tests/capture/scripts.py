@@ -54,8 +54,12 @@ class Watched:
     path: Path
 
     def line_of(self, marker: str) -> int:
-        (line,) = [at for at, text in enumerate(self.path.read_text().splitlines(), 1) if marker in text]
-        return line
+        return line_with(self.path, marker)
+
+
+def line_with(path: Path, marker: str) -> int:
+    (line,) = [at for at, text in enumerate(path.read_text().splitlines(), 1) if marker in text]
+    return line
 
 
 def _bits(value: Any) -> Any:

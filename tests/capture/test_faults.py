@@ -1,5 +1,6 @@
 """Whatever goes wrong on our side, training is bit-identical and hears at most one warning."""
 
+import contextlib
 import errno
 import functools
 import io
@@ -176,6 +177,18 @@ def test_a_deleted_trace_folder_is_begun_again():
     result = watched(TRAINING % remove)
     assert len(warnings_in(result.stderr)) <= 1
     assert result.run.nan_source.op == "sqrt"
+
+
+def test_a_read_only_disk(monkeypatch):
+    def refuse(path, *_, **__):
+        raise OSError(errno.EROFS, "Read-only file system", str(path))
+
+    monkeypatch.setattr("pathlib.Path.mkdir", refuse)
+    with contextlib.redirect_stderr(io.StringIO()) as stderr, tensorsight.watch():
+        for _ in range(3):
+            torch.nn.Linear(4, 3)(torch.ones(4)).sum().div(0).backward()
+    assert ["Read-only" in line for line in warnings_in(stderr.getvalue())] == [True]
+    assert "made by div" in stderr.getvalue()
 
 
 def test_a_trace_folder_that_cannot_be_made(trace_folder, capsys):

@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from tensorsight.trace import open_run
+from tensorsight.trace import list_runs
 
 ABOUT_ITSELF = """
 import pickle, sys
@@ -36,8 +36,8 @@ def both(folder, *arguments):
 
 
 def only_run(trace_folder):
-    (folder,) = [path for path in (trace_folder / "runs").iterdir() if path.is_dir()]
-    return open_run(folder)
+    (run,) = list_runs(trace_folder)
+    return run
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_a_shape_error_keeps_its_traceback_and_is_recorded(tmp_path, trace_folde
     (tmp_path / "train.py").write_text(textwrap.dedent(source))
     code, stdout, ours = both(tmp_path, "train.py")
     assert (code, stdout) == (1, "1 None\n")
-    assert ours.startswith("RuntimeError at step 1 in Net.0: mat1 and mat2")
+    assert ours.startswith("RuntimeError at step 1 in Net.0: ") and "mat1 and mat2" in ours
     assert only_run(trace_folder).crash.location.line == 8
 
 

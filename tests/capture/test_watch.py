@@ -3,8 +3,6 @@
 import gc
 import io
 import pickle
-import subprocess
-import sys
 import threading
 import weakref
 
@@ -24,11 +22,6 @@ def step(net):
 def patched_functions():
     owners = (nn.Module, torch.autograd.Function, torch.autograd, torch.amp.GradScaler, torch.optim.Optimizer)
     return [dict(vars(owner)) for owner in owners]
-
-
-def test_importing_loads_no_torch():
-    code = "import sys, tensorsight; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
 
 
 def test_closing_leaves_torch_as_it_was():

@@ -8,9 +8,9 @@ import pytest
 import tensorsight_server
 from tensorsight_server.ide import codes
 from tests.checks.scripts import PRELUDE, diagnose, failure
+from tests.local import ROOT
 
-REPOSITORY = Path(__file__).parents[2]
-MANUAL = (REPOSITORY / "docs" / "diagnostics.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs" / "diagnostics.md").read_text(encoding="utf-8")
 SECTIONS = dict(re.findall(r"^### ([\w-]+)\n(.*?)(?=^##)", MANUAL.partition("\n## Errors")[2], re.M | re.S))
 
 

@@ -3,18 +3,16 @@
 import os
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
 
 from tensorsight.trace.records import Finding, Layer, NanSource
 from tensorsight_server.cli import checking
 from tensorsight_server.cli.main import COMMANDS
+from tests.local import TENSORSIGHT
 from tests.lsp import editor
 from tests.trace.making import write_run
 
-PROGRAM = Path(sysconfig.get_path("scripts")) / "tensorsight"
 SHADOWS = "tensorsight tensorsight_server pygls rich torch json pickle signal socket threading".split()  # noqa: SIM905
 READERS = [["nan"], ["top"], ["runs"], ["report"], ["export"], ["check"], ["shapes", "job/train.py"]]
 TRAIN = "import torch\nx = torch.ones(4)\ntorch.nn.Linear(4, 3)(x).sum().div(0).backward()\n"
@@ -54,9 +52,9 @@ async def test_no_command_runs_the_folders_code_uses_the_network_or_changes_a_ru
     commands = [["run", "job/train.py"], ["doctor"], *READERS]
     assert {command[0] for command in commands} == COMMANDS.keys() - {"lsp", "demo"}  # `demo` uses `run`
     for command in commands:
-        done = subprocess.run([PROGRAM, *command], cwd=folder, capture_output=True, timeout=300)
+        done = subprocess.run([TENSORSIGHT, *command], cwd=folder, capture_output=True, timeout=300)
         assert done.returncode == (command == ["nan"]), done.stderr
-    monkeypatch.setattr(editor, "SERVER", [str(PROGRAM), "lsp"])
+    monkeypatch.setattr(editor, "SERVER", [str(TENSORSIGHT), "lsp"])
     async with editor.editor_in(folder) as client:
         assert "[4]" in await client.hover(client.open(folder / "job" / "train.py"), 1, 0)
 
@@ -83,7 +81,7 @@ def test_run_gives_the_script_what_python_would(tmp_path):
     (tmp_path / "job" / "train.py").write_text("import sys; print(sys.argv, sys.path, __name__); sys.exit(3)")
     plain, watched = (
         subprocess.run([*start, "job/train.py", "-h"], cwd=tmp_path, capture_output=True, timeout=300)
-        for start in ([sys.executable], [PROGRAM, "run"])
+        for start in ([sys.executable], [TENSORSIGHT, "run"])
     )
     assert (watched.returncode, watched.stdout) == (3, plain.stdout)
 

@@ -18,6 +18,7 @@ import torch.multiprocessing as mp
 import tensorsight
 from tensorsight.trace import list_runs
 from tensorsight.trace.run import Run
+from tests.capture.scripts import line_with
 
 LOOPBACK = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
 PATIENCE = 120
@@ -103,18 +104,13 @@ class Launched:
     stderr: list[str]
     exit_codes: list[int]
 
-    def line_of(self, marker):
-        (line,) = [at for at, text in enumerate(self.script.read_text().splitlines(), 1) if marker in text]
-        return line
-
     def assert_source(self, rank, step, op, phase, marker=None):
         """The other ranks may have seen the NaN, but none may claim it."""
         found = self.run.nan_source
         assert found is not None, self.stderr
         where = found.rank, found.step, found.op, found.phase, found.line, found.reproduced, found.inherited
-        assert where == (rank, step, op, phase, self.line_of(marker or f"# the {op}"), True, False), (
-            self.stderr
-        )
+        line = line_with(self.script, marker or f"# the {op}")
+        assert where == (rank, step, op, phase, line, True, False), self.stderr
         others = [self.run.outline(other).nan for other in self.run.ranks if other != rank]
         assert not any(other and other.reproduced for other in others), self.stderr
         assert "own error" not in "".join(self.stderr)

@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import socket
 import subprocess
 import sys
 
@@ -12,6 +11,7 @@ import pytest
 import tensorsight
 from tensorsight.trace import list_runs
 from tests.distributed.ranks import LOOPBACK, PATIENCE, PRELUDE, rank_main
+from tests.local import TENSORSIGHT, free_port
 
 # No optimizer and no DDP, which would import the compiler in every process.
 TRAINING = """
@@ -57,12 +57,6 @@ lightning.Trainer(
 """
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
-
-
 @pytest.fixture
 def one_run(tmp_path, trace_folder):
     def run(source, *command):
@@ -88,16 +82,16 @@ def one_run(tmp_path, trace_folder):
 
 
 def test_torchrun(one_run):
-    address = "--master-addr", "127.0.0.1", "--master-port", free_port()
+    address = "--master-addr", "127.0.0.1", "--master-port", str(free_port())
     one_run(FROM_ENVIRONMENT, "torch.distributed.run", "--nproc-per-node", "2", *address, "-m", "tensorsight")
-    command = [os.path.join(os.path.dirname(sys.executable), "tensorsight"), "nan", "--json"]
+    command = [TENSORSIGHT, "nan", "--json"]
     assert json.loads(subprocess.run(command, capture_output=True).stdout)["source"]["rank"] == 1
 
 
 def test_accelerate_launch(one_run):
     pytest.importorskip("accelerate")
     launch = "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"  # which runs on CPUs too
-    one_run(FROM_ENVIRONMENT, *launch, "--main_process_port", free_port(), "-m", "tensorsight")
+    one_run(FROM_ENVIRONMENT, *launch, "--main_process_port", str(free_port()), "-m", "tensorsight")
 
 
 def test_mp_spawn(one_run):

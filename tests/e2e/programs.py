@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sysconfig
 import venv
@@ -15,7 +14,8 @@ import pytest
 from packaging.requirements import Requirement
 from playwright.sync_api import sync_playwright
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.local import ROOT
+
 PATIENCE_MS = 180_000  # only a failing test waits this long, but two busy cores can take a minute
 
 OFFLINE = [
@@ -36,12 +36,6 @@ def find_program(*names):
             return found
     give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     return give_up(f"{names[0]} is not installed: put it on PATH or run `make editors`")
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 @contextmanager

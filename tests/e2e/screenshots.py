@@ -8,8 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.e2e.programs import ROOT, chromium, process_group
+from tests.e2e.programs import chromium, process_group
 from tests.e2e.vscode import Window, build_vsix, code_server
+from tests.local import ROOT, TENSORSIGHT
 
 IMAGES = ROOT / "docs" / "images"
 PICTURED = Path(__file__).with_name("pictured")
@@ -100,9 +101,8 @@ def underlined_bug(window):
 
 
 def report(browser, folder):
-    program = Path(sys.executable).with_name("tensorsight")
-    subprocess.run([program, "run", "deep.py"], cwd=folder, check=True)
-    subprocess.run([program, "report", "--output", folder.parent / "run.html"], cwd=folder, check=True)
+    subprocess.run([TENSORSIGHT, "run", "deep.py"], cwd=folder, check=True)
+    subprocess.run([TENSORSIGHT, "report", "--output", folder.parent / "run.html"], cwd=folder, check=True)
     page = browser.new_page(viewport={"width": 1280, "height": 520}, device_scale_factor=SCALE)
     page.goto((folder.parent / "run.html").as_uri())
     page.locator(".ts-finding", has_text="explodes").locator(".ts-seek").click()

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.e2e.programs import ROOT, environment_with_only_torch, find_program
+from tests.e2e.programs import environment_with_only_torch, find_program
+from tests.local import ROOT
 from tests.lsp import editor
 
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]

@@ -3,12 +3,12 @@
 import json
 import os
 import subprocess
-import sysconfig
 from pathlib import Path
 
 from tensorsight.trace.records import End, NanSource
 from tests.e2e import traces
 from tests.e2e.programs import find_program
+from tests.local import TENSORSIGHT
 
 SOURCE = """\
 import torch
@@ -26,7 +26,6 @@ def test_neovim_needs_only_standard_lsp(tmp_path):
     nan = NanSource(3, "forward", str(script), 4, "log", reproduced=True, code="energy = table.log()")
     traces.append(traces.start_log(tmp_path / ".tensorsight", "train"), [nan, End(0.0, 4)])
 
-    server = Path(sysconfig.get_path("scripts")) / "tensorsight"
     command = [
         find_program("nvim"),
         "--clean",
@@ -36,7 +35,7 @@ def test_neovim_needs_only_standard_lsp(tmp_path):
         Path(__file__).with_name("neovim.lua"),
     ]
     done = subprocess.run(
-        [*command, server, script, "3", "table"],
+        [*command, TENSORSIGHT, script, "3", "table"],
         cwd=tmp_path,
         env=os.environ | {"XDG_STATE_HOME": str(tmp_path / "state")},
         capture_output=True,

@@ -15,7 +15,8 @@ from urllib.parse import quote
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from tests.e2e.programs import PATIENCE_MS, ROOT, find_program, free_port, process_group
+from tests.e2e.programs import PATIENCE_MS, find_program, process_group
+from tests.local import ROOT, free_port
 
 SETTINGS = {
     "workbench.startupEditor": "none",

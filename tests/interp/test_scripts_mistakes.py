@@ -1,11 +1,11 @@
 """Small programs, most with one mistake. An error must be reported just where real torch fails."""
 
-import traceback
 from pathlib import Path
 
 import pytest
 
 from tensorsight_server.interp import analyze
+from tests.checks.scripts import failure
 from tests.interp.checking import MAIN, check, project_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -17,22 +17,13 @@ ids = lambda *shape: torch.randint(0, 3, shape)
 PROGRAMS = (Path(__file__).parent / "mistakes.txt").read_text().strip().split("\n\n")
 
 
-def failing_lines(code):
-    try:
-        exec(compile(code, "program", "exec"), {})
-    except Exception as error:
-        assert not isinstance(error, NameError)
-        return [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "program"
-        ][-1:]
-    return []
-
-
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.splitlines()[-1])
 def test_errors_are_where_torch_fails(program):
     reports = analyze(project_of(PRELUDE + program), MAIN, strict=True).reports
     reported = [report.location.span.line for report in reports if report.severity == "error"]
-    assert reported == failing_lines(PRELUDE + program)
+    failed = failure(PRELUDE + program)
+    assert reported == ([failed[0]] if failed else [])
+    assert not (failed and isinstance(failed[1], NameError))
 
 
 def test_a_message_names_the_items_of_a_list():

@@ -5,9 +5,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.e2e.programs import ROOT, chromium
+from tests.e2e.programs import chromium
 from tests.e2e.screenshots import FONTS, SCALE, save
 from tests.jupyter.lab import Notebook, jupyter_lab
+from tests.local import ROOT
 
 
 def main():

@@ -8,8 +8,8 @@ import nbformat
 from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
 
-from tests.e2e.programs import ROOT
 from tests.jupyter.kernel import environment, kernel_manager
+from tests.local import ROOT
 
 
 def test_the_example_notebook_runs_and_shows_what_it_says(tmp_path):

@@ -9,8 +9,9 @@ import pytest
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from tests.e2e.programs import PATIENCE_MS, ROOT, chromium
+from tests.e2e.programs import PATIENCE_MS, chromium
 from tests.jupyter.lab import Notebook, jupyter_lab, write_notebook
+from tests.local import ROOT
 
 MODEL = """\
 class Net(nn.Module):

@@ -130,3 +130,15 @@ async def test_opening_a_folder_runs_none_of_its_code(tmp_path):
         uri = editor.open(tmp_path / "a.py", "import helper, sizes, torch\nx = torch.zeros(sizes.WIDTH)\n")
         assert "[17]" in await editor.hover(uri, 1, 0)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("encoding", "width"), [("utf-16", 1), ("utf-8", 2)])
+async def test_a_place_in_a_closed_latin_1_file_has_the_clients_columns(tmp_path, encoding, width):
+    helper = "# coding: latin-1\r\nimport torch\r\né = torch.ones(3)\r\n"
+    (tmp_path / "old.py").write_bytes(helper.encode("latin-1"))
+    async with editor_in(tmp_path, encoding) as editor:
+        (problem,) = await editor.problems(
+            editor.open(tmp_path / "a.py", "import old, torch\nold.é + torch.ones(4)\n")
+        )
+        (at,) = [note.location.range for note in problem.related_information if "old.py" in note.location.uri]
+        assert at.start == types.Position(2, width + len(" = "))
