@@ -4,6 +4,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install -q -c constraints.txt
+# Enough to find a call that another platform lacks, in a fifth of the time.
+STDLIB_ONLY := --no-site-packages --ignore-missing-imports --no-warn-unused-ignores --disable-error-code union-attr
 export PATH := $(PATH):$(CURDIR)/.tools/node/bin
 
 .PHONY: vsix demo test lint editors screenshots clean
@@ -23,6 +25,8 @@ lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	for platform in win32 darwin; do $(BIN)/mypy $(STDLIB_ONLY) --platform $$platform \
+		--cache-dir .mypy_cache/$$platform || exit; done
 	npm run --silent check
 
 editors:
