@@ -209,7 +209,9 @@ class Session(Listener):
             self._checkup.backward_began()
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        backward = Backward.of_grad(args, kwargs) if self._is_in_loop() else None
+        if not self._is_in_loop():
+            return None
+        backward = Backward.of_grad(args, kwargs, lambda *pair: not self.layers and self.steps.repeats(*pair))
         return None if backward is None else self._monitor.backward_began(backward, self._backward_read)
 
     def loss_scaled(self, args: Args, kwargs: Kwargs) -> Finish | None:

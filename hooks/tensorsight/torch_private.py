@@ -256,7 +256,8 @@ def never_compiled(function: _Function) -> _Function:
 
 def is_compiled_call(frame: FrameType) -> bool:
     """Whether a frame is that of the wrapper that `torch.compile` returns."""
-    return "callback" in frame.f_code.co_freevars and "fn" in frame.f_code.co_freevars
+    free = frame.f_code.co_freevars
+    return "callback" in free and "fn" in free and frame.f_globals.get("__name__") == COMPILER_SWITCH[0]
 
 
 def compiled_call_began(frame: FrameType) -> bool:

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tensorsight
-from tensorsight.capture import measure
+from tensorsight.capture import readings
 from tensorsight.trace import open_run
 from tests.capture.scripts import quiet, watched
 
@@ -181,6 +181,6 @@ def test_a_range_neither_overflows_nor_misses_a_nan_in_a_strided_tensor():
     large = torch.full((300, 4), 60_000.0, dtype=torch.float16)
     holed = torch.zeros(5, 4, 3).permute(2, 0, 1)[:, ::2]
     holed[2, 2, 3] = math.nan
-    readings = [measure.range_of(large), measure.range_of(holed)]
-    measure.read(readings)
-    assert [measure.state_of(*reading.values) for reading in readings] == ["ok", "nan"]
+    ranges = [readings.range_of(large), readings.range_of(holed)]
+    readings.read(ranges)
+    assert [readings.state_of(*reading.values) for reading in ranges] == ["ok", "nan"]

@@ -94,3 +94,14 @@ def test_the_rank_is_named_when_the_weights_cannot_be_gathered(obstacle, note):
     found = launch(setup + ONE_ROW).run.nan_source
     assert (found.rank, found.step, found.phase, found.reproduced) == (1, 4, "backward", False)
     assert note in found.note
+
+
+def test_skipping_leaves_every_shard_finite():
+    source = """
+        model = shard(Net())
+        train(model, forward=(1, 4))
+        print("finite:", all(item.to_local().isfinite().all() for item in model.parameters()))
+    """
+    result = launch(source, same=False, on_nan="skip")
+    result.assert_source(1, 4, "log", "forward")
+    assert all("finite: True" in text for text in result.stdout)

@@ -1,6 +1,8 @@
 """Forward faults in training loops of every build."""
 
-from tests.capture.scripts import finds
+import pytest
+
+from tests.capture.scripts import finds, watched
 
 
 def test_a_step_that_the_user_skips_without_a_backward():
@@ -287,3 +289,41 @@ def test_inference_that_forgets_no_grad():
         """,
         "sqrt", 13,
     )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "update",
+    ["w.data -= 0.01 * gradient", "w.grad = gradient; optimizer.step()"],
+    ids=["by hand", "optimizer"],
+)
+def test_one_plain_tensor_that_is_trained_by_grad(update):
+    source = f"""
+    w = torch.ones(3, requires_grad=True)
+    optimizer = torch.optim.SGD([w], lr=0.01)
+    for step in range(8):
+        loss = (w.square() * (step != 5)).sqrt().sum()  # <-
+        (gradient,) = torch.autograd.grad(loss, w)
+        {update}
+    """
+    finds(source, "sqrt", 5, "backward")
+
+
+def test_derivatives_that_make_the_data_are_no_steps():
+    source = """
+    for _ in range(4):
+        x = torch.randn(6, 4, requires_grad=True)
+        (force,) = torch.autograd.grad(x.square().sum(), x)
+    model = mlp(); train(model, lambda x, step: model(force).sum() * torch.zeros(()).log())  # <-
+    """
+    finds(source, "log", 0)
+
+
+def test_a_float16_sum_of_gradients_that_overflows_is_named():
+    source = """
+    model = nn.Linear(1, 1, bias=False).half()
+    for _ in range(3):
+        model(torch.full((1, 1), 30000.0).half()).float().sum().backward()
+    """
+    found = watched(source, health=False).run.nan_source
+    assert (found.step, found.phase, found.reproduced) == (2, "backward", False)
+    assert "their sum overflowed float16" in found.note

@@ -12,7 +12,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import tensorsight
 from tensorsight import torch_private
-from tensorsight.capture import budget, measure
+from tensorsight.capture import budget, measure, readings
 from tensorsight.nan import shorthand
 from tensorsight.trace import open_run
 from tests.benchmarks import workloads
@@ -133,9 +133,9 @@ def test_fake_devices_are_each_read_once_and_never_mixed(monkeypatch):
     ]
     with FakeTensorMode():
         tensors = [torch.empty(3, 5, device=device, dtype=dtype) for device, dtype in homes * 2]
-        norms, ranges = measure.norms_of(tensors), [measure.range_of(tensor) for tensor in tensors]
+        norms, ranges = readings.norms_of(tensors), [readings.range_of(tensor) for tensor in tensors]
         assert all(norm.dtype == torch.float32 for norm in norms.scalars)
-        measure.read([norms, *ranges])
+        readings.read([norms, *ranges])
     assert sorted(transfers, key=str) == [
         ("cuda:0", torch.float64),
         ("cuda:1", torch.float64),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -23,8 +24,13 @@ class Backward(NamedTuple):
         return cls(tensors_in(given.get("tensors")), given.get("grad_tensors"), _keeps_graph(given), [])
 
     @classmethod
-    def of_grad(cls, args: Args, kwargs: Kwargs) -> Backward | None:
-        """None unless it ends a training step. Otherwise it is one more op on the way to a loss."""
+    def of_grad(
+        cls, args: Args, kwargs: Kwargs, is_trained: Callable[[Tensor, Tensor], bool]
+    ) -> Backward | None:
+        """None unless it ends a training step. Otherwise it is one more op on the way to a loss.
+
+        `is_trained` is asked about a single plain tensor, which may as well be a model's input, and its loss.
+        """
         given = _bind(("outputs", "inputs", "grad_outputs", "retain_graph", "create_graph"), args, kwargs)
         inputs = given.get("inputs")
         if (
@@ -37,12 +43,11 @@ class Backward(NamedTuple):
         with Unobserved():
             if not inputs or not all(isinstance(item, Tensor) and item.is_leaf for item in inputs):
                 return None
-        is_training = len(inputs) > 1 or isinstance(inputs[0], nn.Parameter)
-        return (
-            cls(tensors_in(given.get("outputs")), given.get("grad_outputs"), False, inputs)
-            if is_training
-            else None
-        )
+        losses = tensors_in(given.get("outputs"))
+        is_lone = len(inputs) == 1 and not isinstance(inputs[0], nn.Parameter)
+        if is_lone and not (losses and is_trained(inputs[0], losses[0])):
+            return None
+        return cls(losses, given.get("grad_outputs"), False, inputs)
 
 
 def _bind(names: tuple[str, ...], args: Args, kwargs: Kwargs) -> Kwargs:

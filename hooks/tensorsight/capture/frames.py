@@ -96,7 +96,12 @@ def locate(site: Site) -> Location:
 def location(code: CodeType, line: int) -> Location:
     file = code.co_filename
     text = linecache.getline(file, line).strip()
-    return Location(os.path.abspath(file) if os.path.isfile(file) else file, line, code.co_name, text)
+    return Location(absolute(file), line, code.co_name, text)
+
+
+def absolute(file: str) -> str:
+    """A name that is no file's, such as that of a notebook's cell, stays as it is."""
+    return os.path.abspath(file) if os.path.isfile(file) else file
 
 
 def innermost(stack: Stack) -> Location | None:
@@ -114,9 +119,13 @@ def is_installed(file: str) -> bool:
     return "site-packages" in file or "dist-packages" in file
 
 
+@functools.cache
+def is_standard(file: str) -> bool:
+    return file.startswith(sysconfig.get_path("stdlib") + os.sep) and not is_installed(file)
+
+
 def _is_foreign(file: str) -> bool:
-    folders = (sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("scripts") + os.sep)
-    return file.startswith(folders) or is_installed(file)
+    return is_standard(file) or is_installed(file) or file.startswith(sysconfig.get_path("scripts") + os.sep)
 
 
 def traceback_entries(error: BaseException) -> list[TracebackType]:

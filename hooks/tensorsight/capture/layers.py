@@ -11,7 +11,7 @@ import inspect
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
@@ -63,6 +63,14 @@ class Layers:
         while layer is not None and layer != ancestor:
             layer = self._records[layer].parent
         return layer is not None
+
+    def first_to_end(self, layers: Iterable[int]) -> int | None:
+        """Of some in the order in which their calls began, where a container comes before its children."""
+        found = None
+        for layer in layers:
+            if found is None or self.contains(found, layer):
+                found = layer
+        return found
 
     def owner_of(self, tensor: Tensor) -> int | None:
         return next((layer for layer, _ in self._holders(tensor)), None)

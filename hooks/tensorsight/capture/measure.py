@@ -1,4 +1,4 @@
-"""Statistics that stay on their device until one transfer reads them all.
+"""What a tensor of any kind holds, as far as that can be read without harm.
 
 The functions that take tensors expect to run inside `Unobserved`.
 """
@@ -8,25 +8,20 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from tensorsight import torch_private
-from tensorsight.trace.records import State, TensorInfo
+from tensorsight.trace.records import TensorInfo
 
 _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
-_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32}
-_WITHOUT_DOUBLES = ("mps", "xpu")  # some of the latter
 _DENSE_FLOATS = frozenset((dtype, torch.strided, False, False) for dtype in _FLOATS)
 _DENSE = _DENSE_FLOATS | {(dtype, torch.strided, False, False) for dtype in _INTEGERS}
 _kind_of = operator.attrgetter("dtype", "layout", "is_meta", "is_nested")
-_is_on_cpu = operator.attrgetter("is_cpu")
-_home_of = operator.attrgetter("device", "dtype")
 
 T = TypeVar("T")
 
@@ -115,16 +110,6 @@ def is_finite(tensor: Tensor) -> bool:
     return values is None or all(math.isfinite(extreme.item()) for extreme in extremes(values))
 
 
-def state_of(*numbers: float) -> State:
-    if any(map(math.isnan, numbers)):
-        return "nan"
-    return "inf" if any(map(math.isinf, numbers)) else "ok"
-
-
-def total_norm(norms: list[float]) -> float:
-    return math.nan if math.isnan(sum(norms)) else math.hypot(*norms)
-
-
 def describe(tensor: Tensor, name: str = "") -> TensorInfo:
     """All that is known without reading an element."""
     shape: tuple[int | None, ...]
@@ -150,7 +135,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def examine(tensor: Tensor, name: str = "") -> TensorInfo:
     """With the range of its finite elements and a count of the others. Waits for the device."""
-    info, values = describe(tensor, name), _numbers_of(tensor)
+    info, values = describe(tensor, name), numbers_of(tensor)
     if values is None:
         return info
     values = values.detach()
@@ -160,96 +145,7 @@ def examine(tensor: Tensor, name: str = "") -> TensorInfo:
     return TensorInfo(info.shape, info.dtype, info.device, name, info.requires_grad, low, high, nans, infs)
 
 
-def _numbers_of(tensor: Tensor) -> Tensor | None:
+def numbers_of(tensor: Tensor) -> Tensor | None:
     if tensor.dtype in _INTEGERS:
         return tensor if is_dense(tensor) and tensor.numel() else None
     return floats_of(tensor)
-
-
-class Reading:
-    """A few numbers on a device. `values` is empty until they have been read."""
-
-    __slots__ = ("scalars", "values")
-
-    def __init__(self, scalars: Sequence[Tensor]) -> None:
-        self.scalars = scalars
-        self.values: list[float] = []
-
-
-def range_of(tensor: Tensor) -> Reading | None:
-    """The least and the greatest element."""
-    values = _numbers_of(tensor)
-    return None if values is None else Reading(extremes(values))
-
-
-def norms_of(tensors: Sequence[Tensor]) -> Reading:
-    """The 2-norm of each of some results of `floats_of`, in one kernel for each device and dtype."""
-    groups = _by_home(tensors)
-    if len(groups) == 1:
-        return Reading(_norms_of_alike(tensors))
-    scalars = list(tensors)
-    for indices in groups.values():
-        for index, norm in zip(indices, _norms_of_alike([tensors[index] for index in indices]), strict=True):
-            scalars[index] = norm
-    return Reading(scalars)
-
-
-def _norms_of_alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    norms: Sequence[Tensor] = torch_private.foreach_norm(tensors, 2, dtype=_WIDER.get(tensors[0].dtype))
-    return norms
-
-
-def range_and_norm_of(tensor: Tensor) -> Reading | None:
-    values = floats_of(tensor)
-    return None if values is None else Reading([*extremes(values), *_norms_of_alike([values])])
-
-
-def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtype], Sequence[int]]:
-    """The places of the tensors of each device and dtype."""
-    homes = list(map(_home_of, tensors))
-    if homes and homes.count(homes[0]) == len(homes):
-        return {homes[0]: range(len(homes))}
-    groups = defaultdict(list)
-    for index, home in enumerate(homes):
-        groups[home].append(index)
-    return groups
-
-
-def read(readings: Iterable[Reading]) -> None:
-    """Fill in `values`, with one transfer for each device."""
-    unread = [reading for reading in readings if reading.scalars]
-    values, start = numbers_in([scalar for reading in unread for scalar in reading.scalars]), 0
-    for reading in unread:
-        end = start + len(reading.scalars)
-        reading.values, reading.scalars, start = values[start:end], (), end
-
-
-def numbers_in(scalars: list[Tensor]) -> list[float]:
-    """With one transfer for each device."""
-    if all(map(_is_on_cpu, scalars)):  # there is nothing to wait for, and a stack costs more than the norms
-        return list(map(Tensor.item, scalars))
-    groups = _by_home(scalars)
-    if len(groups) == 1:
-        return torch.stack(scalars).tolist()
-    values = [0.0] * len(scalars)
-    for order, vector in _one_vector_each(scalars, groups):
-        for index, value in zip(order, vector.tolist(), strict=True):
-            values[index] = value
-    return values
-
-
-def _one_vector_each(
-    scalars: list[Tensor], groups: Mapping[tuple[torch.device, torch.dtype], Sequence[int]]
-) -> list[tuple[list[int], Tensor]]:
-    """For each device, the places of its scalars and a vector of them, queued before any is awaited."""
-    devices = defaultdict(list)
-    for (device, _), indices in groups.items():
-        devices[device].append(indices)
-    vectors = []
-    for device, parts in devices.items():
-        stacks = [torch.stack([scalars[index] for index in indices]) for indices in parts]
-        if len(stacks) > 1:
-            widest = torch.float32 if device.type in _WITHOUT_DOUBLES else torch.float64
-            stacks = [torch.cat([stack.to(widest) for stack in stacks])]
-        vectors.append(([index for indices in parts for index in indices], stacks[0]))
-    return vectors

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
-from tensorsight.capture.measure import Reading, total_norm
 from tensorsight.capture.patches import Args, Finish, Kwargs
+from tensorsight.capture.readings import Reading, range_and_norm_of, range_of, state_of, total_norm
 from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.records import LayerSample, State, TensorInfo
@@ -30,7 +30,7 @@ class _Output:
     __slots__ = ("gradient", "info", "range")
 
     def __init__(self, tensor: Tensor) -> None:
-        self.info, self.range = measure.describe(tensor), measure.range_of(tensor)
+        self.info, self.range = measure.describe(tensor), range_of(tensor)
         self.gradient: Reading | None = None  # the least and greatest element, and the norm
 
 
@@ -107,7 +107,7 @@ class Sampler:
         started = time.perf_counter()
         if gradient is not None:
             with Unobserved():
-                output.gradient = measure.range_and_norm_of(gradient)
+                output.gradient = range_and_norm_of(gradient)
         self.seconds += time.perf_counter() - started
 
     def readings(self) -> Iterator[Reading]:
@@ -175,7 +175,7 @@ def _summarise(layer: int, row: _Row, parameter_norms: list[float], scale: float
 
 
 def _state(groups: Iterable[list[float]]) -> State:
-    return measure.state_of(*[value for group in groups for value in group])
+    return state_of(*[value for group in groups for value in group])
 
 
 def _with_range(info: TensorInfo, values: list[float]) -> TensorInfo:

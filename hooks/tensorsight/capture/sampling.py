@@ -12,8 +12,8 @@ from torch import nn
 
 from tensorsight.capture.budget import Budget
 from tensorsight.capture.layers import Layers
-from tensorsight.capture.measure import Reading
 from tensorsight.capture.patches import Args, Finish, Kwargs
+from tensorsight.capture.readings import Reading
 from tensorsight.capture.sampler import Sampler
 from tensorsight.options import Options
 from tensorsight.trace.records import Layer, LayerSample, Sample

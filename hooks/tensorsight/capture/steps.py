@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import weakref
 
 import torch
 
@@ -17,6 +18,7 @@ class Steps:
         self.current = 0
         self.of_last_backward = 0  # what the user's own code then does to the weights belongs to that step
         self._updates = self._calls = 0
+        self._latest_losses: WeakIdMap[weakref.ref[torch.Tensor]] = WeakIdMap()
         self._calls_of: WeakIdMap[int] = WeakIdMap()
 
     @property
@@ -37,6 +39,15 @@ class Steps:
                 self.has_optimizer = _is_optimized(list(model.parameters()))
             self.current = self._updates if self.has_optimizer else calls - 1
 
+    def repeats(self, leaf: torch.Tensor, loss: torch.Tensor) -> bool:
+        """Whether `autograd.grad` has taken another loss to this tensor before. Then that was a step too."""
+        earlier = self._latest_losses.get(leaf)
+        is_repeat = earlier is not None and earlier() is not loss  # a function mode makes each call twice
+        self._latest_losses.set(leaf, weakref.ref(loss))
+        if is_repeat and not (self.trains or self.has_optimizer):
+            self.trains, self.current = True, 1
+        return is_repeat
+
     def backward_began(self, parameters: list[torch.Tensor]) -> None:
         if not self.trains:
             self.trains = True
@@ -54,6 +65,10 @@ class Steps:
         self.current = self._updates = self._updates + 1
 
 
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [item for group in optimizer.param_groups for item in group["params"]]
+
+
 def _optimizers() -> list[torch.optim.Optimizer]:
     """One may be older than the watch, so the heap is searched."""
     classes: list[type] = [torch.optim.Optimizer]
@@ -65,12 +80,8 @@ def _optimizers() -> list[torch.optim.Optimizer]:
 
 def _is_optimized(parameters: list[torch.Tensor]) -> bool:
     wanted = set(map(id, parameters))
-    return bool(wanted) and any(
-        id(parameter) in wanted
-        for found in _optimizers()
-        for group in vars(found).get("param_groups", ())
-        for parameter in group["params"]
-    )
+    built = (found for found in (_optimizers() if wanted else ()) if "param_groups" in vars(found))
+    return any(not wanted.isdisjoint(map(id, parameters_of(found))) for found in built)
 
 
 def is_nested_update() -> bool:

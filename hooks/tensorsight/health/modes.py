@@ -18,7 +18,7 @@ from tensorsight import torch_private
 from tensorsight.capture import frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Kwargs
-from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.structures import tensors_among
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.health.findings import Findings, and_more
 from tensorsight.nan.outputs import is_loss
@@ -56,17 +56,16 @@ class TrainingMode:
             return
         layer = self._layers.identify(module)
         with torch_private.without_function_modes():
-            inputs = [(item, torch_private.version(item)) for item in tensors_in((args, kwargs))]
+            inputs = [(item, torch_private.version(item)) for item in tensors_among(args, kwargs)]
         if (suspect := self.suspects.get(layer)) is None:
-            parts = [self._layers.id_of(part) for part in module.modules() if _acts_differently(part)]
+            found = (self._layers.id_of(part) for part in module.modules() if _acts_differently(part))
+            parts = [part for part in found if part is not None]
             if not parts:
                 self._is_settled.set(module, True)
                 return
             stack = frames.user_stack()
             is_named = any(_VALIDATES.search(code.co_name) for code, _ in stack[:_CALLERS])
-            suspect = self.suspects[layer] = _Suspect(
-                layer, step, stack, list(filter(None, parts)), [], is_named
-            )
+            suspect = self.suspects[layer] = _Suspect(layer, step, stack, parts, [], is_named)
         earlier = [(id(reference()), version) for reference, version in suspect.inputs]
         is_same = bool(inputs) and earlier == [(id(item), version) for item, version in inputs]
         suspect.draws = suspect.draws + 1 if is_same else 1
@@ -87,7 +86,7 @@ class TrainingMode:
     def _judge(self) -> None:
         suspects, self.suspects, self._results = self.suspects, {}, WeakIdMap()
         for suspect in suspects.values():
-            if suspect.is_scored and not suspect.is_deliberate and suspect.parts:
+            if suspect.is_scored and not suspect.is_deliberate:
                 self._report(suspect)
 
     def _follow_results(self) -> None:

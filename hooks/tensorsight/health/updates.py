@@ -8,10 +8,10 @@ from __future__ import annotations
 import weakref
 
 import torch
-from torch import Tensor
 
 from tensorsight.capture import frames, measure
 from tensorsight.capture.layers import Layers
+from tensorsight.capture.steps import parameters_of
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.capture.witness import Witness
 from tensorsight.health.findings import Findings, and_more
@@ -29,7 +29,7 @@ class _Trial:
         self.place: Location | None = frames.innermost(frames.user_stack(limit=1))
         self.updates = self.unzeroed = self.step = 0
         self.saw_backward = True
-        self.starved = [weakref.ref(item) for item in _parameters(optimizer) if item.requires_grad]
+        self.starved = [weakref.ref(item) for item in parameters_of(optimizer) if item.requires_grad]
         self.has_fed_any = self.zeroes = False
         self.witness: Witness | None = None
 
@@ -76,7 +76,7 @@ class Updates:
     def _check_zeroing(self, trial: _Trial, optimizer: torch.optim.Optimizer) -> None:
         if trial.zeroes:
             return
-        graded = [item for item in _parameters(optimizer) if item.grad is not None]
+        graded = [item for item in parameters_of(optimizer) if item.grad is not None]
         trial.unzeroed += trial.witness is not None
         if not graded:  # cleared within the step, or never there
             trial.zeroes, trial.witness = True, None
@@ -121,10 +121,6 @@ class Updates:
             message = f"None of this optimizer's parameters got a gradient in {trial.updates} steps"
             fix = "make the optimizer from the model that is trained, after it has been copied or replaced"
             self._findings.add("no-gradient", trial.step, None, message, fix, trial.place)
-
-
-def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    return [item for group in optimizer.param_groups for item in group["params"]]
 
 
 def _is_nonzero(witness: Witness) -> bool:

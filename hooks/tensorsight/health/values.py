@@ -31,7 +31,8 @@ class Values:
             return False
         peaks = {row.layer: max(map(_float16_peak, row.outputs), default=0.0) for row in rows}
         earlier, self._peak = self._peak, max([self._peak, *peaks.values()])
-        if (layer := self._first([layer for layer, peak in peaks.items() if peak >= NEAR])) is not None:
+        near = (layer for layer, peak in peaks.items() if peak >= NEAR)
+        if (layer := self._layers.first_to_end(near)) is not None:
             name = self._layers[layer].name
             message = (
                 f"The output of {name} reaches {peaks[layer]:,.0f}, and float16 ends at {FLOAT16_MAX:,.0f}"
@@ -59,17 +60,9 @@ class Values:
             ),
             ("device-changed", devices, "look for a .to() or .cpu() that moves the model and is not undone"),
         ):
-            if (layer := self._first(list(changes))) is not None:
+            if (layer := self._layers.first_to_end(changes)) is not None:
                 message = f"The output of {self._layers[layer].name} changed {changes[layer]} during training"
                 self._findings.add(code, step, layer, message, fix)
-
-    def _first(self, layers: list[int]) -> int | None:
-        """They are in the order in which their calls began, so a container comes before its children."""
-        found = None
-        for layer in layers:
-            if found is None or self._layers.contains(found, layer):
-                found = layer
-        return found
 
 
 def _float16_peak(info: TensorInfo) -> float:

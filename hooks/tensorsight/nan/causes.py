@@ -9,8 +9,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from tensorsight.capture.measure import dtype_name
 from tensorsight.nan.ops import OpCall
-from tensorsight.nan.phrases import Explanation, count, dtype_name, number, small_enough
+from tensorsight.nan.phrases import Explanation, count, number, small_enough
 from tensorsight.nan.provenance import first_index
 
 

@@ -8,12 +8,14 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Patches
+from tensorsight.capture.readings import read
 from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.sampling import Sampling
 from tensorsight.capture.structures import tensors_in
@@ -92,6 +94,8 @@ class Investigator:
                     alarm, reporter, "this rank's own part of the step is finite in a replay"
                 )
             why = str(error) if isinstance(error, Abandoned) else f"the replay failed with {_summary(error)}"
+            if isinstance(error, StayedFiniteError) and _may_be_sum(alarm):
+                why += "; if gradients add up over several backward passes, their sum overflowed float16"
             self._publish(alarm, None)
             return Verdict(nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why), None)
         finally:
@@ -223,7 +227,7 @@ class Investigator:
         rows = []
         if sampler is not None:
             with Unobserved():
-                measure.read(sampler.readings())
+                read(sampler.readings())
             sampler.close()
             checked = alarm.checked
             rows = sampler.rows(checked.norms, checked.scale or 1.0) if checked else sampler.rows({}, 1.0)
@@ -294,6 +298,13 @@ def _is_excused(alarm: Alarm, verdict: Verdict) -> bool:
     if alarm.kind in ("buffer", "output", "exception"):
         return origin.how == "deliberate" or (alarm.kind == "exception" and origin.is_like_mask)
     return alarm.excuses_overflow and origin.explanation.is_overflow
+
+
+def _may_be_sum(alarm: Alarm) -> bool:
+    """A replay starts without gradients, and so never adds to earlier ones. Such a sum makes no NaN."""
+    if alarm.kind != "gradient" or alarm.checked is None or math.isnan(alarm.checked.total_norm):
+        return False
+    return all(item.dtype == torch.float16 for item in alarm.tensors)
 
 
 def _summary(error: Exception) -> str:

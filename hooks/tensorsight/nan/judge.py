@@ -11,9 +11,10 @@ from torch.optim import Optimizer
 from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.readings import read
 from tensorsight.capture.sampling import Sampling
-from tensorsight.capture.steps import Steps
-from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.steps import Steps, parameters_of
+from tensorsight.capture.structures import tensors_among
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan import outputs
 from tensorsight.nan.replay import tensors_in_frames
@@ -101,8 +102,7 @@ class Judge:
         if alarm is None or alarm.entry is None or hasattr(optimizer, "found_inf"):
             return
         with Unobserved():
-            weights = (item for group in optimizer.param_groups for item in group["params"])
-            gradients = [item.grad for item in weights if item.grad is not None]
+            gradients = [item.grad for item in parameters_of(optimizer) if item.grad is not None]
         if spoiled_among(gradients):
             self._overflow = None
             alarm.kind, alarm.buffers, alarm.bypasses_scaler = "gradient", [], True
@@ -124,7 +124,7 @@ class Judge:
 
     def peek(self, entry: Entry) -> None:
         with Unobserved():
-            measure.read(outputs.readings([entry]))
+            read(outputs.readings([entry]))
         self._pin_if_spoiled(entry)
 
     def prune_if_due(self) -> None:
@@ -172,7 +172,7 @@ class Judge:
 
     def _makers_of(self, args: Args, kwargs: Kwargs) -> set[Entry]:
         """What this step has computed the arguments from, as it does an adversarial example."""
-        refs = filter(None, map(self._tape.ref_of, tensors_in((args, kwargs))))
+        refs = filter(None, map(self._tape.ref_of, tensors_among(args, kwargs)))
         makers = ancestors(ref.entry for ref in refs)
         step = self._steps.current if self._steps.trains else None
         return makers if all(entry.step == step for entry in makers if entry.is_call) else set()

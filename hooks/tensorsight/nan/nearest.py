@@ -25,7 +25,7 @@ def locate(
         layer = _last_with_bad_gradient(alarm, rows, layers)
     elif phase == "forward":
         entry = _first_with_bad_output(alarm, tape)
-        layer = _first_bad(rows, layers)
+        layer = layers.first_to_end(row.layer for row in rows if _is_bad(row))
         if layer is None and alarm.kind == "buffer":
             layer = layers.id_of(alarm.buffers[0].module)
     source = dataclasses.replace(
@@ -42,14 +42,8 @@ def locate(
     return dataclasses.replace(source, file=place.file, line=place.line, code=place.code, stack=())
 
 
-def _first_bad(rows: list[LayerSample], layers: Layers) -> int | None:
-    """Rows are in the order in which calls began, so this follows a chain of first bad children."""
-    found = None
-    for row in rows:
-        is_bad = any(item.max is not None and not math.isfinite(item.max) for item in row.outputs)
-        if is_bad and (found is None or layers.contains(found, row.layer)):
-            found = row.layer
-    return found
+def _is_bad(row: LayerSample) -> bool:
+    return any(item.max is not None and not math.isfinite(item.max) for item in row.outputs)
 
 
 def _last_with_bad_gradient(alarm: Alarm, rows: list[LayerSample], layers: Layers) -> int | None:

@@ -16,7 +16,7 @@ from tensorsight.capture import frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.steps import Steps
-from tensorsight.capture.structures import ATOMS, is_record, tensors_in
+from tensorsight.capture.structures import ATOMS, is_record, tensors_among, tensors_in
 from tensorsight.nan import outputs
 from tensorsight.nan.judge import Judge
 from tensorsight.nan.recorder import Recorder, Stage
@@ -50,7 +50,7 @@ class OpaqueCalls:
         if self.running is not None or self._recorder.is_handling or not self._recorder.is_wanted:
             return None
         with Unobserved():
-            if stage != "forward" and not any(item.requires_grad for item in tensors_in((args, kwargs))):
+            if stage != "forward" and not any(item.requires_grad for item in tensors_among(args, kwargs)):
                 return None
         entry = Entry(cls.__name__, self._steps.current)
         entry.function = cls.apply

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
-from tensorsight.capture.measure import Reading
+from tensorsight.capture.readings import Reading
 from tensorsight.nan.sentinel import Alarm, is_spoiled, probe
 from tensorsight.nan.tape import Entry, Probe, ancestors
 from tensorsight.torch_private import Unobserved

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
-from tensorsight.capture.measure import Reading
 from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.readings import Reading
 from tensorsight.nan.report import source_at
 from tensorsight.nan.sentinel import Alarm
 from tensorsight.nan.shards import Shards

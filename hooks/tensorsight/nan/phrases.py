@@ -26,10 +26,6 @@ def number(value: float | Tensor) -> str:
     return f"{float(value):.4g}"
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def small_enough(dtype: torch.dtype) -> str:
     """An epsilon that the dtype does not round to zero."""
     return "1e-4" if dtype == torch.float16 else "1e-8"

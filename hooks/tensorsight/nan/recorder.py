@@ -9,11 +9,10 @@ alone for good if the first steps had nothing of the kind there.
 from __future__ import annotations
 
 import functools
-import re
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -24,13 +23,14 @@ from tensorsight import torch_private
 from tensorsight.capture import frames
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.steps import Steps
-from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.capture.weak import WeakIdMap
+from tensorsight.nan.modes import Modes
 from tensorsight.nan.outputs import probe_outputs
 from tensorsight.nan.randomness import Randomness
 from tensorsight.nan.shorthand import Shorthand
-from tensorsight.nan.state import Modes
 from tensorsight.nan.tape import Entry, Held, Tape
+from tensorsight.nan.traits import COLLECTIVE, INSPECTIONS, Traits, traits_of
 from tensorsight.torch_private import without_function_modes
 
 Stage = Literal["start", "forward", "after backward", "after update"]
@@ -40,55 +40,7 @@ MAX_OPS = 20_000  # in a row without a model call or a backward: this is not a t
 SMALL_INPUT_BYTES = 1 << 20
 MAX_EDIT_BYTES = 8 << 20
 
-_IGNORED = frozenset(
-    "backward size dim numel stride tolist numpy data_ptr element_size untyped_storage is_floating_point"  # noqa: SIM905
-    " is_contiguous is_complex retain_grad share_memory_ pin_memory record_stream __len__ __bool__"
-    " __int__ __index__ __repr__ __array__ __deepcopy__ __reduce_ex__ __setstate__ __hash__ __dlpack__"
-    " __delete__ _set_grad_enabled".split()
-)
-_RECORDED_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag", "grad"})
-_INSPECTIONS = frozenset({"item", "__float__", "__format__", "isnan", "isinf", "isfinite"})
-_IN_PLACE = re.compile(
-    r".*[^_]_$|register_hook$|__(setitem|i(add|sub|mul|truediv|div|floordiv|pow|mod|and|or|xor))__$"
-)
-_RANDOM = re.compile(
-    r"rand|dropout|normal_?$|uniform|bernoulli|multinomial|poisson|gumbel|rrelu|exponential|gamma$|dirichlet"
-    r"|binomial|cauchy|geometric|attention|fractional"
-)
-_RECEIVES = re.compile(r"all_|reduce|gather|i?recv")  # each writes to its first argument
-_LOSS = re.compile(r"_loss$|cross_entropy|^kl_div$")
-_RISKY = re.compile(
-    r"_*[ri]?(div|truediv|true_divide|log(2|10|1p)?|sqrt|pow|exp|std|var|(std|var)_mean|acos)_*"
-)
 _TORCHS_OWN_UPDATES = ("nn/utils/", "amp/", "optim/", "utils/", "nn/modules/")
-
-
-class _Traits(NamedTuple):
-    name: str
-    in_place: bool
-    is_random: bool
-    is_loss: bool
-    is_risky: bool = False
-
-
-_COLLECTIVE = _Traits("collective", False, False, False, False)
-
-
-@functools.lru_cache(maxsize=2048)
-def _traits(function: Any) -> _Traits | None:
-    """None for what need not be recorded."""
-    name = getattr(function, "__name__", "")
-    if name in ("__get__", "__set__"):
-        attribute = getattr(function.__self__, "__name__", "")
-        if attribute not in _RECORDED_PROPERTIES:
-            return None
-        return _Traits(f".{attribute}", name == "__set__", False, False)
-    if "torch.distributed" in (getattr(function, "__module__", None) or ""):
-        return _COLLECTIVE if _RECEIVES.match(name) else None
-    if name in _IGNORED:
-        return None
-    matches = _IN_PLACE.match(name), _RANDOM.search(name), _LOSS.search(name), _RISKY.fullmatch(name)
-    return _Traits(name, *map(bool, matches))
 
 
 class Recorder(TorchFunctionMode):
@@ -216,7 +168,7 @@ class Recorder(TorchFunctionMode):
         if self._ops > MAX_OPS:
             self.stage = None
             return None
-        traits = _traits(function)
+        traits = traits_of(function)
         if traits is None:
             return None
         if torch_private.is_transformed():
@@ -226,7 +178,7 @@ class Recorder(TorchFunctionMode):
             if (noted := self.shorthand.op_began(function, args, kwargs)) is not None:
                 return noted
             self.shorthand.write_out()
-        if traits is _COLLECTIVE:
+        if traits is COLLECTIVE:
             with without_function_modes():
                 self.tape.note_received(tensors_in(args[:1]), self._steps.current)
             return None
@@ -236,12 +188,12 @@ class Recorder(TorchFunctionMode):
             return None
         if traits.name == ".grad" and not traits.in_place:
             return lambda result, error: self.note_gradients(tensors_in(result))
-        inputs = tensors_in((*args, *kwargs.values()))
+        inputs = tensors_among(args, kwargs)
         if not inputs:
             return None
         if traits.name == "register_hook" and inputs[0].is_leaf:  # its stand-in gets its hooks anyway
             return None
-        if traits.name in _INSPECTIONS:
+        if traits.name in INSPECTIONS:
             with without_function_modes():
                 is_loss = self.stage == "forward" and inputs[0].requires_grad
             if is_loss:
@@ -270,7 +222,7 @@ class Recorder(TorchFunctionMode):
         entry.modes = Modes(entry.devices)
         return functools.partial(self._finish, tape, entry, traits, written)
 
-    def _tape_for(self, traits: _Traits, inputs: list[Tensor], grad_enabled: bool) -> Tape | None:
+    def _tape_for(self, traits: Traits, inputs: list[Tensor], grad_enabled: bool) -> Tape | None:
         if self.stage == "forward":
             return None if traits.in_place and isinstance(inputs[0], nn.Parameter) else self.tape
         if grad_enabled and traits.name not in (".data", ".grad", "detach"):
@@ -309,7 +261,7 @@ class Recorder(TorchFunctionMode):
         self,
         tape: Tape,
         entry: Entry,
-        traits: _Traits,
+        traits: Traits,
         written: list[Tensor],
         result: Any,
         error: BaseException | None,
@@ -334,7 +286,7 @@ class Recorder(TorchFunctionMode):
         if entry.is_call and (root := entry.models[0].root) is not None:
             with without_function_modes():
                 probe_outputs(entry, root, results, scalars_only=entry.differentiable and root.training)
-        elif results and _LOSS.search(entry.name):
+        elif results and (traits := traits_of(entry.function)) and traits.is_loss:
             self._saw_loss(results[0], False)
 
 

@@ -17,6 +17,7 @@ from tensorsight.capture.backward import Backward
 from tensorsight.capture.layers import PARALLEL, Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
 from tensorsight.capture.sampler import Sampler
+from tensorsight.capture.steps import parameters_of
 from tensorsight.capture.structures import Rebuilder, tensors_in
 from tensorsight.nan.provenance import StorageKey, Taint, storage_key
 from tensorsight.nan.randomness import copy_of_generator, generator_types
@@ -180,8 +181,8 @@ class Replay(Listener):
 
     def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if threading.get_ident() == self._thread:
-            groups = getattr(args[0], "param_groups", None) or [{"params": list(args[0].parameters())}]
-            for parameter in (item for group in groups for item in group["params"]):
+            owner = args[0]
+            for parameter in owner.parameters() if isinstance(owner, nn.Module) else parameters_of(owner):
                 self.sandbox.callback(setattr, parameter, "grad", parameter.grad)
         return None
 

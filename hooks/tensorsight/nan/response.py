@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tensorsight import torch_private
+from tensorsight.capture.measure import floats_of
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.console import report, say
 from tensorsight.nan.divergence import with_divergence
@@ -108,8 +109,8 @@ class Response:
         parameters = alarm.checked.graded if alarm.checked else alarm.tensors
         with Unobserved():
             for parameter in parameters:
-                if parameter.grad is not None:
-                    parameter.grad.zero_()  # for an update that is written by hand
+                if parameter.grad is not None and (values := floats_of(parameter.grad)) is not None:
+                    values.zero_()  # for an update that is written by hand
         self._skipped.update(map(id, parameters))
         if self._is_updating:  # the backward ran in the optimizer's closure
             self._withhold(parameters)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tensorsight import torch_private
 from tensorsight.capture.patches import Args, Finish, Kwargs
-from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.capture.weak import WeakIdMap
 
 # At a scale of 1 a fault such as sqrt(0) persists. An overflow may not, until no scale could be of use.
@@ -26,7 +26,7 @@ class Scaling:
             scale = torch_private.loss_scale(args[0])
             if error is None and scale is not None and args[0].is_enabled():
                 self._latest = scale
-                losses = tensors_in((args[1:], kwargs))
+                losses = tensors_among(args[1:], kwargs)
                 for scaled, loss in zip(tensors_in(result), losses, strict=False):
                     self._scaled.set(scaled, (loss, scale))
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
-from tensorsight.capture.measure import Reading
+from tensorsight.capture.readings import Reading, norms_of, read, total_norm
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan.state import ModelState, is_checked_buffer
 from tensorsight.nan.tape import Entry
@@ -78,7 +78,7 @@ class Sentinel:
         """Call it inside `Unobserved`. `others` are read in the same transfer."""
         graded, gradients = measure.floats_of_gradients(parameters, gradients)
         ranges = [reading for loss in losses if (reading := probe(loss)) is not None]
-        norms = measure.norms_of(gradients)
+        norms = norms_of(gradients)
         scales = Reading([] if scale is None else [scale.reshape(())])
         spoiled_buffers = self._read_with_buffers(models, [*ranges, norms, scales, *others])
         factor = scales.values[0] if scales.values and 0 < scales.values[0] < math.inf else 1.0
@@ -88,7 +88,7 @@ class Sentinel:
             loss=values_read[0] if len(values_read) == 1 else None,
             loss_is_spoiled=not all(map(math.isfinite, values_read)),
             norms=dict(zip(map(id, graded), unscaled, strict=True)),
-            total_norm=measure.total_norm(unscaled),
+            total_norm=total_norm(unscaled),
             scale=None if scale is None else factor,
             graded=list(graded),
             spoiled_parameters=[graded[index] for index in _confirmed(gradients, norms)],
@@ -114,12 +114,12 @@ class Sentinel:
                     if now is not None and id(now) not in buffers and self._is_watched(now):
                         buffers[id(now)] = Buffer(module, name, now, state.copies.get(id(earlier)))
         if not buffers:
-            measure.read(readings)
+            read(readings)
             return []
         listed = list(buffers.values())
         tensors = [buffer.tensor for buffer in listed]
-        norms = measure.norms_of(tensors)
-        measure.read([*readings, norms])
+        norms = norms_of(tensors)
+        read([*readings, norms])
         spoiled = [listed[index] for index in _confirmed(tensors, norms)]
         self.excuse(item for item in spoiled if item.before is None or not measure.is_finite(item.before))
         return [buffer for buffer in spoiled if not self._excused.get(buffer.tensor)]
@@ -147,8 +147,8 @@ def is_spoiled(reading: Reading, *, is_loss: bool) -> bool:
 def spoiled_among(tensors: list[Tensor]) -> list[Tensor]:
     with Unobserved():
         owners, floats = measure.floats_among(tensors, tensors)
-        norms = measure.norms_of(floats)
-        measure.read([norms])
+        norms = norms_of(floats)
+        read([norms])
         return [owners[index] for index in _confirmed(floats, norms)]
 
 

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
 from tensorsight.capture.patches import Args, Finish, Kwargs
+from tensorsight.capture.readings import read_scalars
 from tensorsight.capture.steps import Steps
 from tensorsight.capture.structures import ATOMS, Rebuilder, tensors_in
 from tensorsight.capture.weak import weak_or_none
@@ -174,7 +175,7 @@ class Shorthand:
                 for note in self.notes:
                     if note.buffers:
                         checked += note.buffers_now()
-                numbers = measure.numbers_in([loss, *torch_private.foreach_norm(checked, 2)])
+                numbers = read_scalars([loss, *torch_private.foreach_norm(checked, 2)])
             except (AttributeError, RuntimeError, TypeError):  # one is gone, sparse, complex or elsewhere
                 return None
             if not math.isfinite(sum(numbers)):

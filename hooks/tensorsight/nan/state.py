@@ -1,15 +1,13 @@
-"""What a call depends on besides its arguments: grad and autocast modes, and the model's state."""
+"""A model as it was just before a call, kept so that the call can be run again."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
@@ -20,37 +18,6 @@ MAX_BUFFER_ELEMENTS = 1 << 16  # a larger one is a table or a cache, too dear to
 _STOCK = frozenset(
     cls for cls in vars(nn).values() if isinstance(cls, type) and not issubclass(cls, nn.RNNBase)
 )
-
-
-@functools.lru_cache(maxsize=64)
-def _autocast_kinds(devices: frozenset[torch.device]) -> tuple[str, ...]:
-    return tuple(filter(torch.amp.is_autocast_available, {"cpu", *[device.type for device in devices]}))
-
-
-class Modes:
-    __slots__ = ("autocast", "grad", "inference")
-
-    def __init__(self, devices: Iterable[torch.device]) -> None:
-        self.grad, self.inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-        self.autocast = {
-            kind: torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-            for kind in _autocast_kinds(frozenset(devices))
-        }
-
-    def are_current(self) -> bool:
-        for kind, dtype in self.autocast.items():
-            if dtype is not (torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None):
-                return False
-        return self.grad is torch.is_grad_enabled() and self.inference is torch.is_inference_mode_enabled()
-
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.inference_mode(self.inference))
-            stack.enter_context(torch.set_grad_enabled(self.grad))
-            for kind, dtype in self.autocast.items():
-                stack.enter_context(torch.autocast(kind, dtype, dtype is not None, cache_enabled=False))
-            yield
 
 
 class Part(NamedTuple):

@@ -17,12 +17,13 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
-from tensorsight.capture.measure import Reading
 from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.readings import Reading
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.capture.weak import WeakIdMap
+from tensorsight.nan.modes import Modes
 from tensorsight.nan.randomness import Randomness, copy_of_generator, generator_types
-from tensorsight.nan.state import ModelState, Modes
+from tensorsight.nan.state import ModelState
 
 MAX_ENTRIES = 8192
 MAX_COPY_BYTES = 64 << 20

@@ -16,7 +16,7 @@ from torch import Tensor
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
 from tensorsight.capture.patches import Args, Kwargs
-from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.nan import derivatives, explain
 from tensorsight.nan.inheritance import Inheritance
 from tensorsight.nan.ops import OpCall, is_fill, title_in_source
@@ -87,7 +87,7 @@ class Tracer(torch_private.DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
         if func.namespace in _COLLECTIVES:
-            self.refused = tensors_in((args, kwargs))
+            self.refused = tensors_among(args, kwargs)
             raise CommunicationError("a replay ends where the step communicates with other ranks")
         if not hasattr(func, "overloadpacket") or func.namespace in ("profiler", "prim"):
             return func(*args, **kwargs)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
+from tensorsight.capture.steps import parameters_of
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.nan.replay import PLAIN_WEIGHT, Replay
 from tensorsight.nan.tape import Entry
@@ -38,9 +39,7 @@ class Update:
     def __init__(self, optimizer: torch.optim.Optimizer, step: int, stack: frames.Stack) -> None:
         self.optimizer = optimizer
         self.mark: Mark = name_of_step(optimizer), step, stack
-        self.parameters: list[Tensor] = []
-        for group in optimizer.param_groups:
-            self.parameters += group["params"]
+        self.parameters = parameters_of(optimizer)
         self._before: dict[int, Tensor] = {}
         self._gradients: dict[int, Tensor] = {}
 

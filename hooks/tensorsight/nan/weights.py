@@ -18,13 +18,12 @@ from tensorsight.capture.steps import Steps, is_nested_update
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan.recorder import Recorder
 from tensorsight.nan.response import Response
-from tensorsight.nan.risk import Risk
+from tensorsight.nan.risk import TRIAL_UPDATES, Risk
 from tensorsight.nan.sentinel import Alarm, Checked, spoiled_among
 from tensorsight.nan.tape import Entry
 from tensorsight.nan.update import Mark, Update, name_of_step
 from tensorsight.torch_private import Unobserved
 
-FIRST_STEPS = 3
 MAX_SETS = 64
 
 
@@ -193,4 +192,4 @@ class Weights:
             return False
         with torch_private.without_function_modes():
             is_cheap_or_risky = parameters[0].is_cpu or parameters[0].dtype == torch.float16
-        return is_cheap_or_risky or self._response.interrupts or self._steps.current < FIRST_STEPS
+        return is_cheap_or_risky or self._response.interrupts or self._steps.current < TRIAL_UPDATES

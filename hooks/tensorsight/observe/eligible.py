@@ -1,14 +1,11 @@
-"""Which code is followed, and where a trace function must not be. Imports no torch."""
+"""Which code is followed. Imports no torch."""
 
 from __future__ import annotations
 
-import functools
-import os
-import sysconfig
 from inspect import CO_OPTIMIZED
 from types import CodeType
 
-from tensorsight.capture.frames import is_installed, is_users, torch_part
+from tensorsight.capture.frames import is_installed, is_standard, is_users
 
 # Reading a frame's variables changes the dictionary that these work with.
 _SEES_ITS_LOCALS = frozenset(["eval", "exec", "locals", "vars"])
@@ -16,7 +13,7 @@ _SEES_ITS_LOCALS = frozenset(["eval", "exec", "locals", "vars"])
 
 def is_followed(code: CodeType) -> bool:
     file = code.co_filename
-    if not is_users(file) or _is_standard(file):
+    if not is_users(file) or is_standard(file):
         return False
     if code.co_name == "<module>":
         return not is_installed(file)
@@ -24,16 +21,6 @@ def is_followed(code: CodeType) -> bool:
     return is_function and _SEES_ITS_LOCALS.isdisjoint(code.co_names)
 
 
-def starts_compiler(code: CodeType) -> bool:
-    """What `torch.compile` wraps a function in. Below it, the compiler would compile a trace function too."""
-    return "callback" in code.co_freevars and torch_part(code.co_filename) == "_dynamo/eval_frame.py"
-
-
 def is_own(file: str) -> bool:
     """Whether this is a file of the user's project, as opposed to Python's, a package's or ours."""
-    return is_users(file) and not is_installed(file) and not _is_standard(file)
-
-
-@functools.cache
-def _is_standard(file: str) -> bool:
-    return file.startswith(sysconfig.get_path("stdlib") + os.sep) and not is_installed(file)
+    return is_users(file) and not is_installed(file) and not is_standard(file)

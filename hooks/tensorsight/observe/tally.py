@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypeVar
 
+from tensorsight.capture.measure import dtype_name
 from tensorsight.observe.sites import Plan, Site
-from tensorsight.observe.values import Look, dtype_name
+from tensorsight.observe.values import Look
 from tensorsight.trace.records import ObservedFunction, ObservedVariable, SizeRange
 
 T = TypeVar("T")

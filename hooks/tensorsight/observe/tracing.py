@@ -3,6 +3,8 @@
 Before Python 3.13, reading `f_locals` leaves a copy of the variables in the frame, and Python writes that
 copy back when the frame's trace function returns. So a copy is refreshed last thing before returning, and is
 emptied, lest it keep tensors alive, only from outside its own frame's event.
+
+It is off below the wrapper that `torch.compile` returns, where the compiler would compile it too.
 """
 
 from __future__ import annotations
@@ -16,8 +18,8 @@ from typing import Any
 
 from tensorsight import torch_private
 from tensorsight.capture.frames import outward
-from tensorsight.observe.eligible import starts_compiler
 from tensorsight.observe.visits import Visit, Visits
+from tensorsight.torch_private import is_compiled_call
 
 # Effort is counted in events: a call that is passed over is 1, and a line that is followed costs more.
 LINE_EFFORT = 10
@@ -44,7 +46,7 @@ class Tracer:
         if self.is_on or self._is_paused or self._effort > MAX_EFFORT or sys.gettrace() is not None:
             return
         frames = list(outward(sys._getframe(1)))
-        if torch_private.is_transformed() or any(starts_compiler(frame.f_code) for frame in frames):
+        if torch_private.is_transformed() or any(map(is_compiled_call, frames)):
             return
         for frame in reversed(frames):
             if frame.f_trace is None:
@@ -90,7 +92,7 @@ class Tracer:
         try:
             if not self.is_on:  # stopped from another thread, or put back by somebody who had saved it
                 sys.settrace(None)
-            elif self._is_stopping or self._is_spent() or starts_compiler(frame.f_code):
+            elif self._is_stopping or self._is_spent() or is_compiled_call(frame):
                 self.stop(frame)
             else:
                 self._release(frame)

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from tensorsight import torch_private
+from tensorsight.capture.measure import dtype_name
 
 MAX_DEPTH = 3
 MAX_ITEMS = 64
@@ -101,10 +102,6 @@ def _plain(value: Any, depth: int) -> Any:
     if issubclass(kind, (type, types.ModuleType, enum.Enum)) or not _attributes(value):
         return {}
     return {"object": f"{kind.__module__}.{kind.__qualname__}", "fields": plain_fields(value, depth + 1)}
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _attributes(owner: object) -> dict[str, Any]:

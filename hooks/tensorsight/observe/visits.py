@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import CodeType, FrameType
 from typing import Any
 
 from tensorsight import torch_private
-from tensorsight.capture.frames import outward
+from tensorsight.capture.frames import absolute, outward
 from tensorsight.observe.eligible import is_followed
 from tensorsight.observe.follower import Follower
 from tensorsight.observe.modules import ModuleCalls
@@ -117,7 +116,7 @@ class Visits:
         wanted = [file for file, found in tallies.items() if any(tally.saw_tensors for tally in found)]
         files = [
             ObservedFile(
-                _absolute(file),
+                absolute(file),
                 fingerprints(self._sources.lines(file)),
                 tuple(tally.record() for tally in tallies.get(file, ())),
                 is_in_memory(file),
@@ -125,7 +124,7 @@ class Visits:
             for file in dict.fromkeys([*wanted, *self._sources.own_files()])
             if self._sources.lines(file)
         ]
-        calls = [replace(call, file=_absolute(call.file)) for call in self._modules.calls.values()]
+        calls = [replace(call, file=absolute(call.file)) for call in self._modules.calls.values()]
         return Observed(step, final, tuple(files), tuple(calls))
 
     def _follow(self, visit: Visit, frame: FrameType) -> bool:
@@ -163,7 +162,3 @@ class Visits:
 
 def _has_tensor_or_module(frame: FrameType) -> bool:
     return any(is_tensor(value) or is_module(value) for value in list(frame.f_locals.values()))
-
-
-def _absolute(file: str) -> str:
-    return os.path.abspath(file) if os.path.isfile(file) else file

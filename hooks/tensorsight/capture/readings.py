@@ -1,0 +1,122 @@
+"""Statistics that stay on their device until one transfer reads them all.
+
+The functions that take tensors expect to run inside `Unobserved`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from tensorsight import torch_private
+from tensorsight.capture.measure import extremes, floats_of, numbers_of
+from tensorsight.trace.records import State
+
+_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32}
+_WITHOUT_DOUBLES = ("mps", "xpu")  # some of the latter
+_is_on_cpu = operator.attrgetter("is_cpu")
+_home_of = operator.attrgetter("device", "dtype")
+
+
+class Reading:
+    """A few numbers on a device. `values` is empty until they have been read."""
+
+    __slots__ = ("scalars", "values")
+
+    def __init__(self, scalars: Sequence[Tensor]) -> None:
+        self.scalars = scalars
+        self.values: list[float] = []
+
+
+def range_of(tensor: Tensor) -> Reading | None:
+    """The least and the greatest element."""
+    values = numbers_of(tensor)
+    return None if values is None else Reading(extremes(values))
+
+
+def norms_of(tensors: Sequence[Tensor]) -> Reading:
+    """The 2-norm of each of some results of `floats_of`, in one kernel for each device and dtype."""
+    groups = _by_home(tensors)
+    if len(groups) == 1:
+        return Reading(_norms_of_alike(tensors))
+    scalars = list(tensors)
+    for indices in groups.values():
+        for index, norm in zip(indices, _norms_of_alike([tensors[index] for index in indices]), strict=True):
+            scalars[index] = norm
+    return Reading(scalars)
+
+
+def _norms_of_alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    norms: Sequence[Tensor] = torch_private.foreach_norm(tensors, 2, dtype=_WIDER.get(tensors[0].dtype))
+    return norms
+
+
+def range_and_norm_of(tensor: Tensor) -> Reading | None:
+    values = floats_of(tensor)
+    return None if values is None else Reading([*extremes(values), *_norms_of_alike([values])])
+
+
+def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtype], Sequence[int]]:
+    """The places of the tensors of each device and dtype."""
+    homes = list(map(_home_of, tensors))
+    if homes and homes.count(homes[0]) == len(homes):
+        return {homes[0]: range(len(homes))}
+    groups = defaultdict(list)
+    for index, home in enumerate(homes):
+        groups[home].append(index)
+    return groups
+
+
+def read(readings: Iterable[Reading]) -> None:
+    """Fill in `values`, with one transfer for each device."""
+    unread = [reading for reading in readings if reading.scalars]
+    values, start = read_scalars([scalar for reading in unread for scalar in reading.scalars]), 0
+    for reading in unread:
+        end = start + len(reading.scalars)
+        reading.values, reading.scalars, start = values[start:end], (), end
+
+
+def read_scalars(scalars: list[Tensor]) -> list[float]:
+    """With one transfer for each device."""
+    if all(map(_is_on_cpu, scalars)):  # there is nothing to wait for, and a stack costs more than the norms
+        return list(map(Tensor.item, scalars))
+    groups = _by_home(scalars)
+    if len(groups) == 1:
+        return torch.stack(scalars).tolist()
+    values = [0.0] * len(scalars)
+    for order, vector in _one_vector_each(scalars, groups):
+        for index, value in zip(order, vector.tolist(), strict=True):
+            values[index] = value
+    return values
+
+
+def _one_vector_each(
+    scalars: list[Tensor], groups: Mapping[tuple[torch.device, torch.dtype], Sequence[int]]
+) -> list[tuple[list[int], Tensor]]:
+    """For each device, the places of its scalars and a vector of them, queued before any is awaited."""
+    devices = defaultdict(list)
+    for (device, _), indices in groups.items():
+        devices[device].append(indices)
+    vectors = []
+    for device, parts in devices.items():
+        stacks = [torch.stack([scalars[index] for index in indices]) for indices in parts]
+        if len(stacks) > 1:
+            widest = torch.float32 if device.type in _WITHOUT_DOUBLES else torch.float64
+            stacks = [torch.cat([stack.to(widest) for stack in stacks])]
+        vectors.append(([index for indices in parts for index in indices], stacks[0]))
+    return vectors
+
+
+def state_of(*numbers: float) -> State:
+    if any(map(math.isnan, numbers)):
+        return "nan"
+    return "inf" if any(map(math.isinf, numbers)) else "ok"
+
+
+def total_norm(norms: list[float]) -> float:
+    return math.nan if math.isnan(sum(norms)) else math.hypot(*norms)

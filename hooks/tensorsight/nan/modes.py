@@ -1,0 +1,40 @@
+"""The grad, inference and autocast modes that a call runs under."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+
+import torch
+
+
+@functools.lru_cache(maxsize=64)
+def _autocast_kinds(devices: frozenset[torch.device]) -> tuple[str, ...]:
+    return tuple(filter(torch.amp.is_autocast_available, {"cpu", *[device.type for device in devices]}))
+
+
+class Modes:
+    __slots__ = ("autocast", "grad", "inference")
+
+    def __init__(self, devices: Iterable[torch.device]) -> None:
+        self.grad, self.inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        self.autocast = {
+            kind: torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+            for kind in _autocast_kinds(frozenset(devices))
+        }
+
+    def are_current(self) -> bool:
+        for kind, dtype in self.autocast.items():
+            if dtype is not (torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None):
+                return False
+        return self.grad is torch.is_grad_enabled() and self.inference is torch.is_inference_mode_enabled()
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(self.inference))
+            stack.enter_context(torch.set_grad_enabled(self.grad))
+            for kind, dtype in self.autocast.items():
+                stack.enter_context(torch.autocast(kind, dtype, dtype is not None, cache_enabled=False))
+            yield
