@@ -55,6 +55,16 @@ def test_errors_and_warnings_fail_but_hints_do_not(cli, text, status):
     assert cli("check").status == status
 
 
+def test_code_that_does_not_parse_is_not_passed_over_in_silence(cli):
+    write({"a.py": CLEAN + "y\xa0= x\n", "n.ipynb": notebook("%pwd\n!ls\nx = 1", "x = 2\ny = (")})
+    *remarks, summary = cli("check").err.splitlines()
+    assert [remark.rpartition("cannot parse, ")[2] for remark in remarks] == [
+        "first on line 3",
+        "first on line 2 of cell 2",
+    ]
+    assert summary == "No problems in 2 files"
+
+
 def test_json_has_exactly_the_documented_fields(cli):
     write({"é.py": "import torch\n'🙂'; torch.ones(2).sum(3)\n"})
     (found,) = json.loads(cli("check", "--format", "json").out)

@@ -69,6 +69,7 @@ def test_runs_lists_and_prunes_but_keeps_what_is_live_or_unreadable(cli, traces,
     ]
     assert rows[2].endswith("KeyError") and rows[3].endswith("NaN at step 2")
     assert cli("runs", "--prune", "-1").status == 2
+    assert "Nothing to delete" in cli("runs", "--prune", "4").out
     assert "deleted failed" in cli("runs", "--prune", "1").out
     assert [run.name for run in list_runs(traces)] == ["live", "future", "last"]
     live.close(0)
@@ -91,7 +92,8 @@ def test_top_shows_layers_and_keeps_their_names_as_text(cli, traces, nan):
         "NaN",
     ]
     assert "Net " not in cli("top", "--filter", "linear").out
-    assert "has no rank 3" in cli("top", "--rank", "3").err
+    assert "No layer has 'conv'" in cli("top", "--filter", "conv").out
+    assert "has no rank 3; it has only rank 0" in cli("top", "--rank", "3").err
 
 
 def test_a_small_terminal_keeps_the_outer_layers_and_the_first_bad_one(cli, traces):

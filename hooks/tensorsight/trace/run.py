@@ -100,7 +100,10 @@ class Run:
         if not ranks:
             raise TraceError(f"{self.folder} holds no trace (no rank-<n>.jsonl)")
         if rank is not None and rank not in ranks:
-            raise TraceError(f"run {self.name} has no rank {rank}; its ranks are {ranks[0]} to {ranks[-1]}")
+            known = (
+                f"its ranks are {ranks[0]} to {ranks[-1]}" if ranks[1:] else f"it has only rank {ranks[0]}"
+            )
+            raise TraceError(f"run {self.name} has no rank {rank}; {known}")
         return ranks[0] if rank is None else rank
 
     def progress(self) -> list[tuple[int, int]]:

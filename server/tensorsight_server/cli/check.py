@@ -40,9 +40,9 @@ def main(options: argparse.Namespace) -> int:
     with Progress(len(files), "files checked") as progress:
         for checked in check_all(files, _roots(paths)):
             findings += checked.findings
-            if checked.failure:
-                failures += 1
-                progress.say(f"tensorsight check: {checked.failure}")
+            failures += checked.failure is not None
+            if words := checked.failure or checked.remark:
+                progress.say(f"tensorsight check: {words}")
             progress.advance()
     findings = _once_each(findings)
     sys.stdout.write(FORMATS[options.format](findings))

@@ -5,6 +5,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import platform
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -53,6 +54,7 @@ class Finding(NamedTuple):
 class Checked(NamedTuple):
     findings: Sequence[Finding] = ()
     failure: str | None = None
+    remark: str | None = None
 
 
 class Checker:
@@ -65,7 +67,8 @@ class Checker:
         """A fault of ours costs one file."""
         try:
             notebook = open_notebook(self._workspace, path)
-            return Checked([self._finding(each, notebook) for each in self._workspace.diagnostics(path)])
+            findings = [self._finding(each, notebook) for each in self._workspace.diagnostics(path)]
+            return Checked(findings, remark=self._unparsed(path, notebook))
         except SourceError as error:
             return Checked(failure=str(error))
         except Exception:
@@ -73,6 +76,14 @@ class Checker:
             return Checked(failure=f"cannot check {path}: this is a bug in tensorsight")
         finally:
             self._workspace.close(path)
+
+    def _unparsed(self, path: Path, notebook: OpenedNotebook | None) -> str | None:
+        """An editor leaves syntax errors to others, but "no problems" must not pass over them in silence."""
+        if not (lines := self._workspace.project.parsed(path).broken_lines):
+            return None
+        cell, line = notebook.place(min(lines)) if notebook else (0, min(lines))
+        where = f"line {line}" + (f" of cell {cell}" if cell else "")
+        return f"{path}: skipped code that Python {platform.python_version()} cannot parse, first on {where}"
 
     def _finding(self, diagnostic: Diagnostic, notebook: OpenedNotebook | None) -> Finding:
         own = diagnostic.location

@@ -40,6 +40,8 @@ def draw(
         return Group(*above, _line("No layer has run yet.", "dim"))
     rows = rows_of(sample, history.layers)
     rows = [row for row in rows if pattern.lower() in f"{row.layer.name} {row.layer.cls}".lower()]
+    if pattern and not rows:
+        return Group(*above, _line(f"No layer has '{pattern}' in its name or class.", "dim"))
     room = len(rows) if height is None else max(height - len(above) - 3, 1)
     shown = most_telling(rows, room, source.module if source else None)
     hidden = f"; no room for {len(rows) - room:,} more (try --filter)" if len(rows) > room else ""

@@ -1,8 +1,7 @@
 """Start the language server on standard input and output."""
 
 import argparse
-
-from tensorsight_server.lsp.server import serve
+import gc
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,5 +9,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(_: argparse.Namespace) -> int:
+    gc.disable()  # the server collects by itself, and its imports make no garbage
+    from tensorsight_server.lsp.server import serve
+
+    gc.freeze()
     serve()
     return 0

@@ -32,6 +32,8 @@ def main(options: argparse.Namespace) -> int:
 def _prune(runs: list[Run], keep: int) -> None:
     if keep < 0:
         raise CommandError(f"--prune takes the number of runs to keep, not {keep}")
+    if len(runs) <= keep:
+        print(f"Nothing to delete: {layout.trace_folder()} has {text.counted(len(runs), 'run')}.")
     for run in runs[: max(len(runs) - keep, 0)]:
         name = text.printable(run.name)
         try:

@@ -48,6 +48,12 @@ def follow(
     rank: int | None = None,
     pattern: str = "",
 ) -> None:
+    """What is no terminal gets every layer, once `goes_on` is false."""
+    if not console.is_terminal:
+        while goes_on():
+            time.sleep(REFRESH_SECONDS)
+        console.print(draw(opened, rank=rank, pattern=pattern))
+        return
     with Live(console=console, auto_refresh=False) as live:
         while True:
             last = not goes_on()
