@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+import torch
 
 from tensorsight.trace import list_runs
 from tests.capture.scripts import finds, quiet
@@ -17,6 +18,7 @@ NET = """
     model, x, two = Net(), torch.randn(6, 4), torch.tensor(2.0)
     gate = lambda step: torch.tensor(-1.0 if step == 5 else 2.0)
 """
+HAS_JIT = hasattr(torch.jit, "trace")
 THEN_TRAIN = "\n    train(model, lambda x, step: model(x, gate(step)).mean())"
 
 
@@ -36,6 +38,8 @@ THEN_TRAIN = "\n    train(model, lambda x, step: model(x, gate(step)).mean())"
     ids=["trace", "script", "fx", "export", "strict export", "vmap", "jvp", "per-sample gradients"],
 )
 def test_transforms_between_training_steps(transform):
+    if "torch.jit" in transform and not HAS_JIT:
+        pytest.skip("this torch has no TorchScript")
     finds(
         NET + "    model(x, two).mean().backward(); print(model(x, two))\n    " + transform + THEN_TRAIN,
         "log",
@@ -56,6 +60,7 @@ def test_onnx_export(dynamo, tmp_path):
     finds(NET + source + THEN_TRAIN, "log", 5)
 
 
+@pytest.mark.skipif(not HAS_JIT, reason="this torch has no TorchScript")
 @pytest.mark.parametrize("make", ["torch.jit.trace(mlp(), x)", "torch.jit.script(mlp())"])
 def test_training_a_traced_or_scripted_model(make):
     result = quiet(NET + f"    model = {make}\n    train(model, lambda x, step: model(x).square().mean())")
