@@ -54,3 +54,9 @@ def test_a_packages_own_demo_is_no_caller_unless_it_trains_or_is_open(tmp_path):
     files["zoo/train.py"] = demo + "trainer.fit(Net())"
     assert callers_of(tmp_path, "zoo/parts.py", files) == ["zoo/train.py"]
     assert callers_of(tmp_path, "zoo/parts.py", files, ["zoo/demo.py"]) == ["zoo/demo.py", "zoo/train.py"]
+
+
+def test_an_open_script_is_not_crowded_out_by_open_library_files(tmp_path):
+    files = {f"zoo/user{number}.py": "from .parts import Block" for number in range(8)}
+    files |= {"zoo/__init__.py": "", "zoo/parts.py": "", "train.py": "from zoo.parts import Block"}
+    assert callers_of(tmp_path, "zoo/parts.py", files, files)[0] == "train.py"

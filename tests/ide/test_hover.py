@@ -43,6 +43,21 @@ def test_a_tensor_shows_all_that_is_known(hover):
     ]
 
 
+def test_a_shape_says_when_it_is_that_of_the_default_variant(hover):
+    code = """
+        class Pool(nn.Module):
+            def __init__(self, flatten=True):
+                self.flatten = flatten
+
+            def forward(self, x):
+                B, C, H, W = x.shape
+                ‸y = x.mean((2, 3), keepdim=not self.flatten)
+    """
+    caveat = "Flags and options that no call sets have their defaults."
+    assert hover(code)[0] == "y: [B, C]" and caveat in hover(code)
+    assert caveat not in hover(code + "    Pool()(torch.ones(2, 3, 4, 5))") + hover(ATTENTION)
+
+
 def test_without_a_caller_there_are_names_and_no_sizes(hover):
     lines = hover(ATTENTION)
     assert lines[0] == "q: [B, n_head, T, C//n_head]"

@@ -118,6 +118,29 @@ def test_an_assertion_gives_the_rank():
     """)
 
 
+def test_a_rank_that_a_variable_holds_is_learnt_on_one_side_only():
+    check("""
+        def tokens(x: Tensor):
+            kept = x  # kept: [...]
+            rank = x.ndim
+            if rank == 4:
+                B, C, H, W = x.shape
+                x = x.view(B, C, H * W)  # x: [B, C, H*W]
+            return x
+    """)
+
+
+def test_hidden_states_are_guessed_to_be_images_beside_a_2d_convolution():
+    check("""
+        class Up(nn.Module):
+            def __init__(self, channels, smooth=False):
+                self.conv = nn.Conv2d(channels, channels, 3) if smooth else nn.Identity()
+
+            def forward(self, hidden_states):
+                return F.interpolate(hidden_states, scale_factor=2)  # return: [B, C, 2*H, 2*W] guess
+    """)
+
+
 def test_code_that_works_for_any_rank_keeps_it_open():
     check("""
         class Mlp(nn.Module):

@@ -180,3 +180,63 @@ def test_only_the_training_script_of_a_package_gives_sizes():
             BLOCK.format("[5, 2*width]"), {"__init__.py": "", "run.py": call + ending}, ["run.py"]
         )
         assert any(instance.from_script for instance in analysis.at(8, 8).instances) == is_script
+
+
+def test_a_packages_file_gives_the_same_shapes_with_and_without_a_focus():
+    for ending in ("", "Block(3)(torch.ones(5, 3))"):
+        code = "\n    OUT = 2" + BLOCK.format("").replace("2 * width", "OUT") + f"    {ending}"
+        project = project_of(code, {"__init__.py": ""})
+        whole, focused = (analyze(project, MAIN, focus=line).at(9, 8).value.shape for line in (None, 9))
+        assert str(whole) == str(focused) and str(focused[0]) == ("5" if ending else "...")
+
+
+def test_a_call_that_told_nothing_is_made_again_if_it_changed_a_tensor():
+    package = """
+        def widen(x):
+            for _ in range(9):
+                log()
+            x.unsqueeze_(0)
+            return log()
+    """
+    code = """
+        from kit import widen
+        x = torch.ones(3)
+        first, second = widen(x), widen(x)
+        y = x  # y: [1, 1, 3]
+    """
+    check(code, {"kit/__init__.py": package})
+
+
+def test_instances_that_a_package_makes_without_arguments_share_nothing():
+    package = """
+        class Plain:
+            def __init__(self):
+                self.width = 3
+        class Listed:
+            def __init__(self):
+                self.sizes = [2]
+    """
+    code = """
+        from kit import Listed, Plain
+        def make():
+            Plain().width = 5
+            Listed().sizes.append(7)
+            y = torch.ones(*Listed().sizes, len("abcdef"[: Plain().width]))  # y: [2, 3]
+    """
+    check(code, {"kit/__init__.py": package})
+
+
+def test_a_packages_hook_that_renames_an_attribute_follows_each_instance():
+    package = """
+        class Renaming:
+            def __getattribute__(self, name):
+                return super().__getattribute__("n_embd" if name == "width" else name)
+    """
+    code = """
+        from kit import Renaming
+        def make(rows: int):
+            first, second = Renaming(), Renaming()
+            first.n_embd, second.n_embd = rows, 2 * rows
+            y = torch.ones(int(first.width == rows), int(second.width == 2 * rows))  # y: [1, 1]
+    """
+    check(code, {"kit/__init__.py": package})

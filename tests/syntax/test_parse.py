@@ -113,22 +113,22 @@ def test_limits_are_refused_by_name(tmp_path):
 
 def test_an_edit_parses_as_the_whole_text_would_and_keeps_the_other_nodes():
     generator = random.Random(0)
-    text = MODEL + 'a = 1; \\\nb = 2\n@(\n  wrap)\ndef f(): """\ndef g(): pass\n"""\nc = (\n1)\n' + MODEL
+    text = MODEL + 'a = 1; \\\nb = 2\n@(\n  wrap)\ndef f(): """\ndef g(): pass\n"""\nc = (\n1)\n'
+    text += (
+        "class A:\n  x = 1\n\n  @p\n  def f(s): pass\n  # c\n  y = 2; z = 3;\n\n  def g(s):\n    pass\n" * 3
+    )
     pieces = ["", "x", " ", "\n", "\n\n", '"""', "(", ")", "\\", "@", ":", "#", "\nelse: pass\n", "\ny = 1"]
-    earlier = parse(Source(PATH, text))
-    for turn in range(600):
+    earlier = first = parse(Source(PATH, text))
+    for turn in range(250):
         at, base = generator.randrange(len(text)), earlier.source.text if turn % 3 else text
         edited = Source(PATH, base[:at] + generator.choice(pieces) + base[at + generator.randrange(3) :])
-        whole, earlier = parse(edited), parse(edited, earlier)
+        whole, earlier = parse(edited), parse(edited, earlier if turn % 3 else first)
         assert ast.dump(earlier.tree, include_attributes=True) == ast.dump(
             whole.tree, include_attributes=True
         )
         assert earlier.broken_lines == whole.broken_lines
 
     before = parse(Source(PATH, MODEL))
-    after = parse(Source(PATH, MODEL.replace("k += 1", "k += (")), before)
-    assert [old is new for old, new in zip(before.tree.body, after.tree.body, strict=True)] == [
-        True,
-        False,
-        True,
-    ]
+    old, new = before.tree.body, parse(Source(PATH, MODEL.replace("k += 1", "k += (")), before).tree.body
+    assert old[0] is new[0] and old[2] is new[2] and old[1].body[0] is new[1].body[0]
+    assert BROKEN in ast.unparse(new[1]) and BROKEN not in ast.unparse(old[1])

@@ -60,7 +60,7 @@ class CallerIndex:
         return imports != (known.imports if known else frozenset())
 
     def callers(self, path: Path, open_files: Collection[Path]) -> list[Path]:
-        """Open files first. Raises SourceError."""
+        """Open files first, and among them scripts. Raises SourceError."""
         files = {file: known.imports for file, known in self._files.copy().items() if known.imports}
         files.pop(path, None)
         for file in open_files:
@@ -82,10 +82,16 @@ class CallerIndex:
         ]
         found = _with_importers(found, files)
         nearest = sorted(found, key=lambda file: -len({*file.parents} & {*path.parents}))
+        opened = [file for file in nearest if file in open_files]
         return [
-            *[file for file in nearest if file in open_files][:MAX_OPEN_CALLERS],
+            *sorted(opened, key=self._is_library)[:MAX_OPEN_CALLERS],
             *_outermost([file for file in nearest if file not in open_files], files)[:MAX_CLOSED_CALLERS],
         ]
+
+    def _is_library(self, open_file: Path) -> bool:
+        return bool(self._project.top_package(open_file)) and not self._project.mentions(
+            open_file, "__main__"
+        )
 
     def _may_be_exported(self, path: Path) -> bool:
         """Whether a package around the file names it, so that its classes can be imported from there."""

@@ -51,7 +51,7 @@ def _describe(entry: Entry, path: Path, run: str) -> tuple[list[str], list[str]]
                 *_instances(entry, path),
             ]
     summary = wording.summary(value)
-    return ([f"{label}: {summary}"], [*formulas(entry), *_guess(entry)]) if summary else ([], [])
+    return ([f"{label}: {summary}"], [*formulas(entry), *_caveats(entry)]) if summary else ([], [])
 
 
 def _tensor(entry: Entry, tensor: Tensor, path: Path, run: str) -> tuple[list[str], list[str]]:
@@ -71,7 +71,7 @@ def _tensor(entry: Entry, tensor: Tensor, path: Path, run: str) -> tuple[list[st
         *formulas(entry),
         " · ".join(tensor_facts.origins(tensor, path)),
         f"Inferred from the settings and inputs seen in {run}." if is_seeded and run else "",
-        *_guess(entry),
+        *_caveats(entry),
     ]
     if tensor.rest and not tensor.rest.label and ranges is None:
         lines += [_sentence(f"`...` is unknown: {tensor.rest.reason}")] if tensor.rest.reason else []
@@ -124,8 +124,11 @@ def _parameters(entry: Entry, module: ModuleInfo) -> str:
     return f"{formula if module.parameters.value is not None else f'`{formula}`'} parameters"
 
 
-def _guess(entry: Entry) -> list[str]:
-    return [_sentence(f"a guess: {entry.guess}")] if entry.guess else []
+def _caveats(entry: Entry) -> list[str]:
+    return [
+        _sentence(f"a guess: {entry.guess}") if entry.guess else "",
+        "Flags and options that no call sets have their defaults." if entry.takes_defaults else "",
+    ]
 
 
 def _advice(entry: Entry) -> list[str]:

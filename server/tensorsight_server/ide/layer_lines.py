@@ -17,7 +17,6 @@ from tensorsight_server.syntax.spans import Location
 MAX_LAYERS_IN_HOVER = 6
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
-_STATES = {"nan": "NaN", "inf": "Inf"}
 
 Rows = dict[str, records.LayerSample]  # by the layer's name
 
@@ -75,7 +74,7 @@ def _name(rows: Rows) -> str:
 def _facts(rows: Rows) -> str:
     outputs = [output for row in rows.values() for output in row.outputs[:1]]
     values = _span(limit for output in outputs for limit in (output.min, output.max))
-    norms = _span(row.output_grad_norm if row.grad_norm is None else row.grad_norm for row in rows.values())
+    norms = _span(row.shown_norm for row in rows.values())
     facts = [
         _state((row.forward for row in rows.values()), ""),
         values,
@@ -87,7 +86,7 @@ def _facts(rows: Rows) -> str:
 
 def _state(states: Iterable[str], suffix: str) -> str:
     seen = set(states)
-    return next((f"✖ {word}{suffix}" for state, word in _STATES.items() if state in seen), "")
+    return next((f"✖ {word}{suffix}" for state, word in text.STATES.items() if state in seen), "")
 
 
 def _span(numbers: Iterable[float | None]) -> str:

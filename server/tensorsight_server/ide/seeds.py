@@ -7,7 +7,8 @@ from typing import Any
 from tensorsight.trace.records import ObservedCall
 from tensorsight_server.dims import Dim
 from tensorsight_server.interp import LiveModule, LiveName, ObservedModule, Seeds
-from tensorsight_server.values import DTYPES, Const, Device, Mapping, Seq, Tensor, Unknown, Value, lift
+from tensorsight_server.rules.placement import device_of
+from tensorsight_server.values import DTYPES, Const, Mapping, Seq, Tensor, Unknown, Value, lift
 
 MAX_DEPTH = 12
 
@@ -27,7 +28,7 @@ def value_of(data: Any, depth: int = 0) -> Value:
         case None | bool() | int() | float() | str():
             return lift(data)
         case {"tensor": [*sizes], "dtype": str(dtype), "device": str(device)} if all(map(_is_size, sizes)):
-            return Tensor(tuple(map(Dim, sizes)), DTYPES.get(dtype), device_of(device))
+            return Tensor(tuple(map(Dim, sizes)), DTYPES.get(dtype), device_of(Const(device), None))
         case {"list": [*items]}:
             return Seq(tuple(value_of(item, depth + 1) for item in items), "list")
         case {"tuple": [*items]}:
@@ -39,11 +40,6 @@ def value_of(data: Any, depth: int = 0) -> Value:
         case {"object": str(name), "fields": dict(fields)}:
             return LiveModule(name, _values_of(fields, depth + 1), {}, {})
     return Unknown("the run did not record this value")
-
-
-def device_of(name: str) -> Device:
-    kind, _, index = name.partition(":")
-    return Device(kind, int(index) if index.isdecimal() and len(index) < 9 else None)
 
 
 def _values_of(fields: dict[str, Any], depth: int = 0) -> dict[str, Value]:

@@ -16,6 +16,8 @@ Range = tuple[int, int]
 MAX_FORMULA = 40
 MAX_ORIGINS = 4
 
+_PLURALS = {"is": "are", "differs": "differ"}
+
 
 def size_ranges(tensors: Sequence[Tensor]) -> list[Range] | None:
     """The least and greatest size of each axis, if every size of every tensor is known."""
@@ -81,7 +83,12 @@ def origins(tensor: Tensor, path: Path) -> list[str]:
         for name in () if isinstance(dim, Rest) else dim.names():
             if name.label and name.origin and (words := _origin_words(name.origin, path)):
                 labels.setdefault(words, []).append(name.label)
-    return [f"{', '.join(dict.fromkeys(names))} {words}" for words, names in labels.items()][:MAX_ORIGINS]
+    return [_said_of(list(dict.fromkeys(names)), words) for words, names in labels.items()][:MAX_ORIGINS]
+
+
+def _said_of(names: list[str], words: str) -> str:
+    verb, _, rest = words.partition(" ")
+    return f"{', '.join(names)} {_PLURALS.get(verb, verb) if names[1:] else verb} {rest}"
 
 
 def where(location: Location, path: Path) -> str:

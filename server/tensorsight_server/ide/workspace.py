@@ -21,7 +21,7 @@ from tensorsight_server.project import Project
 from tensorsight_server.project.walk import walk
 from tensorsight_server.runs.library import RunLibrary
 
-MAX_CACHED_ANALYSES = 12
+MAX_CACHED_STEPS = 20_000  # of the analyses kept beside the latest; a step leaves about 1 KB behind
 MAX_SURVEY_SECONDS = 60
 
 IsCancelled = Callable[[], bool]
@@ -111,7 +111,7 @@ class Workspace:
             return cached.shapes.analysis
         analysis = analyze(self.project, path, callers, cancelled=cancelled, only_reports=True)
         if revision == self.revision and path in self._open:
-            self._checks[path] = _Cached(Shapes(path, analysis, None), callers, True)
+            self._checks = _with(self._checks, path, _Cached(Shapes(path, analysis, None), callers, True))
         return analysis
 
     def analysis(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Analysis:
@@ -130,12 +130,18 @@ class Workspace:
         analysis = analyze(self.project, path, callers, seeds_of(calls), focus, cancelled)
         shapes = Shapes(path, analysis, observation)
         if revision == self.revision:
-            self._remember(path, _Cached(shapes, (callers, calls), focus is None))
+            self._cache = _with(self._cache, path, _Cached(shapes, (callers, calls), focus is None))
         return shapes
 
     def _is_current(self, cached: _Cached) -> bool:
         return all(self.project.stamp(file) == stamp for file, stamp in cached.shapes.analysis.stamps.items())
 
-    def _remember(self, path: Path, cached: _Cached) -> None:
-        others = [(file, known) for file, known in self._cache.copy().items() if file != path]
-        self._cache = dict([*others[1 - MAX_CACHED_ANALYSES :], (path, cached)])
+
+def _with(cache: dict[Path, _Cached], path: Path, latest: _Cached) -> dict[Path, _Cached]:
+    """A new cache, with as many of the newer entries as there is room for."""
+    kept, room = [(path, latest)], MAX_CACHED_STEPS
+    for file, cached in reversed(cache.copy().items()):
+        if file != path and cached.shapes.analysis.steps <= room:
+            kept.append((file, cached))
+            room -= cached.shapes.analysis.steps
+    return dict(reversed(kept))

@@ -34,7 +34,7 @@ class Analysis:
     def __init__(self, m: Machine, stamps: dict[Path, object]) -> None:
         self.source = m.parsed.source
         self.reports = tuple(m.reports)
-        self.exhausted = m.budget.exhausted
+        self.steps, self.exhausted = m.budget.steps, m.budget.exhausted
         self.stamps = stamps  # of the files that it read
         self._focus, self._unexplored = m.focus, m.unexplored
         self._calls: dict[object, Calls] = {}

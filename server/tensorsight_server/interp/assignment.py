@@ -7,7 +7,7 @@ from ..dims import Dim, Origin, at_most, symbol
 from ..rules.wording import describe_shape
 from ..values import Int, Rest, Seq, Shape, Unknown, Value
 from .attributes import set_attribute
-from .conditions import is_about_shapes
+from .conditions import is_about_shapes, note_rank
 from .joining import count_items, is_fixed, present, typical_item
 from .machine import Machine, Raised, locate
 from .mistakes import check_unpacking
@@ -22,8 +22,9 @@ def assign(
 ) -> None:
     """`source` is the expression that gave the value."""
     if isinstance(target, ast.Name):
-        if named and type(value) is Int:
-            value = _named(m, value, target.id, target, source, m.frame.owner)
+        if type(value) is Int:
+            note_rank(m, target.id, source)
+            value = _named(m, value, target.id, target, source, m.frame.owner) if named else value
         m.record(target, value)
         bind(m, target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):

@@ -66,7 +66,7 @@ def _enter(m: Machine, body: Sequence[ast.stmt]) -> bool:
 
 def _side(m: Machine, condition: ast.expr, holds: bool, run: Callable[[], T]) -> T:
     narrow(m, condition, holds)
-    if not tests_rank(condition):
+    if not tests_rank(m, condition):
         return run()
     # What this side learns of an input's rank does not hold on the other.
     root = m.root
@@ -85,7 +85,7 @@ def explore(m: Machine, body: Sequence[ast.stmt], condition: ast.expr | None = N
         return
     m.entered[body[0]] = None
     if all(isinstance(statement, _WITHOUT_SHAPES) for statement in body) or (
-        condition and is_about_shapes(condition)
+        condition and (is_about_shapes(condition) or tests_rank(m, condition))
     ):
         return
     saved = m.root, m.modes, m.pending, m.trying, m.unsure, m.doubt, m.catching

@@ -128,15 +128,34 @@ def ranked(node: ast.expr) -> ast.expr | None:
     return None
 
 
+def note_rank(m: Machine, name: str, source: ast.expr | None) -> None:
+    """After `rank = x.ndim`, a test of `rank` is one of `x`."""
+    m.frame.ranks.pop(name, None)
+    if source and ranked(source):
+        m.frame.ranks[name] = _counted(m, source)
+
+
+def _counted(m: Machine, node: ast.expr) -> Value:
+    """The tensor whose axes the expression counts, if it does."""
+    if isinstance(node, ast.Name):
+        return m.current(m.frame.ranks.get(node.id, NONE))
+    owner = ranked(node)
+    return peek(m, owner) if owner and dotted_name(owner) else NONE
+
+
+def tests_rank(m: Machine, node: ast.expr) -> bool:
+    names = (inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name))
+    return _counts_axes(node) or (bool(m.frame.ranks) and not m.frame.ranks.keys().isdisjoint(names))
+
+
 @once_per_node
-def tests_rank(node: ast.expr) -> bool:
+def _counts_axes(node: ast.expr) -> bool:
     return any(isinstance(inner, ast.expr) and ranked(inner) for inner in ast.walk(node))
 
 
 def learn_ranks(m: Machine, node: ast.expr, holds: bool) -> None:
     for left, right in equalities(node, holds):
-        owner = ranked(left)
-        tensor = peek(m, owner) if owner and dotted_name(owner) else NONE
+        tensor = _counted(m, left)
         if isinstance(tensor, Tensor) and (rest := tensor.rest) and not rest.label:
             missing = (known_int(peek(m, right)) or -1) - len(tensor.shape) + 1
             origin = Origin(locate(m.frame.scope.module, node), "is counted here")

@@ -11,7 +11,7 @@ from functools import partial
 
 from ..dims import Origin, symbol
 from ..syntax.outline import parameters
-from ..values import BOOL, FLOAT, NONE, TRUE, Int, Rest, Seq, Tensor, Unknown, Value
+from ..values import BOOL, FLOAT, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Unknown, Value
 from . import usage
 from .annotations import declared_shape
 from .attributes import Ancestors, own_member
@@ -148,6 +148,8 @@ def size_for(m: Machine, parameter: Parameter, by_name: bool = False) -> Value:
 
 def generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
     name = parameter.name
+    if isinstance(default, Const) and isinstance(default.value, bool | str):
+        m.root.takes_defaults = True
     may_be_pair = _IMAGE_SIZE.fullmatch(name) and parameter.words not in ([], ["int"])
     if isinstance(default, Int) and may_be_pair and not m.only_reports:  # the code may not take a pair
         default = default if parameter.words == ["Optional", "int"] else Seq((default, default))

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import cast
 
 from ..dims import Dim
@@ -29,26 +30,30 @@ class Calls:
         self.source = source
         self.function = function
         self.frames: list[Frame] = []
-        self._seen: dict[ast.AST, list[Observation]] | None = None
         self._namers: dict[Frame, Namer] = {}
         self._generalisers: dict[object, Generaliser] = {}
         self._generals: dict[ast.AST, tuple[Value, Generaliser, Frame]] = {}
-        self._is_named = False
         self.stages: list[tuple[ast.AST, Frame, Value]] = []
 
-    @property
+    @cached_property
     def seen(self) -> dict[ast.AST, list[Observation]]:
-        if self._seen is None:
-            self._seen = {}
-            for node, frame, value in self.stages:
-                self._seen.setdefault(node, []).append((frame, value))
-            for frame in self.frames:
-                for node, value in frame.log or ():
-                    if not isinstance(value, Int) and not (
-                        isinstance(value, Object) and not value.is_a(MODULE)
-                    ):
-                        self._seen.setdefault(node, []).append((frame, value))
-        return self._seen
+        seen: dict[ast.AST, list[Observation]] = {}
+        for node, frame, value in self.stages:
+            seen.setdefault(node, []).append((frame, value))
+        for frame in self.frames:
+            for node, value in frame.log or ():
+                if not isinstance(value, Int) and not (isinstance(value, Object) and not value.is_a(MODULE)):
+                    seen.setdefault(node, []).append((frame, value))
+        return seen
+
+    @cached_property
+    def _declared(self) -> Iterator[ast.AST]:
+        """Those that have yet to be given their names."""
+        return (
+            node
+            for node, observations in self.seen.items()
+            if self.role(node) in _DECLARING and not isinstance(observations[0][1], Object)
+        )
 
     def role(self, node: ast.AST) -> Role:
         if self.stages:
@@ -66,11 +71,9 @@ class Calls:
         )
 
     def entry(self, node: ast.AST) -> Entry:
-        if not self._is_named:  # short names are given in one order, whichever entry is asked for first
-            self._is_named = True
-            for known, observations in self.seen.items():
-                if self.role(known) in _DECLARING and not isinstance(observations[0][1], Object):
-                    self._general(known)
+        # Short names are given in one order, whichever entry is asked for first.
+        while node not in self._generals and (known := next(self._declared, None)):
+            self._general(known)
         value, generaliser, frame = self._general(node)
         span = self.span(node)
         labels = {name.label for dim, _ in sizes_in(value) for name in dim.names()}
@@ -88,6 +91,7 @@ class Calls:
             instances,
             formulas,
             frame.root.guess,
+            frame.root.takes_defaults and frame.root.evidence > Evidence.RUN,
         )
 
     def _namer(self, frame: Frame) -> Namer:

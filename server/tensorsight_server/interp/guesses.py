@@ -7,11 +7,13 @@ from ..dims import Dim, Origin, symbol
 from ..syntax.outline import FunctionNode, parameters
 from ..syntax.source import Source
 from ..values import Shape, Tensor
+from .definitions import code_of
 from .machine import Machine, locate
 from .objects import Function
 
 # No use of these can show how many axes they have, so there is nothing to wait for.
 IDS = re.compile(r"(\w+_)?(input|token|token_type|position)_ids")
+_ON_IMAGES = re.compile(r"(?:Conv(?:Transpose)?|[Pp]ool|conv)2d\(")
 _CONVENTIONS = [
     (re.compile(r"(decoder|encoder)_\w*ids"), "B S"),
     (IDS, "B T"),
@@ -54,6 +56,9 @@ def _conventional(function: Function, name: str, known: Shape) -> list[str] | No
     for trio in (("query", "key", "value"), ("q", "k", "v")):
         if is_projected and name in trio and names.issuperset(trio):
             return ["B", "T" if name == trio[0] else "S", "_"]
+    home, parsed = function.scope.owner and function.scope.owner.node, function.scope.module.parsed
+    if name == "hidden_states" and home and parsed and _ON_IMAGES.search(code_of(parsed, home)):
+        return ["B", "C", "H", "W"]
     if name == "attention_mask" and "input_ids" in names:
         return ["B", "T"]
     return next((axes.split() for pattern, axes in _CONVENTIONS if pattern.fullmatch(name)), None)

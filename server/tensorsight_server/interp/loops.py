@@ -8,23 +8,21 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..dims import Dim, at_most, bounds, unknown_size
-from ..values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value, substitute
+from ..dims import at_most, bounds, unknown_size
+from ..values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value
 from .assignment import assign
 from .budget import LOOP_STEPS, MAX_PASSES, MAX_UNROLL
 from .comparisons import settle
 from .conditions import narrow, test
-from .joining import count_items, join, typical_item
-from .letters import VARIES, lettered
+from .joining import count_items, typical_item
 from .machine import Exit, Machine
-from .objects import Either, Entries, Items, List, Object, Range, Run, Scope
+from .objects import Items, Range, Run, Scope
 from .paths import close, fork, hand_over
 from .sequences import bounded, compact, range_items, range_length
-from .state import Store
-from .trends import Effect, Trends
+from .trends import Trends
+from .turns import effects_of_turn, widened
 
 Body = Callable[[Value], bool]
-_CHANGES = Unknown("it changes from one turn of a loop to the next")
 
 
 def run_for(m: Machine, node: ast.For | ast.AsyncFor) -> bool:
@@ -133,7 +131,7 @@ def _summarise(m: Machine, run: Run, body: Body) -> bool:
                 return bool(doubt) and not number and _skip(m, mark)
         finally:
             m.doubt -= doubt
-        grown, carried, covered = _effects(m, mark, is_widened=number > 0)
+        grown, carried, covered = effects_of_turn(m, mark, is_widened=number > 0)
         if number:
             carried = trends.unexplained(carried)
         else:
@@ -146,7 +144,7 @@ def _summarise(m: Machine, run: Run, body: Body) -> bool:
             )
         if carried and run.count.value != 1:
             for store, key, before, after in carried:
-                m.trail.write(store, key, _widened(m, before, after, last=number >= MAX_PASSES - 2))
+                m.trail.write(store, key, widened(m, before, after, last=number >= MAX_PASSES - 2))
             if number < MAX_PASSES - 1:
                 for store, key, before, _ in (*grown, *(covered if number else ())):
                     m.trail.write(store, key, before)
@@ -166,81 +164,6 @@ def _skip(m: Machine, mark: int) -> bool:
     hand_over(m)
     m.trail.undo(mark)
     return True
-
-
-Growth = tuple[Store, object, Seq, Seq]
-
-
-def _effects(m: Machine, mark: int, is_widened: bool) -> tuple[list[Growth], list[Effect], list[Effect]]:
-    """The sequences that one turn extended, what it left different, and what it left no less general."""
-    covered: list[Effect] = []
-    grown: list[Growth] = []
-    carried: list[Effect] = []
-    facts = m.root.facts
-    for store, key, before, after in m.trail.changes(mark).values():
-        if before is None or after is None or before is after:
-            continue
-        if isinstance(before, Seq) and isinstance(after, Seq) and _extends(after.items, before.items):
-            grown.append((store, key, before, after))
-        elif not _covers(before, after, is_widened) and not (
-            facts and _covers(substitute(before, facts), substitute(after, facts), is_widened)
-        ):
-            carried.append((store, key, before, after))
-        else:
-            covered.append((store, key, before, after))
-    return grown, carried, covered
-
-
-def _extends(longer: Items, shorter: Items) -> bool:
-    return len(longer) > len(shorter) and all(a is b for a, b in zip(longer, shorter, strict=False))
-
-
-def _covers_size(before: Dim, after: Dim, is_widened: bool) -> bool:
-    root = before.symbol
-    is_open = root and not root.free and (not root.label or root.origin is VARIES)
-    return before.form == after.form or bool(is_widened and is_open)
-
-
-def _covers(before: Value, after: Value, is_widened: bool, depth: int = 0) -> bool:
-    """Whether another turn would tell nothing new about shapes."""
-    if before is after or isinstance(before, Unknown) or depth > 3:
-        return True
-    if isinstance(before, Tensor) and isinstance(after, Tensor):
-        if before.dtype not in (None, after.dtype) or before.device not in (None, after.device):
-            return False
-        if len(before.shape) != len(after.shape):
-            return bool((rest := before.rest) and not rest.free and (is_widened or len(before.shape) == 1))
-        return all(
-            (isinstance(a, Rest) and isinstance(b, Rest) and (a is b or not a.free))
-            or (isinstance(a, Dim) and isinstance(b, Dim) and _covers_size(a, b, is_widened))
-            for a, b in zip(before.shape, after.shape, strict=True)
-        )
-    if isinstance(before, Int) and isinstance(after, Int):
-        return _covers_size(before.dim, after.dim, is_widened)
-    if isinstance(before, Seq | List | Run) and isinstance(after, Seq | List | Run):
-        pairs = zip(before.items, after.items, strict=False)
-        return len(before.items) == len(after.items) and all(
-            _covers(a, b, is_widened, depth + 1) for a, b in pairs
-        )
-    if isinstance(before, Entries) and isinstance(after, Entries):
-        same = before.known.keys() == after.known.keys() and bool(before.others) == bool(after.others)
-        return same and all(
-            _covers(value, after.known[key], is_widened, depth + 1) for key, value in before.known.items()
-        )
-    if isinstance(before, Object) and isinstance(after, Object):  # built anew in each turn, not carried
-        return before.made_at == after.made_at
-    if isinstance(before, Either):
-        return (
-            any(_covers(option, after, is_widened, depth + 1) for option in before.options) or before == after
-        )
-    return before == after or (type(before) is type(after) and hasattr(before, "attributes"))
-
-
-def _widened(m: Machine, before: Value, after: Value, last: bool) -> Value:
-    joined = join(substitute(before, m.root.facts), substitute(after, m.root.facts))
-    if isinstance(joined, Tensor) and isinstance(before, Tensor) and isinstance(after, Tensor):
-        return lettered(joined, before, after, numbers_too=True)
-    return _CHANGES if last and isinstance(joined, Either) else joined
 
 
 def comprehension(m: Machine, generators: list[ast.comprehension], element: Callable[[], Value]) -> Items:

@@ -7,7 +7,7 @@ import ast
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple, cast
 
@@ -53,15 +53,13 @@ class Root:
     facts: Facts = field(default_factory=Facts)
     guess: str | None = None  # what was guessed of the inputs
     assumed: bool = False  # set once a path was chosen without proof, after which nothing is reported
-    settings: dict[Symbol, int | None] = field(
-        default_factory=dict
-    )  # constructors' sizes, with their defaults
+    settings: dict[Symbol, int | None] = field(default_factory=dict)  # constructors' sizes, with defaults
     symbols: dict[object, Dim] = field(default_factory=dict)  # by name, or by the formula that they replace
+    takes_defaults: bool = False  # for some flag or option that a real caller may set otherwise
 
     def variant(self, evidence: Evidence) -> "Root":
         """One that starts from what this one knows, and teaches it nothing."""
-        facts = Facts(dict(self.facts.axes), dict(self.facts.sizes))
-        return Root(evidence, facts, self.guess, self.assumed, self.settings, self.symbols)
+        return replace(self, evidence=evidence, facts=Facts(dict(self.facts.axes), dict(self.facts.sizes)))
 
 
 class Focus(NamedTuple):
@@ -151,7 +149,7 @@ class Frame:
 
     __slots__ = (
         "aliases", "arguments", "caller", "doubt", "exit", "function", "log", "loops", "original", "owner",
-        "results", "root", "runs", "scope", "site", "yielded",
+        "ranks", "results", "root", "runs", "scope", "site", "yielded",
     )  # fmt: skip
 
     def __init__(self, scope: Scope, root: Root, mark: int, caller: "Frame | None" = None) -> None:
@@ -167,6 +165,7 @@ class Frame:
         self.log: list[tuple[ast.AST, Value]] | None = None
         self.aliases: list[Dim] = []  # names that were read from a tensor's shape
         self.runs: dict[str, Rest] = {}  # the `*batch` of annotations
+        self.ranks: dict[str, Value] = {}  # the tensor whose number of axes a variable holds
         self.exit = Exit(mark)
         self.results: list[Value] = []
         self.loops: list[tuple[Exit, Exit]] = []  # where `break` and `continue` lead

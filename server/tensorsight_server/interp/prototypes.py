@@ -47,6 +47,7 @@ def copy_of(m: Machine, cls: Class, build: Callable[[], Value]) -> Value:
     m.root.settings.update(root.settings)
     m.root.symbols.update(root.symbols | m.root.symbols)
     m.root.assumed |= root.assumed
+    m.root.takes_defaults |= root.takes_defaults
     return (
         replace(made, attributes=dict(made.attributes), names=list(made.names))
         if isinstance(made, Object)

@@ -51,6 +51,7 @@ class Entry:
     instances: tuple[Instance, ...]
     formulas: dict[str, str]  # what the short names in `value` stand for
     guess: str | None  # what was assumed, if anything
+    takes_defaults: bool  # no call was found, so flags and options were left at their defaults
 
 
 @dataclass(slots=True, frozen=True)

@@ -3,6 +3,7 @@
 from math import inf
 
 from ..dims import ZERO, Dim, at_most, bounds, maximum, minimum, substitute_symbols, symbol, unknown_size
+from ..rules import creation
 from ..values import NONE, Const, Facts, Int, Rest, Seq, Slice, Unknown, Value, substitute
 from .budget import MAX_ITEMS, MAX_NESTED_ITEMS
 from .joining import STRETCHES, count_items, is_fixed, one_of_many, typical_item
@@ -32,8 +33,7 @@ def counter(count: Dim) -> Dim:
 
 
 def range_length(numbers: Range) -> Dim:
-    span = numbers.stop - numbers.start if numbers.step > 0 else numbers.start - numbers.stop
-    return maximum((span + (abs(numbers.step) - 1)) // abs(numbers.step), ZERO)
+    return maximum(creation.range_length(numbers.start, numbers.stop, Dim(numbers.step)), ZERO)
 
 
 def range_items(numbers: Range, limit: int = MAX_ITEMS) -> Items:

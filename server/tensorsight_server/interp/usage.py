@@ -8,38 +8,14 @@ from ..syntax.outline import FunctionNode, dotted_name, once_per_node
 CALLED, ITERATED, INDEXED, KEYED, TESTED, SIZE, AXIS, OPERAND, HANDED = (
     "()", "for", "[]", "['']", "if", "size", "axis", "operand", "to a builder",
 )  # fmt: skip
-_TAKES_SIZES = frozenset(
-    [
-        "range",
-        "view",
-        "reshape",
-        "expand",
-        "repeat",
-        "zeros",
-        "ones",
-        "empty",
-        "randn",
-        "rand",
-        "arange",
-        "eye",
-    ]
-)
-_TAKES_AXES = frozenset(
-    [
-        "chunk",
-        "cat",
-        "stack",
-        "softmax",
-        "log_softmax",
-        "unsqueeze",
-        "squeeze",
-        "transpose",
-        "mean",
-        "sum",
-        "size",
-        "flatten",
-    ]
-)
+_TAKES_SIZES = frozenset([
+    "range", "view", "reshape", "expand", "repeat", "zeros", "ones", "empty", "randn", "rand", "arange",
+    "eye",
+])  # fmt: skip
+_TAKES_AXES = frozenset([
+    "chunk", "cat", "stack", "softmax", "log_softmax", "unsqueeze", "squeeze", "transpose", "mean", "sum",
+    "size", "flatten",
+])  # fmt: skip
 _ITERATES = frozenset(["len", "enumerate", "zip", "sum", "reversed", "list", "tuple"])
 
 

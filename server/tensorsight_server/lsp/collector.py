@@ -7,8 +7,8 @@ so. A server that is never idle still collects, only later.
 
 import gc
 
-YOUNG_WHEN_IDLE, YOUNG_WHEN_BUSY = 5_000, 800_000  # objects made since the last collection
-OLD_WHEN_IDLE, OLD_WHEN_BUSY = 100_000, 1_200_000  # objects that have survived since the last full one
+YOUNG_WHEN_IDLE, YOUNG_WHEN_BUSY = 5_000, 600_000  # objects made since the last collection
+OLD_WHEN_QUIET, OLD_WHEN_IDLE, OLD_WHEN_BUSY = 50_000, 500_000, 900_000  # survivors since the last full one
 QUIET_SECONDS = 2.0
 
 
@@ -22,6 +22,13 @@ class Collector:
         made = gc.get_count()[0]
         if made > (YOUNG_WHEN_IDLE if idle_seconds else YOUNG_WHEN_BUSY):
             self._survivors += max(made - gc.collect(1), 0)
-        if self._survivors > (OLD_WHEN_IDLE if idle_seconds > QUIET_SECONDS else OLD_WHEN_BUSY):
+        limit = (
+            OLD_WHEN_QUIET
+            if idle_seconds > QUIET_SECONDS
+            else OLD_WHEN_IDLE
+            if idle_seconds
+            else OLD_WHEN_BUSY
+        )
+        if self._survivors > limit:
             self._survivors = 0
             gc.collect()

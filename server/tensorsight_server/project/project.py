@@ -13,7 +13,7 @@ from pathlib import Path
 from tensorsight_server.syntax.parse import Parsed, parse
 from tensorsight_server.syntax.source import Source, SourceError, read_source
 
-CACHED_CHARACTERS = 4_000_000  # a syntax tree takes some 25 bytes a character
+CACHED_CHARACTERS = 3_000_000  # a syntax tree takes 20 to 40 bytes a character
 
 Stamp = str | tuple[int, int] | None  # an open file's text, or a closed one's time and size
 

@@ -34,7 +34,7 @@ def device_of(value: Value, default: Device | None) -> Device | None:
         return value
     if isinstance(value, Const) and isinstance(value.value, str):
         kind, _, index = value.value.partition(":")
-        return CPU if kind == "cpu" else Device(kind, int(index) if index.isdecimal() else None)
+        return CPU if kind == "cpu" else Device(kind, int(index[:9]) if index.isdecimal() else None)
     return default if is_none(value) else None
 
 

@@ -12,7 +12,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tensorsight_server.syntax.changes import change_between
+from tensorsight_server.syntax.changes import Change
 from tensorsight_server.syntax.source import Positioned, Source, SourceError
 from tensorsight_server.syntax.statements import Statement, split_statements
 
@@ -44,7 +44,7 @@ class Parsed:
 def parse(source: Source, earlier: Parsed | None = None) -> Parsed:
     """Raises SourceError for a file that nests too deeply or is hardly Python at all.
 
-    The top-level statements that have not changed since `earlier` keep their nodes.
+    What has not changed since `earlier` keeps its nodes.
     """
     lines = [_UNREADABLE.sub("?", line) for line in source.lines] if _UNREADABLE.search(source.text) else None
     lines = lines or list(source.lines)
@@ -67,11 +67,8 @@ def parse(source: Source, earlier: Parsed | None = None) -> Parsed:
 
 def _parse_lines(lines: list[str], earlier: Parsed | None) -> ast.Module:
     if earlier:
-        before, changed, after = change_between(earlier.tree.body, earlier.mended, lines)
         with suppress(SyntaxError):  # it may be right as a part of the whole
-            tree = _parse_quietly("\n" * changed.start + "\n".join(lines[changed]))
-            tree.body = [*before, *tree.body, *after]
-            return tree
+            return Change(earlier.mended, lines, _parse_quietly).applied_to(earlier.tree)
     return _parse_quietly("\n".join(lines))
 
 
