@@ -141,6 +141,27 @@ def test_hidden_states_are_guessed_to_be_images_beside_a_2d_convolution():
     """)
 
 
+def test_an_axis_without_a_name_stays_itself_when_branches_meet():
+    check("""
+        def padded(x: Tensor, wide):
+            _, T = x.shape  # x: [B, T]
+            y = F.pad(x, (0, 1)) if wide else x
+            return torch.cat([x[:, 0], y[:, 0]])  # return: [2*B]
+    """)
+
+
+def test_a_vector_of_weights_tells_the_width_of_an_input():
+    check("""
+        class Scale(nn.Module):
+            def __init__(self, width):
+                self.weight = nn.Parameter(torch.ones(width))
+
+            def forward(self, x):
+                _, T, _ = x.shape  # x: [B, T, width]
+                return x * self.weight
+    """)
+
+
 def test_code_that_works_for_any_rank_keeps_it_open():
     check("""
         class Mlp(nn.Module):

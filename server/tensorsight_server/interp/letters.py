@@ -24,7 +24,7 @@ def lettered(joined: Tensor, left: Tensor, right: Tensor, numbers_too: bool) -> 
     pairs = zip(left.dims or (), right.dims or (), strict=True) if left.rank == right.rank else ()
     for at, pair in enumerate(pairs):
         axis = axes[at]
-        if isinstance(axis, Dim) and axis.is_anonymous:
+        if isinstance(axis, Dim) and axis.is_anonymous and pair[0].form != pair[1].form:
             roots = [root for size in pair for root in size.symbols()]
             if (roots or numbers_too) and all(root.label or root.free for root in roots):
                 letter = axis_letter(roots, letter_for(at, len(axes)))

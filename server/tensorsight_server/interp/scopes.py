@@ -46,7 +46,7 @@ def lookup(m: Machine, name: str) -> Value:
         return External(name)
     if name == "__name__":
         return Const(module.path.stem)
-    return _from_stars(m, module, name, set()) or Unknown(f"`{name}` is not defined")
+    return _from_stars(m, module, name, set()) or Unknown(f"`{name}` is not defined on this path")
 
 
 def own_value(m: Machine, scope: Scope, name: str, before: int = 0) -> Value | None:

@@ -79,9 +79,17 @@ def broadcast_shapes(op: Op, left: Shape, right: Shape, first: Tensor, second: T
             op.report("broadcast-mismatch", message, None, (a, b), notes=[alignment(op, left, right)])
             joined.append(a.as_guess())
         else:
+            _learn_features(op, a, b, second)
+            _learn_features(op, b, a, first)
             joined.append(meet(a, b))
     longer = left if len(left) >= len(right) else right
     return (*longer[: len(longer) - len(joined)], *reversed(joined))
+
+
+def _learn_features(op: Op, size: Dim, length: Dim, weight: Tensor) -> None:
+    """An input's nameless axis is taken to be as long as the vector of weights that scales or shifts it."""
+    if weight.kind == "parameter" and weight.rank == 1 and size.is_anonymous and length.form != 1:
+        op.learn(size, length)
 
 
 def _with_unknown_axes(left: Shape, right: Shape, joined: list[Axis]) -> Shape:
