@@ -15,10 +15,10 @@ Names are dotted and `canonical`: "torch.cat", "torch.nn.functional.linear", "to
     parameters(layer)                            by dotted name; an `Unknown` may or may not be there
 
 Every call gives an `Outcome`: the value, at most one problem, the facts that the call taught about free
-inputs, and the new state of a receiver that was changed in place. What a rule cannot tell is an `Unknown`, or
-a tensor whose `Rest` has the reason. In a `Site`, the receiver or left side is argument 0, an index is 1 and
-a stored value 2; in a call of a layer the layer is not counted. No problem rests on a guessed size or rank,
-but it is the caller's to drop those in code that may not run.
+inputs, and the new state of a receiver that was changed in place. Its `op` lists any other changes. What a
+rule cannot tell is an `Unknown`, or a tensor whose `Rest` has the reason. In a `Site`, the receiver or left
+side is argument 0, an index is 1 and a stored value 2; in a call of a layer the layer is not counted. No
+problem rests on a guessed size or rank, but it is the caller's to drop those in code that may not run.
 """
 
 from .calls import (

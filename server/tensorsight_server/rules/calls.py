@@ -172,7 +172,7 @@ def _operator(site: Site, name: str, tensor: Tensor, *others: Value) -> Op:
 
 def binary(site: Site, operator: str, left: Value, right: Value, in_place: bool = False) -> Outcome:
     op = Op(site, operator, (left, right), _NO_KEYWORDS)
-    if arrays := [side for side in op.args if is_array(side)]:
+    if arrays := [side for side in (left, right) if type(side) is Tensor and side.kind == "array"]:
         # NumPy does the work when a tensor meets an array, and then nothing is changed in place.
         has_tensor = len(arrays) < sum(isinstance(side, Tensor) for side in op.args)
         op.numpy = not (has_tensor and is_numpy_scalar(arrays[0]))

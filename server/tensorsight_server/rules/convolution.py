@@ -132,6 +132,15 @@ def convolve_transposed(
     return result(op, shape, same_dtype(op, input, weight), layouts.if_contiguous(input, weight))
 
 
+def _require_half_padding(op: Op, kernel: Dims, padding: Dims) -> None:
+    for window, pad in zip(kernel, padding, strict=True):
+        if pad.value and less(window, 2 * pad):
+            message = (
+                f"{op.subject} may pad by half its window of {describe(window)}, but not by {describe(pad)}"
+            )
+            op.report("bad-argument", message, None, (window, pad), anchored=True)
+
+
 def _pooled(op: Op, input: Tensor, shape: Dims, with_indices: bool) -> Value:
     values = result(op, shape, input.dtype, layouts.if_contiguous(input))
     if with_indices or op.name.endswith("_with_indices"):
@@ -158,14 +167,8 @@ def max_pool(
     if is_none(stride) or (isinstance(stride, Seq) and not stride.items):
         stride = kernel_size
     kernel = per_axis(op, kernel_size, count)
-    for window, pad, gap in zip(
-        kernel, per_axis(op, padding, count), per_axis(op, dilation, count), strict=True
-    ):
-        if pad.value and gap.form == 1 and less(window, 2 * pad):
-            message = (
-                f"{op.subject} may pad by half its window of {describe(window)}, but not by {describe(pad)}"
-            )
-            op.report("bad-argument", message, None, (window, pad), anchored=True)
+    if padding != NO_PADDING and dilation == UNIT:
+        _require_half_padding(op, kernel, per_axis(op, padding, count))
     sizes = slide(op, input, sizes, kernel, stride, padding, dilation, ceil_mode)
     return _pooled(op, input, (*batch, channels, *sizes), return_indices)
 

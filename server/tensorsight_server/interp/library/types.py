@@ -75,6 +75,8 @@ _PLAIN_KINDS = {
     "parameter": ("Parameter", "Tensor", "Variable", *_COLLECTION),
     "array": ("ndarray", *_COLLECTION),
 }
+# The built-in containers whose subclasses are instances of each abstract class.
+_CONTAINED = {"Mapping": ("dict",), "MutableMapping": ("dict",), "Sequence": ("list", "tuple")}
 _PROTOCOLS = {"Iterable": "__iter__", "Callable": "__call__", "Sized": "__len__"}
 # These tell apart what is held alike here.
 _UNDECIDED = frozenset(["Hashable", "frozenset", "AbstractSet", "MutableSet", "Complex", "Rational"])
@@ -111,13 +113,13 @@ def _kinds(value: Value) -> tuple[str, ...] | None:
 def _derives(ancestors: tuple[Class | External, ...], cls: Value) -> Value:
     if cls in ancestors or cls == External("object"):
         return TRUE
-    if isinstance(cls, External) and cls.name.startswith("torch.nn."):
-        names = [each.name[len("torch.nn.") :] for each in ancestors if each.name.startswith("torch.nn.")]
+    if isinstance(cls, External):
         short = cls.name.rpartition(".")[2]
-        if f"Lazy{short}" in names:
-            return BOOL  # some become that class only when they are first called
         if family := _FAMILIES.get(short):
+            names = (each.name.removeprefix("torch.nn.") for each in ancestors if isinstance(each, External))
             return truth(any(family.match(name.removeprefix("Lazy")) for name in names))
+        if ancestors[0].name == f"torch.nn.Lazy{short}":
+            return BOOL  # some become that class only when they are first called
     is_open = any(
         isinstance(ancestor, External)
         and ancestor.name not in BASES
@@ -152,14 +154,9 @@ def is_instance(m: Machine, value: Value, cls: Value) -> Value:
             return truth(m.find_attribute(value, _PROTOCOLS[short]) is not None)
         if FIELDS in value.attributes and value.cls == External("object"):
             return BOOL
-        plain = (_KINDS[Dict],) * value.is_a("dict") + tuple(
-            _PLAIN_KINDS[kind] for kind in ("list", "tuple") if value.is_a(kind)
-        )
-        return (
-            TRUE
-            if isinstance(cls, External) and any(short in kinds for kinds in plain)
-            else _derives(value.ancestors, cls)
-        )
+        if short in _CONTAINED and isinstance(cls, External) and any(map(value.is_a, _CONTAINED[short])):
+            return TRUE
+        return _derives(value.ancestors, cls)
     if isinstance(value, External):
         return (
             truth(value.name.rpartition(".")[2][0].isupper())
