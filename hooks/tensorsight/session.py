@@ -277,7 +277,7 @@ class Session(Listener):
             self._variables.close()
 
     def _backward_read(self, step: int, checked: Checked) -> None:
-        norm = checked.total_norm if checked.norms else None
+        norm = checked.total_norm if checked.graded else None
         self.writer.point(Point(step, time.time(), checked.loss, norm))
         if self._response.source is None or self._response.options.on_nan == "skip":
             self._checkup.backward_ended(step, checked)

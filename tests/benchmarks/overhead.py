@@ -1,24 +1,57 @@
 """What watching adds to a step, beside other ways to catch a NaN: `python -m tests.benchmarks.overhead`.
 
-Each block of steps with a tool is divided by the mean of the plain blocks on either side of it, and the table
-has the median of these ratios. The CPU is timed in process time, so our writer's thread counts; any other
-device in wall time.
+A shared machine changes its speed from second to second, so short turns with a tool and without it alternate.
+The table has the ratio of their mean steps, and its standard error. The CPU is timed in thread time, and
+all that other threads use is put down to the tool; any other device is timed in wall time.
 """
 
 import argparse
 import contextlib
+import functools
 import os
 import statistics
 import tempfile
 import time
 import warnings
+from unittest import mock
 
 import torch
 
 import tensorsight
+from tensorsight.capture import budget
+from tensorsight.capture.gate import Gate
 from tests.benchmarks import workloads
 
-WARM_STEPS = 6
+WARM_STEPS = 4
+TURN_SECONDS = 0.05
+
+
+@contextlib.contextmanager
+def watching(model, **options):
+    """One run, which is lifted off torch between its turns. Its time budget stands still meanwhile."""
+    away, left_at = 0.0, time.perf_counter()
+
+    @contextlib.contextmanager
+    def turn():
+        nonlocal away, left_at
+        away += time.perf_counter() - left_at
+        patches.install()
+        Gate(patches).install(patches.undo)
+        with patches.undo:
+            yield
+        left_at = time.perf_counter()
+
+    with (
+        mock.patch.object(budget, "perf_counter", lambda: time.perf_counter() - away),
+        tensorsight.watch(**options) as watch,
+    ):
+        patches = watch._session._patches
+        patches.undo.close()
+        yield turn
+
+
+def anew_in_each_turn(tool):
+    return lambda model: contextlib.nullcontext(functools.partial(tool, model))
 
 
 @contextlib.contextmanager
@@ -58,74 +91,83 @@ def isnan_hook(model):
 
 
 TOOLS = {
-    "no watching": lambda model: contextlib.nullcontext(),
-    "tensorsight": lambda model: tensorsight.watch(),
-    "tensorsight, `sample_every=1`": lambda model: tensorsight.watch(sample_every=1),
-    "`isnan` hook on each module": isnan_hook,
-    "`detect_anomaly`": detect_anomaly,
-    "`DebugUnderflowOverflow`": underflow_overflow,
+    "No watching": anew_in_each_turn(contextlib.nullcontext),
+    "tensorsight": watching,
+    "tensorsight, `sample_every=1`": functools.partial(watching, sample_every=1),
+    "An `isnan` hook on each module": anew_in_each_turn(isnan_hook),
+    "`detect_anomaly`": anew_in_each_turn(detect_anomaly),
+    "`DebugUnderflowOverflow`": anew_in_each_turn(underflow_overflow),
 }
+ON_CPU = {"transformer": workloads.transformer, "CNN": workloads.cnn, "MLP": workloads.mlp}
+ON_ACCELERATOR = {**ON_CPU, "transformer": workloads.gpt2_sized, "CNN": lambda: workloads.cnn(2048)}
 
 
-def step_seconds(workload, seconds):
+def seconds_of(workload, steps):
     device = workload.inputs.device
-    clock = time.process_time if device.type == "cpu" else time.perf_counter
+    clock = time.thread_time if device.type == "cpu" else time.perf_counter
     wait = torch.get_device_module(device).synchronize
     wait()
-    start, steps = clock(), 0
-    while steps < 3 or clock() - start < seconds:
+    start = clock()
+    for _ in range(steps):
         workload.step()
-        steps += 1
     wait()
-    return (clock() - start) / steps
+    return clock() - start
 
 
-def measure(workload, tools, seconds, rounds):
-    """The plain step in seconds, and each tool's ratio."""
-    ratios = {name: [] for name in tools}
-    step_seconds(workload, seconds / 4)
-    plain = [step_seconds(workload, seconds)]
-    for _ in range(rounds):
-        for name, tool in tools.items():
-            with tool(workload.model):
-                for _ in range(WARM_STEPS):
-                    workload.step()
-                with_tool = step_seconds(workload, seconds)
-            plain.append(step_seconds(workload, seconds))
-            ratios[name].append(with_tool / statistics.mean(plain[-2:]))
-    return statistics.median(plain), {name: statistics.median(found) for name, found in ratios.items()}
+def seconds_of_other_threads():
+    return time.process_time() - time.thread_time()
+
+
+def compare(workload, tool, steps, seconds):
+    """The plain step in seconds, the tool's ratio and its standard error. A turn has so many steps."""
+    plain, with_tool = [], []
+    with tool(workload.model) as turn:
+        with turn():
+            seconds_of(workload, WARM_STEPS)
+        others, end = seconds_of_other_threads(), time.perf_counter() + seconds
+        while len(plain) < 3 or time.perf_counter() < end:
+            plain.append(seconds_of(workload, steps))
+            with turn():
+                with_tool.append(seconds_of(workload, steps))
+        others = seconds_of_other_threads() - others if workload.inputs.is_cpu else 0.0
+    ratio = (sum(with_tool) + others) / sum(plain)
+    spread = statistics.stdev(mine - ratio * other for mine, other in zip(with_tool, plain, strict=True))
+    return statistics.mean(plain) / steps, ratio, spread * len(plain) ** 0.5 / sum(plain)
+
+
+def measure(workload, tools, seconds):
+    seconds_of(workload, 2)
+    steps = max(1, round(TURN_SECONDS / (seconds_of(workload, 2) / 2)))
+    if not workload.inputs.is_cpu:  # the host must get ahead of the device, as it does in training
+        steps = max(steps, 10)
+    return [compare(workload, tool, steps, seconds) for tool in tools.values()]
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--seconds", type=float, default=2.0, help="of each block")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=10.0, help="for each tool on each model")
+    parser.add_argument("--model", choices=ON_CPU, action="append", help="by default, all")
+    parser.add_argument("--tool", choices=TOOLS, action="append", metavar="ROW", help="by default, all")
     options = parser.parse_args(arguments)
     torch.set_num_threads(1)
-    cases = {"transformer": workloads.transformer, "CNN": workloads.cnn, "tiny MLP": workloads.mlp}
-    if options.device != "cpu":
-        cases = {
-            "GPT-2 size, bf16": workloads.gpt2_sized,
-            "CNN": lambda: workloads.cnn(2048),
-            "tiny MLP": workloads.mlp,
-        }
-    tools = dict(TOOLS)
+    makers = ON_CPU if options.device == "cpu" else ON_ACCELERATOR
+    tools = {name: TOOLS[name] for name in options.tool or TOOLS}
     try:
         import transformers.debug_utils  # noqa: F401
     except ImportError:
-        del tools["`DebugUnderflowOverflow`"]
+        tools.pop("`DebugUnderflowOverflow`", None)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TENSORSIGHT_DIR"] = folder
-        results = [
-            measure(make().on(options.device), tools, options.seconds, options.rounds)
-            for make in cases.values()
-        ]
-    titles = [f"{name}, {seconds * 1e3:.3g} ms" for name, (seconds, _) in zip(cases, results, strict=True)]
+        columns = {
+            name: measure(makers[name]().on(options.device), tools, options.seconds)
+            for name in options.model or makers
+        }
+    titles = [f"{name}, {column[0][0] * 1e3:.3g} ms" for name, column in columns.items()]
     print(f"torch {torch.__version__} on {options.device}\n")
-    print("| | " + " | ".join(titles) + " |\n|---" + "|---" * len(cases) + "|")
-    for name in tools:
-        print(f"| {name} | " + " | ".join(f"{ratios[name]:.2f}x" for _, ratios in results) + " |")
+    print("| | " + " | ".join(titles) + " |\n|---" + "|---" * len(columns) + "|")
+    for name, *cells in zip(tools, *columns.values(), strict=True):
+        print(f"| {name} | " + " | ".join(f"{ratio:.3f}x ± {error:.3f}" for _, ratio, error in cells) + " |")
 
 
 if __name__ == "__main__":

@@ -44,6 +44,11 @@ def test_a_healthy_run_has_every_point():
     assert last.grad_norm == pytest.approx(result.names["torch"].cat(gradients).norm().item())
 
 
+def test_it_does_not_wait_for_a_sample():
+    source = "    model = Net(); train(model, lambda x, step: F.cross_entropy(model(x), labels), 6)"
+    assert [sample.step for sample in quiet(NET + source, sample_every=1000).run.samples()] == [0]
+
+
 def test_a_fault_that_depends_on_the_state_of_the_model():
     source = """
     Net.change = lambda self, x: x / (self.calls - 12)  # <-

@@ -44,7 +44,7 @@ def ops_of(step, monkeypatch):
     for event in recorded.events():
         is_inner = event.cpu_parent is not None and event.cpu_parent.name.startswith("aten::")
         if event.name.startswith("aten::") and not is_inner and event.name not in WITHOUT_KERNEL:
-            counts[event.name] += 1
+            counts["aten::clone" if event.name == "aten::copy_" else event.name] += 1
     return counts
 
 

@@ -42,7 +42,7 @@ class Norms:
         self._has_exploded = self._has_vanished = self._was_alive = False
 
     def backward_ended(self, step: int, checked: Checked) -> None:
-        if not math.isfinite(checked.total_norm) or not checked.norms:
+        if not math.isfinite(checked.total_norm) or not checked.graded:
             return
         if checked.total_norm > self.limits[1] and not self._has_exploded:
             self._check_exploding(step, checked)
@@ -54,7 +54,7 @@ class Norms:
 
     def _check_exploding(self, step: int, checked: Checked) -> None:
         high = self.limits[1]
-        if max(checked.norms.values()) * 2 <= high:  # cheaper than finding the layers on every step
+        if max(checked.gradient_norms) * 2 <= high:  # cheaper than finding the layers on every step
             return
         above = {layer: norm for layer, norm in self._by_layer(checked).items() if norm > high}
         if above:
@@ -72,7 +72,7 @@ class Norms:
         is_alive = checked.total_norm > CLEARLY_ABOVE * low
         has_converged, self._was_alive = self._was_alive and not is_alive, self._was_alive or is_alive
         is_sharded = torch_private.local_part(checked.graded[-1]) is not None  # a shard may well be all zeros
-        is_clear = has_converged or is_sharded or min(checked.norms.values()) >= low
+        is_clear = has_converged or is_sharded or min(checked.gradient_norms) >= low
         norms = {} if is_clear else self._by_layer(checked)
         small = {layer: norm for layer, norm in norms.items() if norm < low}
         is_branch = bool(small) and min(norms) not in small

@@ -34,6 +34,8 @@ from tensorsight.nan.tape import Entry, Tape, ancestors
 from tensorsight.nan.weights import Weights
 from tensorsight.torch_private import Unobserved, without_function_modes
 
+LEARN_EVERY = 64
+
 OnRead = Callable[[int, Checked], None]  # takes the step of a backward, and what was read after it
 
 
@@ -146,7 +148,7 @@ class Monitor:
 
     def _count_backward(self, step: int, checked: Checked, on_read: OnRead) -> None:
         on_read(step, checked)
-        self._sampling.end_pass(step, checked.norms, checked.scale or 1.0)
+        self._sampling.end_pass(step, checked.norms if self._sampling.sampler else {}, checked.scale or 1.0)
         self._steps.backward_ended()
         self._weights.backward_ended(checked)
         if self.opaque.meets_compiler:
@@ -181,8 +183,9 @@ class Monitor:
             if backward.inputs:
                 self.recorder.note_gradients(tensors_in(result))
             checked.share_is_spoiled = self._peers.take_verdict()
-            # Now and then, as the sampled steps come, the shorthand gets another chance.
-            teaches = self._sampling.sampler is not None and scale is None and self.recorder.is_wanted
+            # A sampled step interrupts the shorthand. After any other departure it waits for a while.
+            is_due = self._sampling.sampler is not None or entry.step % LEARN_EVERY == TRIAL_STEPS
+            teaches = is_due and scale is None and self.recorder.is_wanted
             self._weights.meet_trained(parameters)
             self._count_backward(entry.step, checked, on_read)
             entries = self._tape.entries

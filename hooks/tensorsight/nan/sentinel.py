@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -52,7 +53,7 @@ class Checked:
 
     loss: float | None
     loss_is_spoiled: bool
-    norms: dict[int, float]  # of the gradients, by the id of their parameter
+    gradient_norms: list[float]  # in the order of `graded`
     total_norm: float
     scale: float | None  # a GradScaler's
     graded: list[Tensor]  # the parameters that have a gradient
@@ -60,6 +61,11 @@ class Checked:
     spoiled_buffers: list[Buffer]
     loss_dtype: torch.dtype | None
     share_is_spoiled: bool | None = None  # what this rank put into FSDP's sums, if there were any
+
+    @functools.cached_property
+    def norms(self) -> dict[int, float]:
+        """Of the gradients, by the id of their parameter."""
+        return dict(zip(map(id, self.graded), self.gradient_norms, strict=True))
 
 
 class Sentinel:
@@ -87,7 +93,7 @@ class Sentinel:
         return Checked(
             loss=values_read[0] if len(values_read) == 1 else None,
             loss_is_spoiled=not all(map(math.isfinite, values_read)),
-            norms=dict(zip(map(id, graded), unscaled, strict=True)),
+            gradient_norms=unscaled,
             total_norm=total_norm(unscaled),
             scale=None if scale is None else factor,
             graded=list(graded),

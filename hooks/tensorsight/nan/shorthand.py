@@ -31,7 +31,6 @@ from tensorsight.nan.tape import Entry, Held, Ref, Tape
 # Results live a little longer than they would unwatched, and keep their model alive. So both must be small.
 MAX_ELEMENTS, MAX_PARAMETER_ELEMENTS = 1 << 18, 1 << 22
 MAX_ENTRIES = 32
-LARGE_BYTES = 1 << 16
 
 _gradient_of = operator.attrgetter("grad")
 _form_of = operator.attrgetter("shape", "dtype", "device")
@@ -47,17 +46,15 @@ class _Call:
         self.root = weak_or_none(entry.models[0].root if entry.is_call else None)
         # Those whose attributes or buffers a call may change.
         self.stateful = [weakref.ref(item) for state in entry.models for item in state.stateful_modules()]
-        self._copies: defaultdict[int, list[Tensor]] = defaultdict(list)  # of two steps, for each argument
+        # For each argument, the forms and the copies that it had in the last two steps.
+        self._copies: defaultdict[int, list[tuple[object, Tensor]]] = defaultdict(list)
 
     def copy_of(self, position: int, value: Tensor) -> Tensor:
-        """A large one goes where that of the step before last was: freeing it would make the heap shrink."""
-        if value.nbytes < LARGE_BYTES:
-            return value.clone()
-        recent = self._copies[position]
-        spare = recent.pop(0) if len(recent) == 2 else None
-        fits = spare is not None and (_form_of(spare), spare.stride()) == (_form_of(value), value.stride())
-        recent.append(spare.copy_(value) if spare is not None and fits else value.clone())
-        return recent[-1]
+        """It goes where that of the step before last was. Freeing a large one would make the heap shrink."""
+        recent, form = self._copies[position], (_form_of(value), value.stride())
+        spare_form, spare = recent.pop(0) if len(recent) == 2 else (None, value)
+        recent.append((form, copy := spare.copy_(value) if spare_form == form else value.clone()))
+        return copy
 
 
 class _Note:
@@ -185,8 +182,7 @@ class Shorthand:
                 _cut_from_graph(self.notes)
         self._previous, self.notes = self.notes, []
         norms = numbers[1 : len(parameters) + 1]
-        by_id = dict(zip(map(id, parameters), norms, strict=True))
-        return Checked(numbers[0], False, by_id, math.hypot(*norms), None, parameters, [], [], kind)
+        return Checked(numbers[0], False, norms, math.hypot(*norms), None, parameters, [], [], kind)
 
     def write_out(self) -> None:
         """The pattern is forgotten."""
