@@ -1,8 +1,8 @@
-"""The language server while one edits: `python -m tests.benchmarks.editing FOLDER FILE:LINE...`.
+"""The language server while one edits: `python -m tests.benchmarks.editing FOLDER FILE[:LINE]...`.
 
-FOLDER is the workspace. Each FILE is opened in one server and left open. A statement is then added above
-LINE, which must assign a tensor, and changed 30 times with a hover after each. Last, every file is asked for
-its hints, as an editor does. Memory is the server's peak, so this needs Linux or macOS.
+FOLDER is the workspace. Each FILE is opened in one server, asked for its hints, and left open. Above a LINE,
+which must assign a tensor, a statement is first added and changed 30 times, with a hover after each. Memory
+is the server's peak, so this needs Linux or macOS.
 """
 
 import asyncio
@@ -40,12 +40,17 @@ async def edit(editor, path, line):
 
 async def main(root, places):
     async with editor_in(root) as editor:
-        uris = [await edit(editor, root / file, int(line)) for file, _, line in places]
-        for uri in uris:
+        waits = []
+        for file, _, line in places:
+            uri = await edit(editor, root / file, int(line)) if line else editor.open(root / file)
+            start = time.perf_counter()
             await editor.hints(uri)
+            waits.append(time.perf_counter() - start)
+            await asyncio.sleep(0.2)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"peak memory: {peak / 1e6:.0f} MB")
+    print(f"hints of a whole file: median {statistics.median(waits):.1f} s, worst {max(waits):.1f} s")
+    print(f"peak memory with {len(places)} files open: {peak / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(sys.argv[1]).resolve(), [place.rpartition(":") for place in sys.argv[2:]]))
+    asyncio.run(main(Path(sys.argv[1]).resolve(), [place.partition(":") for place in sys.argv[2:]]))

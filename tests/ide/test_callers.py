@@ -60,3 +60,9 @@ def test_an_open_script_is_not_crowded_out_by_open_library_files(tmp_path):
     files = {f"zoo/user{number}.py": "from .parts import Block" for number in range(8)}
     files |= {"zoo/__init__.py": "", "zoo/parts.py": "", "train.py": "from zoo.parts import Block"}
     assert callers_of(tmp_path, "zoo/parts.py", files, files)[0] == "train.py"
+
+
+def test_an_open_file_of_another_package_is_no_caller_for_sharing_a_folders_name(tmp_path):
+    files = {"zoo/__init__.py": "", "zoo/layers/__init__.py": "", "zoo/layers/parts.py": ""}
+    files["other.py"] = "from einops.layers.torch import Rearrange"
+    assert callers_of(tmp_path, "zoo/layers/parts.py", files, ["other.py"]) == []

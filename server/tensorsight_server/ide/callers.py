@@ -73,11 +73,17 @@ class CallerIndex:
         names = {path.stem}
         if any(package in words for words in files.values()) and self._may_be_exported(path):
             names.update(_CLASS.findall(self._project.source(path).text))
+
+        def may_reach(file: Path, words: frozenset[str]) -> bool:
+            """Enough for an open file. A package needs no `__init__.py`, so any folder above counts."""
+            is_related = not package or package in words or self._project.top_package(file) == package
+            return is_related and not folders.isdisjoint(words)
+
         found = [
             file
             for file, words in files.items()
             if (package in words and not names.isdisjoint(words))
-            or (file in open_files and not folders.isdisjoint(words))  # a package needs no `__init__.py`
+            or (file in open_files and may_reach(file, words))
             or (path.stem in words and (not package or file.parent == path.parent))
         ]
         found = _with_importers(found, files)

@@ -1,6 +1,5 @@
 """An analysis's reports as the diagnostics of one file, less those that the user has silenced."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,7 +9,7 @@ from tensorsight_server.ide.device_causes import Cause, device_cause
 from tensorsight_server.ide.grouping import by_cause
 from tensorsight_server.ide.ignores import Ignores
 from tensorsight_server.ide.records import Action, Diagnostic, Edit, Note
-from tensorsight_server.ide.settings import Settings, settings_for
+from tensorsight_server.ide.settings import Settings
 from tensorsight_server.ide.shape_comments import wrong_comments
 from tensorsight_server.interp import Analysis, Report
 from tensorsight_server.project import Project
@@ -19,12 +18,9 @@ from tensorsight_server.syntax.source import SourceError
 from tensorsight_server.syntax.spans import Location
 
 
-def diagnostics(project: Project, path: Path, analyse: Callable[[], Analysis]) -> list[Diagnostic]:
-    """An excluded file is not analysed. Raises SettingsError, and whatever `analyse` does."""
-    settings = settings_for(path)
-    if settings.excludes(path):
-        return []
-    analysis, parsed = analyse(), project.parsed(path)
+def diagnostics(project: Project, analysis: Analysis, settings: Settings) -> list[Diagnostic]:
+    path = analysis.source.path
+    parsed = project.parsed(path)
     silence = _Silence(project, settings)
     reports = [each for each in analysis.reports if not silence.covers(each.code, each.location, *each.calls)]
     reports = [each for each in reports if _concerns(each, path)]

@@ -13,7 +13,7 @@ from tensorsight_server.ide.listing import aligned, shapes_by_line
 from tensorsight_server.ide.notebook import Notebook
 from tensorsight_server.ide.records import Diagnostic
 from tensorsight_server.ide.seeds import value_of
-from tensorsight_server.ide.settings import SettingsError
+from tensorsight_server.ide.settings import SettingsError, settings_for
 from tensorsight_server.ide.shapes import Declared, Shapes
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.interp import LiveModule, Seeds, analyze
@@ -83,7 +83,8 @@ class _Program:
         analysis = analyze(project, self._path, seeds=seeds)
         shapes = shapes_by_line(_Sized(self._path, analysis, None))
         code = split_lines(self._pieces[self._shown][2].rstrip())
-        found = diagnostics(project, self._path, lambda: analysis)
+        settings = settings_for(self._path)
+        found = [] if settings.excludes(self._path) else diagnostics(project, analysis, settings)
         problems = list(filter(None, map(self._problem, found)))
         for problem in problems:
             if problem.severity == "error":  # inference goes on with a made-up result, but the code would not

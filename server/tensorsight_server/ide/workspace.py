@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tensorsight.trace.layout import FOLDER_NAME
 from tensorsight_server.ide import diagnostics, hints, markdown
@@ -15,6 +16,7 @@ from tensorsight_server.ide.environment import search_paths
 from tensorsight_server.ide.observation import Observations
 from tensorsight_server.ide.records import Description, Diagnostic, Hint, Hover
 from tensorsight_server.ide.seeds import seeds_of
+from tensorsight_server.ide.settings import settings_for
 from tensorsight_server.ide.shapes import Shapes
 from tensorsight_server.interp import Analysis, analyze
 from tensorsight_server.project import Project
@@ -37,8 +39,17 @@ class _Cached:
     inputs: object  # the callers and the seeds
     is_whole: bool
 
-    def serves(self, focus: int | None) -> bool:
-        return self.is_whole or (focus is not None and self.shapes.analysis.covers(focus))
+    def serves(self, inputs: object, focus: int | None) -> bool:
+        covers = self.is_whole or (focus is not None and self.shapes.analysis.covers(focus))
+        return covers and self.inputs == inputs
+
+
+class _Checked(NamedTuple):
+    """Without its analysis, which would keep every file that it read in memory."""
+
+    found: list[Diagnostic]
+    inputs: object  # the callers and the settings
+    stamps: dict[Path, object]
 
 
 class Workspace:
@@ -52,7 +63,7 @@ class Workspace:
         self._observations = Observations(self.runs, self.project)
         self._open: dict[Path, None] = {}  # replaced, never changed: another thread may be reading it
         self._cache: dict[Path, _Cached] = {}
-        self._checks: dict[Path, _Cached] = {}
+        self._checks: dict[Path, _Checked] = {}
         self.configure(roots, python)
 
     def configure(self, roots: Iterable[Path], python: str | None) -> None:
@@ -101,18 +112,18 @@ class Workspace:
         return hints.hints(self.shapes(path, cancelled), lines)
 
     def diagnostics(self, path: Path, cancelled: IsCancelled = _never) -> list[Diagnostic]:
-        return diagnostics.diagnostics(self.project, path, lambda: self._checked(path, cancelled))
-
-    def _checked(self, path: Path, cancelled: IsCancelled) -> Analysis:
-        """Diagnostics have a short analysis of their own, which owes nothing to any run."""
-        revision, callers = self.revision, self._callers.callers(path, self._open)
-        cached = self._checks.get(path)
-        if cached and cached.inputs == callers and self._is_current(cached):
-            return cached.shapes.analysis
+        """They have a short analysis of their own, which owes nothing to any run."""
+        revision, settings = self.revision, settings_for(path)
+        if settings.excludes(path):
+            return []
+        callers, checked = self._callers.callers(path, self._open), self._checks.get(path)
+        if checked and checked.inputs == (callers, settings) and self._is_current(checked.stamps):
+            return checked.found
         analysis = analyze(self.project, path, callers, cancelled=cancelled, only_reports=True)
+        found = diagnostics.diagnostics(self.project, analysis, settings)
         if revision == self.revision and path in self._open:
-            self._checks = _with(self._checks, path, _Cached(Shapes(path, analysis, None), callers, True))
-        return analysis
+            self._checks[path] = _Checked(found, (callers, settings), analysis.stamps)
+        return found
 
     def analysis(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Analysis:
         return self.shapes(path, cancelled, focus).analysis
@@ -123,7 +134,11 @@ class Workspace:
         calls = observation.seeds if observation else []
         callers = self._callers.callers(path, self._open)
         cached = self._cache.get(path)
-        if cached and cached.inputs == (callers, calls) and cached.serves(focus) and self._is_current(cached):
+        if (
+            cached
+            and cached.serves((callers, calls), focus)
+            and self._is_current(cached.shapes.analysis.stamps)
+        ):
             if cached.shapes.observation is not observation:
                 cached.shapes = Shapes(path, cached.shapes.analysis, observation)
             return cached.shapes
@@ -133,8 +148,8 @@ class Workspace:
             self._cache = _with(self._cache, path, _Cached(shapes, (callers, calls), focus is None))
         return shapes
 
-    def _is_current(self, cached: _Cached) -> bool:
-        return all(self.project.stamp(file) == stamp for file, stamp in cached.shapes.analysis.stamps.items())
+    def _is_current(self, stamps: dict[Path, object]) -> bool:
+        return all(self.project.stamp(file) == stamp for file, stamp in stamps.items())
 
 
 def _with(cache: dict[Path, _Cached], path: Path, latest: _Cached) -> dict[Path, _Cached]:

@@ -20,6 +20,7 @@ IDLE_STATEMENT_STEPS = 80  # the same, for a module's method whose result is not
 MAX_PASSES = 4  # over the body of a summarised loop
 MAX_UNROLL = 256  # iterations
 MAX_ITEMS = 1_024  # longer containers keep only a typical item and a count
+MAX_SHOWN_ENTRIES = 12  # of a dict, in the record of what each expression was
 MAX_CALL_DEPTH = 48
 PYTHON_DEPTH = 5_000  # of our own stack; code that nests more deeply loses the statement
 MAX_RECURSION = 6  # calls of one function in one stack

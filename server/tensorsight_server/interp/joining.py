@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import reduce
+from itertools import islice
 from math import inf
 
 from ..dims import ONE, Dim, at_most, symbol, unknown_size
@@ -21,7 +22,7 @@ from ..values import (
     Value,
 )
 from ..values import join as join_inert
-from .budget import MAX_ALTERNATIVES
+from .budget import MAX_ALTERNATIVES, MAX_SHOWN_ENTRIES
 from .letters import lettered
 from .objects import (
     CONTENT,
@@ -182,6 +183,14 @@ def count_items(items: Items) -> Dim:
         else:
             total += unknown_size() if isinstance(item, Rest) else ONE
     return total
+
+
+def snapshot(value: Value) -> Value:
+    """Frozen for showing, which takes only the start of a long dict."""
+    if type(value) is Dict and len(value.entries.known) > MAX_SHOWN_ENTRIES:
+        pairs = islice(value.entries.known.items(), MAX_SHOWN_ENTRIES)
+        return Mapping(tuple((key, freeze(item, 1)) for key, item in pairs))
+    return freeze(value)
 
 
 def freeze(value: Value, depth: int = 0) -> Value:

@@ -17,7 +17,7 @@ from ..syntax.source import Positioned
 from ..syntax.spans import Location
 from ..values import Facts, Int, Repeated, Rest, Seq, Slice, Tensor, Unknown, Value, substitute
 from .budget import Budget
-from .joining import freeze
+from .joining import snapshot
 from .memory import Memory
 from .objects import CONTENT, Class, Dict, Entries, Function, Items, Keywords, List, Module, Object, Scope
 from .results import Report
@@ -265,7 +265,7 @@ class Machine(ABC):
 
     def record(self, node: ast.AST, value: Value) -> None:
         if self.frame.log is not None:
-            self.frame.log.append((node, value if type(value) is Tensor else freeze(value)))
+            self.frame.log.append((node, value if type(value) is Tensor else snapshot(value)))
 
     def attribute(self, value: Value, name: str) -> Value:
         found = self.find_attribute(value, name)
