@@ -7,7 +7,22 @@ from functools import partial
 from typing import Any
 
 from ..dims import ONE, Dim, at_most, product, symbol, unknown_size
-from ..values import BOOL, FLOAT, NONE, Const, Int, Scalar, Seq, Tensor, Unknown, Value, unknown_int
+from ..values import (
+    BOOL,
+    FLOAT,
+    NONE,
+    Const,
+    Int,
+    Rest,
+    Scalar,
+    Seq,
+    Tensor,
+    Unknown,
+    Value,
+    flavour_of,
+    flavoured,
+    unknown_int,
+)
 from .budget import MAX_BITS, MAX_TEXT
 from .constants import TEXT, NotConstant, as_key, constant, plain
 from .joining import present
@@ -68,7 +83,10 @@ def binary(m: Machine, sign: str, left: Value, right: Value, in_place: bool = Fa
         if in_place:
             m.trail.write(left.attributes, CONTENT, merged)
         return left if in_place else m.new_dict(merged)
-    return _scalars(sign, left, right)
+    result, flavours = _scalars(sign, left, right), (flavour_of(left), flavour_of(right))
+    if "numpy" in flavours:
+        return flavoured(result, "numpy")
+    return flavoured(result, "either") if "either" in flavours and sign != "/" else result
 
 
 def _integers(sign: str, left: Dim, right: Dim) -> Value:
@@ -193,7 +211,12 @@ def _sequences(m: Machine, sign: str, left: Value, right: Value, in_place: bool)
         return UNSUPPORTED
     items = bounded(items)
     if isinstance(model, Seq):
-        return Seq(items, model.kind)
+        is_size = (
+            isinstance(right, Seq)
+            and right.kind == "size"
+            and all(isinstance(item, Int | Rest) for item in items)
+        )
+        return Seq(items, "size" if is_size else model.kind)
     if in_place and model is left:
         m.set_items(model, items)
         return model
@@ -215,7 +238,7 @@ def unary(m: Machine, sign: str, value: Value) -> Value:
     if isinstance(value, Int):
         return value if sign == "+" else Int(-value.dim - int(sign == "~"))
     if isinstance(value, Const) and isinstance(value.value, float | complex) and sign != "~":
-        return Const(_UNARY[sign](value.value))
+        return Const(_UNARY[sign](value.value), value.flavour)
     if isinstance(value, Ratio):
         return value if sign == "+" else Ratio(-value.numerator, value.denominator)
     return value if isinstance(value, Unknown | Scalar) else UNSUPPORTED

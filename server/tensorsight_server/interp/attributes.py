@@ -327,6 +327,20 @@ def store_attribute(m: Machine, instance: Object, name: str, value: Value) -> No
     m.trail.write(instance.attributes, name, value)
 
 
+def delete_attribute(m: Machine, instance: Object, name: str) -> None:
+    held = instance.attributes.get(CONTENT)
+    if name not in instance.attributes and instance.is_a(MODULE):
+        if isinstance(held, Seq) and name in held.fields:
+            at = held.fields.index(name)
+            rest = Seq(
+                held.items[:at] + held.items[at + 1 :], "list", held.fields[:at] + held.fields[at + 1 :]
+            )
+            m.trail.write(instance.attributes, CONTENT, rest)
+        elif isinstance(held, Entries) and Const(name) in held.known:
+            m.call_method(instance, "__delitem__", Const(name))
+    m.trail.write(instance.attributes, name, None)
+
+
 def set_any_attribute(m: Machine, instance: Object, value: Value) -> None:
     """Some attribute is set, and it is not known which. Layers are taken to stay."""
     m.trail.write(instance.attributes, OPAQUE, NONE)

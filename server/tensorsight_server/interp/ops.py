@@ -5,7 +5,7 @@ from itertools import islice
 
 from .. import rules
 from ..dims import Dim, poly, symbol
-from ..rules import Outcome
+from ..rules import Outcome, extents
 from ..values import DTYPES, TRUE, Layer, Repeated, Rest, Seq, Tensor, Unknown, Value, substitute
 from .budget import MAX_FORMULA, MAX_SPELLING, MAX_UNROLL
 from .joining import freeze, present
@@ -24,7 +24,7 @@ def operand(m: Machine, value: Value) -> Value:
     """A value as rules take it."""
     kind = type(value)
     if kind is Tensor:
-        return m.current(value) if m.successors else value
+        return _latest(m, value) if m.successors else value
     if isinstance(value, Run):
         return Rest("the number of its arguments is not known")
     if isinstance(value, External):
@@ -38,6 +38,17 @@ def operand(m: Machine, value: Value) -> Value:
     if isinstance(value, Object) and isinstance(value.cls, External):
         return layer_of(m, value) or value
     return substitute(value, m.root.facts)
+
+
+def _latest(m: Machine, value: Value) -> Value:
+    """With the changes in place that were made to it, and to the tensor that it is a view of."""
+    value = m.current(value)
+    if type(value) is Tensor and (base := extents.base_of(value)) and id(base) in m.successors:
+        changed = extents.after_change(value, base, m.current(base))
+        if changed is not value:
+            m.supersede(value, changed)
+        return changed
+    return value
 
 
 def operands(m: Machine, args: Items, kwargs: Keywords) -> tuple[Items, Keywords]:
@@ -64,6 +75,10 @@ def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None 
         if m.trying and any(tensor.numel.value is None for tensor in outcome.op.inputs):
             m.unsure += 1  # it may fail on a size that its result does not show
         note_fit(m, outcome.op)
+        for store, key, written in outcome.op.writes:
+            m.trail.write(store, key, written)
+        for tensor, successor in outcome.op.replaced:
+            m.supersede(tensor, successor)
         review(m, outcome.op, outcome.value, site)
     if outcome.facts:
         m.root.facts.update(outcome.facts)
@@ -114,17 +129,23 @@ def _shortened(m: Machine, dim: Dim) -> Dim:
     return m.root.symbols[dim.form]
 
 
-def thaw(m: Machine, value: Value) -> Value:
+def thaw(m: Machine, value: Value, room: int = MAX_UNROLL) -> Value:
+    """`room` is how many lists may be made for it."""
     if isinstance(value, Layer):
         cls = External(value.name)
         if not value.name.startswith("torch.nn."):
             return Object(cls, (cls,), {LAYER: value})
         return Object(cls, (cls, External("<layer>"), External(MODULE)), {LAYER: value, BUILT: TRUE})
     if isinstance(value, Repeated):
-        count, item = value.count.value, thaw(m, value.item)
-        return Seq(
-            (item,) * count if count is not None and count <= MAX_UNROLL else (Run((item,), value.count),)
-        )
+        count, holds_lists = value.count.value, value.is_list and isinstance(value.item, Repeated)
+        items: Items
+        if count is None or count > (room if holds_lists else MAX_UNROLL):
+            items = (Run((thaw(m, value.item, room),), value.count),)
+        elif holds_lists:
+            items = tuple(thaw(m, value.item, room // count) for _ in range(count))
+        else:
+            items = (thaw(m, value.item),) * count
+        return m.new_list(items) if value.is_list else Seq(items)
     return m.new_list(value.items) if isinstance(value, Seq) and value.kind == "list" else value
 
 
@@ -140,7 +161,7 @@ def call_tensor_method(
 ) -> Value:
     if ANY_KEYWORDS in kwargs:
         return HIDDEN_KEYWORDS
-    tensor = m.current(tensor)
+    tensor = _latest(m, tensor)
     return finish(m, rules.call_method(site, tensor, name, *operands(m, args, kwargs)), site, tensor)
 
 

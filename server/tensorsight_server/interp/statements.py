@@ -8,7 +8,7 @@ from ..values import NONE, Seq, Tensor, Unknown, Value
 from .annotations import refine
 from .arithmetic import binary
 from .assignment import assign, bind
-from .attributes import set_attribute
+from .attributes import delete_attribute, set_attribute
 from .branching import run_assert, run_match
 from .classes import define_class
 from .conditions import peek
@@ -114,7 +114,7 @@ def _class(m: Machine, node: ast.ClassDef) -> bool:
 def _delete(m: Machine, node: ast.Delete) -> bool:
     for target in node.targets:
         if isinstance(target, ast.Attribute) and isinstance(owner := m.evaluate(target.value), Object):
-            m.trail.write(owner.attributes, target.attr, None)
+            delete_attribute(m, owner, target.attr)
         elif isinstance(target, ast.Subscript):
             owner, index = m.evaluate(target.value), m.evaluate(target.slice)
             if isinstance(owner, List):

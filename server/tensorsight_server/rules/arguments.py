@@ -19,6 +19,7 @@ from ..values import (
     Tensor,
     Unknown,
     Value,
+    flavour_of,
     unknown_tensor,
 )
 from .axes import MOST_AXES, TOO_MANY_AXES
@@ -84,6 +85,8 @@ def to_operand(op: Op, value: Value) -> Tensor:
             return scalar_number(value.dtype)
         op.inputs.append(value)
         return value
+    if op.numpy and flavour_of(value) == "numpy":
+        return to_tensor(op, value)
     return number(value) or to_tensor(op, value)
 
 

@@ -47,7 +47,7 @@ def _as_guess(value: Value, sizes_too: bool) -> Value:
     if isinstance(value, Seq):
         return Seq(tuple(_as_guess(item, sizes_too) for item in value.items), value.kind, value.fields)
     if isinstance(value, Repeated):
-        return Repeated(_as_guess(value.item, sizes_too), value.count.as_guess())
+        return Repeated(_as_guess(value.item, sizes_too), value.count.as_guess(), value.is_list)
     return Int(value.dim.as_guess()) if isinstance(value, Int) else value
 
 

@@ -68,5 +68,5 @@ def tolist(op: Op, input: Tensor) -> Value:
         else python_number(input.dtype)
     )
     for dim in reversed(dims):
-        nested = Repeated(nested, dim)
+        nested = Repeated(nested, dim, is_list=True)
     return nested

@@ -56,6 +56,8 @@ def create(
     shape = tuple(axis if isinstance(axis, Rest) else op.stamp(axis, "is set here") for axis in shape)
     dtype = chosen(options.get("dtype", NONE), dtype)
     if op.numpy:
+        if _adds_axes(options.get("dtype", NONE)):
+            shape = (*shape, Rest("its dtype has axes")) if Rest not in map(type, shape) else (Rest(),)
         return Tensor(shape, dtype, CPU, False, kind="array")
     device = device_of(options.get("device", NONE), like.device if like else op.site.modes.default_device)
     grad = as_flag(options.get("requires_grad", NONE))
@@ -64,6 +66,13 @@ def create(
     if "memory_format" in options or "layout" in options:
         layout = None
     return Tensor(shape, dtype, device, grad, True, layout)
+
+
+def _adds_axes(dtype: Value) -> bool:
+    """As NumPy's `(float, 3)` and `"3f4"` do."""
+    if isinstance(dtype, Const) and isinstance(dtype.value, str):
+        return dtype.value.lstrip("<>=|(")[:1].isdecimal()
+    return isinstance(dtype, Seq) and dtype.kind == "tuple"
 
 
 def _sizes(op: Op, sizes: tuple[Value, ...], options: dict[str, Value]) -> Shape:

@@ -1,9 +1,9 @@
-"""The largest element of a range or a literal tensor, so that a lookup past a table's end is caught."""
+"""What is known of a tensor outside the autograd graph: its largest element, and whose memory it shares."""
 
 from typing import NamedTuple
 
 from ..dims import Dim, at_most
-from ..values import Tensor
+from ..values import Tensor, Value
 from .op import Op
 from .wording import describe
 
@@ -29,9 +29,25 @@ def carry(op: Op, source: Tensor, made: Tensor) -> None:
     made.history = Elements(stop, base or source)
 
 
+def base_of(view: Tensor) -> Tensor | None:
+    return view.history.base if isinstance(view.history, Elements) else None
+
+
+def after_change(view: Tensor, base: Tensor, now: Value) -> Tensor:
+    """The view, once its base may have been changed in place."""
+    is_outside = isinstance(now, Tensor) and now.requires_grad is False
+    if isinstance(now, Tensor) and is_outside and now.history is base.history:
+        return view
+    changed = view.copy()
+    changed.history = Elements(None, now) if isinstance(now, Tensor) and is_outside else None
+    if not is_outside:
+        changed.requires_grad = changed.leaf = None
+    return changed
+
+
 def note_write(op: Op, target: Tensor, enters_graph: bool) -> Elements | None:
     """Ends what was known of a view's base, and gives the view's history after its change."""
-    base = target.history.base if isinstance(target.history, Elements) else None
+    base = base_of(target)
     if base and (enters_graph or base.history):
         changed = base.copy()
         changed.history = None

@@ -175,9 +175,10 @@ def get_item(op: Op, input: Tensor, index: Value) -> Tensor:
     steps: dict[int, Dim] = {}
     gaps = False
     lookups: list[tuple[int, Shape, Tensor]] = []
-    at = 0
+    at = before_ellipsis = 0
     for entry in (*before, ..., *(after or ())):
         if entry is ...:
+            before_ellipsis = len(lookups)
             out += shape[at : at + untouched]
             sources += range(at, at + untouched)
             at += untouched
@@ -218,7 +219,7 @@ def get_item(op: Op, input: Tensor, index: Value) -> Tensor:
         )
         layout = layouts.restrided(input, sources, steps if gaps else None) if known else None
         return view(op, input, out, layout)
-    return _gathered(op, input, out, lookups)
+    return _gathered(op, input, out, lookups, are_apart=op.numpy and 0 < before_ellipsis < len(lookups))
 
 
 def _require_in_range(op: Op, input: Tensor, index: Dim, size: Dim, axis: int) -> None:
@@ -241,12 +242,17 @@ def _looked_up(op: Op, input: Tensor, lookup: _Lookup, sizes: Shape) -> Shape:
     return (unknown_size(op.origin("depends on how many values of the mask are true")),)
 
 
-def _gathered(op: Op, input: Tensor, out: list[Axis], lookups: list[tuple[int, Shape, Tensor]]) -> Tensor:
-    """Index tensors broadcast together. Their axes go where they stood, or first if slices separate them."""
+def _gathered(
+    op: Op, input: Tensor, out: list[Axis], lookups: list[tuple[int, Shape, Tensor]], *, are_apart: bool
+) -> Tensor:
+    """Index tensors broadcast together. Their axes go where they stood, or first if slices separate them.
+
+    For NumPy an ellipsis does so too, even if it stands for no axis.
+    """
     place, joined, first = lookups[0]
     for _, shape, tensor in lookups[1:]:
         joined = broadcast_shapes(op, joined, shape, first, tensor)
-    if any(position != place for position, _, _ in lookups):
+    if are_apart or any(position != place for position, _, _ in lookups):
         place = 0
     if find_rest(joined) is not None and find_rest(out) is not None:
         raise Unsure("neither the tensor's nor the index's number of axes is known")

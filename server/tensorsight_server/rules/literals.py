@@ -18,6 +18,7 @@ from ..values import (
     Tensor,
     Unknown,
     Value,
+    flavour_of,
     join_shapes,
 )
 from .op import Op
@@ -27,11 +28,14 @@ _NUMBERS = {
     kind: Tensor((), DTYPES[name], None, False, True, CONTIGUOUS, kind="number")
     for kind, name in (("bool", "bool"), ("int", "int64"), ("float", "float64"), ("complex", "complex128"))
 }
+_ANY_NUMBER = replace(_NUMBERS["float"], dtype=None)
 
 
 def number(value: Value) -> Tensor | None:
     if isinstance(value, Int):
         return _NUMBERS["int"]
+    if flavour_of(value) == "either":
+        return _ANY_NUMBER
     if isinstance(value, Const):
         return _NUMBERS.get(type(value.value).__name__)
     return _NUMBERS.get(value.kind) if isinstance(value, Scalar) else None
@@ -40,7 +44,7 @@ def number(value: Value) -> Tensor | None:
 def scalar_number(dtype: DType | None) -> Tensor:
     """The Python number that torch takes a NumPy scalar for."""
     kind = {Category.INTEGER: "int", Category.FLOATING: "float"}.get(dtype.category) if dtype else None
-    return _NUMBERS[kind] if kind else replace(_NUMBERS["float"], dtype=None)
+    return _NUMBERS[kind] if kind else _ANY_NUMBER
 
 
 def literal_type(op: Op, value: Value) -> DType | None:
@@ -48,7 +52,7 @@ def literal_type(op: Op, value: Value) -> DType | None:
     if isinstance(value, Int) and any(root.label and not root.free for root in value.dim.symbols()):
         return None
     scalar = number(value)
-    if scalar is None or is_exact(scalar.dtype):
+    if scalar is None or is_exact(scalar.dtype) or flavour_of(value) != "python":
         return scalar.dtype if scalar else None
     return complex_of(default_float(op)) if is_complex(scalar.dtype) else default_float(op)
 

@@ -119,7 +119,8 @@ def require_bits(op: Op, *operands: Tensor) -> None:
 
 @rule("tm: pow")
 def power(op: Op, input: Operand, exponent: Operand) -> Tensor:
-    computed = elementwise(op, result_type(op, (input, exponent)), input, exponent)
+    dtype = result_type(op, (input, exponent))
+    computed = elementwise(op, None if op.numpy and dtype is BOOLEAN else dtype, input, exponent)
     if input.kind == "number":
         computed.layout = layouts.if_contiguous(exponent)
     return computed

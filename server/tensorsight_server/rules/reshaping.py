@@ -5,7 +5,21 @@ from itertools import pairwise
 from typing import cast
 
 from ..dims import DIFFERENT, EQUAL, ONE, Dim, at_most, cases, compare, product, unknown_size
-from ..values import CONTIGUOUS, NONE, Axis, DType, Layout, Rest, Seq, Shape, Tensor, Value, counts
+from ..values import (
+    CONTIGUOUS,
+    NONE,
+    Axis,
+    DType,
+    Int,
+    Layout,
+    Repeated,
+    Rest,
+    Seq,
+    Shape,
+    Tensor,
+    Value,
+    counts,
+)
 from . import layouts
 from .arguments import Ints, to_shape, to_tensor
 from .axes import Dims, expose, find_rest, known_dims, locate, locate_one, require_distinct, trailing
@@ -197,7 +211,9 @@ def view_(op: Op, input: Tensor, *sizes: Value, size: Value = NONE, dtype: Value
     if not isinstance(element, DType):
         if op.short_name == "view_copy":
             return view(op, input, regroup(op, input, input.shape, _target(op, sizes, size)), CONTIGUOUS)
-        return _viewed(op, input, _target(op, sizes, size))
+        viewed = _viewed(op, input, _target(op, sizes, size))
+        is_size = element == NONE or isinstance(element, Int | Seq | Repeated | Rest | Tensor)
+        return viewed if is_size else Tensor(viewed.shape, None, viewed.device)  # it may be a dtype
     shape = input.shape
     if input.dtype is None or input.dtype.itemsize != element.itemsize:
         lead, (last,) = trailing(op, input, 1)

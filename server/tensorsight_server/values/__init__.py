@@ -19,6 +19,8 @@ from .base import (
     Unknown,
     Value,
     counts,
+    flavour_of,
+    flavoured,
     lift,
     size_of,
     truth,
@@ -31,6 +33,6 @@ from .tensor import CONTIGUOUS, Layer, Layout, Tensor, show_shape, unknown_tenso
 __all__ = [
     "BOOL", "CONTIGUOUS", "CPU", "DTYPES", "FALSE", "FLOAT", "NONE", "TRUE", "Axis", "Category",
     "Const", "DType", "Device", "Facts", "Int", "Layer", "Layout", "Mapping", "Repeated", "Rest", "Scalar",
-    "Seq", "Shape", "Slice", "Tensor", "Unknown", "Value", "counts", "join", "join_shapes", "lift",
-    "show_shape", "size_of", "substitute", "truth", "unknown_int", "unknown_tensor",
+    "Seq", "Shape", "Slice", "Tensor", "Unknown", "Value", "counts", "flavour_of", "flavoured", "join",
+    "join_shapes", "lift", "show_shape", "size_of", "substitute", "truth", "unknown_int", "unknown_tensor",
 ]  # fmt: skip

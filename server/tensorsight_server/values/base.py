@@ -1,11 +1,14 @@
 """Abstract Python values. Nothing changes a value once it is built, so values are shared freely."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from typing import Literal, TypeAlias
 
 from ..dims import Dim, symbol
+
+# A float may be NumPy's, which keeps its 64 bits where Python's adapts; or "either" a float or an integer.
+Flavour: TypeAlias = Literal["python", "numpy", "either"]
 
 
 class Value:
@@ -24,6 +27,7 @@ class Const(Value):
     """None, a bool, float, complex, str, bytes or `...`. Integers are `Int`."""
 
     value: object
+    flavour: Flavour = "python"
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Const and type(self.value) is type(other.value) and self.value == other.value
@@ -42,6 +46,7 @@ class Scalar(Value):
     """A value of which only the type is known."""
 
     kind: Literal["bool", "float", "complex", "str"]
+    flavour: Flavour = field(default="python", compare=False)
 
 
 class Rest(Value):
@@ -84,6 +89,7 @@ class Repeated(Value):
 
     item: Value
     count: Dim
+    is_list: bool = field(default=False, compare=False)  # certainly, so that the code may change it
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -100,6 +106,17 @@ class Slice(Value):
 
 NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
 BOOL, FLOAT = Scalar("bool"), Scalar("float")
+
+
+def flavour_of(value: Value) -> Flavour:
+    return value.flavour if isinstance(value, Const | Scalar) else "python"
+
+
+def flavoured(value: Value, flavour: Flavour) -> Value:
+    """Anything but a float stays as it is."""
+    if isinstance(value, Const) and type(value.value) is float:
+        return Const(value.value, flavour)
+    return Scalar("float", flavour) if value == FLOAT else value
 
 
 def unknown_int() -> Int:

@@ -94,7 +94,7 @@ def substitute(value: Value, facts: Facts) -> Value:
         same = len(items) == len(value.items) and all(a is b for a, b in zip(items, value.items, strict=True))
         return value if same else Seq(tuple(items), value.kind, value.fields)
     if isinstance(value, Repeated):
-        return Repeated(substitute(value.item, facts), facts.dim(value.count))
+        return Repeated(substitute(value.item, facts), facts.dim(value.count), value.is_list)
     if isinstance(value, Slice):
         return Slice(*(substitute(part, facts) for part in (value.start, value.stop, value.step)))
     return value

@@ -6,7 +6,21 @@ from functools import partial, reduce
 from typing import Any
 
 from ...dims import ZERO, Dim, at_most, maximum, minimum, symbol, unknown_size
-from ...values import BOOL, FLOAT, NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value, unknown_int
+from ...values import (
+    BOOL,
+    FLOAT,
+    NONE,
+    Const,
+    Int,
+    Rest,
+    Scalar,
+    Seq,
+    Tensor,
+    Unknown,
+    Value,
+    flavoured,
+    unknown_int,
+)
 from ..arithmetic import as_ratio, binary
 from ..comparisons import truth_of
 from ..constants import NotConstant, constant, plain
@@ -113,9 +127,10 @@ def _extreme(
     if all(isinstance(item, Int) for item in items):
         return Int(reduce(combine, [item.dim for item in items if isinstance(item, Int)]))
     is_number = all(isinstance(item, Int | Const | Scalar | Ratio) for item in items)
+    some = flavoured(FLOAT, "either") if any(isinstance(item, Int) for item in items) else FLOAT
     return _folded(
         lambda *numbers: function(numbers),
-        FLOAT if is_number else Unknown("it is the greater or lesser of unknown values"),
+        some if is_number else Unknown("it is the greater or lesser of unknown values"),
         *items,
     )
 
@@ -148,7 +163,7 @@ def _numpy_function(name: str, of_number: Callable[[Machine, Value], Value]) -> 
 
     def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
         if len(args) == 1 and not kwargs and isinstance(args[0], Int | Const | Scalar | Ratio):
-            return of_number(m, args[0])
+            return flavoured(of_number(m, args[0]), "numpy")
         return call_rule(m, name, args, kwargs, m.site)
 
     NATIVES[name] = model

@@ -13,6 +13,7 @@ from ...values import (
 )
 from ..attributes import (
     ABSENT,
+    delete_attribute,
     own_member,
     raw_attribute,
     set_any_attribute,
@@ -108,7 +109,7 @@ def set_named(m: Machine, owner: Value, name: Value, value: Value) -> Value:
 @native("delattr", "object.__delattr__")
 def delete_named(m: Machine, owner: Value, name: Value) -> Value:
     if isinstance(owner, Object) and (text := text_of(name)):
-        m.trail.write(owner.attributes, text, None)
+        delete_attribute(m, owner, text)
     return NONE
 
 

@@ -87,6 +87,7 @@ _CLASS_NAMES = {
     "Tensor": "torch.Tensor", "Size": "torch.Size", "Parameter": "torch.nn.Parameter", "dtype": "torch.dtype",
     "device": "torch.device", "ndarray": "numpy.ndarray",
 }  # fmt: skip
+_CONSTANT = re.compile(r"__(version|file|name|doc|path|all)__|[A-Z\d]+(_[A-Z\d]+)+")  # of a library
 # The layers that derive from a base class, besides the lazy form of each.
 _FAMILIES = {
     "_BatchNorm": re.compile(r"(Sync)?BatchNorm"),
@@ -158,11 +159,10 @@ def is_instance(m: Machine, value: Value, cls: Value) -> Value:
             return TRUE
         return _derives(value.ancestors, cls)
     if isinstance(value, External):
-        return (
-            truth(value.name.rpartition(".")[2][0].isupper())
-            if short == "type"
-            else truth(short == "Callable")
-        )
+        own = value.name.rpartition(".")[2]
+        if _CONSTANT.fullmatch(own):
+            return BOOL
+        return truth(own[0].isupper() if short == "type" else short == "Callable")
     if isinstance(value, Native):
         if "func" in value.attributes:
             return truth(short in ("partial", "Callable"))

@@ -22,11 +22,7 @@ _CHECKS: dict[str, Check] = {
 
 
 def review(m: Machine, op: Op, value: object, site: CallSite) -> None:
-    """Carries out what the op did besides its result, and adds any warning to its problems."""
-    for store, key, written in op.writes:
-        m.trail.write(store, key, written)
-    for tensor, successor in op.replaced:
-        m.supersede(tensor, successor)
+    """Adds any warning to the op's problems."""
     if op.problems or m.doubt:
         return
     if op.numpy or m.memory or op.name in sharing.STARTS:
