@@ -165,7 +165,9 @@ def _run_path(path: str) -> None:
         return
     namespace = vars(_new_main(os.path.dirname(os.path.realpath(file))))
     loader = importlib.machinery.SourceFileLoader("__main__", file)
-    namespace.update(__file__=file, __cached__=None, __loader__=loader)
+    namespace.update(__file__=file, __loader__=loader)
+    if sys.version_info < (3, 15):
+        namespace["__cached__"] = None
     with io.open_code(file) as source:
         code = compile(source.read(), file, "exec", dont_inherit=True)
     exec(code, namespace)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal
 
-from tensorsight.trace.records import NanSource
+from tensorsight.trace.records import Limits, NanSource
 
 OnNan = Literal["report", "raise", "skip", "debug"]
 ON_NAN: tuple[str, ...] = typing.get_args(OnNan)
-GRAD_LIMITS = (1e-7, 1e3)
+GRAD_LIMITS = Limits().low, Limits().high
 
 
 class NanError(FloatingPointError):

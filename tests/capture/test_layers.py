@@ -184,3 +184,18 @@ def test_a_range_neither_overflows_nor_misses_a_nan_in_a_strided_tensor():
     ranges = [readings.range_of(large), readings.range_of(holed)]
     readings.read(ranges)
     assert [readings.state_of(*reading.values) for reading in ranges] == ["ok", "nan"]
+
+
+def test_no_record_holds_what_may_be_a_credential():
+    run = quiet("""
+        class Net(nn.Linear):
+            def __init__(self, api_key):
+                super().__init__(4, 3)
+                self.api_key, self.mode = api_key, "plain"
+            def forward(self, x):
+                return super().forward(x)
+        model = Net("abc" + "123xyz")
+        train(model, lambda x, step: model(x).square().mean())
+    """).run
+    assert run.layers()[0].settings["mode"] == "plain"
+    assert not any("abc123xyz" in file.read_text() for file in run.folder.iterdir())

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tensorsight.trace.summary import Summarizer
 from tests.capture.scripts import watched
 
 
@@ -49,6 +50,12 @@ def test_the_limits_can_be_moved():
     source = DEEP + "    train(model, lambda x, step: model(x).square().mean())"
     assert watched(source, grad_limits=(0, 1e3)).stderr == ""
     found(source, "exploding-gradient", "layers.15", grad_limits=(0, 1e-3))
+
+
+def test_the_view_marks_norms_by_the_limits_of_the_run():
+    source = DEEP + "    train(model, lambda x, step: model(x).square().mean())"
+    run = watched(source, grad_limits=(0, 50)).run
+    assert Summarizer(run).view()["limits"] == {"low": 0, "high": 50}
 
 
 @pytest.mark.parametrize("spike", [0, 37])

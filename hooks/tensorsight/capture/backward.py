@@ -50,6 +50,19 @@ class Backward(NamedTuple):
         return cls(losses, given.get("grad_outputs"), False, inputs)
 
 
+def leaves_below(losses: list[Tensor]) -> list[Tensor]:
+    pending: list[Any] = [loss.grad_fn for loss in losses if loss.grad_fn is not None]
+    seen, leaves = set(pending), []
+    while pending:
+        node = pending.pop()
+        if isinstance(leaf := getattr(node, "variable", None), Tensor):
+            leaves.append(leaf)
+        following = {child for child, _ in node.next_functions if child is not None} - seen
+        seen |= following
+        pending += following
+    return leaves
+
+
 def _bind(names: tuple[str, ...], args: Args, kwargs: Kwargs) -> Kwargs:
     return dict(zip(names, args, strict=False)) | kwargs
 

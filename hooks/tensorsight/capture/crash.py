@@ -1,9 +1,8 @@
-"""Describes the shape, dtype or device error that ended a run, from its traceback. No user code runs."""
+"""The tensors behind the error that ended a run, from its traceback. No user code runs."""
 
 from __future__ import annotations
 
 import ast
-import inspect
 import re
 from collections.abc import Iterator
 from types import TracebackType
@@ -11,10 +10,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tensorsight import torch_private
 from tensorsight.capture import frames, measure
 from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
+from tensorsight.capture.objects import stored_attribute
+from tensorsight.capture.structures import tensors_in
 from tensorsight.trace.records import Crash, TensorInfo
 
 MAX_OPERANDS = 8
@@ -61,6 +61,19 @@ def describe_crash(error: BaseException, step: int, layers: Layers) -> Crash | N
     )
 
 
+def tensors_in_frames(error: BaseException) -> list[Tensor]:
+    """What the code that raised could see: its innermost frames, out to the first that is the user's."""
+    found: list[Tensor] = []
+    for entry in reversed(frames.traceback_entries(error)):
+        frame = entry.tb_frame
+        if frames.is_ours(frame.f_code.co_filename):
+            continue
+        found += tensors_in(dict(frame.f_locals))
+        if frames.is_users(frame.f_code.co_filename):
+            break
+    return found
+
+
 def _self_of(entry: TracebackType) -> object:
     return entry.tb_frame.f_locals.get("self")
 
@@ -102,13 +115,7 @@ def _look_up(node: ast.AST, entry: TracebackType) -> Any:
     if not isinstance(node, ast.Attribute):
         return None
     owner = _look_up(node.value, entry)
-    if isinstance(owner, nn.Module):
-        for members in torch_private.own_members(owner):
-            if node.attr in members:
-                return members[node.attr]
-    return (
-        None if owner is None or isinstance(owner, Tensor) else inspect.getattr_static(owner, node.attr, None)
-    )
+    return None if owner is None else stored_attribute(owner, node.attr)
 
 
 def _arguments(entry: TracebackType) -> list[tuple[str, Tensor]]:

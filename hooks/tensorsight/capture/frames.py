@@ -11,6 +11,7 @@ import sysconfig
 from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
 
+from tensorsight.trace.paths import installed_as
 from tensorsight.trace.records import Location
 
 Site = tuple[CodeType, int]  # code and the offset of an instruction: its line is looked up only when needed
@@ -116,7 +117,7 @@ def locations(stack: Stack) -> tuple[Location, ...]:
 
 @functools.cache
 def is_installed(file: str) -> bool:
-    return "site-packages" in file or "dist-packages" in file
+    return bool(installed_as(file))
 
 
 @functools.cache
@@ -126,6 +127,14 @@ def is_standard(file: str) -> bool:
 
 def _is_foreign(file: str) -> bool:
     return is_standard(file) or is_installed(file) or file.startswith(sysconfig.get_path("scripts") + os.sep)
+
+
+def all_code(code: CodeType) -> Iterator[CodeType]:
+    """With that of the functions and classes inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from all_code(constant)
 
 
 def traceback_entries(error: BaseException) -> list[TracebackType]:

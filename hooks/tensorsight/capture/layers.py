@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames
+from tensorsight.capture.objects import may_be_secret
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.trace.records import Layer, Location
 
@@ -193,4 +194,5 @@ def _settings(module: nn.Module) -> dict[str, Any]:
         return type(value) in (bool, int, float) or (type(value) is str and len(value) <= 40)
 
     public = ((name, value) for name, value in vars(module).items() if name[0] != "_" and name != "training")
-    return dict(itertools.islice(((name, value) for name, value in public if is_plain(value)), MAX_SETTINGS))
+    kept = ((name, value) for name, value in public if is_plain(value) and not may_be_secret(name, value))
+    return dict(itertools.islice(kept, MAX_SETTINGS))

@@ -21,7 +21,7 @@ from tensorsight.health.values import Values
 from tensorsight.nan.sentinel import Checked
 from tensorsight.nan.tape import Tape
 from tensorsight.options import Options
-from tensorsight.trace.records import LayerSample
+from tensorsight.trace.records import LayerSample, Limits
 from tensorsight.trace.writer import TraceWriter
 
 MAX_HURRIES = 100
@@ -44,7 +44,7 @@ def _while_on(method: Callable[Concatenate[Checkup, P], None]) -> Callable[Conca
 class Checkup:
     def __init__(self, writer: TraceWriter, layers: Layers, sampling: Sampling, tape: Tape) -> None:
         self.is_on = self._has_stopped = False
-        findings, self._sampling = Findings(writer, layers), sampling
+        findings, self._sampling, self._writer = Findings(writer, layers), sampling, writer
         self._norms, self._updates = Norms(layers, findings), Updates(layers, findings)
         self._values, self._modes = Values(layers, findings), TrainingMode(layers, tape, findings)
         self.is_following = False  # else it need not hear of calls with gradients, nor that a backward begins
@@ -52,7 +52,10 @@ class Checkup:
         self._hurries = 0
 
     def configure(self, options: Options) -> None:
-        self.is_on, self._norms.limits = options.health and not self._has_stopped, options.grad_limits
+        self.is_on = options.health and not self._has_stopped
+        if (limits := Limits(*options.grad_limits)) != self._norms.limits:
+            self._norms.limits = limits
+            self._writer.write(limits)
 
     def stop(self) -> None:
         self.is_on, self._has_stopped = False, True

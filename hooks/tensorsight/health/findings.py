@@ -38,4 +38,4 @@ class Findings:
 
 
 def and_more(count: int, noun: str) -> str:
-    return f" and {count:,} more {noun}{'s' if count > 1 else ''}" if count else ""
+    return f" and {text.counted(count, f'more {noun}')}" if count else ""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorsight import torch_private
 from tensorsight.capture.layers import Layers
 from tensorsight.health.findings import Findings, and_more
 from tensorsight.nan.sentinel import Checked
+from tensorsight.trace.records import Limits
 
 FIRST_STEPS, LOOK_EVERY = 10, 100
 STREAK, STREAK_AT_END = 5, 3
@@ -35,7 +35,7 @@ class _Streak:
 
 class Norms:
     def __init__(self, layers: Layers, findings: Findings) -> None:
-        self.limits: Sequence[float] = 0.0, math.inf
+        self.limits = Limits()
         self._layers, self._findings = layers, findings
         self._streaks: dict[int, _Streak] = {}
         self._looked_at, self._next_look, self._looks = -1, 0, 0
@@ -44,7 +44,7 @@ class Norms:
     def backward_ended(self, step: int, checked: Checked) -> None:
         if not math.isfinite(checked.total_norm) or not checked.graded:
             return
-        if checked.total_norm > self.limits[1] and not self._has_exploded:
+        if checked.total_norm > self.limits.high and not self._has_exploded:
             self._check_exploding(step, checked)
         if step >= self._next_look and not self._has_vanished:
             self._check_vanishing(step, checked)
@@ -53,7 +53,7 @@ class Norms:
         self._report_stuck(STREAK_AT_END)
 
     def _check_exploding(self, step: int, checked: Checked) -> None:
-        high = self.limits[1]
+        high = self.limits.high
         if max(checked.gradient_norms) * 2 <= high:  # cheaper than finding the layers on every step
             return
         above = {layer: norm for layer, norm in self._by_layer(checked).items() if norm > high}
@@ -67,7 +67,7 @@ class Norms:
             self._findings.add("exploding-gradient", step, layer, message, fix)
 
     def _check_vanishing(self, step: int, checked: Checked) -> None:
-        low, self._looked_at = self.limits[0], step
+        low, self._looked_at = self.limits.low, step
         self._looks += 1
         is_alive = checked.total_norm > CLEARLY_ABOVE * low
         has_converged, self._was_alive = self._was_alive and not is_alive, self._was_alive or is_alive
@@ -94,7 +94,7 @@ class Norms:
             whose, streak = self._layers[layer].name + and_more(len(stuck) - 1, "layer"), stuck[layer]
             message = (
                 f"The gradient of {whose} vanishes: its norm is {streak.latest:.3g},"
-                f" below {self.limits[0]:g} for {streak.steps} steps"
+                f" below {self.limits.low:g} for {streak.steps} steps"
             )
             fix = "look between it and the loss for saturated or dead activations, or tiny weights"
             self._findings.add("vanishing-gradient", self._looked_at, layer, message, fix)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorsight.capture import frames
 from tensorsight.capture.crash import describe_crash
 from tensorsight.capture.layers import Layers
-from tensorsight.observe.values import is_module
+from tensorsight.capture.objects import is_module
 from tensorsight.trace.records import Crash
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
-from tensorsight.observe.values import is_module, is_tensor, stored_attribute
+from tensorsight.capture.objects import is_module, is_tensor, stored_attribute
 from tensorsight.trace import text
 
 

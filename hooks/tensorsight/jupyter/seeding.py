@@ -15,8 +15,9 @@ from torch import nn
 from torch.utils import data
 
 from tensorsight import torch_private
+from tensorsight.capture.objects import is_module, is_tensor, stored_attribute
 from tensorsight.jupyter.prelude import Prelude, import_path
-from tensorsight.observe.values import is_module, is_tensor, plain_fields, plain_items, stored_attribute
+from tensorsight.observe.values import plain_fields, plain_items
 
 MAX_OBJECTS = 5_000
 UNKNOWN: dict[str, Any] = {}

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from tensorsight.capture.objects import is_module, is_tensor, stored_attribute
 from tensorsight.jupyter import live, markup
 from tensorsight.jupyter.markup import Output
-from tensorsight.observe.values import is_module, is_tensor, stored_attribute
 from tensorsight.trace.text import byte_size
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
+from tensorsight.capture.crash import tensors_in_frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Patches
 from tensorsight.capture.readings import read
@@ -23,7 +24,7 @@ from tensorsight.nan import carryover, nearest
 from tensorsight.nan.debugger import Debugger
 from tensorsight.nan.peers import Peers, inherited
 from tensorsight.nan.provenance import Origin, Taint
-from tensorsight.nan.replay import Replay, tensors_in_frames
+from tensorsight.nan.replay import Replay
 from tensorsight.nan.report import Reporter
 from tensorsight.nan.scaling import COLLAPSED
 from tensorsight.nan.sentinel import Alarm

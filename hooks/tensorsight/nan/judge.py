@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tensorsight.capture import measure
+from tensorsight.capture.crash import tensors_in_frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.readings import read
@@ -17,7 +18,6 @@ from tensorsight.capture.steps import Steps, parameters_of
 from tensorsight.capture.structures import tensors_among
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.nan import outputs
-from tensorsight.nan.replay import tensors_in_frames
 from tensorsight.nan.response import Response
 from tensorsight.nan.scaling import HOPELESS, Scaling
 from tensorsight.nan.sentinel import Alarm, Checked, Sentinel, is_spoiled, probe, spoiled_among

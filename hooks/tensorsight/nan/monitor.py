@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tensorsight.capture.backward import Backward
+from tensorsight.capture.backward import Backward, leaves_below
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.sampling import Sampling
@@ -26,7 +26,6 @@ from tensorsight.nan.judge import Judge
 from tensorsight.nan.opaque import OpaqueCalls
 from tensorsight.nan.peers import Peers
 from tensorsight.nan.recorder import TRIAL_STEPS, Recorder, Stage
-from tensorsight.nan.replay import leaves_below
 from tensorsight.nan.response import Response
 from tensorsight.nan.sentinel import Checked
 from tensorsight.nan.state import ModelState

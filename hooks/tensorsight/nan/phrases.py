@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tensorsight.trace import text
 from tensorsight.trace.records import TensorInfo
 
 
@@ -18,12 +19,11 @@ class Explanation(NamedTuple):
 
 def count(number: int | Tensor, noun: str) -> str:
     """`3 zeros`. Of a mask, it counts the true elements."""
-    total = int(number.sum()) if isinstance(number, Tensor) else number
-    return f"{total:,} {noun}{'' if total == 1 else 's'}"
+    return text.counted(int(number.sum()) if isinstance(number, Tensor) else number, noun)
 
 
 def number(value: float | Tensor) -> str:
-    return f"{float(value):.4g}"
+    return text.number(float(value))
 
 
 def small_enough(dtype: torch.dtype) -> str:
@@ -32,8 +32,7 @@ def small_enough(dtype: torch.dtype) -> str:
 
 
 def bad_values(info: TensorInfo) -> str:
-    counts = ((info.nan_count, "NaN"), (info.inf_count, "Inf"))
-    return " and ".join(f"{total:,} {kind}" for total, kind in counts if total) or "non-finite values"
+    return " and ".join(text.bad_counts(info)) or "non-finite values"
 
 
 def sample_of(info: TensorInfo, index: tuple[int, ...] | None) -> str:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
-from tensorsight.capture import frames, measure
-from tensorsight.capture.backward import Backward
+from tensorsight.capture import measure
+from tensorsight.capture.backward import Backward, leaves_below
 from tensorsight.capture.layers import PARALLEL, Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
 from tensorsight.capture.sampler import Sampler
@@ -294,29 +294,3 @@ class Replay(Listener):
 
 def _invoke(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
     return function(*args, **kwargs)
-
-
-def leaves_below(losses: list[Tensor]) -> list[Tensor]:
-    pending: list[Any] = [loss.grad_fn for loss in losses if loss.grad_fn is not None]
-    seen, leaves = set(pending), []
-    while pending:
-        node = pending.pop()
-        if isinstance(leaf := getattr(node, "variable", None), Tensor):
-            leaves.append(leaf)
-        following = {child for child, _ in node.next_functions if child is not None} - seen
-        seen |= following
-        pending += following
-    return leaves
-
-
-def tensors_in_frames(error: BaseException) -> list[Tensor]:
-    """What the code that raised could see: its innermost frames, out to the first that is the user's."""
-    found: list[Tensor] = []
-    for entry in reversed(frames.traceback_entries(error)):
-        frame = entry.tb_frame
-        if frames.is_ours(frame.f_code.co_filename):
-            continue
-        found += tensors_in(dict(frame.f_locals))
-        if frames.is_users(frame.f_code.co_filename):
-            break
-    return found

@@ -14,7 +14,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 from typing import Any
 
 import torch
@@ -161,7 +161,8 @@ class Sandbox(contextlib.ExitStack):
         if not frames.is_users(function.__code__.co_filename):
             return [content for _, content in cells if isinstance(content, FunctionType)]  # under a decorator
         namespace = function.__globals__
-        names = {name: namespace[name] for name in _names_in(function.__code__) if name in namespace}
+        used = (name for code in frames.all_code(function.__code__) for name in code.co_names)
+        names = {name: namespace[name] for name in used if name in namespace}
         self.callback(namespace.update, names)
         self.callback(_rebind_cells, cells)
         return [*names.values(), *(content for _, content in cells), *(function.__defaults__ or ())]
@@ -169,11 +170,6 @@ class Sandbox(contextlib.ExitStack):
 
 # Objects of these packages are shared with other threads, or hold no state of the user's.
 _NOT_DATA = (sys.stdlib_module_names - {"types", "argparse"}) | {"torch"}
-
-
-def _names_in(code: CodeType) -> set[str]:
-    nested = (_names_in(item) for item in code.co_consts if isinstance(item, CodeType))
-    return set(code.co_names).union(*nested)
 
 
 def content_of(cell: CellType) -> Any:

@@ -7,9 +7,10 @@ from inspect import CO_OPTIMIZED
 from types import FrameType
 from typing import Any
 
+from tensorsight.capture.objects import stored_attribute
 from tensorsight.observe.sites import UNWATCHED, Site, Statement
 from tensorsight.observe.tally import Call, Tally
-from tensorsight.observe.values import look_at, stored_attribute
+from tensorsight.observe.values import look_at
 
 
 class Follower:

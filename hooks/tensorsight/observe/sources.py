@@ -6,10 +6,9 @@ import linecache
 import os
 import sys
 import warnings
-from collections.abc import Iterator
 from types import CodeType, ModuleType
 
-from tensorsight.capture.frames import is_installed
+from tensorsight.capture.frames import all_code, is_installed
 from tensorsight.observe.eligible import is_own
 from tensorsight.observe.sites import Plan
 
@@ -65,7 +64,7 @@ class Sources:
             return True
         if file not in self._compiled:
             self._compiled[file] = []
-            self._compiled[file] += _all_code(
+            self._compiled[file] += all_code(
                 compile("".join(self.lines(file)), file, "exec", dont_inherit=True)
             )
         return code in self._compiled[file]
@@ -75,10 +74,3 @@ def is_in_memory(file: str) -> bool:
     """As a notebook's cell is, which has no time of modification."""
     entry = linecache.cache.get(file, ())
     return len(entry) > 1 and entry[1] is None
-
-
-def _all_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _all_code(constant)

@@ -10,12 +10,12 @@ from typing import Any
 
 from tensorsight import torch_private
 from tensorsight.capture.frames import absolute, outward
+from tensorsight.capture.objects import is_module, is_tensor
 from tensorsight.observe.eligible import is_followed
 from tensorsight.observe.follower import Follower
 from tensorsight.observe.modules import ModuleCalls
 from tensorsight.observe.sources import Sources, is_in_memory
 from tensorsight.observe.tally import Tally
-from tensorsight.observe.values import is_module, is_tensor
 from tensorsight.trace.fingerprints import fingerprints
 from tensorsight.trace.records import Observed, ObservedFile
 

@@ -58,13 +58,16 @@ def value_range(tensor: TensorInfo) -> str:
     return "" if tensor.min is None else f"{number(tensor.min)} to {number(tensor.max)}"
 
 
+def bad_counts(info: TensorInfo) -> list[str]:
+    return [
+        f"{count:,} {kind}" for count, kind in ((info.nan_count, "NaN"), (info.inf_count, "Inf")) if count
+    ]
+
+
 def tensor(info: TensorInfo) -> str:
     """`x: [8, 64] float32 cpu, -1.2 to 3.4, 2 NaN`"""
     name = f"{info.name}: " if info.name else ""
-    parts = [f"{name}{shape(info.shape)} {info.dtype} {info.device}", value_range(info)]
-    parts += [
-        f"{count:,} {kind}" for count, kind in ((info.nan_count, "NaN"), (info.inf_count, "Inf")) if count
-    ]
+    parts = [f"{name}{shape(info.shape)} {info.dtype} {info.device}", value_range(info), *bad_counts(info)]
     return ", ".join(filter(None, parts))
 
 
