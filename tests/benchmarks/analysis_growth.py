@@ -1,6 +1,8 @@
 """Time and memory of an analysis as a file grows: `python -m tests.benchmarks.analysis_growth`."""
 
+import gc
 import time
+import timeit
 import tracemalloc
 
 from tensorsight_server.interp import Role, analyze
@@ -29,9 +31,8 @@ def shapes_in(code):
 
 
 def cost_of(action, argument):
-    start = time.process_time()
-    action(argument)
-    seconds = time.process_time() - start
+    """The time is the least of three runs."""
+    seconds = min(timeit.repeat(lambda: action(argument), gc.enable, time.process_time, repeat=3, number=1))
     tracemalloc.start()
     action(argument)
     peak = tracemalloc.get_traced_memory()[1]
