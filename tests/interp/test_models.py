@@ -99,6 +99,24 @@ def test_a_base_class_gets_its_sizes_through_kwargs():
     """)
 
 
+def test_a_size_whose_default_is_zero_is_a_name_too():
+    check("""
+        class Net(nn.Module):
+            def __init__(self, dim, context_length=0, num_registers=0, axis=0):
+                super().__init__()
+                self.context = nn.Parameter(torch.zeros(context_length, dim))
+                self.registers = nn.Parameter(torch.zeros(num_registers, dim)) if num_registers else None
+                self.axis = axis
+
+            def forward(self, x):
+                T, D = x.shape
+                context = self.context * 2  # context: [context_length, dim]
+                if self.registers is not None:
+                    x = x[None]
+                total = x.sum(self.axis)  # total: [D]
+    """)
+
+
 def test_a_comment_is_a_guess():
     check('''
         def score(q, k):

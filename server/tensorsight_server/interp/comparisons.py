@@ -92,7 +92,7 @@ def truth_of(m: Machine, value: Value) -> Value:
         return value
     if isinstance(value, Int):
         if value.dim.symbol in m.root.settings:  # it may really be a flag, or None
-            return Assumed(True)
+            return Assumed(m.root.settings[value.dim.symbol] != 0)
         return negate(_sizes(m, "==", value.dim, ZERO))
     if isinstance(value, Ratio):
         return truth_of(m, Int(value.numerator))

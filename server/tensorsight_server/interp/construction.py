@@ -31,6 +31,8 @@ from .signatures import TENSOR_USES, Parameter, Signature
 _IMAGE_SIZE = re.compile(r"(img|image)_size")  # where it may be a pair, the image need not be square
 _MAX_EXAMPLES = 4
 _NOT_A_SIZE = re.compile(r"(\w+_)?(id|idx|index|axis|seed)")
+# Any other default of 0 is an axis, an offset or a flag.
+_MAY_BE_NONE_OF = re.compile(r"(n|num)_\w+|\w+_(size|channels|features|len|length|width|units|tokens)")
 _PLAIN = {"bool": BOOL, "float": FLOAT, "str": TEXT}
 MAX_BUILT_DEPTH = 2  # of objects that are built to be arguments
 
@@ -153,6 +155,8 @@ def generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
     may_be_pair = _IMAGE_SIZE.fullmatch(name) and parameter.words not in ([], ["int"])
     if isinstance(default, Int) and may_be_pair and not m.only_reports:  # the code may not take a pair
         default = default if parameter.words == ["Optional", "int"] else Seq((default, default))
+    if isinstance(default, Int) and default.dim.value == 0 and _MAY_BE_NONE_OF.fullmatch(name):
+        return size_setting(m, name, parameter.origin, 0)
     if isinstance(default, Int) and (number := default.dim.value) is not None and number > 0:
         is_axis = _NOT_A_SIZE.fullmatch(name) or (number <= 4 and usage.AXIS in parameter.uses)
         return default if is_axis else size_setting(m, name, parameter.origin, number)

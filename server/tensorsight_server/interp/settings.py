@@ -20,7 +20,7 @@ _OTHER = re.compile(
 def size_setting(m: Machine, label: str, origin: Origin | None, default: int | None = None) -> Int:
     """Within one entry point, settings of one name are one size."""
     if label not in m.root.symbols:
-        size = m.root.symbols[label] = symbol(label, origin)
+        size = m.root.symbols[label] = symbol(label, origin, low=0 if default == 0 else 1)
         assert size.symbol
         m.root.settings[size.symbol] = default
     return Int(m.root.symbols[label])
