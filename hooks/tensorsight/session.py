@@ -114,6 +114,8 @@ class Session(Listener):
         """After `settle`: the user's code goes on."""
         if self._is_up:
             self._patches.guarded(self._monitor.start)
+        for observer in self.observers:
+            self._patches.guarded(observer.resumed)
 
     def close(self, error: BaseException | None = None) -> None:
         try:

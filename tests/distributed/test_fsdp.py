@@ -1,6 +1,11 @@
 import pytest
+import torch
 
 from tests.distributed.ranks import launch
+
+pytestmark = pytest.mark.skipif(
+    not hasattr(torch.cpu.Stream, "record_event"), reason="this torch has no FSDP2 on the CPU"
+)
 
 
 def test_a_healthy_run_is_quiet_and_has_statistics():

@@ -140,12 +140,14 @@ def test_a_run_copied_from_another_machine_still_applies(tmp_path, monkeypatch):
 def test_a_kernels_run_applies_to_the_notebook_that_has_its_cells(tmp_path, monkeypatch):
     cells = [
         "import pickle, torch\nsize = pickle.loads(pickle.dumps(5))",
+        "idle = [pickle.whichmodule(len, 'len') for _ in range(100_000)]",
         "def f(x):\n    y = x[None]\n    return y",
         "%pwd\nout = f(torch.zeros(size))",
     ]
     script = f"""
 import IPython, tensorsight
 shell = IPython.InteractiveShell.instance()
+shell.run_cell("%pwd")  # loads the magic
 with tensorsight.watch():
     for cell in {cells!r}:
         shell.run_cell(cell).raise_error()

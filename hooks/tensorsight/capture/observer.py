@@ -18,6 +18,9 @@ class Observer:
     def came_to_rest(self) -> None:
         """At the end of a notebook's cell."""
 
+    def resumed(self) -> None:
+        """At the start of a later cell."""
+
     def paused(self) -> contextlib.AbstractContextManager[object]:
         """Entered while a replay runs the user's code a second time."""
         return contextlib.nullcontext()

@@ -51,6 +51,10 @@ class VariableObserver(Observer):
     def came_to_rest(self) -> None:
         self._guarded(self._publish_news)
 
+    def resumed(self) -> None:
+        if not self._followed:
+            self._guarded(self._tracer.start)
+
     def paused(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext() if self._is_over else self._tracer.paused()
 
