@@ -21,7 +21,8 @@ def exists(name):
 
 
 def test_every_rule_is_for_something_that_exists():
-    assert not [name for name in (*RULES, *LAYERS) if not exists(name)]
+    only_in_older_releases = {"numpy.row_stack"}
+    assert not [name for name in {*RULES, *LAYERS} - only_in_older_releases if not exists(name)]
 
 
 def test_a_name_is_found_under_the_module_that_defines_it():
