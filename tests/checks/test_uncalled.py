@@ -31,6 +31,8 @@ def test_a_function_that_makes_its_own_tensors_is_checked():
     "code",
     [
         "class Fuse(nn.Module):\n def forward(self, levels):\n  return levels[::-1]",
+        "class Chunks(nn.Module):\n def forward(self, x, lengths=None):\n"
+        "  return F.pad(torch.ceil(lengths / x.shape[0]), (1, 0))",
         "class Gain(nn.Module):\n def __init__(self, config):\n  super().__init__()\n"
         "  self.gain = nn.Parameter(torch.full((4,), config.start))",
         "class Unit(nn.Module):\n def __init__(self, image_size: int | tuple = 8):\n  super().__init__()\n"

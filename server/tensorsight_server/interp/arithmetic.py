@@ -124,6 +124,8 @@ def _scalars(sign: str, left: Value, right: Value) -> Value:
         return _texts(sign, left, right)
     if isinstance(left, Unknown) or isinstance(right, Unknown):
         return left if isinstance(left, Unknown) else right
+    if NONE in (left, right):  # such as the default of an argument that every caller gives
+        return Unknown(f"`{sign}` raises here, on None")
     if _is_flag(left) and _is_flag(right) and sign in "&|^":
         return (
             _fold(sign, left.value, right.value)

@@ -16,7 +16,7 @@ Check = Callable[[Machine, Op, Tensor, CallSite], None]
 _CHECKS: dict[str, Check] = {
     **dict.fromkeys(broadcasts.PAIRWISE, broadcasts.check_pair),
     **dict.fromkeys(broadcasts.LOSSES, broadcasts.check_loss),
-    **dict.fromkeys(("view", "reshape", "view_as", "reshape_as"), reshapes.check_reshape),
+    **dict.fromkeys(reshapes.RESHAPES, reshapes.check_reshape),
     "squeeze": reshapes.check_squeeze,
 }
 

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 from itertools import accumulate
-from math import prod
+from math import inf, prod
 from operator import mul
 
 from ...dims import EQUAL, ONE, Dim, compare, possible_values, product
@@ -11,11 +11,14 @@ from ...rules.axes import Dims
 from ...rules.op import Op
 from ...rules.records import CALLEE, Fix
 from ...rules.wording import describe_shape
+from ...syntax.outline import dotted_name
 from ...values import Int, Seq, Tensor
 from ..machine import CallSite, Machine
 from .axes import is_long, same_axis
 
+RESHAPES = ("view", "reshape", "view_as", "reshape_as")
 _TOY_SIZE = 6
+_SKEW_LINES = 4
 
 
 def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
@@ -36,7 +39,7 @@ def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
             f"has {prod(dim.value or 1 for dim in old[1:])} values, but a row has {product(new[1:]).value}"
         )
         op.report("batch-size-changed", message, None, (*old, *new[1:]), severity="warning")
-    elif moved := next(_moved_axes(m, old, new, open_axis), None):
+    elif (moved := next(_moved_axes(m, old, new, open_axis), None)) and not _is_skew(m, site):
         order = _permutation(old, new)
         message = (
             f"`{op.short_name}` does not move axes, so making {op.shown(input)} into {describe_shape(new)} "
@@ -49,6 +52,34 @@ def check_reshape(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
 def _is_toy(dims: Dims) -> bool:
     """Tutorials reshape a small matrix every way, to show what that does."""
     return len(dims) == 2 and all(isinstance(dim.spelling, int) and dim.spelling <= _TOY_SIZE for dim in dims)
+
+
+def _is_skew(m: Machine, site: CallSite) -> bool:
+    """Relative attention shifts each row against the last. It reshapes, drops the start and reshapes back."""
+    parsed, line = site.module.parsed, getattr(site.node, "lineno", 0)
+    home = m.frame.function.node if m.frame.function else parsed and parsed.tree
+    near = [
+        node
+        for node in ast.walk(home or site.node)
+        if abs(getattr(node, "lineno", -inf) - line) <= _SKEW_LINES
+    ]
+    assignments = (node for node in near if isinstance(node, ast.Assign | ast.AnnAssign))
+    reshaped = {
+        dotted_name(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+        for node in assignments
+        if any(map(_is_reshape, ast.walk(node)))
+    } - {None}
+    sliced = (node.value for node in near if isinstance(node, ast.Subscript) and _drops_start(node.slice))
+    parts = (part for node in sliced for part in ast.walk(node) if isinstance(part, ast.expr))
+    return any(_is_reshape(part) or dotted_name(part) in reshaped for part in parts)
+
+
+def _is_reshape(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "attr", None) in RESHAPES
+
+
+def _drops_start(index: ast.expr) -> bool:
+    return any(isinstance(part, ast.Slice) and part.lower and not part.upper for part in ast.walk(index))
 
 
 def _changes_batch(old: Dims, new: Dims, open_axis: int | None, site: CallSite) -> bool:
