@@ -22,6 +22,38 @@ def test_layers_that_cannot_fit_are_found_whatever_the_input_is_called(name, wid
     assert [each.code for each in diagnose(PRELUDE + MODEL.format(name=name, width=width))] == codes
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "F.pad(x, {})",
+        "x.repeat({})",
+        "x.expand({})",
+        "x.view({})[:, 0, 0]",
+        "torch.zeros({}).transpose(1, 2)",
+        "nn.Unflatten(1, {})(x)[:, :, :, :, 0]",
+        "F.conv2d(x, torch.randn({}))",
+    ],
+)
+@pytest.mark.parametrize("parameter", ["shape", "input_size", "size: int | tuple"])
+def test_a_setting_that_is_taken_for_a_size_may_be_a_tuple(use, parameter):
+    name = parameter.partition(":")[0]
+    code = f"""
+class Net(nn.Module):
+    def __init__(self, {parameter}):
+        super().__init__()
+        self.held = {name}
+
+    def forward(self, x):
+        B, C, H, W = x.shape
+        return {use.format("self.held")}
+
+def function(x, {parameter}):
+    B, C, H, W = x.shape
+    return {use.format(name)}
+"""
+    assert diagnose(PRELUDE + code) == []
+
+
 def test_a_function_that_makes_its_own_tensors_is_checked():
     (found,) = diagnose(PRELUDE + "def test_sum():\n    torch.ones(2, 3) + torch.ones(4)\n")
     assert found.code == "broadcast-mismatch"

@@ -28,10 +28,12 @@ class Symbol(Leaf):
     """A root size. `values` lists the sizes that it really takes in turn, if it is known to vary.
 
     A `free` symbol stands for an input's size that nothing has pinned down, so ops may teach what it is.
+    One that `may_be_tuple` stands for a setting of which only the name is known.
     """
 
-    __slots__ = ("free", "origin", "values")
+    __slots__ = ("free", "may_be_tuple", "origin", "values")
     free: bool
+    may_be_tuple: bool
     origin: Origin | None
     values: Sequence[int]
 
@@ -212,6 +214,7 @@ def symbol(
     """A new root size. Give `low=0` for a count that may be none, and `-inf` for any integer."""
     root = Symbol(low, high)
     root.label, root.origin, root.free, root.values = label, origin, free, ()
+    root.may_be_tuple = False
     return Dim(poly.of_atom(root), None, origin, guessed)
 
 

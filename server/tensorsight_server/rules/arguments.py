@@ -132,7 +132,14 @@ def items_of(op: Op, value: Value) -> Sequence[Value]:
         return (value.item,) * value.count.value
     if not isinstance(value, Int):
         op.unsure(value, "the length of its list argument")
+    _doubt_if_tuple(op, value)
     return (value,)
+
+
+def _doubt_if_tuple(op: Op, lone: Value) -> None:
+    """For one number in the place of a sequence."""
+    if isinstance(lone, Int) and (root := lone.dim.symbol) and root.may_be_tuple:
+        op.rank_is_guess = True
 
 
 def to_ints(op: Op, value: Value) -> Ints:
@@ -172,7 +179,9 @@ def to_shape(op: Op, *values: Value) -> Shape:
     """A shape given as one sequence, or spread over several arguments."""
     for value in values:
         require_whole(op, value)
-    if len(values) == 1 and not isinstance(values[0], Int | Rest):
+    if len(values) == 1 and isinstance(values[0], Int):
+        _doubt_if_tuple(op, values[0])
+    elif len(values) == 1 and not isinstance(values[0], Rest):
         whole = values[0]
         if isinstance(whole, Tensor) and whole.rank == 0:
             return (unknown_size(),)
