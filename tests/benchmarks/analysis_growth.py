@@ -31,8 +31,8 @@ def shapes_in(code):
 
 
 def cost_of(action, argument):
-    """The time is the least of three runs."""
-    seconds = min(timeit.repeat(lambda: action(argument), gc.enable, time.process_time, repeat=3, number=1))
+    """The time is the least of three runs. Garbage is collected between them, as in the server."""
+    seconds = min(timeit.repeat(lambda: action(argument), gc.collect, time.process_time, repeat=3, number=1))
     tracemalloc.start()
     action(argument)
     peak = tracemalloc.get_traced_memory()[1]

@@ -51,6 +51,7 @@ def edit(path, old, new):
 
 
 def drag_panel_to(page, top):
+    page.locator(".part.panel").wait_for()
     panel = page.locator(".part.panel").bounding_box()
     page.mouse.move(panel["width"] / 2, panel["y"])
     page.mouse.down()
