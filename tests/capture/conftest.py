@@ -3,6 +3,8 @@ import gc
 import pytest
 import torch
 
+from tensorsight.capture import budget
+
 
 @pytest.fixture(autouse=True)
 def trace_folder(tmp_path, monkeypatch):
@@ -13,3 +15,9 @@ def trace_folder(tmp_path, monkeypatch):
     yield folder
     gc.unfreeze()
     assert not torch.overrides.has_torch_function((torch.ones(1),)), "a function mode was left behind"
+
+
+@pytest.fixture
+def no_samples_by_time(monkeypatch):
+    monkeypatch.setattr(budget, "MIN_SECONDS", 1e9)
+    monkeypatch.setattr(budget, "MAX_SECONDS", 1e9)

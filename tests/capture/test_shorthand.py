@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from tensorsight.capture import budget
 from tensorsight.nan.shorthand import Shorthand
 from tests.capture.scripts import finds, quiet, watched
 
@@ -23,9 +22,7 @@ NET = """
 
 
 @pytest.fixture(autouse=True)
-def steps_in_shorthand(monkeypatch):
-    monkeypatch.setattr(budget, "MIN_SECONDS", 1e9)
-    monkeypatch.setattr(budget, "MAX_SECONDS", 1e9)
+def steps_in_shorthand(monkeypatch, no_samples_by_time):
     closed, close = [], Shorthand.close_if_healthy
     monkeypatch.setattr(
         Shorthand, "close_if_healthy", lambda *args: closed.append(close(*args)) or closed[-1]

@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorsight_server.ide.workspace import Workspace
+from tests.interp.checking import MAIN, ROOT
 
 PRELUDE = (
     "import math, torch, numpy as np, torch.nn as nn, torch.nn.functional as F; "
     "from torch.utils.data import DataLoader, Dataset, TensorDataset\n"
 )
-ROOT = Path("/project").absolute()
-MAIN = ROOT / "main.py"
 
 _CHOICE = re.compile(r"«(.*?)¦(.*?)»", re.DOTALL)
 _MARK = re.compile(r"  # (error|warning): ([\w-]+)")

@@ -4,6 +4,7 @@ import pytest
 
 from tensorsight_server.ide.actions import shape_actions
 from tests.checks.scripts import MAIN, SCRIPTS, applied, diagnose, failure, workspace_of
+from tests.texts import position_of
 
 MODEL = """\
 import torch
@@ -28,10 +29,9 @@ Net(5)(torch.ones(2, 3, 6))
 
 def actions(text, marker):
     """By the last word before the colon of their titles."""
-    before = text[: text.index(marker)].split("\n")
     workspace = workspace_of(text)
     found = shape_actions(
-        workspace.analysis(MAIN), workspace.project.parsed(MAIN), len(before), len(before[-1])
+        workspace.analysis(MAIN), workspace.project.parsed(MAIN), *position_of(text, marker)
     )
     return {action.title.partition(":")[0].split()[-1]: action for action in found}
 

@@ -11,6 +11,7 @@ from tensorsight_server.cli import checking
 from tensorsight_server.cli.main import COMMANDS
 from tests.local import TENSORSIGHT
 from tests.lsp import editor
+from tests.texts import write_files
 from tests.trace.making import write_run
 
 SHADOWS = "tensorsight tensorsight_server pygls rich torch json pickle signal socket threading".split()  # noqa: SIM905
@@ -35,14 +36,13 @@ def contents(folder):
 
 async def test_no_command_runs_the_folders_code_uses_the_network_or_changes_a_run(tmp_path, monkeypatch):
     folder, site, log = tmp_path / "project", tmp_path / "site", tmp_path / "audit.log"
-    for path, text in {
+    files = {
         site / "sitecustomize.py": AUDIT,
         folder / "job" / "train.py": TRAIN,
         **{folder / f"{name}.py": f"open({str(tmp_path / 'ran')!r}, 'w')" for name in SHADOWS},
         **{folder / f"more_{number}.py": "" for number in range(2 * checking.FILES_PER_PROCESS)},
-    }.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+    }
+    write_files(tmp_path, files)
     earlier = write_run(folder / ".tensorsight", started=1.0).folder
     before = contents(earlier)
     monkeypatch.setenv("PYTHONPATH", str(site))

@@ -5,6 +5,8 @@ import shutil
 import signal
 import subprocess
 import sysconfig
+import time
+import urllib.request
 import venv
 from contextlib import contextmanager, suppress
 from importlib import metadata
@@ -73,3 +75,13 @@ def environment_with_only_torch(folder):
         required = map(Requirement, distribution.requires or ())
         names += [one.name for one in required if not one.marker or one.marker.evaluate({"extra": ""})]
     return folder / "bin" / "python"
+
+
+def wait_until_served(url, process):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + PATIENCE_MS / 1000
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), direct.open(url, timeout=5):
+            return
+        time.sleep(0.1)
+    raise RuntimeError(f"{url} did not come up")

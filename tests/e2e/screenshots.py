@@ -38,6 +38,11 @@ FONTS = """<fontconfig>
 </fontconfig>"""
 
 
+def use_fonts(folder):
+    (folder / "fonts.conf").write_text(FONTS)
+    os.environ["FONTCONFIG_FILE"] = str(folder / "fonts.conf")
+
+
 def save(page, name, **options):
     page.wait_for_timeout(700)  # hovers fade in
     page.screenshot(path=IMAGES / name, **options)
@@ -119,8 +124,7 @@ def main():
         demo = ROOT / "hooks" / "tensorsight" / "demo"
         shutil.copytree(demo, folder, ignore=shutil.ignore_patterns("__*"))
         shutil.copytree(PICTURED, folder, dirs_exist_ok=True)
-        (home / "fonts.conf").write_text(FONTS)
-        os.environ["FONTCONFIG_FILE"] = str(home / "fonts.conf")
+        use_fonts(home)
         with code_server(home, build_vsix(home), SETTINGS) as address, chromium() as browser:
             page = browser.new_page(viewport={"width": 1280, "height": 820}, device_scale_factor=SCALE)
             window = Window(page, address, folder)

@@ -25,6 +25,7 @@ from tensorsight.trace.summary import Summarizer
 from tensorsight.view import bundle
 from tensorsight.view.report import render_report
 from tests.e2e import traces
+from tests.e2e.pages import row
 
 NAN = NanSource(
     step=19,
@@ -75,10 +76,6 @@ def training(layers, last_norms=None, steps=20):
         record for step in range(steps) for record in traces.step_records(layers, step, norms.get(step))
     ]
     return [*layers, *records, End(0.0, steps)]
-
-
-def row(page, name):
-    return page.locator(f'[data-layer="{name}"]')
 
 
 def selected(page):

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from tensorsight.trace.records import Cell, End, Layer, Location, NanSource
 from tests.e2e import notebooks, traces
+from tests.e2e.pages import row
 from tests.e2e.programs import PATIENCE_MS, environment_with_only_torch, process_group
 from tests.e2e.vscode import Window, build_vsix, code_server
 from tests.jupyter.kernel import started_kernel
@@ -86,10 +87,6 @@ def choose_python(window, home):
     return choose
 
 
-def row(window, name):
-    return window.layers.locator(f'[data-layer="{name}"]')
-
-
 def test_an_untrusted_folder_gets_shapes_and_none_of_it_runs(untrusted):
     untrusted.open("train.py")
     expect(untrusted.line("torch.randn")).to_contain_text("[8, 5]")
@@ -108,9 +105,9 @@ def test_hover_then_live_layers_then_the_first_nan(window):
     with process_group(
         [sys.executable, "-I", "-m", "tensorsight", "train.py"], cwd=window.folder
     ) as training:
-        expect(row(window, "embed")).to_contain_text("[8, 32]")
+        expect(row(window.layers, "embed")).to_contain_text("[8, 32]")
         expect(window.layers.locator(".ts-status")).to_contain_text("live")
-        norm = row(window, "head").locator(".ts-norm")
+        norm = row(window.layers, "head").locator(".ts-norm")
         for _ in range(2):
             expect(norm).not_to_have_text(norm.inner_text())
         expect(window.line("self.embed(x)")).to_contain_text(re.compile(r"\sto\s.*grad\snorm\s[\d.e-]+$"))
@@ -122,7 +119,7 @@ def test_hover_then_live_layers_then_the_first_nan(window):
     window.command("View: Close All Editors")
     window.command("tensorsight: Go to First NaN")
     expect(window.cursor).to_have_text("Ln 18, Col 9")
-    row(window, "head").click()
+    row(window.layers, "head").click()
     expect(window.cursor).to_have_text("Ln 19, Col 9")
     window.nan_status.click()
     expect(window.cursor).to_have_text("Ln 18, Col 9")
@@ -173,12 +170,12 @@ def test_a_notebook_has_hovers_and_a_kernels_nan_lands_in_its_cell(window):
         *_, trained = [kernel.run(code, name) for code, name in zip(notebooks.CODE, names, strict=True)]
     expect(window.nan_status).to_contain_text("line 8")
     window.command("tensorsight: Show Layers")
-    expect(row(window, "embed")).to_contain_text("[8, 32]")
+    expect(row(window.layers, "embed")).to_contain_text("[8, 32]")
     window.command("View: Close All Editors")
     window.command("tensorsight: Go to First NaN")
     window.wait_until(lambda: "return hidden.log()" in window.line_at_cursor())
     window.hover("hidden.log()", "log", "First NaN")
-    row(window, "embed").click()
+    row(window.layers, "embed").click()
     window.wait_until(lambda: "self.embed(x)" in window.line_at_cursor())
 
     window.command("View: Close All Editors")
@@ -209,7 +206,7 @@ def test_the_view_pauses_scrubs_and_picks_runs_and_ranks(window):
         for step in range(steps):
             traces.append(log, traces.step_records(layers, step))
     window.command("tensorsight: Show Layers")
-    view, embed = window.layers, row(window, "embed")
+    view, embed = window.layers, row(window.layers, "embed")
     expect(embed).to_contain_text("-1 … 4")
     expect(window.nan_status).to_be_hidden()
 
@@ -276,8 +273,8 @@ def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, choos
     (window.folder / "spoil").unlink(missing_ok=True)
     window.open("train.py")
     window.page.get_by_role("button", name="Run with tensorsight").click()
-    expect(row(window, "embed")).to_contain_text("[8, 32]")
-    expect(row(window, "embed")).to_be_visible()
+    expect(row(window.layers, "embed")).to_contain_text("[8, 32]")
+    expect(row(window.layers, "embed")).to_be_visible()
     (window.folder / "spoil").touch()
     expect(window.nan_status).to_contain_text("train.py:18")
 

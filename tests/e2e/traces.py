@@ -19,8 +19,9 @@ from tensorsight.trace.records import (
 MARKUP = '<img src=x onerror="window.injected=1"></script><!--'
 
 
-def model(blocks, file="/project/model.py"):
+def model(blocks):
     """An embedding, `blocks` equal blocks of four layers in a list, and a head. Ids are not in call order."""
+    file = "/project/model.py"
     layers = [Layer(0, "Net", "Net", None, 64 * blocks + 200, Location(file, 1, code="net(x)"))]
 
     def add(name, cls, parent, parameters, line):

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import time
-import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -15,7 +14,8 @@ from urllib.parse import quote
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-from tests.e2e.programs import PATIENCE_MS, find_program, process_group
+from tests.e2e.pages import WORD_CENTRE
+from tests.e2e.programs import PATIENCE_MS, find_program, process_group, wait_until_served
 from tests.local import ROOT, free_port
 
 SETTINGS = {
@@ -36,18 +36,6 @@ SETTINGS = {
     "terminal.integrated.gpuAcceleration": "off",  # keeps the terminal's text in the page
 }
 
-WORD_CENTRE = r"""(line, word) => {
-    const texts = document.createTreeWalker(line, NodeFilter.SHOW_TEXT);
-    while (texts.nextNode()) {
-        const at = texts.currentNode.data.search(new RegExp(`\\b${word}\\b`));
-        if (at < 0) continue;
-        const range = new Range();
-        range.setStart(texts.currentNode, at);
-        range.setEnd(texts.currentNode, at + word.length);
-        const box = range.getBoundingClientRect();
-        return [box.x + box.width / 2, box.y + box.height / 2];
-    }
-}"""
 
 LINE_AT_CURSOR = """() => {
     const editor = document.querySelector(".monaco-editor.focused");
@@ -98,16 +86,6 @@ def code_server(home, vsix, settings):
     with process_group(command, env=environment, stdout=subprocess.DEVNULL) as process:
         wait_until_served(f"http://{address}/healthz", process)
         yield f"http://{address}"
-
-
-def wait_until_served(url, process):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    deadline = time.monotonic() + PATIENCE_MS / 1000
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), direct.open(url, timeout=5):
-            return
-        time.sleep(0.1)
-    raise RuntimeError(f"{url} did not come up")
 
 
 class Window:

@@ -1,13 +1,12 @@
 from tensorsight_server.ide.callers import CallerIndex
 from tensorsight_server.project import Project
 from tensorsight_server.project.walk import walk
+from tests.texts import write_files
 
 
 def callers_of(root, name, files, open_files=()):
     index = CallerIndex(Project([root]))
-    for file, text in files.items():
-        (root / file).parent.mkdir(parents=True, exist_ok=True)
-        (root / file).write_text(text)
+    write_files(root, files)
     for folder, names in walk(root):
         for file in (folder / each for each in names if each.endswith(".py")):
             index.index(file, in_package="__init__.py" in names)

@@ -4,6 +4,7 @@ import pytest
 
 from tensorsight_server.ide import markdown
 from tensorsight_server.ide.workspace import Workspace
+from tests.texts import position_of
 
 ATTENTION = """
 class Attention(nn.Module):
@@ -23,10 +24,9 @@ class Attention(nn.Module):
 def hover(tmp_path):
     def lines_at_caret(code):
         text = "import torch\nfrom torch import nn\n" + textwrap.dedent(code)
-        before = text.partition("‸")[0].split("\n")
         workspace = Workspace([tmp_path])
         workspace.set_text(tmp_path / "a.py", text.replace("‸", ""))
-        found = workspace.hover(tmp_path / "a.py", len(before), len(before[-1]))
+        found = workspace.hover(tmp_path / "a.py", *position_of(text, "‸"))
         lines = found.markdown.split("\n") if found else []
         return [line.rstrip() for line in lines if line and not line.startswith("```")]
 

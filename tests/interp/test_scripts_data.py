@@ -59,35 +59,6 @@ def test_a_short_last_batch_is_an_error_only_if_it_is_sure_to_come():
     """)
 
 
-def test_a_window_has_its_length_wherever_it_starts():
-    check("""
-        from elsewhere import start, draw
-        data = torch.zeros(100)
-        a = data[start + 1 : start + 9]  # a: [8]
-        b = data[draw() : draw() + 8]  # b: [?]
-    """)
-
-
-def test_a_hook_may_change_the_output_until_it_is_removed():
-    check("""
-        layer = nn.Linear(4, 6)
-        handle = layer.register_forward_hook(lambda module, inputs, output: output[:, :2])
-        y = layer(torch.ones(3, 4))  # y: [3, 2]
-        handle.remove()
-        y = layer(torch.ones(3, 4))  # y: [3, 6]
-    """)
-
-
-def test_a_sequence_that_stops_growing_is_not_extrapolated():
-    check("""
-        grown = capped = torch.zeros(1, 1)
-        for _ in range(5000):
-            grown = torch.cat([grown, grown[:, -1:]], 1)
-            capped = torch.cat([capped, capped[:, -1:]], 1)[:, -2000:]
-        a, b = grown, capped  # a: [1, 5001]; b: [1, ?]
-    """)
-
-
 def test_code_must_work_on_either_device_unless_it_demands_a_gpu():
     check("""
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -112,24 +83,11 @@ def test_arrays_from_scikit_learn():
     """)
 
 
-def test_rows_that_meet_a_layer_of_their_width_have_no_more_axes():
-    check("""
-        class Net(nn.Module):
-            def __init__(self, width):
-                super().__init__()
-                self.norm, self.head = nn.BatchNorm1d(width), nn.Linear(width, 2)
-
-            def forward(self, x):
-                y = self.head(self.norm(x))  # y: [B, 2]
-    """)
-
-
 def test_normalize_needs_a_tensor_with_one_mean_for_each_channel():
     check(
         _VISION
         + """
         from torchvision.transforms import v2
-        from PIL import Image
 
         grey, half = torch.rand(1, 8, 8), (0.5, 0.5, 0.5)
         wide = v2.Normalize(half, half)(grey)  # wide: [3, 8, 8]

@@ -22,7 +22,6 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 class Result:
     """`outputs` are MIME bundles, which change when the kernel updates them. `messages` is all it sent."""
 
-    status: str = ""
     label: str = ""
     outputs: list = field(default_factory=list)
     messages: list = field(default_factory=list)
@@ -65,8 +64,8 @@ class Kernel:
         while (answer := self.client.get_shell_msg(timeout=PATIENCE))["parent_header"]["msg_id"] != name:
             continue
         reply = answer["content"]
-        result.status, result.label = reply["status"], f"In[{reply['execution_count']}]"
-        assert result.status == status, result.text
+        result.label = f"In[{reply['execution_count']}]"
+        assert reply["status"] == status, result.text
         return result
 
     def value(self, expression):

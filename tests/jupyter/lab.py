@@ -12,8 +12,8 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect
 
-from tests.e2e.programs import PATIENCE_MS, process_group
-from tests.e2e.vscode import WORD_CENTRE, wait_until_served
+from tests.e2e.pages import WORD_CENTRE
+from tests.e2e.programs import PATIENCE_MS, process_group, wait_until_served
 from tests.jupyter.kernel import environment
 from tests.local import free_port
 

@@ -1,12 +1,11 @@
 """Takes docs/images/jupyter.png, of a real run of the example notebook."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
 
 from tests.e2e.programs import chromium
-from tests.e2e.screenshots import FONTS, SCALE, save
+from tests.e2e.screenshots import SCALE, save, use_fonts
 from tests.jupyter.lab import Notebook, jupyter_lab
 from tests.local import ROOT
 
@@ -15,8 +14,7 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         shutil.copy(ROOT / "docs" / "example.ipynb", folder)
-        (folder / "fonts.conf").write_text(FONTS)
-        os.environ["FONTCONFIG_FILE"] = str(folder / "fonts.conf")
+        use_fonts(folder)
         with jupyter_lab(folder) as address, chromium() as browser:
             page = browser.new_page(viewport={"width": 1440, "height": 2000}, device_scale_factor=SCALE)
             notebook = Notebook(page, address, "example.ipynb")

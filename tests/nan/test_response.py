@@ -131,17 +131,3 @@ def test_quitting_the_debugger_ends_the_run(monkeypatch):
     monkeypatch.setattr(sys, "breakpointhook", quit_at_once)
     result = watched(DEBUGGED, on_nan="debug", same=False, raises=True)
     assert isinstance(result.error, tensorsight.NanError)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "error", "words"),
-    [
-        ({"on_nan": "stop"}, ValueError, "one of report, raise, skip, debug"),
-        ({"on_nan": "debug", "replay": False}, ValueError, "replay must stay on"),
-        ({"save_batch": "batch.pt"}, TypeError, "True or False"),
-        ({"model": "gpt2"}, TypeError, "torch.nn.Module, not str"),
-    ],
-)
-def test_bad_options_are_named(arguments, error, words):
-    with pytest.raises(error, match=words):
-        tensorsight.watch(**arguments)

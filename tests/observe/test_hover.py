@@ -9,6 +9,7 @@ import pytest
 from tensorsight_server.ide.notebook import Notebook
 from tensorsight_server.ide.workspace import Workspace
 from tests.capture.scripts import watched
+from tests.texts import position_of
 
 SCRIPT = """
 import pickle
@@ -44,8 +45,7 @@ class Edited:
         self.workspace.set_text(self.path, self.text)
 
     def hover(self, marker):
-        before = self.text[: self.text.index(marker)].split("\n")
-        found = self.workspace.describe(self.path, len(before), len(before[-1]))
+        found = self.workspace.describe(self.path, *position_of(self.text, marker))
         return [*found.code, *filter(None, found.lines)]
 
 

@@ -1,10 +1,9 @@
 from tensorsight_server.project import Project
+from tests.texts import write_files
 
 
 def write(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text("x = 1\n")
+    write_files(root, dict.fromkeys(names, "x = 1\n"))
 
 
 def test_imports_resolve_as_python_would(tmp_path):

@@ -3,18 +3,18 @@ import shutil
 from tensorsight.trace.records import NanSource
 from tensorsight_server.project import Project
 from tensorsight_server.runs.library import RunLibrary
+from tests.texts import write_files
 from tests.trace.making import sample, start, write_run
 
 CODE = "y = x.log()"
 
 
-def nan_in(file, line=2):
-    return NanSource(1, "forward", str(file), line, "log", reproduced=True, code=CODE)
+def nan_in(file):
+    return NanSource(1, "forward", str(file), 2, "log", reproduced=True, code=CODE)
 
 
 def script(path):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"x = 1\n{CODE}\n")
+    write_files(path.parent, {path.name: f"x = 1\n{CODE}\n"})
     return path
 
 

@@ -12,21 +12,16 @@ from torch.profiler import ProfilerActivity, profile
 
 import tensorsight
 from tensorsight import torch_private
-from tensorsight.capture import budget, measure, readings
+from tensorsight.capture import measure, readings
 from tensorsight.nan import shorthand
 from tensorsight.trace import open_run
 from tests.benchmarks import workloads
 
+pytestmark = pytest.mark.usefixtures("no_samples_by_time")
 WARM_STEPS = 10  # past those that are always sampled, and those in which health is followed closely
 # Each makes the host wait for an accelerator. `tolist` leaves no trace in a profile, and is counted apart.
 WAITING = {"aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::equal", "aten::is_nonzero"}
-WITHOUT_KERNEL = {"aten::detach", "detach", "aten::resolve_conj", "aten::resolve_neg", "aten::permute"}
-
-
-@pytest.fixture(autouse=True)
-def no_samples_by_time(monkeypatch):
-    monkeypatch.setattr(budget, "MIN_SECONDS", 1e9)
-    monkeypatch.setattr(budget, "MAX_SECONDS", 1e9)
+WITHOUT_KERNEL = {"aten::detach", "aten::resolve_conj", "aten::resolve_neg", "aten::permute"}
 
 
 @pytest.fixture(autouse=True)
@@ -176,41 +171,6 @@ def test_no_mode_is_left_on_between_backward_and_the_update():
             is_on.append(torch.overrides.has_torch_function((workload.inputs,)))
             workload.optimizer.step()
     assert not any(is_on[4:])
-
-
-def test_sample_every_picks_the_steps():
-    workload = workloads.mlp(1).on("cpu")
-    with tensorsight.watch(sample_every=5) as watch:
-        for _ in range(12):
-            workload.step()
-    assert [sample.step for sample in open_run(watch.run_folder).samples()] == [0, 5, 10]
-
-
-def test_layers_are_chosen_by_name_or_class(capsys):
-    with tensorsight.watch(layers=["*.0.self_attn", "Embedding", "typo"]) as watch:
-        small_transformer(2).on("cpu").step()
-    run = open_run(watch.run_folder)
-    names = [run.layers()[row.layer].name for row in next(run.samples()).layers]
-    assert names == ["Sequential", "Sequential.0", "Sequential.1.layers.0.self_attn"]
-    assert capsys.readouterr().err == "tensorsight: no layer's name or class matched 'typo'\n"
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"sample_every": 0}, "at least 1"),
-        ({"sample_every": 0.5}, "whole number"),
-        ({"layers": [nn.Linear]}, "a pattern"),
-        ({"grad_limits": 1e3}, "two numbers"),
-        ({"grad_limits": (1e3, 1e-7)}, "low < high"),
-        ({"grad_limits": (0, float("nan"))}, "low < high"),
-        ({"health": "no"}, "True or False"),
-    ],
-)
-def test_bad_options_are_refused_before_anything_starts(options, message, trace_folder):
-    with pytest.raises((TypeError, ValueError), match=message):
-        tensorsight.watch(**options)
-    assert not list(trace_folder.iterdir())
 
 
 @pytest.mark.parametrize("sample_every", [None, 7])

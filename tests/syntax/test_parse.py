@@ -73,17 +73,6 @@ def test_every_half_typed_line_leaves_the_last_statement_in_place():
             assert (ast.unparse(last), last.lineno) == ("last = Net()", len(lines) - 1), text
 
 
-def test_damaged_text_always_parses():
-    generator = random.Random(0)
-    for _ in range(300):
-        at = generator.randrange(len(MODEL))
-        parse(
-            Source(
-                PATH, MODEL[:at] + generator.choice(["", "(", "]", "\n", ":", "'''", "\t", "\\", " else "])
-            )
-        )
-
-
 def test_many_broken_statements_are_mended_together():
     parsed = parse(Source(PATH, "x = $\ny = 1\n" * 500))
     assert len(parsed.tree.body) == 1000
@@ -132,3 +121,12 @@ def test_an_edit_parses_as_the_whole_text_would_and_keeps_the_other_nodes():
     old, new = before.tree.body, parse(Source(PATH, MODEL.replace("k += 1", "k += (")), before).tree.body
     assert old[0] is new[0] and old[2] is new[2] and old[1].body[0] is new[1].body[0]
     assert BROKEN in ast.unparse(new[1]) and BROKEN not in ast.unparse(old[1])
+
+
+def test_damaged_text_always_parses():
+    generator = random.Random(0)
+    for _ in range(300):
+        text = MODEL[: generator.randrange(len(MODEL))]
+        text += generator.choice(["", "(", "]", "\n", ":", "'''", "\t", "\\", " else "])
+        body = parse(Source(PATH, text)).tree.body
+        assert not text.startswith("import torch\n") or ast.unparse(body[0]) == "import torch"

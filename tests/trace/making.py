@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from tensorsight.trace.records import Layer, LayerSample, Point, Sample, TensorInfo
+from tensorsight.trace.records import Layer, LayerSample, NanSource, Point, Sample, TensorInfo
 from tensorsight.trace.run import Run
 from tensorsight.trace.writer import TraceWriter, new_header
 
 LAYERS = (Layer(0, "Net", "Net", parameters=10), Layer(1, "fc", "Linear", parent=0, parameters=10))
+NAN = NanSource(step=2, phase="forward", file="train.py", line=7, op="log", reproduced=True)
 
 
 def start(folder, warnings=None, **header):

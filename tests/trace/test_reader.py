@@ -10,9 +10,7 @@ from tensorsight.trace import TraceError, lines, list_runs, open_run, text
 from tensorsight.trace.records import Cell, Finding, Location, NanSource, Point, Sample
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
-from tests.trace.making import sample, start, write_run
-
-NAN = NanSource(step=2, phase="forward", file="train.py", line=7, op="log", reproduced=True)
+from tests.trace.making import NAN, sample, start, write_run
 
 
 def files_of(run):

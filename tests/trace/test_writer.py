@@ -10,11 +10,9 @@ import threading
 import pytest
 
 from tensorsight.trace import files, list_runs, thinning, writer
-from tensorsight.trace.records import Finding, Layer, NanSource, Point
+from tensorsight.trace.records import Finding, Layer, Point
 from tensorsight.trace.run import Run
-from tests.trace.making import LAYERS, sample, start, write_run
-
-NAN = NanSource(step=2, phase="forward", file="train.py", line=7, op="log", reproduced=True)
+from tests.trace.making import LAYERS, NAN, sample, start, write_run
 
 
 def test_a_run_reads_back_as_written(tmp_path):

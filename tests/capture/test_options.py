@@ -1,0 +1,47 @@
+"""The options of `watch()`."""
+
+import pytest
+from torch import nn
+
+import tensorsight
+from tensorsight.trace import open_run
+from tests.benchmarks import workloads
+
+
+def test_sample_every_picks_the_steps():
+    workload = workloads.mlp(1).on("cpu")
+    with tensorsight.watch(sample_every=5) as watch:
+        for _ in range(12):
+            workload.step()
+    assert [sample.step for sample in open_run(watch.run_folder).samples()] == [0, 5, 10]
+
+
+def test_layers_are_chosen_by_name_or_class(capsys):
+    with tensorsight.watch(layers=["*.0.self_attn", "Embedding", "typo"]) as watch:
+        workloads.transformer(16, 2, 2, 32, 8, 2).on("cpu").step()
+    run = open_run(watch.run_folder)
+    names = [run.layers()[row.layer].name for row in next(run.samples()).layers]
+    assert names == ["Sequential", "Sequential.0", "Sequential.1.layers.0.self_attn"]
+    assert capsys.readouterr().err == "tensorsight: no layer's name or class matched 'typo'\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sample_every": 0}, "at least 1"),
+        ({"sample_every": 0.5}, "whole number"),
+        ({"layers": [nn.Linear]}, "a pattern"),
+        ({"grad_limits": 1e3}, "two numbers"),
+        ({"grad_limits": (1e3, 1e-7)}, "low < high"),
+        ({"grad_limits": (0, float("nan"))}, "low < high"),
+        ({"health": "no"}, "True or False"),
+        ({"on_nan": "stop"}, "one of report, raise, skip, debug"),
+        ({"on_nan": "debug", "replay": False}, "replay must stay on"),
+        ({"save_batch": "batch.pt"}, "True or False"),
+        ({"model": "gpt2"}, "torch.nn.Module, not str"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_starts(options, message, trace_folder):
+    with pytest.raises((TypeError, ValueError), match=message):
+        tensorsight.watch(**options)
+    assert not list(trace_folder.iterdir())
