@@ -26,22 +26,22 @@ def test_layers_are_chosen_by_name_or_class(capsys):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "error", "message"),
     [
-        ({"sample_every": 0}, "at least 1"),
-        ({"sample_every": 0.5}, "whole number"),
-        ({"layers": [nn.Linear]}, "a pattern"),
-        ({"grad_limits": 1e3}, "two numbers"),
-        ({"grad_limits": (1e3, 1e-7)}, "low < high"),
-        ({"grad_limits": (0, float("nan"))}, "low < high"),
-        ({"health": "no"}, "True or False"),
-        ({"on_nan": "stop"}, "one of report, raise, skip, debug"),
-        ({"on_nan": "debug", "replay": False}, "replay must stay on"),
-        ({"save_batch": "batch.pt"}, "True or False"),
-        ({"model": "gpt2"}, "torch.nn.Module, not str"),
+        ({"sample_every": 0}, ValueError, "at least 1"),
+        ({"sample_every": 0.5}, TypeError, "whole number"),
+        ({"layers": [nn.Linear]}, TypeError, "a pattern"),
+        ({"grad_limits": 1e3}, TypeError, "two numbers"),
+        ({"grad_limits": (1e3, 1e-7)}, ValueError, "low < high"),
+        ({"grad_limits": (0, float("nan"))}, ValueError, "low < high"),
+        ({"health": "no"}, TypeError, "True or False"),
+        ({"on_nan": "stop"}, ValueError, "one of report, raise, skip, debug"),
+        ({"on_nan": "debug", "replay": False}, ValueError, "replay must stay on"),
+        ({"save_batch": "batch.pt"}, TypeError, "True or False"),
+        ({"model": "gpt2"}, TypeError, "torch.nn.Module, not str"),
     ],
 )
-def test_bad_options_are_refused_before_anything_starts(options, message, trace_folder):
-    with pytest.raises((TypeError, ValueError), match=message):
+def test_bad_options_are_refused_before_anything_starts(options, error, message, trace_folder):
+    with pytest.raises(error, match=message):
         tensorsight.watch(**options)
     assert not list(trace_folder.iterdir())

@@ -33,7 +33,6 @@ _MAX_EXAMPLES = 4
 _NOT_A_SIZE = re.compile(r"(\w+_)?(id|idx|index|axis|seed)")
 # Any other default of 0 is an axis, an offset or a flag.
 _MAY_BE_NONE_OF = re.compile(r"(n|num)_\w+|\w+_(size|channels|features|len|length|width|units|tokens)")
-_OPTIONAL = {"Optional", "None", "Union", "typing"}
 _PLAIN = {"bool": BOOL, "float": FLOAT, "str": TEXT}
 MAX_BUILT_DEPTH = 2  # of objects that are built to be arguments
 
@@ -110,7 +109,7 @@ def setting_for(m: Machine, parameter: Parameter, default: Value | None, depth: 
     if (default is None or CONFIG.fullmatch(name)) and (config := _instance(m, parameter, depth)):
         return config
     if default is not None:
-        is_size = set(words) - _OPTIONAL == {"int"} and not _NOT_A_SIZE.fullmatch(name)
+        is_size = parameter.is_int and not _NOT_A_SIZE.fullmatch(name)
         return size_setting(m, name, parameter.origin) if is_size else default
     if "Tensor" in words or declared_shape(parameter.annotation):
         return open_tensor(parameter)
@@ -144,8 +143,7 @@ def not_given(name: str) -> Unknown:
 def size_for(m: Machine, parameter: Parameter, by_name: bool = False) -> Value:
     if by_name:
         return setting_by_name(m, parameter.name, parameter.origin)
-    is_int = set(parameter.words) - _OPTIONAL == {"int"}
-    return (size_setting if is_int else untyped_size)(m, parameter.name, parameter.origin)
+    return (size_setting if parameter.is_int else untyped_size)(m, parameter.name, parameter.origin)
 
 
 def generalised(m: Machine, parameter: Parameter, default: Value) -> Value:

@@ -40,6 +40,11 @@ class Parameter:
         self.origin = Origin(locate(scope.module, node))
 
     @property
+    def is_int(self) -> bool:
+        """By its annotation, which may also allow None."""
+        return set(self.words) - {"Optional", "None", "Union", "typing"} == {"int"}
+
+    @property
     def uses(self) -> set[str]:
         return self.owner.uses[self.name]
 

@@ -1,5 +1,6 @@
 """What is known of a tensor outside the autograd graph: its largest element, and whose memory it shares."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..dims import Dim, at_most
@@ -35,14 +36,9 @@ def base_of(view: Tensor) -> Tensor | None:
 
 def after_change(view: Tensor, base: Tensor, now: Value) -> Tensor:
     """The view, once its base may have been changed in place."""
-    is_outside = isinstance(now, Tensor) and now.requires_grad is False
-    if isinstance(now, Tensor) and is_outside and now.history is base.history:
-        return view
-    changed = view.copy()
-    changed.history = Elements(None, now) if isinstance(now, Tensor) and is_outside else None
-    if not is_outside:
-        changed.requires_grad = changed.leaf = None
-    return changed
+    if not isinstance(now, Tensor) or now.requires_grad is not False:
+        return replace(view, requires_grad=None, leaf=None, history=None)
+    return view if now.history is base.history else replace(view, history=Elements(None, now))
 
 
 def note_write(op: Op, target: Tensor, enters_graph: bool) -> Elements | None:
