@@ -6,6 +6,7 @@ import importlib.util
 import re
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 
@@ -32,6 +33,52 @@ PATHS = dict(modules())
 IMPORTS = {name: set(imports_of(name, path)) for name, path in PATHS.items()}
 
 
+# The layers of a package, lowest first. A module imports only from its own layer and from lower ones.
+# Names that share a string are peers, and import nothing of each other. Every member must be listed.
+LAYERS = {
+    "tensorsight_server": ["syntax", "dims project", "values runs", "rules", "interp", "ide", "lsp", "cli"],
+    "tensorsight_server.rules": ["core", "ops", "layers", "catalog", "calls"],
+    "tensorsight_server.interp": [
+        "core",
+        "heuristics checks",
+        "python",
+        "library",
+        "drivers display",
+        "interpreter",
+        "checking",
+        "analysis",
+    ],
+    "tensorsight_server.interp.library": ["stdlib", "pytorch", "vision sklearn", "models"],
+    "tensorsight_server.ide": ["common callers", "observed", "hovers problems", "workspace", "kernel"],
+}
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_no_import_goes_up_a_packages_layers(package):
+    def member(name):
+        return name.removeprefix(f"{package}.").partition(".")[0] if name.startswith(f"{package}.") else None
+
+    height = {name: at for at, layer in enumerate(LAYERS[package]) for name in layer.split()}
+    assert set(map(member, PATHS)) - {None} == height.keys()
+    upward = [
+        (name, other)
+        for name, others in IMPORTS.items()
+        for other in others
+        if (own := member(name)) and (used := member(other)) and own != used and height[used] >= height[own]
+    ]
+    assert upward == []
+
+
+def test_no_class_of_the_server_shares_its_name():
+    homes = defaultdict(list)
+    for name, path in PATHS.items():
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(name)
+    shared = {cls: names for cls, names in homes.items() if names[1:]}
+    assert {cls: names for cls, names in shared.items() if "tensorsight_server" in str(names)} == {}
+
+
 @pytest.mark.parametrize(
     ("importer", "imported"),
     [
@@ -40,7 +87,7 @@ IMPORTS = {name: set(imports_of(name, path)) for name, path in PATHS.items()}
         (r"(?!tensorsight_server\.lsp)", r"pygls|lsprotocol"),
         (r"tensorsight\b(?!\.jupyter)", r"tensorsight_server"),
         (r"tensorsight_server", r"tensorsight\.(capture|nan|observe|health|jupyter|session)"),
-        (r"tensorsight_server\.(dims|values|rules)", r"tensorsight_server\.(interp|project|ide)"),
+        (r"tensorsight_server\.(dims|values|rules)", r"tensorsight_server\.project"),
     ],
 )
 def test_a_layer_does_not_know_what_it_must_not(importer, imported):

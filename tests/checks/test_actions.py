@@ -2,7 +2,7 @@
 
 import pytest
 
-from tensorsight_server.ide.actions import shape_actions
+from tensorsight_server.ide.problems.actions import shape_actions
 from tests.checks.scripts import MAIN, SCRIPTS, applied, diagnose, failure, workspace_of
 from tests.texts import position_of
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tensorsight_server
-from tensorsight_server.ide import codes
+from tensorsight_server.ide.common import codes
 from tests.checks.scripts import PRELUDE, diagnose, failure
 from tests.local import ROOT
 

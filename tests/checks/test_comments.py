@@ -2,7 +2,7 @@
 
 import pytest
 
-from tensorsight_server.ide.ignores import ignoring
+from tensorsight_server.ide.problems.ignores import ignoring
 from tests.checks.scripts import MAIN, PRELUDE, applied, diagnose, workspace_of
 
 START = PRELUDE + "B, T = 4, 3\nx = torch.ones(B, T, 8)\n"

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from tensorsight_server.ide import markdown
+from tensorsight_server.ide.common import markdown
 from tensorsight_server.ide.workspace import Workspace
 from tests.texts import position_of
 

@@ -14,7 +14,8 @@ import re
 from pathlib import Path
 from textwrap import dedent
 
-from tensorsight_server.ide import tensor_facts, wording
+from tensorsight_server.ide.common import wording
+from tensorsight_server.ide.hovers import tensor_facts
 from tensorsight_server.interp import ModuleInfo, Role, Seeds, analyze
 from tensorsight_server.project import Project
 from tensorsight_server.values import Tensor, Unknown

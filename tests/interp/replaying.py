@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from tensorsight_server.ide.tensor_facts import size_ranges
+from tensorsight_server.ide.hovers.tensor_facts import size_ranges
 from tensorsight_server.interp import ModuleInfo, Role, analyze
 from tensorsight_server.project import Project
 from tensorsight_server.values import Tensor

@@ -3,7 +3,7 @@
 import gc
 
 from tensorsight_server.interp import analyze
-from tensorsight_server.interp.objects import Module
+from tensorsight_server.interp.core.objects import Module
 from tests.interp.checking import MAIN, ROOT, check, project_of
 
 LAYERS = """

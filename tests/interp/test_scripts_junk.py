@@ -4,7 +4,7 @@ import random
 import traceback
 
 from tensorsight_server.interp import analyze
-from tensorsight_server.interp.library.registry import NATIVES
+from tensorsight_server.interp.core.natives import NATIVES
 from tests.interp.checking import MAIN, project_of
 
 PACKAGES = (

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tensorsight_server.ide.notebook import Notebook
+from tensorsight_server.ide.common.notebook import Notebook
 from tensorsight_server.ide.workspace import Workspace
 from tests.capture.scripts import watched
 from tests.texts import position_of

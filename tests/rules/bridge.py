@@ -236,7 +236,7 @@ def is_complete(claim):
 
 def apply(name, args, kwargs) -> rules.Outcome | None:
     """Runs the rule for a function that torch has dispatched. None if there is no rule."""
-    site = rules.Site(modes=rules.Modes(grad_enabled=torch.is_grad_enabled()))
+    site = rules.OpSite(modes=rules.TorchModes(grad_enabled=torch.is_grad_enabled()))
     method = name.removeprefix("torch.Tensor.")
     if method == name:
         name = rules.canonical(name)

@@ -46,7 +46,7 @@ def assert_agrees(outcome, real):
 @pytest.mark.parametrize("call", FUNCTIONS, ids=lambda call: call[0])
 def test_function(call):
     name, *arguments = call
-    outcome = rules.call_function(rules.Site(), f"numpy.{name}", Concrete().value(arguments).items)
+    outcome = rules.call_function(rules.OpSite(), f"numpy.{name}", Concrete().value(arguments).items)
     assert_agrees(outcome, reduce(getattr, name.split("."), np)(*arguments))
 
 
@@ -54,24 +54,24 @@ def test_function(call):
 def test_method(call):
     name, *arguments = call
     owner, *values = Concrete().value([A, *arguments]).items
-    assert_agrees(rules.call_method(rules.Site(), owner, name, values), getattr(A, name)(*arguments))
+    assert_agrees(rules.call_method(rules.OpSite(), owner, name, values), getattr(A, name)(*arguments))
 
 
 @pytest.mark.parametrize("index", INDICES, ids=str)
 def test_index(index):
-    assert_agrees(rules.get_item(rules.Site(), *Concrete().value([A, index]).items), A[index])
+    assert_agrees(rules.get_item(rules.OpSite(), *Concrete().value([A, index]).items), A[index])
 
 
 @pytest.mark.parametrize("left", [A, V, V.astype(np.uint8), V > 0], ids=lambda array: str(array.dtype))
 @pytest.mark.parametrize("right", [2, 0.5, A, V, [1, 2, 3, 4]], ids=range(5))
 def test_promotion(left, right):
     operands = Concrete().value([left, right]).items
-    assert_agrees(rules.binary(rules.Site(), "*", *operands), left * right)
+    assert_agrees(rules.binary(rules.OpSite(), "*", *operands), left * right)
     with np.errstate(all="ignore"):
-        assert_agrees(rules.binary(rules.Site(), "/", *operands), left / right)
+        assert_agrees(rules.binary(rules.OpSite(), "/", *operands), left / right)
 
 
 def test_a_generator_has_the_functions_of_the_random_module():
-    generator = rules.call_function(rules.Site(), "numpy.random.default_rng", []).value
-    outcome = rules.call_method(rules.Site(), generator, "normal", [], {"size": Concrete().value((2, 3))})
+    generator = rules.call_function(rules.OpSite(), "numpy.random.default_rng", []).value
+    outcome = rules.call_method(rules.OpSite(), generator, "normal", [], {"size": Concrete().value((2, 3))})
     assert_agrees(outcome, np.random.default_rng().normal(size=(2, 3)))

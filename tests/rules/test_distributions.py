@@ -19,7 +19,7 @@ from tests.rules.bridge import Concrete, faults_of, is_complete
     ],
 )
 def test_samples_and_densities_have_the_real_shapes(name, arguments):
-    view, site = Concrete(), rules.Site()
+    view, site = Concrete(), rules.OpSite()
     real = getattr(torch.distributions, name)(*arguments)
     made = rules.call_function(site, f"torch.distributions.{name}", view.value(arguments).items).value
     for method, given in (

@@ -52,7 +52,9 @@ def random_call(rng):
 def judge(function, arguments, keywords, rng):
     for view in all_views(rng)():
         given = {key: view.value(value) for key, value in keywords.items()}
-        outcome = rules.call_function(rules.Site(), f"einops.{function}", view.value(arguments).items, given)
+        outcome = rules.call_function(
+            rules.OpSite(), f"einops.{function}", view.value(arguments).items, given
+        )
         try:
             real = getattr(einops, function)(*arguments, **keywords)
         except einops.EinopsError:

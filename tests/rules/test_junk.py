@@ -16,12 +16,12 @@ from tensorsight_server.values import (
     CPU,
     DTYPES,
     FLOAT,
-    Layer,
     Layout,
     Repeated,
     Rest,
     Seq,
     Tensor,
+    TorchLayer,
     Unknown,
     Value,
     lift,
@@ -32,7 +32,7 @@ from tensorsight_server.values import (
 )
 
 ROUNDS = int(os.environ.get("JUNK_ROUNDS", 20))
-SITE = rules.Site()
+SITE = rules.OpSite()
 HUGE = 10**12  # a rule that lists so many things runs out of memory at once
 WORDS = [
     "",
@@ -143,7 +143,7 @@ def calls(junk):
         count = junk.randint(0, 2) + list(declared.defaults.values()).count(None)
         arguments = [junk.integer() if junk.random() < 0.7 else junk.value() for _ in range(count)]
         layer = yield name, rules.call_function, (name, arguments)
-        for method in ("forward", "forward", "to") if isinstance(layer, Layer) else ():
+        for method in ("forward", "forward", "to") if isinstance(layer, TorchLayer) else ():
             yield name, rules.call_method, (layer, method, junk.arguments(declared.forward))
     for _ in range(100):
         yield "get", rules.get_item, (junk.tensor(), junk.value())

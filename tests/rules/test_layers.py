@@ -18,7 +18,7 @@ from tensorsight_server.values import (
 )
 from tests.rules.bridge import Concrete, faults_of, is_complete
 
-SITE, VIEW = rules.Site(), Concrete()
+SITE, VIEW = rules.OpSite(), Concrete()
 
 
 def build(name, *arguments, **keywords):

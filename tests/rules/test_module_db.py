@@ -26,7 +26,7 @@ def build(name, given):
         return view.value(argument)
 
     keywords = {key: value(argument) for key, argument in given.kwargs.items()}
-    return rules.call_function(rules.Site(), name, [value(argument) for argument in given.args], keywords)
+    return rules.call_function(rules.OpSite(), name, [value(argument) for argument in given.args], keywords)
 
 
 def parameter_faults(layer, module):
@@ -43,7 +43,7 @@ def replay(info, sample, rng):
     module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).float()
     built = build(name, sample.constructor_input)
     claims = [
-        (view, rules.call_method(rules.Site(), built.value, "forward", view.value(given.args).items,
+        (view, rules.call_method(rules.OpSite(), built.value, "forward", view.value(given.args).items,
                                  {key: view.value(value) for key, value in given.kwargs.items()}))
         for view in all_views(rng)()
     ]  # fmt: skip

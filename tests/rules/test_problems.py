@@ -6,17 +6,17 @@ import pytest
 import torch
 
 from tensorsight_server import rules
-from tensorsight_server.dims import Dim, Origin, symbol, varying
-from tensorsight_server.syntax.spans import Location, Span
+from tensorsight_server.dims import Dim, SizeOrigin, symbol, varying
+from tensorsight_server.syntax.spans import FileSpan, Span
 from tensorsight_server.values import CONTIGUOUS, CPU, DTYPES, Device, Int, Tensor, lift
 from tests.rules.bridge import Following, Judge
 
 
 def line(number):
-    return Location(Path("model.py"), Span(number, 0, number, 20))
+    return FileSpan(Path("model.py"), Span(number, 0, number, 20))
 
 
-class Written(rules.Site):
+class Written(rules.OpSite):
     """A call whose callee and arguments have this source text."""
 
     def __init__(self, callee, *arguments, number=9):
@@ -48,8 +48,8 @@ def test_a_layer_mismatch_names_both_sizes_and_their_origins_and_inference_goes_
     (problem,) = outcome.problems
     assert problem.message == "`self.head` expects 2048 features, but `flat` has 1800 (shape [B, 1800])"
     assert problem.notes == (
-        Origin(line(3), "2048 is set here, as `in_features`"),
-        Origin(line(5), "1800 = 8 * 15 * 15, from flattening"),
+        SizeOrigin(line(3), "2048 is set here, as `in_features`"),
+        SizeOrigin(line(5), "1800 = 8 * 15 * 15, from flattening"),
     )
     assert (problem.argument, problem.fix.location, problem.fix.template) == (0, line(3), "1800")
     assert list(map(str, outcome.value.shape)) == ["B", "10"]
@@ -65,19 +65,21 @@ def test_a_broadcast_is_shown_aligned_from_the_right():
 
 def test_a_guessed_size_is_never_blamed():
     assert not rules.call_method(
-        rules.Site(), linear(8, 2), "forward", [tensor(4, Dim(7).as_guess())]
+        rules.OpSite(), linear(8, 2), "forward", [tensor(4, Dim(7).as_guess())]
     ).problems
 
 
 def test_a_failure_for_the_short_last_batch_says_so():
     batch = varying("B", [8, 5])
-    (problem,) = rules.call_method(rules.Site(), tensor(batch, 9, 9), "reshape", [lift(8), lift(81)]).problems
+    (problem,) = rules.call_method(
+        rules.OpSite(), tensor(batch, 9, 9), "reshape", [lift(8), lift(81)]
+    ).problems
     assert problem.message.endswith("when B is 5")
     assert problem.only_for is batch.symbol
 
 
 def test_a_cast_is_offered_in_brackets_where_it_needs_them():
-    table = rules.call_function(rules.Site(), "torch.nn.Embedding", [lift(9), lift(4)]).value
+    table = rules.call_function(rules.OpSite(), "torch.nn.Embedding", [lift(9), lift(4)]).value
     for text, template in (("ids[:, 1:]", "{}.long()"), ("ids / 2", "({}).long()")):
         (problem,) = rules.call_method(Written("self.embed", text), table, "forward", [tensor(2, 3)]).problems
         assert problem.fix.template == template
@@ -88,16 +90,16 @@ def test_devices_must_agree_on_either_branch_except_for_cpu_scalars():
     (problem,) = rules.binary(Written("", "x", "offset"), "+", moved, tensor(3)).problems
     assert problem.message == "`offset` is on cpu, but `x` is on cuda when CUDA is available"
     assert problem.fix.template == "{}.to(x.device)"
-    assert not rules.binary(rules.Site(), "+", moved, tensor()).problems
-    assert not rules.get_item(rules.Site(), moved, tensor(2, dtype="int64")).problems
-    assert not rules.call_method(rules.Site(), moved, "copy_", [tensor(3)]).problems
+    assert not rules.binary(rules.OpSite(), "+", moved, tensor()).problems
+    assert not rules.get_item(rules.OpSite(), moved, tensor(2, dtype="int64")).problems
+    assert not rules.call_method(rules.OpSite(), moved, "copy_", [tensor(3)]).problems
 
 
 def test_a_split_into_heads_is_spelled_in_the_users_names():
     batch, steps, width, heads = map(symbol, ("B", "T", "C", "n_head"))
     sizes = [Int(size) for size in (batch, steps, heads, width // heads)]
-    split = rules.call_method(rules.Site(), tensor(batch, steps, width), "view", sizes).value
-    merged = rules.call_method(rules.Site(), split, "flatten", [lift(2)]).value
+    split = rules.call_method(rules.OpSite(), tensor(batch, steps, width), "view", sizes).value
+    merged = rules.call_method(rules.OpSite(), split, "flatten", [lift(2)]).value
     assert [str(split.shape[-1]), str(merged.shape[-1])] == ["C//n_head", "C"]
 
 
@@ -146,6 +148,6 @@ def test_positions_that_are_cut_or_changed_are_not_taken_to_pass_the_end_of_a_ta
 
 def test_a_float_is_not_a_size():
     (problem,) = rules.call_method(
-        rules.Site(), tensor(4, 6), "view", [lift(4), lift(2), lift(6 / 2)]
+        rules.OpSite(), tensor(4, 6), "view", [lift(4), lift(2), lift(6 / 2)]
     ).problems
     assert (problem.code, problem.argument) == ("bad-argument", 3)

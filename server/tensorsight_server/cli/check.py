@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tensorsight_server.cli.check_output import FORMATS, summary
-from tensorsight_server.cli.checking import Finding, check_all
+from tensorsight_server.cli.checking import FileFinding, check_all
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.progress import Progress
-from tensorsight_server.ide.settings import SettingsError, settings_for
+from tensorsight_server.ide.common.settings import SettingsError, settings_for
 from tensorsight_server.project.walk import walk
 
 
@@ -35,7 +35,7 @@ def main(options: argparse.Namespace) -> int:
         files = [file for file in dict.fromkeys(_files(paths)) if not settings_for(file).excludes(file)]
     except SettingsError as error:
         raise CommandError(str(error)) from None
-    findings: list[Finding] = []
+    findings: list[FileFinding] = []
     failures = 0
     with Progress(len(files), "files checked") as progress:
         for checked in check_all(files, _roots(paths)):
@@ -73,7 +73,7 @@ def _roots(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(roots))
 
 
-def _once_each(findings: Sequence[Finding]) -> list[Finding]:
+def _once_each(findings: Sequence[FileFinding]) -> list[FileFinding]:
     """A failure is shown on the line that fails if that file was checked too, and else on one call to it."""
     by_cause = {finding.cause: finding for finding in reversed(findings)}
     by_cause |= {finding.cause: finding for finding in findings if finding.cause == finding.place}

@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tensorsight.trace.text import counted, printable
-from tensorsight_server.cli.checking import Finding, Place
+from tensorsight_server.cli.checking import FileFinding, Position
 from tensorsight_server.cli.colour import CYAN, RED, YELLOW, coloured
 
 _COLOURS = {"error": RED, "warning": YELLOW, "hint": CYAN}
 _MAX_SOURCE_WIDTH = 200
 
 
-def as_text(findings: Sequence[Finding]) -> str:
+def as_text(findings: Sequence[FileFinding]) -> str:
     return "".join(f"{line}\n" for finding in findings for line in (*_text_lines(finding), ""))
 
 
-def _text_lines(finding: Finding) -> list[str]:
+def _text_lines(finding: FileFinding) -> list[str]:
     colour = _COLOURS[finding.severity]
     place, code = finding.place, finding.source_line.replace("\t", " ").rstrip()
     headline, *more = map(printable, finding.message.split("\n"))
@@ -40,7 +40,7 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in printable(text))
 
 
-def as_json(findings: Sequence[Finding]) -> str:
+def as_json(findings: Sequence[FileFinding]) -> str:
     records = [
         {
             **_fields(finding.place),
@@ -54,17 +54,17 @@ def as_json(findings: Sequence[Finding]) -> str:
     return json.dumps(records, indent=2) + "\n"
 
 
-def _fields(place: Place) -> dict[str, object]:
+def _fields(place: Position) -> dict[str, object]:
     path, cell, line, column, end_line, end_column = place
     position = {"line": line, "column": column, "end_line": end_line, "end_column": end_column}
     return {"file": _shown(path), "cell": cell or None, **position}
 
 
-def as_github(findings: Sequence[Finding]) -> str:
+def as_github(findings: Sequence[FileFinding]) -> str:
     return "".join(f"{_annotation(finding)}\n" for finding in findings)
 
 
-def _annotation(finding: Finding) -> str:
+def _annotation(finding: FileFinding) -> str:
     """A cell's lines are not the lines of the notebook's file, so only the message gives them."""
     place = finding.place
     fields: dict[str, object] = {
@@ -88,7 +88,7 @@ def _escaped(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
 
 
-def _label(place: Place) -> str:
+def _label(place: Position) -> str:
     return f"{_shown(place.path)}{f':cell {place.cell}' if place.cell else ''}:{place.line}:{place.column}"
 
 
@@ -97,14 +97,14 @@ def _shown(path: Path) -> str:
     return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
 
 
-def summary(findings: Sequence[Finding], checked: int, failed: int) -> str:
+def summary(findings: Sequence[FileFinding], checked: int, failed: int) -> str:
     counts = Counter(finding.severity for finding in findings)
     found = ", ".join(counted(counts[name], name) for name in ("error", "warning", "hint") if counts[name])
     unchecked = f"; {counted(failed, 'file')} could not be checked" if failed else ""
     return f"{found or 'No problems'} in {counted(checked, 'file')}{unchecked}"
 
 
-FORMATS: dict[str, Callable[[Sequence[Finding]], str]] = {
+FORMATS: dict[str, Callable[[Sequence[FileFinding]], str]] = {
     "text": as_text,
     "json": as_json,
     "github": as_github,

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.sources import OpenedNotebook, open_notebook
-from tensorsight_server.ide.records import Diagnostic, Severity
+from tensorsight_server.ide.common.records import Diagnostic, Severity
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.syntax.source import SourceError
-from tensorsight_server.syntax.spans import Location
+from tensorsight_server.syntax.spans import FileSpan
 
 SURVEY_SECONDS = 5.0
 FILES_PER_PROCESS = 40  # fewer do not repay its start, and its parsing of the files that all import
@@ -29,7 +29,7 @@ FILES_PER_TASK = 4
 logger = logging.getLogger(__name__)
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """Lines and columns count from 1, and the end column is the first past the end. `cell` is 0 in a file."""
 
     path: Path
@@ -40,19 +40,19 @@ class Place(NamedTuple):
     end_column: int
 
 
-class Finding(NamedTuple):
-    place: Place
+class FileFinding(NamedTuple):
+    place: Position
     severity: Severity
     code: str
     message: str
-    notes: tuple[tuple[Place, str], ...]
+    notes: tuple[tuple[Position, str], ...]
     fix: str | None
     source_line: str
-    cause: Place
+    cause: Position
 
 
-class Checked(NamedTuple):
-    findings: Sequence[Finding] = ()
+class CheckResult(NamedTuple):
+    findings: Sequence[FileFinding] = ()
     failure: str | None = None
     remark: str | None = None
 
@@ -63,17 +63,17 @@ class Checker:
         for _ in self._workspace.survey(SURVEY_SECONDS):
             pass
 
-    def check(self, path: Path) -> Checked:
+    def check(self, path: Path) -> CheckResult:
         """A fault of ours costs one file."""
         try:
             notebook = open_notebook(self._workspace, path)
             findings = [self._finding(each, notebook) for each in self._workspace.diagnostics(path)]
-            return Checked(findings, remark=self._unparsed(path, notebook))
+            return CheckResult(findings, remark=self._unparsed(path, notebook))
         except SourceError as error:
-            return Checked(failure=str(error))
+            return CheckResult(failure=str(error))
         except Exception:
             logger.exception("the analysis of %s failed", path)
-            return Checked(failure=f"cannot check {path}: this is a bug in tensorsight")
+            return CheckResult(failure=f"cannot check {path}: this is a bug in tensorsight")
         finally:
             self._workspace.close(path)
 
@@ -85,15 +85,15 @@ class Checker:
         where = f"line {line}" + (f" of cell {cell}" if cell else "")
         return f"{path}: skipped code that Python {platform.python_version()} cannot parse, first on {where}"
 
-    def _finding(self, diagnostic: Diagnostic, notebook: OpenedNotebook | None) -> Finding:
+    def _finding(self, diagnostic: Diagnostic, notebook: OpenedNotebook | None) -> FileFinding:
         own = diagnostic.location
 
-        def place(location: Location) -> Place:
+        def place(location: FileSpan) -> Position:
             path, (line, column, end_line, end_column) = location
             cell, first = notebook.place(line) if notebook and path == own.path else (0, line)
-            return Place(path, cell, first, column + 1, first + end_line - line, end_column + 1)
+            return Position(path, cell, first, column + 1, first + end_line - line, end_column + 1)
 
-        return Finding(
+        return FileFinding(
             place(own),
             diagnostic.severity,
             diagnostic.code,
@@ -105,7 +105,7 @@ class Checker:
         )
 
 
-def check_all(files: Sequence[Path], roots: Sequence[Path]) -> Iterator[Checked]:
+def check_all(files: Sequence[Path], roots: Sequence[Path]) -> Iterator[CheckResult]:
     """In the order of the files."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = min(cores, len(files) // FILES_PER_PROCESS, MAX_PROCESSES)
@@ -152,5 +152,5 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _check_in_worker(path: Path) -> Checked:
+def _check_in_worker(path: Path) -> CheckResult:
     return _worker.check(path)

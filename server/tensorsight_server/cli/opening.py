@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensorsight.trace.catalog import open_run
 from tensorsight.trace.text import counted, printable
-from tensorsight_server.ide.environment import search_paths
+from tensorsight_server.ide.common.environment import search_paths
 from tensorsight_server.project import Project
 from tensorsight_server.runs.library import OpenRun
 

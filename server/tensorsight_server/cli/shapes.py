@@ -9,7 +9,7 @@ from tensorsight.trace.text import printable
 from tensorsight_server.cli.colour import CYAN, RED, coloured
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.sources import open_notebook
-from tensorsight_server.ide.listing import aligned, shapes_by_line
+from tensorsight_server.ide.hovers.listing import aligned, shapes_by_line
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.syntax.source import SourceError
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorsight_server.ide.notebook import Notebook, read_cells
+from tensorsight_server.ide.common.notebook import Notebook, read_cells
 from tensorsight_server.ide.workspace import Workspace
 
 

@@ -5,7 +5,7 @@ from .dim import (
     ZERO,
     Dim,
     Name,
-    Origin,
+    SizeOrigin,
     Symbol,
     maximum,
     minimum,
@@ -28,7 +28,7 @@ from .order import (
 )
 
 __all__ = [
-    "DIFFERENT", "EQUAL", "ONE", "UNDECIDED", "ZERO", "Dim", "Name", "Origin", "Symbol",
+    "DIFFERENT", "EQUAL", "ONE", "UNDECIDED", "ZERO", "Dim", "Name", "SizeOrigin", "Symbol",
     "at_most", "bounds", "cases", "compare", "less", "maximum", "minimum", "possible_values", "product",
     "substitute_symbols", "symbol", "unknown_size", "varying",
 ]  # fmt: skip

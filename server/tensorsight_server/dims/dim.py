@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
-from ..syntax.spans import Location
+from ..syntax.spans import FileSpan
 from . import algebra, poly
 from .poly import Atom, Expr, Leaf
 from .printing import show
 
 
-class Origin(NamedTuple):
+class SizeOrigin(NamedTuple):
     """Where a size was made. `note` follows the size in a sentence; `factors` are what was merged into it."""
 
-    location: Location | None
+    location: FileSpan | None
     note: str = ""
     factors: tuple["Dim", ...] = ()
 
@@ -34,7 +34,7 @@ class Symbol(Leaf):
     __slots__ = ("free", "may_be_tuple", "origin", "values")
     free: bool
     may_be_tuple: bool
-    origin: Origin | None
+    origin: SizeOrigin | None
     values: Sequence[int]
 
 
@@ -43,7 +43,7 @@ class Name(Leaf):
 
     __slots__ = ("definition", "origin", "owner")
     definition: "Dim"
-    origin: Origin | None
+    origin: SizeOrigin | None
     owner: object
 
 
@@ -51,7 +51,11 @@ class Dim:
     __slots__ = ("form", "guessed", "origin", "spelling")
 
     def __init__(
-        self, form: Expr, spelling: Expr | None = None, origin: Origin | None = None, guessed: bool = False
+        self,
+        form: Expr,
+        spelling: Expr | None = None,
+        origin: SizeOrigin | None = None,
+        guessed: bool = False,
     ) -> None:
         self.form = form
         self.spelling = form if spelling is None else spelling
@@ -88,7 +92,7 @@ class Dim:
         """What the spelling is made of."""
         return [atom for atom in poly.parts(self.spelling) if isinstance(atom, Name | Symbol)]
 
-    def named(self, label: str, origin: Origin | None = None, owner: object = None) -> "Dim":
+    def named(self, label: str, origin: SizeOrigin | None = None, owner: object = None) -> "Dim":
         name = Name(*poly.interval(self.form))
         # A constant's name must not fold away in `C//n_head`, so it keeps only its sign.
         if name.low == name.high:
@@ -109,7 +113,7 @@ class Dim:
             spelling = self.form
         return self if spelling is self.spelling else Dim(self.form, spelling, self.origin, self.guessed)
 
-    def at(self, origin: Origin | None) -> "Dim":
+    def at(self, origin: SizeOrigin | None) -> "Dim":
         return Dim(self.form, self.spelling, origin, self.guessed)
 
     def as_guess(self) -> "Dim":
@@ -204,7 +208,7 @@ def as_dim(size: Dim | int) -> Dim:
 
 def symbol(
     label: str | None,
-    origin: Origin | None = None,
+    origin: SizeOrigin | None = None,
     *,
     low: float = 1,
     high: float = inf,
@@ -218,12 +222,12 @@ def symbol(
     return Dim(poly.of_atom(root), None, origin, guessed)
 
 
-def unknown_size(origin: Origin | None = None) -> Dim:
+def unknown_size(origin: SizeOrigin | None = None) -> Dim:
     """A size that prints as `?` and equals only itself."""
     return symbol(None, origin, low=0)
 
 
-def varying(label: str | None, values: Iterable[int], origin: Origin | None = None) -> Dim:
+def varying(label: str | None, values: Iterable[int], origin: SizeOrigin | None = None) -> Dim:
     """A size that takes each of these values at some time, such as a batch whose last one is short."""
     taken = tuple(sorted(set(values)))
     if len(taken) == 1:

@@ -13,7 +13,7 @@ from .dim import Dim, Symbol, substitute_symbols
 from .poly import Expr
 
 
-class Verdict(Enum):
+class Relation(Enum):
     EQUAL = "equal"
     DIFFERENT = "different"
     UNDECIDED = "undecided"
@@ -21,7 +21,7 @@ class Verdict(Enum):
 
 _MOST_CASES = 4
 
-EQUAL, DIFFERENT, UNDECIDED = Verdict.EQUAL, Verdict.DIFFERENT, Verdict.UNDECIDED
+EQUAL, DIFFERENT, UNDECIDED = Relation.EQUAL, Relation.DIFFERENT, Relation.UNDECIDED
 
 
 def _difference(left: Expr, right: Expr) -> Expr:
@@ -31,7 +31,7 @@ def _difference(left: Expr, right: Expr) -> Expr:
     return difference
 
 
-def compare(left: Dim, right: Dim | int) -> Verdict:
+def compare(left: Dim, right: Dim | int) -> Relation:
     first, second = left.form, right if isinstance(right, int) else right.form
     if first == second:
         return EQUAL

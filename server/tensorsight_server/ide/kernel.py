@@ -8,17 +8,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorsight_server.ide.diagnostics import diagnostics
-from tensorsight_server.ide.listing import aligned, shapes_by_line
-from tensorsight_server.ide.notebook import Notebook
-from tensorsight_server.ide.records import Diagnostic
-from tensorsight_server.ide.seeds import value_of
-from tensorsight_server.ide.settings import SettingsError, settings_for
-from tensorsight_server.ide.shapes import Declared, Shapes
+from tensorsight_server.ide.common.notebook import Notebook
+from tensorsight_server.ide.common.records import Diagnostic
+from tensorsight_server.ide.common.settings import SettingsError, settings_for
+from tensorsight_server.ide.hovers.listing import aligned, shapes_by_line
+from tensorsight_server.ide.hovers.shapes import Declared, Shapes
+from tensorsight_server.ide.observed.seeds import value_of
+from tensorsight_server.ide.problems.diagnostics import diagnostics
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.interp import LiveModule, Seeds, analyze
 from tensorsight_server.syntax.source import SourceError, split_lines
-from tensorsight_server.syntax.spans import Location
+from tensorsight_server.syntax.spans import FileSpan
 from tensorsight_server.values import Tensor, Value
 
 Piece = tuple[str, int, str]  # a cell's label, the line there where this source starts, and the source
@@ -26,7 +26,7 @@ Piece = tuple[str, int, str]  # a cell's label, the line there where this source
 _OWN_LINE = re.compile(r"\bline (\d+)\b(?! of)")
 
 
-class Problem(NamedTuple):
+class CellProblem(NamedTuple):
     line: int  # within the piece, from 1
     severity: str
     words: list[str]
@@ -35,7 +35,7 @@ class Problem(NamedTuple):
 @dataclass(frozen=True)
 class CellShapes:
     rows: list[tuple[str, str]] = field(default_factory=list)  # each line, and the comment that goes after it
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[CellProblem] = field(default_factory=list)
     hover: list[str] = field(default_factory=list)
     exhausted: bool = False
     refusal: str = ""  # why nothing was analysed
@@ -92,7 +92,7 @@ class _Program:
         rows = aligned(code, [shapes.get(line, "") for line in self._lines[: len(code)]])
         return CellShapes(rows, problems, exhausted=analysis.exhausted)
 
-    def _problem(self, diagnostic: Diagnostic) -> Problem | None:
+    def _problem(self, diagnostic: Diagnostic) -> CellProblem | None:
         """A failure in an earlier cell's function is shown on the call in this cell that leads there."""
         location = diagnostic.location
         notes = [(note.location, note.text) for note in diagnostic.notes if note.text != "called from here"]
@@ -105,12 +105,12 @@ class _Program:
             location = call
         words = f"{diagnostic.severity}[{diagnostic.code}]: {self._in_cells(diagnostic.message)}".split("\n")
         words += [f"  {where}: {self._in_cells(text)}" for at, text in notes if (where := self._where(at))]
-        return Problem(location.span.line - self._lines.start + 1, diagnostic.severity, words)
+        return CellProblem(location.span.line - self._lines.start + 1, diagnostic.severity, words)
 
-    def _is_shown(self, location: Location) -> bool:
+    def _is_shown(self, location: FileSpan) -> bool:
         return location.path == self._path and location.span.line in self._lines
 
-    def _where(self, location: Location) -> str:
+    def _where(self, location: FileSpan) -> str:
         line = location.span.line
         return (
             self._line_name(line) if location.path == self._path else f"line {line} of {location.path.name}"

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorsight.trace.layout import FOLDER_NAME
-from tensorsight_server.ide import diagnostics, hints, markdown
 from tensorsight_server.ide.callers import CallerIndex
-from tensorsight_server.ide.environment import search_paths
-from tensorsight_server.ide.observation import Observations
-from tensorsight_server.ide.records import Description, Diagnostic, Hint, Hover
-from tensorsight_server.ide.seeds import seeds_of
-from tensorsight_server.ide.settings import settings_for
-from tensorsight_server.ide.shapes import Shapes
+from tensorsight_server.ide.common import markdown
+from tensorsight_server.ide.common.environment import search_paths
+from tensorsight_server.ide.common.records import Description, Diagnostic, Hint, Hover
+from tensorsight_server.ide.common.settings import settings_for
+from tensorsight_server.ide.hovers import hints
+from tensorsight_server.ide.hovers.shapes import Shapes
+from tensorsight_server.ide.observed.observation import Observations
+from tensorsight_server.ide.observed.seeds import seeds_of
+from tensorsight_server.ide.problems import diagnostics
 from tensorsight_server.interp import Analysis, analyze
 from tensorsight_server.project import Project
 from tensorsight_server.project.walk import walk

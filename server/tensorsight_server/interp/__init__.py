@@ -1,10 +1,30 @@
 """The abstract interpreter: runs a file's syntax tree on abstract values, and never the file itself."""
 
 from .analysis import Analysis, analyze
-from .budget import Cancelled
-from .results import Entry, Instance, LiveModule, LiveName, ModuleInfo, ObservedModule, Report, Role, Seeds
+from .core.budget import Cancelled
+from .core.results import (
+    Instance,
+    LiveModule,
+    LiveName,
+    ModuleInfo,
+    ObservedModule,
+    Report,
+    Role,
+    Seeds,
+    ShapeEntry,
+)
 
 __all__ = [
-    "Analysis", "Cancelled", "Entry", "Instance", "LiveModule", "LiveName", "ModuleInfo", "ObservedModule",
-    "Report", "Role", "Seeds", "analyze",
+    "Analysis",
+    "Cancelled",
+    "Instance",
+    "LiveModule",
+    "LiveName",
+    "ModuleInfo",
+    "ObservedModule",
+    "Report",
+    "Role",
+    "Seeds",
+    "ShapeEntry",
+    "analyze",
 ]  # fmt: skip

@@ -12,18 +12,18 @@ from ..project import Project
 from ..syntax.outline import lines_of
 from ..syntax.source import Positioned, SourceError
 from ..syntax.spans import Span
-from .budget import PYTHON_DEPTH, Budget
-from .checking import Checker, UncalledChecks
-from .definitions import focus_on
-from .entries import Calls
+from .checking import CheckingInterpreter, UncalledChecks
+from .core.budget import PYTHON_DEPTH, StepBudget
+from .core.machine import Machine
+from .core.module_cache import module_cache_of, modules_read
+from .core.results import Role, Seeds, ShapeEntry
+from .display.entries import Calls
+from .drivers.roots import run_script
+from .drivers.seeding import bind_variables, run_observed
+from .drivers.uncalled import Uncalled
+from .heuristics.definitions import focus_on
 from .interpreter import Interpreter
-from .library.module_tree import count_parameters
-from .machine import Machine
-from .results import Entry, Role, Seeds
-from .roots import run_script
-from .seeding import bind_variables, run_observed
-from .uncalled import Uncalled
-from .world import modules_read, world_of
+from .python.module_tree import count_parameters
 
 _NO_SEEDS = Seeds()
 
@@ -54,7 +54,7 @@ class Analysis:
             return True
         return line in self._focus.lines and not any(line in lines for lines in self._unexplored)
 
-    def at(self, line: int, column: int) -> Entry | None:
+    def at(self, line: int, column: int) -> ShapeEntry | None:
         """The innermost expression at a position that is, or may be, a tensor, a module or holds some."""
         found = [
             (span, calls, node)
@@ -68,9 +68,9 @@ class Analysis:
         _, calls, node = min(found, key=lambda item: (_extent(item[0]), bool(item[1].stages)))
         return calls.entry(node)
 
-    def entries(self, roles: Collection[Role] | None = None, lines: range | None = None) -> list[Entry]:
+    def entries(self, roles: Collection[Role] | None = None, lines: range | None = None) -> list[ShapeEntry]:
         """In source order. `lines` are where they end."""
-        found: dict[tuple[Span, Role], Entry] = {}
+        found: dict[tuple[Span, Role], ShapeEntry] = {}
         for calls in self._calls.values():
             for node in calls.seen:
                 role = calls.role(node)
@@ -117,24 +117,26 @@ def analyze(
     """
     sys.setrecursionlimit(max(sys.getrecursionlimit(), PYTHON_DEPTH))
     with project.analysing, _without_collection():
-        world = world_of(project)
-        world.refresh()
-        module = world.load(path)
+        imports = module_cache_of(project)
+        imports.refresh()
+        module = imports.load(path)
         parsed = module.parsed
         assert parsed
-        world.align(module)
-        budget = Budget(len(parsed.source.lines), cancelled)
+        imports.align(module)
+        budget = StepBudget(len(parsed.source.lines), cancelled)
         if only_reports:
-            m: Machine = Checker(world, module, budget, strict)
+            m: Machine = CheckingInterpreter(imports, module, budget, strict)
         else:
-            m = Interpreter(world, module, budget, None if focus is None else focus_on(parsed, focus), strict)
+            m = Interpreter(
+                imports, module, budget, None if focus is None else focus_on(parsed, focus), strict
+            )
         scripts, stamps = [module], dict[Path, object]()
         try:
             run_script(m, module, partial(bind_variables, m, module, seeds.variables), seeds.line)
             for caller in callers:
                 stamps[caller] = project.stamp(caller)
                 with suppress(SourceError):
-                    scripts.append(world.load(caller))
+                    scripts.append(imports.load(caller))
                     run_script(m, scripts[-1])
             (UncalledChecks if only_reports else Uncalled)(m).run()
             run_observed(m, seeds.modules)

@@ -8,24 +8,24 @@ import ast
 import re
 from collections.abc import Sequence
 
-from .budget import DOUBTFUL_STEPS, Budget, OutOfBudget
-from .definitions import definitions, methods, users_first
-from .guesses import IDS
+from .core.budget import DOUBTFUL_STEPS, OutOfBudget, StepBudget
+from .core.machine import Evidence, Focus
+from .core.module_cache import ModuleCache
+from .core.objects import Class, Module
+from .drivers.uncalled import Uncalled
+from .heuristics.definitions import definitions, methods, users_first
+from .heuristics.guesses import IDS
 from .interpreter import Interpreter
-from .machine import Evidence, Focus
-from .objects import Class, Module
-from .uncalled import Uncalled
-from .world import World
 
 _MOVE_IF_GPU = re.compile(r"if .{0,60}(?:cuda|gpu).{0,60}:\s*\n.*\.(?:cuda\(|to\(.cuda)", re.IGNORECASE)
 _NO_LINES = Focus(range(0), "\n")  # with this focus, no branch that is not taken is explored
 
 
-class Checker(Interpreter):
+class CheckingInterpreter(Interpreter):
     only_reports = True
 
-    def __init__(self, world: World, module: Module, budget: Budget, strict: bool) -> None:
-        super().__init__(world, module, budget, _NO_LINES, strict)
+    def __init__(self, imports: ModuleCache, module: Module, budget: StepBudget, strict: bool) -> None:
+        super().__init__(imports, module, budget, _NO_LINES, strict)
         self._certain_at = 0
         # After `if cuda: model.cuda()` nothing is known of the model's device, unless one side is chosen.
         self.takes_gpu = bool(module.parsed and _MOVE_IF_GPU.search(module.parsed.source.text))

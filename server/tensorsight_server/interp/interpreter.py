@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 from ..syntax.outline import bound_names, own_statements
 from ..values import Seq, Tensor, Unknown, Value
-from .assignment import bind
-from .attributes import find_attribute
-from .branching import run_if
-from .budget import Cancelled, Idle, OutOfBudget, Restart
-from .calls import call
-from .expressions import EVALUATORS
+from .core.budget import Cancelled, Idle, OutOfBudget, Restart
+from .core.machine import CallSite, Machine, Raised
+from .core.objects import UNSUPPORTED, Dict, Either, Items, Keywords, List, Object
 from .library import models  # noqa: F401  (fills the tables)
-from .machine import CallSite, Machine, Raised
-from .objects import UNSUPPORTED, Dict, Either, Items, Keywords, List, Object
-from .statements import RUNNERS
-from .subscripts import items_of
+from .python.assignment import bind
+from .python.attributes import find_attribute
+from .python.branching import run_if
+from .python.calls import call
+from .python.expressions import EVALUATORS
+from .python.statements import RUNNERS
+from .python.subscripts import items_of
 
 _RECORDED = frozenset([Tensor, Seq, List, Dict, Either, Object, Unknown])
 _FAILED = Unknown("tensorsight could not follow this statement")

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from tensorsight_server.ide.actions import shape_actions
-from tensorsight_server.ide.codes import CODES
-from tensorsight_server.ide.ignores import ignoring
-from tensorsight_server.ide.records import Action
+from tensorsight_server.ide.common.codes import CODES
+from tensorsight_server.ide.common.records import Action
+from tensorsight_server.ide.problems.actions import shape_actions
+from tensorsight_server.ide.problems.ignores import ignoring
 from tensorsight_server.ide.workspace import IsCancelled
 from tensorsight_server.lsp.features import answer
-from tensorsight_server.lsp.session import Session
+from tensorsight_server.lsp.session import ClientSession
 
 _FIX, _REWRITE = types.CodeActionKind.QuickFix, types.CodeActionKind.RefactorRewrite
 
 
-def register(server: LanguageServer, session: Callable[[], Session]) -> None:
+def register(server: LanguageServer, session: Callable[[], ClientSession]) -> None:
     @server.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([_FIX, _REWRITE]))
     async def code_actions(params: types.CodeActionParams) -> list[types.CodeAction]:
         uri, workspace, publisher = params.text_document.uri, session().workspace, session().publisher
@@ -58,7 +58,7 @@ def _name(kind: types.CodeActionKind | str) -> str:
     return kind.value if isinstance(kind, types.CodeActionKind) else kind
 
 
-def _edit(session: Session, action: Action) -> types.WorkspaceEdit:
+def _edit(session: ClientSession, action: Action) -> types.WorkspaceEdit:
     changes: dict[str, list[types.TextEdit]] = defaultdict(list)
     for edit in action.edits:
         at = session.documents.location(edit.location)

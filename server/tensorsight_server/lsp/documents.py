@@ -14,10 +14,10 @@ from urllib.parse import unquote
 from lsprotocol import types
 from pygls.uris import from_fs_path, to_fs_path
 
-from tensorsight_server.ide.locator import CellLines
-from tensorsight_server.ide.notebook import Notebook, unwrapped
+from tensorsight_server.ide.common.notebook import Notebook, unwrapped
+from tensorsight_server.ide.observed.locator import CellLines
 from tensorsight_server.syntax.source import SourceError, read_source, split_lines
-from tensorsight_server.syntax.spans import Location, Span
+from tensorsight_server.syntax.spans import FileSpan, Span
 
 _UNIT_BYTES = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
@@ -157,7 +157,7 @@ class Documents:
             for name in (part.uri, unquote(part.uri), self._cell_ids.get(part.uri, part.uri))
         }
 
-    def location(self, location: Location) -> types.Location:
+    def location(self, location: FileSpan) -> types.Location:
         return (self.get(location.path) or self.on_disk(location.path)).location(location.span)
 
     def on_disk(self, path: Path) -> Document:

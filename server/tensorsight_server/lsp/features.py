@@ -10,7 +10,7 @@ from pygls.lsp.server import LanguageServer
 
 from tensorsight_server.ide.workspace import IsCancelled
 from tensorsight_server.lsp.documents import Document
-from tensorsight_server.lsp.session import Session
+from tensorsight_server.lsp.session import ClientSession
 from tensorsight_server.syntax.source import SourceError
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
-def register(server: LanguageServer, session: Callable[[], Session]) -> None:
+def register(server: LanguageServer, session: Callable[[], ClientSession]) -> None:
     @server.feature(types.TEXT_DOCUMENT_HOVER)
     async def hover(params: types.HoverParams) -> types.Hover | None:
         uri, workspace = params.text_document.uri, session().workspace
@@ -60,7 +60,7 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
 
 
 async def answer(
-    session: Session, document: Document, job: Callable[[IsCancelled], T], *, urgent: bool = False
+    session: ClientSession, document: Document, job: Callable[[IsCancelled], T], *, urgent: bool = False
 ) -> T | None:
     """A crash costs one request, and an answer about a text that has since changed is never given."""
 

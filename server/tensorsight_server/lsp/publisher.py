@@ -8,14 +8,14 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from tensorsight_server.ide.records import Diagnostic
-from tensorsight_server.ide.run_findings import RunFinding, run_findings
-from tensorsight_server.ide.settings import Settings, SettingsError, settings_for
+from tensorsight_server.ide.common.records import Diagnostic
+from tensorsight_server.ide.common.settings import Settings, SettingsError, settings_for
+from tensorsight_server.ide.observed.run_findings import RunFinding, run_findings
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.lsp.documents import Document, Documents
 from tensorsight_server.lsp.scheduler import Scheduler
 from tensorsight_server.syntax.source import SourceError
-from tensorsight_server.syntax.spans import Location, Span
+from tensorsight_server.syntax.spans import FileSpan, Span
 
 TYPING_PAUSE_SECONDS = 0.3
 
@@ -105,9 +105,9 @@ class Publisher:
         try:
             found = await self._scheduler.run(lambda cancelled: self._workspace.diagnostics(path, cancelled))
         except SettingsError as error:  # nothing is checked until it is mended, so it must be seen
-            found = [Diagnostic("not-analysed", "warning", str(error), Location(path, Span(1, 0, 1, 1)))]
+            found = [Diagnostic("not-analysed", "warning", str(error), FileSpan(path, Span(1, 0, 1, 1)))]
         except SourceError as error:
-            found = [Diagnostic("not-analysed", "hint", str(error), Location(path, Span(1, 0, 1, 1)))]
+            found = [Diagnostic("not-analysed", "hint", str(error), FileSpan(path, Span(1, 0, 1, 1)))]
         except Exception:
             logger.exception("the analysis of %s failed", path)
             found = []

@@ -9,13 +9,13 @@ from typing import Any
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
-from tensorsight_server.lsp.session import Session
-from tensorsight_server.syntax.spans import Location, Span
+from tensorsight_server.lsp.session import ClientSession
+from tensorsight_server.syntax.spans import FileSpan, Span
 
 SHOW_FIRST_NAN = "tensorsight.showFirstNan"
 
 
-def register(server: LanguageServer, session: Callable[[], Session]) -> None:
+def register(server: LanguageServer, session: Callable[[], ClientSession]) -> None:
     @server.feature("tensorsight/runs")
     async def runs(*_: Any) -> list[dict[str, Any]]:
         return await asyncio.to_thread(session().workspace.runs.describe_runs)
@@ -45,13 +45,13 @@ def register(server: LanguageServer, session: Callable[[], Session]) -> None:
         place, documents = source["place"], session().documents
         path, lines = documents.cell_lines().get(place.get("cell"), (Path(place["file"]), range(1, 1)))
         line = lines.start - 1 + place["line"]
-        target = documents.location(Location(path, Span(line, 0, line, 0)))
+        target = documents.location(FileSpan(path, Span(line, 0, line, 0)))
         server.window_show_document(
             types.ShowDocumentParams(target.uri, take_focus=True, selection=target.range)
         )
 
 
-def _cell_with_nan(session: Session) -> dict[str, Any]:
+def _cell_with_nan(session: ClientSession) -> dict[str, Any]:
     """Where the run did not know the cell, the diagnostic may have found it by its code."""
     for finding in session.publisher.findings:
         path, span = finding.diagnostic.location

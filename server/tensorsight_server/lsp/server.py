@@ -9,13 +9,13 @@ from pygls.lsp.server import LanguageServer
 
 from tensorsight._version import __version__
 from tensorsight_server.lsp import actions, features, run_requests, sync
-from tensorsight_server.lsp.session import Session
+from tensorsight_server.lsp.session import ClientSession
 
 SWITCH_SECONDS = 0.001  # reading one message waits this long for an analysis several times over
 
 
 class Server(LanguageServer):
-    session: Session
+    session: ClientSession
 
     def __init__(self) -> None:
         super().__init__(
@@ -27,7 +27,7 @@ class Server(LanguageServer):
 
         @self.feature(types.INITIALIZE)
         def initialize(params: types.InitializeParams) -> None:
-            self.session = Session(self, params)
+            self.session = ClientSession(self, params)
 
         @self.feature(types.INITIALIZED)
         def initialized(_: types.InitializedParams) -> None:

@@ -11,7 +11,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
-from tensorsight_server.ide.layer_lines import LayerLine, layer_lines
+from tensorsight_server.ide.observed.layer_lines import LayerLine, layer_lines
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.lsp.collector import Collector
 from tensorsight_server.lsp.documents import Columns, Document, Documents
@@ -28,7 +28,7 @@ REST_FACTOR = 20  # background work rests at least this many times as long as it
 logger = logging.getLogger(__name__)
 
 
-class Session:
+class ClientSession:
     def __init__(self, server: LanguageServer, params: types.InitializeParams) -> None:
         options = params.initialization_options
         python = options.get("python") if isinstance(options, dict) else None

@@ -6,7 +6,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from tensorsight_server.lsp.documents import Text
-from tensorsight_server.lsp.session import Session
+from tensorsight_server.lsp.session import ClientSession
 
 # A selector without `notebook` means the same, but clients that are built on lsprotocol cannot read it.
 NOTEBOOK_SYNC = types.NotebookDocumentSyncOptions(
@@ -14,7 +14,7 @@ NOTEBOOK_SYNC = types.NotebookDocumentSyncOptions(
 )
 
 
-def register(server: LanguageServer, session: Callable[[], Session]) -> None:
+def register(server: LanguageServer, session: Callable[[], ClientSession]) -> None:
     @server.feature(types.TEXT_DOCUMENT_DID_OPEN)
     def did_open(params: types.DidOpenTextDocumentParams) -> None:
         item = params.text_document

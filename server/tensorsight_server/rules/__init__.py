@@ -5,7 +5,7 @@ Names are dotted and `canonical`: "torch.cat", "torch.nn.functional.linear", "to
 
     constant(name)                               dtypes, `numpy.newaxis`, `torch.pi`; None for other names
     has_function(name), is_layer(name)           `has_function` is true of layer classes too
-    call_function(site, name, args, kwargs)      a layer class gives a `Layer`
+    call_function(site, name, args, kwargs)      a layer class gives a `TorchLayer`
     get_attribute(site, owner, name)             of a Tensor, Layer, DType or Device; None for a method
     set_attribute(site, owner, name, value)      `x.requires_grad = True`, `layer.weight = w`
     call_method(site, owner, name, args, kwargs) a layer is called as "forward"; also "to", "half", ...
@@ -16,7 +16,7 @@ Names are dotted and `canonical`: "torch.cat", "torch.nn.functional.linear", "to
 
 Every call gives an `Outcome`: the value, at most one problem, the facts that the call taught about free
 inputs, and the new state of a receiver that was changed in place. Its `op` lists any other changes. What a
-rule cannot tell is an `Unknown`, or a tensor whose `Rest` has the reason. In a `Site`, the receiver or left
+rule cannot tell is an `Unknown`, or a tensor whose `Rest` has the reason. In a `OpSite`, the receiver or left
 side is argument 0, an index is 1 and a stored value 2; in a call of a layer the layer is not counted. No
 problem rests on a guessed size or rank, but it is the caller's to drop those in code that may not run.
 """
@@ -35,11 +35,28 @@ from .calls import (
     set_item,
     unary,
 )
-from .names import canonical, constant
-from .records import CALLEE, Fix, Key, Modes, Problem, Site
+from .core.names import canonical, constant
+from .core.records import CALLEE, Fix, Key, OpSite, Problem, TorchModes
 
 __all__ = [
-    "CALLEE", "Fix", "Key", "Modes", "Outcome", "Problem", "Site", "binary", "call_function", "call_method",
-    "canonical", "constant", "get_attribute", "get_item", "has_function", "is_layer", "parameters",
-    "set_attribute", "set_item", "unary",
+    "CALLEE",
+    "Fix",
+    "Key",
+    "OpSite",
+    "Outcome",
+    "Problem",
+    "TorchModes",
+    "binary",
+    "call_function",
+    "call_method",
+    "canonical",
+    "constant",
+    "get_attribute",
+    "get_item",
+    "has_function",
+    "is_layer",
+    "parameters",
+    "set_attribute",
+    "set_item",
+    "unary",
 ]  # fmt: skip

@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..dims import Dim
-from ..values import NONE, Facts, Int, Layer, Repeated, Seq, Tensor, Unknown, Value, unknown_tensor
-from . import attributes, distributions, indexing, operators
-from .arguments import is_none, to_tensor
-from .axes import MOST_AXES, TOO_MANY_AXES
+from ..values import NONE, Facts, Int, Repeated, Seq, Tensor, TorchLayer, Unknown, Value, unknown_tensor
 from .catalog import LAYERS, RULES
-from .crossing import as_returned, is_array, is_numpy_scalar, refuse_tensor_method
+from .core.arguments import is_none, to_tensor
+from .core.axes import MOST_AXES, TOO_MANY_AXES
+from .core.crossing import as_returned, is_array, is_numpy_scalar, refuse_tensor_method
+from .core.op import Op, Unsure
+from .core.records import OpSite, Problem
+from .core.registry import Rule
 from .layers import methods
 from .layers.registry import construct, run_forward
-from .mutation import require_same_shape, write_in_place, write_out
-from .op import Op, Unsure
-from .records import Problem, Site
-from .registry import Rule
+from .ops import attributes, distributions, indexing, operators
+from .ops.mutation import require_same_shape, write_in_place, write_out
 
 Keywords = Mapping[str, Value]
 _NO_KEYWORDS: Keywords = {}
@@ -106,7 +106,7 @@ def has_function(name: str) -> bool:
     return name in RULES or name in LAYERS or (name.endswith("_") and name[:-1] in RULES)
 
 
-def call_function(site: Site, name: str, args: Sequence[Value], kwargs: Keywords = _NO_KEYWORDS) -> Outcome:
+def call_function(site: OpSite, name: str, args: Sequence[Value], kwargs: Keywords = _NO_KEYWORDS) -> Outcome:
     op = Op(site, name.replace("torch.Tensor.", "Tensor."), args, kwargs)
     if name in LAYERS:
         return Outcome(construct(op, args, kwargs), op.problems)
@@ -115,9 +115,9 @@ def call_function(site: Site, name: str, args: Sequence[Value], kwargs: Keywords
 
 
 def call_method(
-    site: Site, owner: Value, name: str, args: Sequence[Value] = (), kwargs: Keywords = _NO_KEYWORDS
+    site: OpSite, owner: Value, name: str, args: Sequence[Value] = (), kwargs: Keywords = _NO_KEYWORDS
 ) -> Outcome:
-    if isinstance(owner, Layer):
+    if isinstance(owner, TorchLayer):
         if f"{owner.name}.{name}" in RULES:
             return call_function(site, f"{owner.name}.{name}", args, kwargs)
         op = Op(site, owner.name, args, kwargs)
@@ -133,7 +133,7 @@ def call_method(
     return _call(op)
 
 
-def get_attribute(site: Site, owner: Value, name: str) -> Outcome | None:
+def get_attribute(site: OpSite, owner: Value, name: str) -> Outcome | None:
     if isinstance(owner, Tensor):
         getter = (attributes.ARRAY_ATTRIBUTES if owner.kind == "array" else attributes.TENSOR_ATTRIBUTES).get(
             name
@@ -145,14 +145,14 @@ def get_attribute(site: Site, owner: Value, name: str) -> Outcome | None:
         return _run(op, lambda: getter(op, owner))
     found = (
         methods.attribute(owner, name)
-        if isinstance(owner, Layer)
+        if isinstance(owner, TorchLayer)
         else attributes.plain_attribute(owner, name)
     )
     return None if found is None else Outcome(found)
 
 
-def set_attribute(site: Site, owner: Value, name: str, value: Value) -> Outcome:
-    if isinstance(owner, Layer):
+def set_attribute(site: OpSite, owner: Value, name: str, value: Value) -> Outcome:
+    if isinstance(owner, TorchLayer):
         return Outcome(NONE, updated=methods.with_attribute(owner, name, value))
     if isinstance(owner, Tensor) and name == "requires_grad":
         return call_method(site, owner, "requires_grad_", (value,))
@@ -164,13 +164,13 @@ def set_attribute(site: Site, owner: Value, name: str, value: Value) -> Outcome:
     return Outcome(NONE)
 
 
-def _operator(site: Site, name: str, tensor: Tensor, *others: Value) -> Op:
+def _operator(site: OpSite, name: str, tensor: Tensor, *others: Value) -> Op:
     op = Op(site, name, (tensor, *others), _NO_KEYWORDS)
     op.numpy = tensor.kind == "array"
     return op
 
 
-def binary(site: Site, operator: str, left: Value, right: Value, in_place: bool = False) -> Outcome:
+def binary(site: OpSite, operator: str, left: Value, right: Value, in_place: bool = False) -> Outcome:
     op = Op(site, operator, (left, right), _NO_KEYWORDS)
     if arrays := [side for side in (left, right) if type(side) is Tensor and side.kind == "array"]:
         # NumPy does the work when a tensor meets an array, and then nothing is changed in place.
@@ -189,22 +189,22 @@ def binary(site: Site, operator: str, left: Value, right: Value, in_place: bool 
     return _run(op, apply, False)
 
 
-def unary(site: Site, operator: str, tensor: Tensor) -> Outcome:
+def unary(site: OpSite, operator: str, tensor: Tensor) -> Outcome:
     op = _operator(site, operator, tensor)
     return _run(op, lambda: operators.unary(op, to_tensor(op, tensor)), False)
 
 
-def get_item(site: Site, tensor: Tensor, index: Value) -> Outcome:
+def get_item(site: OpSite, tensor: Tensor, index: Value) -> Outcome:
     op = _operator(site, "[]", tensor, index)
     return _run(op, lambda: indexing.get_item(op, to_tensor(op, tensor), index))
 
 
-def set_item(site: Site, tensor: Tensor, index: Value, value: Value) -> Outcome:
+def set_item(site: OpSite, tensor: Tensor, index: Value, value: Value) -> Outcome:
     op = _operator(site, "[]", tensor, index, value)
     return _run(op, lambda: indexing.set_item(op, to_tensor(op, tensor), index, value))
 
 
-def parameters(layer: Layer) -> dict[str, Value]:
+def parameters(layer: TorchLayer) -> dict[str, Value]:
     return {
         name: tensor
         for name, tensor in layer.tensors.items()

@@ -1,6 +1,9 @@
 """Every rule and layer class. Importing a family's module is what registers it."""
 
-from . import (  # noqa: F401
+from .core.registry import RULES
+from .layers import criteria, dense, norms, recurrent, spatial, transformers  # noqa: F401
+from .layers.registry import LAYERS
+from .ops import (  # noqa: F401
     activations,
     arrays,
     attention,
@@ -31,8 +34,5 @@ from . import (  # noqa: F401
     sampling,
     sparse,
 )
-from .layers import criteria, dense, norms, recurrent, spatial, transformers  # noqa: F401
-from .layers.registry import LAYERS
-from .registry import RULES
 
 __all__ = ["LAYERS", "RULES"]

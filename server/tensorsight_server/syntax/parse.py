@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from tensorsight_server.syntax.changes import Change
 from tensorsight_server.syntax.source import Positioned, Source, SourceError
-from tensorsight_server.syntax.statements import Statement, split_statements
+from tensorsight_server.syntax.statements import LogicalLine, split_statements
 
 BROKEN = "__broken__"
 MAX_REPAIRS = 60  # rounds; one round can mend every statement that is broken in itself
@@ -95,8 +95,8 @@ def _parse_quietly(text: str) -> ast.Module:
 
 
 def _repairs(
-    statements: list[Statement], error: SyntaxError, everywhere: bool
-) -> list[tuple[Statement, str]]:
+    statements: list[LogicalLine], error: SyntaxError, everywhere: bool
+) -> list[tuple[LogicalLine, str]]:
     """Statements and their new code."""
     line = (error.lineno or 1) - 1
     at = max((i for i, statement in enumerate(statements) if statement.first <= line), default=0)
@@ -130,17 +130,17 @@ def _repairs(
     return [(statement, "") for statement in (culprit, *block)]
 
 
-def _block_end(statements: list[Statement], header: int) -> int:
+def _block_end(statements: list[LogicalLine], header: int) -> int:
     width = len(statements[header].indent.expandtabs())
     following = range(header + 1, len(statements))
     return next((i for i in following if len(statements[i].indent.expandtabs()) <= width), len(statements))
 
 
-def _has_block(statements: list[Statement], header: int) -> bool:
+def _has_block(statements: list[LogicalLine], header: int) -> bool:
     return _block_end(statements[header : header + 2], 0) > 1
 
 
-def _has_handler(statements: list[Statement], header: int) -> bool:
+def _has_handler(statements: list[LogicalLine], header: int) -> bool:
     after = statements[_block_end(statements, header) :][:1]
     return any(
         s.indent == statements[header].indent and s.code.startswith(("except", "finally")) for s in after

@@ -17,6 +17,6 @@ class Span(NamedTuple):
         return (self.line, self.column) <= (line, column) < (self.end_line, self.end_column)
 
 
-class Location(NamedTuple):
+class FileSpan(NamedTuple):
     path: Path
     span: Span

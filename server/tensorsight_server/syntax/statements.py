@@ -18,14 +18,14 @@ _NEXT_CODE = re.compile(r"(?:[ \t\f]*(?:#[^\n]*)?\n)*([ \t\f]*)([^\n]?)")
 _HEADER = re.compile(r"(async|def|class|if|elif|for|while|with|except)\b")
 
 
-class Statement(NamedTuple):
+class LogicalLine(NamedTuple):
     first: int  # index of its first line
     last: int
     indent: str
     code: str  # without the indent and any closing comment
 
 
-def split_statements(text: str) -> list[Statement]:
+def split_statements(text: str) -> list[LogicalLine]:
     """The logical lines of a text whose line breaks are all `\\n`."""
     statements = []
     text += "\n"
@@ -35,7 +35,7 @@ def split_statements(text: str) -> list[Statement]:
         code_end, position = _statement_end(text, start.start(2), len(start[1].expandtabs()))
         last = line + text.count("\n", start.start(2), position)
         if start[2] != "#":
-            statements.append(Statement(line, last, start[1], text[start.start(2) : code_end].rstrip()))
+            statements.append(LogicalLine(line, last, start[1], text[start.start(2) : code_end].rstrip()))
         line = last
     return statements
 

@@ -21,7 +21,7 @@ from .base import (
     counts,
     unknown_int,
 )
-from .tensor import CONTIGUOUS, Layer, Tensor
+from .tensor import CONTIGUOUS, Tensor, TorchLayer
 
 T = TypeVar("T")
 _DIFFERS = "it differs between branches"
@@ -130,7 +130,7 @@ def join(left: Value, right: Value, fallback: Callable[[Value, Value], Value] | 
             return Seq(items, left.kind, left.fields if left.fields == right.fields else ())
     if isinstance(left, Repeated) and isinstance(right, Repeated):
         return Repeated(join(left.item, right.item, fallback), _join_dims(left.count, right.count))
-    if isinstance(left, Layer) and isinstance(right, Layer):
+    if isinstance(left, TorchLayer) and isinstance(right, TorchLayer):
         if layer := _join_layers(left, right):
             return layer
     elif left == right:
@@ -142,7 +142,7 @@ def join(left: Value, right: Value, fallback: Callable[[Value, Value], Value] | 
     return next((side for side in (left, right) if isinstance(side, Unknown)), Unknown(_DIFFERS))
 
 
-def _join_layers(left: Layer, right: Layer) -> Layer | None:
+def _join_layers(left: TorchLayer, right: TorchLayer) -> TorchLayer | None:
     """A lazy layer that one path has called is taken to get the same sizes on the other."""
     if left.name != right.name and left.name.replace("Lazy", "") == right.name.replace("Lazy", ""):
         return right if "Lazy" in left.name else left
@@ -151,7 +151,7 @@ def _join_layers(left: Layer, right: Layer) -> Layer | None:
     if left.tensors == right.tensors:
         return left
     tensors = {name: join(tensor, right.tensors[name]) for name, tensor in left.tensors.items()}
-    return Layer(left.name, left.settings, tensors)
+    return TorchLayer(left.name, left.settings, tensors)
 
 
 _SCALARS: dict[type, Scalar] = {bool: Scalar("bool"), float: Scalar("float"), str: Scalar("str")}

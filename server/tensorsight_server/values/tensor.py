@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, cast
 
-from ..dims import DIFFERENT, EQUAL, ONE, Dim, Origin, compare, product
+from ..dims import DIFFERENT, EQUAL, ONE, Dim, SizeOrigin, compare, product
 from .base import Rest, Shape, Value, counts
 from .dtypes import Device, DType
 
@@ -18,7 +18,7 @@ class Layout:
 
     order: tuple[int, ...] = ()
     strides: tuple[Dim, ...] | None = None
-    origin: Origin | None = field(default=None, compare=False)  # of the order
+    origin: SizeOrigin | None = field(default=None, compare=False)  # of the order
 
 
 CONTIGUOUS = Layout()
@@ -112,7 +112,7 @@ class Tensor(Value):
 
 
 @dataclass(slots=True, eq=False)
-class Layer(Value):
+class TorchLayer(Value):
     """An instance of a built-in layer class, such as `torch.nn.Linear`.
 
     `settings` has the constructor's arguments. `tensors` has parameters and buffers by their dotted names;

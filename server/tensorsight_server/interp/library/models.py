@@ -1,30 +1,21 @@
 """Importing this fills the tables of `registry`."""
 
-from . import (  # noqa: F401
+from . import sklearn  # noqa: F401
+from .pytorch import containers, data, derivatives, joins, layers, loaders, modes, wrappers  # noqa: F401
+from .stdlib import (  # noqa: F401
     builtins,
     collections,
-    containers,
     copies,
-    data,
-    derivatives,
     functional,
-    image_datasets,
-    images,
     iterators,
-    joins,
-    layers,
     lists,
-    loaders,
     mappings,
-    modes,
     numbers,
     parsers,
     patterns,
     records,
     reflection,
-    sklearn,
     texts,
-    transforms,
     types,
-    wrappers,
 )
+from .vision import image_datasets, images, transforms  # noqa: F401

@@ -2,14 +2,14 @@
 
 from math import ceil, floor
 
-from ...dims import Dim, Origin, unknown_size
-from ...rules.arguments import as_size
+from ...dims import Dim, SizeOrigin, unknown_size
+from ...rules.core.arguments import as_size
 from ...values import CPU, DTYPES, FALSE, NONE, TRUE, Const, Int, Seq, Tensor, Unknown, Value, lift
-from ..machine import Machine
-from ..objects import ANY_KEYWORDS, OPAQUE, External, Keywords, Object
-from .builtins import length
-from .instances import instance_of, opaque_class
-from .registry import NATIVES, members, native
+from ..core.machine import Machine
+from ..core.natives import NATIVES, members, native
+from ..core.objects import ANY_KEYWORDS, OPAQUE, External, Keywords, Object
+from .stdlib.builtins import length
+from .stdlib.instances import instance_of, opaque_class
 
 _NOT_KNOWN = Unknown("what scikit-learn gives for these arguments is not known")
 _SAMPLES = lift(100)
@@ -54,7 +54,7 @@ def _loader(name: str, samples: int, features: int, dtype: str) -> None:
     def load(m: Machine, *, return_X_y: Value = FALSE, **options: Value) -> Value:
         if options.keys() & _CHANGE_THE_RESULT or return_X_y not in (TRUE, FALSE):
             return _NOT_KNOWN
-        origin = Origin(m.site.location, f"is a size of what `{name}` gives")
+        origin = SizeOrigin(m.site.location, f"is a size of what `{name}` gives")
         data, target = _table(Dim(samples, None, origin), Dim(features, None, origin), dtype)
         if return_X_y == TRUE:
             return Seq((data, target))

@@ -1,10 +1,10 @@
 """Loss layers. Each hands its settings to the rule of its function."""
 
 from ...values import Tensor, Value
-from ..conversion import require_one_element
-from ..op import Op
-from ..registry import RULES
-from .registry import Settings, layer
+from ..core.op import Op
+from ..core.registry import RULES
+from ..ops.conversion import require_one_element
+from .registry import LayerSettings, layer
 
 _REDUCTION = "size_average=None reduce=None reduction='mean'"
 _CLASSES = "weight=None size_average=None ignore_index=-100 reduce=None reduction='mean'"
@@ -39,7 +39,7 @@ _LOSSES = {
 }
 
 
-def _hold_weights(op: Op, s: Settings) -> None:
+def _hold_weights(op: Op, s: LayerSettings) -> None:
     """They are buffers, so they move with the layer."""
     if isinstance(flag := s["size_average"], Tensor):  # as in `nn.MSELoss(output, target)`
         require_one_element(op, flag, f"`size_average`, in building {op.subject},")
@@ -48,7 +48,7 @@ def _hold_weights(op: Op, s: Settings) -> None:
             s.layer.tensors[name] = s.layer.settings.pop(name)
 
 
-def _forward(op: Op, s: Settings, *arguments: Value, **keywords: Value) -> Tensor:
+def _forward(op: Op, s: LayerSettings, *arguments: Value, **keywords: Value) -> Tensor:
     function, signature = _LOSSES[s.class_name]
     held = s.layer.settings | s.layer.tensors
     settings = {name: value for name, value in held.items() if f" {name}=" in f" {signature}"}

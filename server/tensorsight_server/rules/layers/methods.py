@@ -1,19 +1,19 @@
 """What code does with a built-in layer besides calling it."""
 
-from ...values import DTYPES, NONE, Category, Device, DType, Int, Layer, Seq, Tensor, Unknown, Value
-from ..arguments import as_flag
-from ..op import Op, Unsure
-from ..placement import device_of, placement
-from ..promotion import CAST_METHODS, is_exact
+from ...values import DTYPES, NONE, Category, Device, DType, Int, Seq, Tensor, TorchLayer, Unknown, Value
+from ..core.arguments import as_flag
+from ..core.op import Op, Unsure
+from ..core.promotion import CAST_METHODS, is_exact
+from ..ops.placement import device_of, placement
 from .registry import adopt
 
 
-def attribute(layer: Layer, name: str) -> Value | None:
+def attribute(layer: TorchLayer, name: str) -> Value | None:
     if name in ("device", "dtype"):
         return None
     found = layer.tensors.get(name) or layer.settings.get(name)
-    if isinstance(found, Layer):
-        return Layer(
+    if isinstance(found, TorchLayer):
+        return TorchLayer(
             found.name,
             found.settings,
             {key: layer.tensors.get(f"{name}.{key}", held) for key, held in found.tensors.items()},
@@ -24,15 +24,15 @@ def attribute(layer: Layer, name: str) -> Value | None:
     return found
 
 
-def with_attribute(layer: Layer, name: str, value: Value) -> Layer:
-    if isinstance(layer.settings.get(name), Layer):
+def with_attribute(layer: TorchLayer, name: str, value: Value) -> TorchLayer:
+    if isinstance(layer.settings.get(name), TorchLayer):
         kept = {key: held for key, held in layer.tensors.items() if not key.startswith(f"{name}.")}
-        changed = Layer(layer.name, dict(layer.settings), kept)
+        changed = TorchLayer(layer.name, dict(layer.settings), kept)
         adopt(changed, name, value)
         return changed
     if name in layer.tensors or isinstance(value, Tensor):
-        return Layer(layer.name, layer.settings, layer.tensors | {name: value})
-    return Layer(layer.name, layer.settings | {name: value}, layer.tensors)
+        return TorchLayer(layer.name, layer.settings, layer.tensors | {name: value})
+    return TorchLayer(layer.name, layer.settings | {name: value}, layer.tensors)
 
 
 def _moved(tensor: Tensor, device: Value | None, dtype: Value | None) -> None:
@@ -42,7 +42,7 @@ def _moved(tensor: Tensor, device: Value | None, dtype: Value | None) -> None:
         tensor.dtype = dtype if isinstance(dtype, DType) and dtype.category >= Category.FLOATING else None
 
 
-def call(op: Op, layer: Layer, name: str) -> Value:
+def call(op: Op, layer: TorchLayer, name: str) -> Value:
     if name in ("train", "eval"):
         return layer
     if name in ("reset_parameters", "flatten_parameters", "zero_grad", "reset_running_stats"):
@@ -76,5 +76,5 @@ def call(op: Op, layer: Layer, name: str) -> Value:
         _moved(tensor, device, dtype)
         if "memory_format" in op.kwargs:
             tensor.layout = None
-    op.updated = Layer(layer.name, layer.settings, tensors)
+    op.updated = TorchLayer(layer.name, layer.settings, tensors)
     return op.updated

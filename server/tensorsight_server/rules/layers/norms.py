@@ -2,25 +2,25 @@
 
 from ...dims import ZERO, Dim
 from ...values import Shape, Tensor, size_of
-from .. import normalization
-from ..arguments import to_shape
-from ..axes import SPATIAL_LABELS, exactly, leading, one_of, spatial
-from ..convolution import spatial_rank
-from ..op import Op
-from ..promotion import INT64
-from ..wording import describe
-from .registry import Settings, defer, layer, materialize
+from ..core.arguments import to_shape
+from ..core.axes import SPATIAL_LABELS, exactly, leading, one_of, spatial
+from ..core.op import Op
+from ..core.promotion import INT64
+from ..core.wording import describe
+from ..ops import normalization
+from ..ops.convolution import spatial_rank
+from .registry import LayerSettings, defer, layer, materialize
 
 _BATCH = "eps=1e-5 momentum=0.1 affine=True track_running_stats=True device=None dtype=None bias=True"
 _INSTANCE = _BATCH.replace("affine=True track_running_stats=True", "affine=False track_running_stats=False")
 
 
-def _add_affine(s: Settings, shape: Shape, affine: bool | None) -> None:
+def _add_affine(s: LayerSettings, shape: Shape, affine: bool | None) -> None:
     s.add("weight", shape, affine)
     s.add("bias", shape, s.flag("bias") if affine else affine)
 
 
-def _build_statistics(op: Op, s: Settings) -> None:
+def _build_statistics(op: Op, s: LayerSettings) -> None:
     shape, tracked = (s.size("num_features"),), s.flag("track_running_stats")
     _add_affine(s, shape, s.flag("affine"))
     s.add("running_mean", shape, tracked, buffer=True)
@@ -46,7 +46,7 @@ def _batch_shape(op: Op, input: Tensor) -> Shape:
     "num_features " + _BATCH.replace("device", "process_group=None device"),
     _build_statistics,
 )
-def batch_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
+def batch_norm(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     statistics = s.tensor("weight"), s.tensor("running_mean"), s.tensor("bias")
     shape = _batch_shape(op, input)
     others = Tensor(shape[:1] + shape[2:]).numel
@@ -61,23 +61,23 @@ def batch_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
 
 
 @layer("InstanceNorm1d InstanceNorm2d InstanceNorm3d", "num_features " + _INSTANCE, _build_statistics)
-def instance_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
+def instance_norm(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     batch, channels, sizes = spatial(op, input, spatial_rank(op))
     statistics = s.tensor("weight"), s.tensor("running_mean")
     return normalization.per_channel(op, input, (*batch, channels, *sizes), len(batch), *statistics)
 
 
 @layer("LazyBatchNorm1d LazyBatchNorm2d LazyBatchNorm3d", _BATCH, defer)
-def lazy_batch_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
+def lazy_batch_norm(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return batch_norm(op, materialize(s, "num_features", leading(op, input, 2)[0][1]), input)
 
 
 @layer("LazyInstanceNorm1d LazyInstanceNorm2d LazyInstanceNorm3d", _BATCH, defer)
-def lazy_instance_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
+def lazy_instance_norm(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return instance_norm(op, materialize(s, "num_features", spatial(op, input, spatial_rank(op))[1]), input)
 
 
-def _build_groups(op: Op, s: Settings) -> None:
+def _build_groups(op: Op, s: LayerSettings) -> None:
     channels, groups = s.size("num_channels"), s.size("num_groups")
     if op.differ(channels % groups, ZERO):
         message = f"{describe(channels)} channels do not divide into {describe(groups)} groups"
@@ -90,11 +90,11 @@ def _build_groups(op: Op, s: Settings) -> None:
     "num_groups num_channels eps=1e-5 affine=True device=None dtype=None bias=True",
     _build_groups,
 )
-def group_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
+def group_norm(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return normalization.group_norm(op, input, s.size("num_groups"), s.tensor("weight"))
 
 
-def _build_last_axes(op: Op, s: Settings) -> None:
+def _build_last_axes(op: Op, s: LayerSettings) -> None:
     shape = to_shape(op, s["normalized_shape"])
     s["normalized_shape"] = size_of(shape, "tuple")
     s.add("weight", shape, s.flag("elementwise_affine"))
@@ -107,17 +107,17 @@ def _build_last_axes(op: Op, s: Settings) -> None:
     "normalized_shape eps=1e-5 elementwise_affine=True bias=True device=None dtype=None",
     _build_last_axes,
 )
-def layer_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
+def layer_norm(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return normalization.layer_norm(op, input, to_shape(op, s["normalized_shape"]), s.tensor("weight"))
 
 
 @layer(
     "RMSNorm", "normalized_shape eps=None elementwise_affine=True device=None dtype=None", _build_last_axes
 )
-def rms_norm(op: Op, s: Settings, x: Tensor) -> Tensor:
+def rms_norm(op: Op, s: LayerSettings, x: Tensor) -> Tensor:
     return normalization.rms_norm(op, x, to_shape(op, s["normalized_shape"]), s.tensor("weight"))
 
 
 @layer("LocalResponseNorm CrossMapLRN2d", "size alpha=1e-4 beta=0.75 k=1.0")
-def response_norm(op: Op, s: Settings, input: Tensor) -> Tensor:
+def response_norm(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return normalization.normalize(op, input)

@@ -2,14 +2,14 @@
 
 from ...dims import Dim, unknown_size
 from ...values import CPU, NONE, Const, DType, Seq, Tensor, Unknown, Value
-from ..arguments import as_size, is_none, require_one_each, to_bool, to_tensor
-from ..axes import Dims, exactly, leading, one_of
-from ..joining import pad_sequence
-from ..op import Op
-from ..promotion import INT64, require_dtype, same_dtype
-from ..registry import rule
-from ..results import result
-from .registry import Settings, layer
+from ..core.arguments import as_size, is_none, require_one_each, to_bool, to_tensor
+from ..core.axes import Dims, exactly, leading, one_of
+from ..core.op import Op
+from ..core.promotion import INT64, require_dtype, same_dtype
+from ..core.registry import rule
+from ..core.results import result
+from ..ops.joining import pad_sequence
+from .registry import LayerSettings, layer
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _STACK = "bias=True batch_first=False dropout=0.0 bidirectional=False"
@@ -17,7 +17,7 @@ _PACKED = ("data", "batch_sizes", "sorted_indices", "unsorted_indices")
 _MOST_LAYERS = 64
 
 
-def _add_gates(s: Settings, suffix: str, inputs: Dim, state: Dim) -> None:
+def _add_gates(s: LayerSettings, suffix: str, inputs: Dim, state: Dim) -> None:
     gates = s.size("hidden_size") * _GATES[s.class_name.removesuffix("Cell")]
     s.add("weight_ih" + suffix, (gates, inputs))
     s.add("weight_hh" + suffix, (gates, state))
@@ -25,16 +25,16 @@ def _add_gates(s: Settings, suffix: str, inputs: Dim, state: Dim) -> None:
         s.add(name + suffix, (gates,), s.flag("bias"))
 
 
-def _output_size(s: Settings) -> Dim:
+def _output_size(s: LayerSettings) -> Dim:
     return s.size("hidden_size") if s.flag("proj_size") is False else s.size("proj_size")
 
 
-def _directions(s: Settings) -> Dim:
+def _directions(s: LayerSettings) -> Dim:
     both = s.flag("bidirectional")
     return unknown_size() if both is None else Dim(1 + both)
 
 
-def _build_stack(op: Op, s: Settings) -> None:
+def _build_stack(op: Op, s: LayerSettings) -> None:
     depth, directions, width = s.size("num_layers").value, _directions(s), _output_size(s)
     known = depth is not None and depth <= _MOST_LAYERS and directions.value is not None
     for level in range(depth or 1 if known else 1):
@@ -60,7 +60,7 @@ def _check_state(op: Op, state: Value, wanted: Dims, hint: str = "") -> None:
 
 
 def _run(
-    op: Op, s: Settings, hx: Value, lead: Dims, shape: Dims, dtype: DType | None, hint: str = ""
+    op: Op, s: LayerSettings, hx: Value, lead: Dims, shape: Dims, dtype: DType | None, hint: str = ""
 ) -> tuple[Tensor, Value]:
     """Checks the initial state, and gives the output and the final state, which share one autograd step."""
     shapes = [(*lead, _output_size(s))]
@@ -92,7 +92,7 @@ def _run(
     f"input_size hidden_size num_layers=1 nonlinearity='tanh' {_STACK} device=None dtype=None",
     _build_stack,
 )
-def recur(op: Op, s: Settings, input: Value, hx: Value = NONE) -> Value:
+def recur(op: Op, s: LayerSettings, input: Value, hx: Value = NONE) -> Value:
     op.positional = True
     packed = input if isinstance(input, Seq) and input.fields == _PACKED else None
     sequence = to_tensor(op, packed.items[0] if packed else input)
@@ -113,13 +113,13 @@ def recur(op: Op, s: Settings, input: Value, hx: Value = NONE) -> Value:
     return Seq((Seq((output, *packed.items[1:]), fields=_PACKED) if packed else output, final))
 
 
-def _build_cell(op: Op, s: Settings) -> None:
+def _build_cell(op: Op, s: LayerSettings) -> None:
     _add_gates(s, "", s.size("input_size"), s.size("hidden_size"))
 
 
 @layer("LSTMCell GRUCell", "input_size hidden_size bias=True device=None dtype=None", _build_cell)
 @layer("RNNCell", "input_size hidden_size bias=True nonlinearity='tanh' device=None dtype=None", _build_cell)
-def step(op: Op, s: Settings, input: Tensor, hx: Value = NONE) -> Value:
+def step(op: Op, s: LayerSettings, input: Tensor, hx: Value = NONE) -> Value:
     op.positional = True
     *batch, features = one_of(op, input, (2, 1), "B _")
     op.expect(input, features, s.size("input_size"), "features")

@@ -1,29 +1,29 @@
 """The table of layer classes.
 
 A class is declared by its constructor's signature, a function that makes its parameters, and a rule for
-`forward`. The rule takes the layer's `Settings` and then torch's own parameters.
+`forward`. The rule takes the layer's `LayerSettings` and then torch's own parameters.
 """
 
 import ast
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...dims import Dim, Origin
-from ...values import CONTIGUOUS, NONE, Int, Layer, Seq, Shape, Tensor, Unknown, Value, lift
-from ..arguments import as_flag, as_size, is_none, require_whole, to_int, to_tensor
-from ..op import Op, Unsure
-from ..placement import device_of
-from ..promotion import chosen, default_float
-from ..records import Site
-from ..registry import Function, Rule
+from ...dims import Dim, SizeOrigin
+from ...values import CONTIGUOUS, NONE, Int, Seq, Shape, Tensor, TorchLayer, Unknown, Value, lift
+from ..core.arguments import as_flag, as_size, is_none, require_whole, to_int, to_tensor
+from ..core.op import Op, Unsure
+from ..core.promotion import chosen, default_float
+from ..core.records import OpSite
+from ..core.registry import Function, Rule
+from ..ops.placement import device_of
 
 
-class Settings:
+class LayerSettings:
     """Reads a layer's settings and tensors, and makes the tensors while the layer is built."""
 
     __slots__ = ("layer", "op")
 
-    def __init__(self, op: Op, layer: Layer) -> None:
+    def __init__(self, op: Op, layer: TorchLayer) -> None:
         self.op = op
         self.layer = layer
 
@@ -57,8 +57,8 @@ class Settings:
     def weight(self, name: str = "weight") -> Tensor:
         return to_tensor(self.op, self.layer.tensors.get(name, NONE))
 
-    def child(self, class_name: str, *args: Value, **kwargs: Value) -> Layer:
-        op = Op(Site(self.op.site.location, self.op.site.modes), f"torch.nn.{class_name}", args, kwargs)
+    def child(self, class_name: str, *args: Value, **kwargs: Value) -> TorchLayer:
+        op = Op(OpSite(self.op.site.location, self.op.site.modes), f"torch.nn.{class_name}", args, kwargs)
         made = construct(op, args, {"device": self["device"], "dtype": self["dtype"], **kwargs})
         self.op.problems[:] = self.op.problems or op.problems
         return made
@@ -81,16 +81,16 @@ class Settings:
         )
 
 
-def adopt(parent: Layer, name: str, child: Value) -> None:
+def adopt(parent: TorchLayer, name: str, child: Value) -> None:
     """The parent holds the child's tensors, so that moving it moves them."""
     parent.settings[name] = child
-    if isinstance(child, Layer):
+    if isinstance(child, TorchLayer):
         parent.tensors.update({f"{name}.{key}": tensor for key, tensor in child.tensors.items()})
     elif not is_none(child):
         parent.tensors[f"{name}.weight"] = Unknown(f"`{name}` is not a built-in layer")
 
 
-Builder = Callable[[Op, Settings], None]
+Builder = Callable[[Op, LayerSettings], None]
 
 
 class LayerClass(NamedTuple):
@@ -133,13 +133,13 @@ def _stamped(op: Op, value: Value, name: str, key: int | str) -> Value:
     literal = isinstance(value.dim.spelling, int)
     if value.dim.origin and not literal:
         return value
-    return Int(value.dim.at(Origin(op.site.locate(key) or op.site.location, f"is set here, as `{name}`")))
+    return Int(value.dim.at(SizeOrigin(op.site.locate(key) or op.site.location, f"is set here, as `{name}`")))
 
 
-def construct(op: Op, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Layer:
+def construct(op: Op, args: Sequence[Value], kwargs: Mapping[str, Value]) -> TorchLayer:
     declared = LAYERS[op.name]
     names = list(declared.defaults)
-    made, given = Layer(op.name, {}, {}), dict(zip(names, args, strict=False), **kwargs)
+    made, given = TorchLayer(op.name, {}, {}), dict(zip(names, args, strict=False), **kwargs)
     for at, (name, value) in enumerate(zip(names, args, strict=False)):
         made.settings[name] = _stamped(op, value, name, at)
     for name, value in kwargs.items():
@@ -151,29 +151,29 @@ def construct(op: Op, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Lay
         for name in _SIZES.intersection(made.settings):
             require_whole(op, given.get(name, NONE))
         try:
-            declared.build(op, Settings(op, made))
+            declared.build(op, LayerSettings(op, made))
         except Unsure as unsure:
             made.tensors["weight"] = Unknown(str(unsure))
     return made
 
 
-def run_forward(op: Op, called: Layer, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Any:
-    return LAYERS[called.name].forward.apply(op, args, kwargs, Settings(op, called))
+def run_forward(op: Op, called: TorchLayer, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Any:
+    return LAYERS[called.name].forward.apply(op, args, kwargs, LayerSettings(op, called))
 
 
-def defer(op: Op, s: Settings) -> None:
+def defer(op: Op, s: LayerSettings) -> None:
     s.layer.tensors["weight"] = Unknown("a lazy layer makes its parameters when it is first called")
 
 
-def materialize(s: Settings, name: str, size: Dim) -> Settings:
+def materialize(s: LayerSettings, name: str, size: Dim) -> LayerSettings:
     """Turns a lazy layer into the ordinary one, with the size that its first input gives."""
     op = s.op
     settings = s.layer.settings | {name: Int(size.as_guess() if op.guessed else size)}
     made = construct(
-        Op(Site(op.site.location, op.site.modes), op.name.replace("Lazy", ""), (), {}), (), settings
+        Op(OpSite(op.site.location, op.site.modes), op.name.replace("Lazy", ""), (), {}), (), settings
     )
     for tensor in made.tensors.values():
         if isinstance(tensor, Tensor):
             tensor.device = tensor.dtype = None  # the layer may have been moved while it had no tensors
     op.updated = made
-    return Settings(op, made)
+    return LayerSettings(op, made)

@@ -2,14 +2,14 @@
 
 from ...dims import ZERO
 from ...values import NONE, Const, Int, Seq, Tensor, Value
-from .. import convolution, resampling
-from ..arguments import is_none, per_axis, to_bool, to_sizes
-from ..autograd import saves_a_copy
-from ..axes import spatial
-from ..convolution import spatial_rank
-from ..op import Op
-from ..wording import describe
-from .registry import Settings, defer, layer, materialize
+from ..core.arguments import is_none, per_axis, to_bool, to_sizes
+from ..core.autograd import saves_a_copy
+from ..core.axes import spatial
+from ..core.op import Op
+from ..core.wording import describe
+from ..ops import convolution, resampling
+from ..ops.convolution import spatial_rank
+from .registry import LayerSettings, defer, layer, materialize
 
 _CONV = (
     "kernel_size stride=1 padding=0 dilation=1 groups=1 bias=True padding_mode='zeros' device=None dtype=None"
@@ -29,7 +29,7 @@ def _each(*stems: str) -> str:
     return " ".join(f"{stem}{count}d" for stem in stems for count in (1, 2, 3))
 
 
-def _build_convolution(op: Op, s: Settings) -> None:
+def _build_convolution(op: Op, s: LayerSettings) -> None:
     count = spatial_rank(op)
     for name in ("kernel_size", "stride", "padding", "dilation", "output_padding"):
         if isinstance(s[name], Int | Seq):
@@ -48,7 +48,7 @@ def _build_convolution(op: Op, s: Settings) -> None:
 
 @layer(_each("Conv"), "in_channels out_channels " + _CONV, _build_convolution)
 def convolve(
-    op: Op, s: Settings, input: Tensor, weight: Tensor | None = None, bias: Tensor | None = None
+    op: Op, s: LayerSettings, input: Tensor, weight: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
     """With a weight, this is `_conv_forward`, which subclasses call."""
     settings = s["stride"], s["padding"], s["dilation"], s.size("groups")
@@ -66,7 +66,7 @@ def convolve(
 
 
 @layer(_each("ConvTranspose"), "in_channels out_channels " + _TRANSPOSED, _build_convolution)
-def convolve_transposed(op: Op, s: Settings, input: Tensor, output_size: Value = NONE) -> Tensor:
+def convolve_transposed(op: Op, s: LayerSettings, input: Tensor, output_size: Value = NONE) -> Tensor:
     settings = s["stride"], s["padding"], s["output_padding"], s.size("groups"), s["dilation"]
     made = convolution.convolve_transposed(op, input, s.weight(), s.tensor("bias"), *settings)
     if is_none(output_size):
@@ -77,12 +77,12 @@ def convolve_transposed(op: Op, s: Settings, input: Tensor, output_size: Value =
 
 @layer(_each("LazyConv"), "out_channels " + _CONV, defer)
 @layer(_each("LazyConvTranspose"), "out_channels " + _TRANSPOSED, defer)
-def lazy_convolve(op: Op, s: Settings, input: Tensor) -> Tensor:
+def lazy_convolve(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     s = materialize(s, "in_channels", spatial(op, input, spatial_rank(op))[1])
     return convolve_transposed(op, s, input) if "Transpose" in op.name else convolve(op, s, input)
 
 
-def _default_stride(op: Op, s: Settings) -> None:
+def _default_stride(op: Op, s: LayerSettings) -> None:
     if is_none(s["stride"]):
         s["stride"] = s["kernel_size"]
 
@@ -92,7 +92,7 @@ def _default_stride(op: Op, s: Settings) -> None:
     "kernel_size stride=None padding=0 dilation=1 return_indices=False ceil_mode=False",
     _default_stride,
 )
-def max_pool(op: Op, s: Settings, input: Tensor) -> Value:
+def max_pool(op: Op, s: LayerSettings, input: Tensor) -> Value:
     flags = to_bool(op, s["ceil_mode"]), to_bool(op, s["return_indices"])
     return convolution.max_pool(op, input, s["kernel_size"], s["stride"], s["padding"], s["dilation"], *flags)
 
@@ -102,19 +102,19 @@ def max_pool(op: Op, s: Settings, input: Tensor) -> Value:
     "kernel_size stride=None padding=0 ceil_mode=False count_include_pad=True divisor_override=None",
     _default_stride,
 )
-def average_pool(op: Op, s: Settings, input: Tensor) -> Tensor:
+def average_pool(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return convolution.average_pool(
         op, input, s["kernel_size"], s["stride"], s["padding"], to_bool(op, s["ceil_mode"])
     )
 
 
 @layer(_each("LPPool"), "norm_type kernel_size stride=None ceil_mode=False")
-def power_pool(op: Op, s: Settings, input: Tensor) -> Tensor:
+def power_pool(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return convolution.power_pool(op, input, NONE, s["kernel_size"], s["stride"], to_bool(op, s["ceil_mode"]))
 
 
 @layer(_each("AdaptiveAvgPool", "AdaptiveMaxPool"), "output_size return_indices=False")
-def adaptive_pool(op: Op, s: Settings, input: Tensor) -> Value:
+def adaptive_pool(op: Op, s: LayerSettings, input: Tensor) -> Value:
     return convolution.adaptive_pool(op, input, s["output_size"], to_bool(op, s["return_indices"]))
 
 
@@ -122,7 +122,7 @@ def adaptive_pool(op: Op, s: Settings, input: Tensor) -> Value:
     "FractionalMaxPool2d FractionalMaxPool3d",
     "kernel_size output_size=None output_ratio=None return_indices=False _random_samples=None",
 )
-def fractional_pool(op: Op, s: Settings, input: Tensor) -> Value:
+def fractional_pool(op: Op, s: LayerSettings, input: Tensor) -> Value:
     indices = to_bool(op, s["return_indices"])
     return convolution.fractional_pool(
         op, input, s["kernel_size"], s["output_size"], s["output_ratio"], indices
@@ -130,17 +130,17 @@ def fractional_pool(op: Op, s: Settings, input: Tensor) -> Value:
 
 
 @layer(_each("MaxUnpool"), "kernel_size stride=None padding=0", _default_stride)
-def unpool(op: Op, s: Settings, input: Tensor, indices: Tensor, output_size: Value = NONE) -> Tensor:
+def unpool(op: Op, s: LayerSettings, input: Tensor, indices: Tensor, output_size: Value = NONE) -> Tensor:
     return convolution.unpool(op, input, indices, s["kernel_size"], s["stride"], s["padding"], output_size)
 
 
 @layer("Unfold", "kernel_size dilation=1 padding=0 stride=1")
-def unfold(op: Op, s: Settings, input: Tensor) -> Tensor:
+def unfold(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return convolution.unfold(op, input, s["kernel_size"], s["dilation"], s["padding"], s["stride"])
 
 
 @layer("Fold", "output_size kernel_size dilation=1 padding=0 stride=1")
-def fold(op: Op, s: Settings, input: Tensor) -> Tensor:
+def fold(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return convolution.fold(
         op, input, s["output_size"], s["kernel_size"], s["dilation"], s["padding"], s["stride"]
     )
@@ -148,7 +148,7 @@ def fold(op: Op, s: Settings, input: Tensor) -> Tensor:
 
 @layer(_each("ZeroPad", "ReflectionPad", "ReplicationPad", "CircularPad"), "padding")
 @layer(_each("ConstantPad"), "padding value")
-def pad(op: Op, s: Settings, input: Tensor) -> Tensor:
+def pad(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     given = s["padding"]
     amounts = to_sizes(op, given) if isinstance(given, Seq) else per_axis(op, given, 2 * spatial_rank(op))
     return resampling.pad(op, input, amounts, _PAD_MODES.get(s.class_name[:-5], NONE))
@@ -158,20 +158,20 @@ def pad(op: Op, s: Settings, input: Tensor) -> Tensor:
     "Upsample", "size=None scale_factor=None mode='nearest' align_corners=None recompute_scale_factor=None"
 )
 @layer("UpsamplingNearest2d UpsamplingBilinear2d", "size=None scale_factor=None")
-def upsample(op: Op, s: Settings, input: Tensor) -> Tensor:
+def upsample(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return resampling.interpolate(op, input, s["size"], s["scale_factor"], s["mode"])
 
 
 @layer("PixelShuffle", "upscale_factor")
-def pixel_shuffle(op: Op, s: Settings, input: Tensor) -> Tensor:
+def pixel_shuffle(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return resampling.pixel_shuffle(op, input, s.size("upscale_factor"))
 
 
 @layer("PixelUnshuffle", "downscale_factor")
-def pixel_unshuffle(op: Op, s: Settings, input: Tensor) -> Tensor:
+def pixel_unshuffle(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return resampling.pixel_unshuffle(op, input, s.size("downscale_factor"))
 
 
 @layer("ChannelShuffle", "groups")
-def channel_shuffle(op: Op, s: Settings, input: Tensor) -> Tensor:
+def channel_shuffle(op: Op, s: LayerSettings, input: Tensor) -> Tensor:
     return resampling.channel_shuffle(op, input, NONE)

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from ...dims import ONE, ZERO, Dim
-from ...values import FALSE, NONE, Int, Layer, Seq, Tensor, Unknown, Value
-from ..arguments import Flag, is_none, to_bool, to_tensor
-from ..attention import require_mask_dtype
-from ..axes import Dims, one_of
-from ..creation import create
-from ..op import Op, Unsure
-from ..promotion import default_float, same_dtype
-from ..registry import rule
-from ..results import result
-from ..wording import describe, describe_shape
+from ...values import FALSE, NONE, Int, Seq, Tensor, TorchLayer, Unknown, Value
+from ..core.arguments import Flag, is_none, to_bool, to_tensor
+from ..core.axes import Dims, one_of
+from ..core.op import Op, Unsure
+from ..core.promotion import default_float, same_dtype
+from ..core.registry import rule
+from ..core.results import result
+from ..core.wording import describe, describe_shape
+from ..ops.attention import require_mask_dtype
+from ..ops.creation import create
 from .methods import attribute
-from .registry import Settings, layer, run_forward
+from .registry import LayerSettings, layer, run_forward
 
 _MOST_TENSORS = 2048
 _MASKS = [f"{part}_{kind}" for kind in ("mask", "key_padding_mask") for part in ("src", "tgt", "memory")]
@@ -25,7 +25,7 @@ _BLOCK = (
 )
 
 
-def _build_attention(op: Op, s: Settings) -> None:
+def _build_attention(op: Op, s: LayerSettings) -> None:
     width, heads = s.size("embed_dim"), s.size("num_heads")
     if op.differ(width % heads, ZERO):
         message = f"{describe(width)} features do not divide into {describe(heads)} heads"
@@ -43,7 +43,9 @@ def _build_attention(op: Op, s: Settings) -> None:
     s.adopt("out_proj", s.child("Linear", Int(width), Int(width), bias=s["bias"]))
 
 
-def _sequence(op: Op, s: Settings, tensor: Tensor, width: str, rank: int | None = None) -> tuple[Dims, Dim]:
+def _sequence(
+    op: Op, s: LayerSettings, tensor: Tensor, width: str, rank: int | None = None
+) -> tuple[Dims, Dim]:
     """The batch size if there is one, and the length."""
     batch_first = to_bool(op, s["batch_first"])
     *lead, features = one_of(op, tensor, (rank,) if rank else (3, 2), "B T _" if batch_first else "T B _")
@@ -78,7 +80,7 @@ def _check_mask(op: Op, mask: Value, role: str, shapes: Sequence[Dims]) -> None:
 )
 def attend(
     op: Op,
-    s: Settings,
+    s: LayerSettings,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -111,7 +113,7 @@ def attend(
     return Seq((output, result(op, shape, dtype)))
 
 
-def _build_block(op: Op, s: Settings) -> None:
+def _build_block(op: Op, s: LayerSettings) -> None:
     width, hidden, bias = s["d_model"], s["dim_feedforward"], s["bias"]
     attentions = ["self_attn", "multihead_attn"][: 1 + ("Decoder" in s.class_name)]
     for name in attentions:
@@ -127,12 +129,21 @@ def _build_block(op: Op, s: Settings) -> None:
 
 
 def _attend_with(
-    op: Op, s: Settings, name: str, query: Tensor, key: Tensor, mask: Value, padding: Value, causal: Value
+    op: Op,
+    s: LayerSettings,
+    name: str,
+    query: Tensor,
+    key: Tensor,
+    mask: Value,
+    padding: Value,
+    causal: Value,
 ) -> Tensor:
     attention = attribute(s.layer, name)
-    if not isinstance(attention, Layer) or attention.name != "torch.nn.MultiheadAttention":
+    if not isinstance(attention, TorchLayer) or attention.name != "torch.nn.MultiheadAttention":
         raise Unsure(f"`{name}` was replaced")
-    attended = attend(op, Settings(op, attention), query, key, key, padding, False, mask, is_causal=causal)
+    attended = attend(
+        op, LayerSettings(op, attention), query, key, key, padding, False, mask, is_causal=causal
+    )
     assert isinstance(attended, Seq) and isinstance(attended.items[0], Tensor)
     return attended.items[0]
 
@@ -140,7 +151,7 @@ def _attend_with(
 @layer("TransformerEncoderLayer", "d_model nhead " + _BLOCK, _build_block)
 def encode(
     op: Op,
-    s: Settings,
+    s: LayerSettings,
     src: Tensor,
     src_mask: Value = NONE,
     src_key_padding_mask: Value = NONE,
@@ -152,7 +163,7 @@ def encode(
 @layer("TransformerDecoderLayer", "d_model nhead " + _BLOCK, _build_block)
 def decode(
     op: Op,
-    s: Settings,
+    s: LayerSettings,
     tgt: Tensor,
     memory: Tensor,
     tgt_mask: Value = NONE,
@@ -168,10 +179,10 @@ def decode(
     )
 
 
-def _build_stack(op: Op, s: Settings) -> None:
+def _build_stack(op: Op, s: LayerSettings) -> None:
     block = s.layer.settings.pop("encoder_layer" if "Encoder" in s.class_name else "decoder_layer")
     depth = s.size("num_layers").value
-    known = isinstance(block, Layer) and 0 < (depth or 0) * (len(block.tensors) + 1) <= _MOST_TENSORS
+    known = isinstance(block, TorchLayer) and 0 < (depth or 0) * (len(block.tensors) + 1) <= _MOST_TENSORS
     for index in range(depth or 1 if known else 1):
         s.adopt(f"layers.{index}", block)
     if not known:
@@ -185,11 +196,11 @@ def _build_stack(op: Op, s: Settings) -> None:
     _build_stack,
 )
 @layer("TransformerDecoder", "decoder_layer num_layers norm=None", _build_stack)
-def run_stack(op: Op, s: Settings, *arguments: Value, **keywords: Value) -> Tensor:
+def run_stack(op: Op, s: LayerSettings, *arguments: Value, **keywords: Value) -> Tensor:
     block = attribute(s.layer, "layers.0")
     if "mask" in keywords:
         keywords["src_mask"] = keywords.pop("mask")
-    if isinstance(block, Layer) and block.name == s.layer.name + "Layer":
+    if isinstance(block, TorchLayer) and block.name == s.layer.name + "TorchLayer":
         output: Tensor = run_forward(op, block, arguments, keywords)
     else:
         # Any block must give what it takes, since the next one gets its result.
@@ -200,19 +211,19 @@ def run_stack(op: Op, s: Settings, *arguments: Value, **keywords: Value) -> Tens
     norm = attribute(s.layer, "norm")
     if isinstance(norm, Unknown):
         op.rank_is_guess = True
-    elif norm != NONE and not (isinstance(norm, Layer) and norm.name.endswith(("Norm", "Identity"))):
+    elif norm != NONE and not (isinstance(norm, TorchLayer) and norm.name.endswith(("Norm", "Identity"))):
         raise Unsure("its `norm` is not a built-in normalisation")
     return output
 
 
-def _build_transformer(op: Op, s: Settings) -> None:
+def _build_transformer(op: Op, s: LayerSettings) -> None:
     settings = {name: s[name] for name in ("d_model", "nhead", "dim_feedforward", "batch_first", "bias")}
     for part in ("encoder", "decoder"):
         stack = s[f"custom_{part}"]
         if is_none(stack):
             name = f"Transformer{part.title()}"
             norm = s.child("LayerNorm", s["d_model"], bias=s["bias"])
-            stack = s.child(name, s.child(name + "Layer", **settings), s[f"num_{part}_layers"], norm)
+            stack = s.child(name, s.child(name + "TorchLayer", **settings), s[f"num_{part}_layers"], norm)
         s.adopt(part, stack)
 
 
@@ -222,18 +233,18 @@ def _build_transformer(op: Op, s: Settings) -> None:
     + _BLOCK.replace("layer_norm_eps", "custom_encoder=None custom_decoder=None layer_norm_eps"),
     _build_transformer,
 )
-def transform(op: Op, s: Settings, src: Tensor, tgt: Tensor, *more: Value, **options: Value) -> Tensor:
+def transform(op: Op, s: LayerSettings, src: Tensor, tgt: Tensor, *more: Value, **options: Value) -> Tensor:
     decoder = attribute(s.layer, "decoder")
-    if not isinstance(decoder, Layer) or decoder.name != "torch.nn.TransformerDecoder":
+    if not isinstance(decoder, TorchLayer) or decoder.name != "torch.nn.TransformerDecoder":
         raise Unsure("the decoder is a custom one")
     given = dict(zip(_MASKS, more, strict=False)) | options
     encoder = attribute(s.layer, "encoder")
-    if not is_none(s["custom_encoder"]) or not isinstance(encoder, Layer):
-        return run_stack(op, Settings(op, decoder), tgt, tgt)
+    if not is_none(s["custom_encoder"]) or not isinstance(encoder, TorchLayer):
+        return run_stack(op, LayerSettings(op, decoder), tgt, tgt)
     for_encoder = {name.replace("src_is", "is"): held for name, held in given.items() if name[:4] == "src_"}
     for_decoder = {name: held for name, held in given.items() if name[:4] != "src_"}
-    run_stack(op, Settings(op, encoder), src, **for_encoder)
-    return run_stack(op, Settings(op, decoder), tgt, src, **for_decoder)
+    run_stack(op, LayerSettings(op, encoder), src, **for_encoder)
+    return run_stack(op, LayerSettings(op, decoder), tgt, src, **for_decoder)
 
 
 @rule("torch.nn.Transformer.generate_square_subsequent_mask")

@@ -1,0 +1,1 @@
+"""Records, wording and settings that every answer shares."""

@@ -1,0 +1,1 @@
+"""Hovers, inlay hints and listings of shapes."""

@@ -1,0 +1,80 @@
+"""The shapes of one file: what inference says, joined with what a run saw."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tensorsight_server.ide.common import wording
+from tensorsight_server.ide.common.records import Description
+from tensorsight_server.ide.hovers import hover, observed_hover
+from tensorsight_server.ide.observed.naming import Named, Naming
+from tensorsight_server.ide.observed.observation import Observation, Sighting
+from tensorsight_server.interp import Analysis, Role
+from tensorsight_server.syntax.spans import Span
+
+_ROLES = {"target": Role.TARGET, "parameter": Role.PARAMETER, "return": Role.RETURN}
+
+
+class Declared(NamedTuple):
+    """An assigned name, a parameter, a returned value or a stage of a Sequential. A guess ends in `?`."""
+
+    span: Span
+    role: Role
+    label: str
+    shape: str
+
+
+class Shapes:
+    def __init__(self, path: Path, analysis: Analysis, observation: Observation | None) -> None:
+        self._path, self.analysis, self.observation = path, analysis, observation
+        self._namings: dict[int, Naming] = {}
+
+    def describe(self, line: int, column: int) -> Description | None:
+        entry, observation = self.analysis.at(line, column), self.observation
+        run = observation.label if observation else ""
+        sighting = observation.at(line, column) if observation else None
+        if sighting and entry and entry.span != sighting.span and _encloses(sighting.span, entry.span):
+            sighting = None  # `self.fc` within `self.fc.weight`
+        if observation is None or sighting is None:
+            return hover.describe(entry, self._path, run) if entry else None
+        label = hover.shortened(self.analysis.source.excerpt(sighting.span))
+        if observation.is_current:
+            return observed_hover.current(
+                sighting, label, self._named(sighting, borrow=True), run, self._path
+            )
+        is_same = entry and (entry.span == sighting.span or entry.role is Role.RETURN)
+        inferred = hover.describe(entry, self._path, run) if entry and is_same else None
+        return observed_hover.outdated(sighting, label, inferred, run)
+
+    def declared(self, lines: range | None = None) -> list[Declared]:
+        """Those of which something is known, in source order. `lines` are where they end."""
+        found = {
+            (entry.span, entry.role): Declared(
+                entry.span,
+                entry.role,
+                entry.label,
+                f"{wording.summary(entry.value)}{'?' if entry.guess else ''}",
+            )
+            for entry in self.analysis.entries(roles=[*_ROLES.values(), Role.STAGE], lines=lines)
+            if wording.says_something(entry.value)
+        }
+        for sighting in (
+            self.observation.sightings if self.observation and self.observation.is_current else ()
+        ):
+            if (role := _ROLES.get(sighting.variable.role)) and (
+                lines is None or sighting.span.line in lines
+            ):
+                named = self._named(sighting, borrow=False)
+                span = named.inferred.span if named.inferred else sighting.span
+                found.pop((span, role), None)
+                if named.dims != ["..."] and (named.inferred or role is not Role.RETURN):
+                    found[span, role] = Declared(span, role, self.analysis.source.excerpt(span), str(named))
+        return sorted(found.values(), key=lambda each: (each.span.end_line, each.span.end_column))
+
+    def _named(self, sighting: Sighting, *, borrow: bool) -> Named:
+        if id(sighting.peers) not in self._namings:
+            self._namings[id(sighting.peers)] = Naming(sighting.peers, self.analysis)
+        return self._namings[id(sighting.peers)].named(sighting, borrow=borrow)
+
+
+def _encloses(outer: Span, inner: Span) -> bool:
+    return outer[:2] <= inner[:2] and inner[2:] <= outer[2:]

@@ -1,0 +1,1 @@
+"""What a run saw, placed on the code as it is now."""

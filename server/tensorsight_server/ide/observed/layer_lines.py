@@ -1,0 +1,94 @@
+"""The latest range, NaN state and gradient norm of the layers that each line calls."""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from tensorsight.trace import records, text
+from tensorsight.trace.lines import TraceError
+from tensorsight_server.ide.common import markdown
+from tensorsight_server.ide.observed.locator import CellLines, Locator
+from tensorsight_server.project import Project
+from tensorsight_server.runs.library import RunLibrary
+from tensorsight_server.syntax.spans import FileSpan
+
+MAX_LAYERS_IN_HOVER = 6
+
+_INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
+
+Rows = dict[str, records.LayerSample]  # by the layer's name
+
+
+@dataclass(frozen=True)
+class LayerLine:
+    location: FileSpan
+    hint: str  # empty once the run is over
+    explanation: str  # Markdown, for a hover on the line
+
+
+def layer_lines(runs: RunLibrary, project: Project, cells: CellLines) -> list[LayerLine]:
+    with contextlib.suppress(TraceError), runs.reading() as opened:
+        if opened is not None:
+            history = opened.run.history(opened.summarizer.rank_to_show(None))
+            if sample := history.sample():
+                locator, is_live = Locator(opened, project, cells), opened.run.status == "live"
+                return [
+                    _line(location, list(groups.values()), sample.step, is_live=is_live)
+                    for called, groups in _by_line(sample, history.layers).items()
+                    if (location := locator.locate(called))
+                ]
+    return []
+
+
+def _by_line(
+    sample: records.Sample, layers: Mapping[int, records.Layer]
+) -> dict[records.Location, dict[str, Rows]]:
+    """A line's layers, those of repeated blocks together. A Sequential stands for its children."""
+    found: dict[records.Location, dict[str, Rows]] = {}
+    for row in sample.layers:
+        if (layer := layers.get(row.layer)) and layer.called:
+            parent = None if layer.parent is None else layers.get(layer.parent)
+            if parent is None or parent.called != layer.called:
+                found.setdefault(layer.called, {}).setdefault(_INDEX.sub("*", layer.name), {})[layer.name] = (
+                    row
+                )
+    return found
+
+
+def _line(location: FileSpan, groups: list[Rows], step: int, *, is_live: bool) -> LayerLine:
+    items = [
+        f"- {markdown.prose(f'{_name(rows)}: {_facts(rows)}')}" for rows in groups[-MAX_LAYERS_IN_HOVER:]
+    ]
+    heading = f"**Step {step:,}{', live' if is_live else ' of the latest run'}**"
+    # The call that began last is the outermost one, which gives the line its value.
+    return LayerLine(location, _facts(groups[-1]) if is_live else "", "\n".join([heading, "", *items]))
+
+
+def _name(rows: Rows) -> str:
+    name = next(iter(rows))
+    return f"`{name}`" if len(rows) == 1 else f"`{_INDEX.sub('*', name)}` ({len(rows)} layers)"
+
+
+def _facts(rows: Rows) -> str:
+    outputs = [output for row in rows.values() for output in row.outputs[:1]]
+    values = _span(limit for output in outputs for limit in (output.min, output.max))
+    norms = _span(row.shown_norm for row in rows.values())
+    facts = [
+        _state((row.forward for row in rows.values()), ""),
+        values,
+        _state((row.backward for row in rows.values()), " gradient"),
+        norms and f"grad norm {norms}",
+    ]
+    return " · ".join(filter(None, facts)) or "finite"
+
+
+def _state(states: Iterable[str], suffix: str) -> str:
+    seen = set(states)
+    return next((f"✖ {word}{suffix}" for state, word in text.STATES.items() if state in seen), "")
+
+
+def _span(numbers: Iterable[float | None]) -> str:
+    known = [number for number in numbers if number is not None and not math.isnan(number)]
+    return " to ".join(dict.fromkeys(text.number(pick(known)) for pick in (min, max))) if known else ""

@@ -1,0 +1,93 @@
+"""What the latest run found, as diagnostics on the lines where that code is now.
+
+A finding whose line has been edited away is no longer shown: it may well have been fixed.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from tensorsight.trace import records, text
+from tensorsight.trace.lines import TraceError
+from tensorsight_server.ide.common import markdown
+from tensorsight_server.ide.common.records import Diagnostic, Note
+from tensorsight_server.ide.observed.locator import CellLines, Locator
+from tensorsight_server.project import Project
+from tensorsight_server.runs.library import OpenRun, RunLibrary
+from tensorsight_server.syntax.spans import FileSpan
+
+_Locate = Callable[[records.Location | None], FileSpan | None]
+
+
+@dataclass(frozen=True)
+class RunFinding:
+    diagnostic: Diagnostic
+    explanation: str  # Markdown, for a hover on its line
+
+
+def run_findings(runs: RunLibrary, project: Project, cells: CellLines) -> list[RunFinding]:
+    with contextlib.suppress(TraceError), runs.reading() as opened:
+        if opened is not None:
+            locate = Locator(opened, project, cells).locate
+            found = [_nan(opened, locate), _crash(opened.run.crash, locate)]
+            found += [_health(finding, locate) for finding in opened.run.findings]
+            return list(filter(None, found))
+    return []
+
+
+def _nan(opened: OpenRun, locate: _Locate) -> RunFinding | None:
+    source = opened.run.nan_source
+    if source is None or (location := locate(source.location)) is None:
+        return None
+    places = opened.summarizer.places_of(source)
+    headline = text.nan_headline(source) + (f" (rank {source.rank})" if len(opened.run.ranks) > 1 else "")
+    notes = [(hop.location, f"then through {hop.op}") for hop in source.path]
+    notes += [(frame, "called from here") for frame in reversed(source.stack)]
+    return _finding(
+        Diagnostic(
+            "first-nan", "error", _joined(headline, source.cause), location, _notes(notes, locate, location)
+        ),
+        headline,
+        text.nan_details(source, lambda frame: places.resolve(frame).label),
+    )
+
+
+def _crash(crash: records.Crash | None, locate: _Locate) -> RunFinding | None:
+    if crash is None or (location := locate(crash.location)) is None:
+        return None
+    headline = text.crash_headline(crash)
+    notes = _notes([(frame, "called from here") for frame in reversed(crash.stack)], locate, location)
+    message = "\n".join([headline, *map(text.tensor, crash.operands)])
+    return _finding(
+        Diagnostic("run-crashed", "error", message, location, notes), headline, text.crash_details(crash)
+    )
+
+
+def _health(finding: records.Finding, locate: _Locate) -> RunFinding | None:
+    if (location := locate(finding.location)) is None:
+        return None
+    headline = f"{finding.message} (step {finding.step:,})"
+    rows = [("fix", finding.fix)] if finding.fix else []
+    return _finding(Diagnostic(finding.code, "warning", headline, location), headline, rows)
+
+
+def _finding(diagnostic: Diagnostic, headline: str, rows: Sequence[tuple[str, str]]) -> RunFinding:
+    items = [
+        f"- **{label}** {markdown.prose(row)}" if label else f"  - {markdown.prose(row)}"
+        for label, row in rows
+    ]
+    return RunFinding(diagnostic, "\n".join([f"**{markdown.prose(headline)}**", "", *items]))
+
+
+def _joined(headline: str, cause: str) -> str:
+    return f"{headline}\n{cause}" if cause else headline
+
+
+def _notes(
+    notes: Iterable[tuple[records.Location | None, str]], locate: _Locate, primary: FileSpan
+) -> tuple[Note, ...]:
+    unique: dict[FileSpan, Note] = {}
+    for recorded, words in notes:
+        if (location := locate(recorded)) and location != primary:
+            unique.setdefault(location, Note(location, words))
+    return tuple(unique.values())

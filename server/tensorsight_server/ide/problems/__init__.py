@@ -1,0 +1,1 @@
+"""Diagnostics, quick fixes and the other actions that edit code."""

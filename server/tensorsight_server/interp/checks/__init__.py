@@ -1,0 +1,1 @@
+"""Mistakes that no single shape rule can see."""

@@ -1,0 +1,31 @@
+"""Warnings for code that runs, and is almost surely wrong.
+
+Each looks at an op that has succeeded. A warning needs evidence of an accident, so that knowing less of a
+tensor can only remove one, and every form that people write on purpose stays quiet.
+"""
+
+from collections.abc import Callable
+
+from ...rules.core.op import Op
+from ...values import Tensor
+from ..core.machine import CallSite, Machine
+from . import broadcasts, reshapes, sharing
+
+Check = Callable[[Machine, Op, Tensor, CallSite], None]
+
+_CHECKS: dict[str, Check] = {
+    **dict.fromkeys(broadcasts.PAIRWISE, broadcasts.check_pair),
+    **dict.fromkeys(broadcasts.LOSSES, broadcasts.check_loss),
+    **dict.fromkeys(reshapes.RESHAPES, reshapes.check_reshape),
+    "squeeze": reshapes.check_squeeze,
+}
+
+
+def review(m: Machine, op: Op, value: object, site: CallSite) -> None:
+    """Adds any warning to the op's problems."""
+    if op.problems or m.doubt:
+        return
+    if op.numpy or m.memory or op.name in sharing.STARTS:
+        sharing.follow(m, op, value, site)
+    if type(value) is Tensor and (check := _CHECKS.get(op.short_name)) and not op.guessed:
+        check(m, op, value, site)

@@ -1,0 +1,95 @@
+"""Every limit of an analysis, in one place.
+
+Work is counted in steps (statements and calls), never in time, so a result does not depend on the load.
+"""
+
+from collections.abc import Callable
+from math import inf
+
+TOTAL_STEPS = 150_000  # one analysis, plus STEPS_PER_LINE of the file
+STEPS_PER_LINE = 20
+SCRIPT_STEPS = 80_000  # one file's top-level code
+MODEL_STEPS = 30_000  # one module class that nothing builds, or that a run has seen
+FUNCTION_STEPS = 6_000  # one function or method that nothing calls
+DOUBTFUL_STEPS = 200  # of code that may not run, after which a check of what nothing calls is given up
+LOOP_STEPS = 600  # after this many, a loop that builds nothing is summarised instead of unrolled
+IDLE_STEPS = 700  # of a call into a package, before it has made a layer or a tensor
+IDLE_FACTORY_STEPS = 6_000  # the same, for a function that the user's code calls for its result
+TRIVIAL_STEPS = 8  # a call this short is not worth remembering
+IDLE_STATEMENT_STEPS = 80  # the same, for a module's method whose result is not used
+MAX_PASSES = 4  # over the body of a summarised loop
+MAX_UNROLL = 256  # iterations
+MAX_ITEMS = 1_024  # longer containers keep only a typical item and a count
+MAX_SHOWN_ENTRIES = 12  # of a dict, in the record of what each expression was
+MAX_CALL_DEPTH = 48
+PYTHON_DEPTH = 5_000  # of our own stack; code that nests more deeply loses the statement
+MAX_RECURSION = 6  # calls of one function in one stack
+MAX_NESTING = 12  # the same, on different objects
+MAX_NESTED_ITEMS = 10_000  # in a container and all that it holds
+MAX_ALTERNATIVES = 4  # objects that one variable may be
+MAX_SPELLING = 8  # parts of a size as the user would write it; past that it is written by its roots
+MAX_FORMULA = 40  # parts of a size; past that it becomes a symbol of its own
+MAX_BITS = 256  # of an integer
+MAX_TEXT = 10_000  # characters of a computed string
+
+_POLL_INTERVAL = 16
+
+
+class Cancelled(Exception):
+    """The caller no longer wants the analysis."""
+
+
+class OutOfBudget(Exception):
+    """Ends the current entry point; the others go on while the total lasts."""
+
+
+class Idle(Exception):
+    """Ends a call that has gone on for long without touching a layer or a tensor."""
+
+
+class Restart(Exception):
+    """Ends a call whose inputs' ranks have all become known, so that it can be run again with them."""
+
+
+class StepBudget:
+    __slots__ = (
+        "_cancelled",
+        "_checkpoint",
+        "_limit",
+        "_total",
+        "deadline",
+        "exhausted",
+        "progress",
+        "steps",
+    )
+
+    def __init__(self, lines: int, cancelled: Callable[[], bool]) -> None:
+        self.steps = 0
+        self.deadline = inf  # the step at which the present call counts as idle
+        self.progress = 0
+        self.exhausted = False
+        self._total = self._limit = TOTAL_STEPS + STEPS_PER_LINE * lines
+        self._checkpoint = 0
+        self._cancelled = cancelled
+
+    def allow(self, steps: int) -> None:
+        """Set the share of the next entry point."""
+        self._limit = min(self.steps + steps, self._total)
+        self._checkpoint = 0
+        self.deadline = inf
+
+    def note_progress(self) -> None:
+        self.progress += 1
+        self.deadline = inf
+
+    def spend(self, steps: int = 1) -> None:
+        self.steps += steps
+        if self.steps > self.deadline:
+            raise Idle
+        if self.steps >= self._checkpoint:
+            if self._cancelled():
+                raise Cancelled
+            if self.steps >= self._limit:
+                self.exhausted = True
+                raise OutOfBudget
+            self._checkpoint = self.steps + _POLL_INTERVAL

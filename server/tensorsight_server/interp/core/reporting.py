@@ -1,0 +1,69 @@
+"""Turns problems into reports. Every report passes through here, and only certain ones come out."""
+
+import ast
+from collections.abc import Iterable
+
+from ...dims import Dim
+from ...rules import Problem
+from ...rules.core.op import Op
+from ...rules.core.wording import explain
+from ...syntax.outline import dotted_name
+from .machine import CallSite, Frame, Machine, Raised
+from .objects import Module
+from .results import Report
+
+FAILING_LAYER = "this is the layer that fails"
+
+
+class StageSite(CallSite):
+    """A layer that a Sequential runs. Messages quote the layer, and are shown on the call that fails."""
+
+    __slots__ = ("call",)
+
+    def __init__(self, module: Module, node: ast.AST, call: CallSite) -> None:
+        super().__init__(module, node, call.modes, (), call.owner)
+        self.callee = node
+        self.call: CallSite = call.call if isinstance(call, StageSite) else call
+
+
+def report(m: Machine, problem: Problem, site: CallSite) -> None:
+    """Raises `Raised` for an error that the code is about to handle."""
+    if problem.severity == "error" and m.trying and problem.only_for is None:
+        raise Raised
+    if not m.is_certain() or any(map(_expects_failure, m.frame.stack())):
+        return
+    location = (None if problem.argument is None else site.locate(problem.argument)) or site.location
+    assert location
+    notes = tuple((note.location, note.note) for note in problem.notes if note.location)
+    if isinstance(site, StageSite):
+        location, notes = site.call.location or location, ((location, FAILING_LAYER), *notes)
+    if problem.fix and problem.fix.location in m.fitted:  # changing it would break the earlier call
+        problem = problem._replace(fix=None)
+    same = [known for known in m.reports if known.location == location]
+    if any(known.severity in ("error", problem.severity) for known in same):
+        return
+    m.reports[:] = [known for known in m.reports if known not in same]
+    calls = tuple(frame.site.location for frame in m.frame.stack() if frame.site and frame.site.location)
+    m.reports.append(
+        Report(problem.code, problem.severity, problem.message, location, notes, calls[::-1], problem)
+    )
+
+
+def note_fit(m: Machine, op: Op) -> None:
+    """Remembers that a linear layer has taken an input, so that no fix proposes to resize it."""
+    if op.name == "torch.nn.Linear" and not op.problems and op.inputs[1:] and (dims := op.inputs[1].dims):
+        m.fitted.add(dims[-1].origin and dims[-1].origin.location)
+
+
+def _expects_failure(frame: Frame) -> bool:
+    decorators = getattr(frame.function and frame.function.node, "decorator_list", ())
+    names = (dotted_name(node.func if isinstance(node, ast.Call) else node) or "" for node in decorators)
+    return any(name.endswith(("xfail", "expectedFailure")) for name in names)
+
+
+def report_error(m: Machine, code: str, message: str, node: ast.AST, sizes: Iterable[Dim] = ()) -> None:
+    """For a failure of Python itself. `sizes` are those that it rests on."""
+    sizes = tuple(sizes)
+    if not any(size.guessed for size in sizes):
+        notes = tuple(dict.fromkeys(note for size in sizes if (note := explain(size))))
+        report(m, Problem(code, "error", message, None, notes), CallSite(m.frame.scope.module, node, m.modes))

@@ -1,0 +1,204 @@
+"""Runs a file's classes and functions on made-up arguments, users before what they use."""
+
+import ast
+from functools import partial
+
+from ...syntax.outline import Def, parameters
+from ...values import Rest, Tensor, Unknown, Value
+from ..core.budget import Restart
+from ..core.machine import Evidence, Machine, Root
+from ..core.objects import MODULE, OPAQUE, Bound, Class, Descriptor, Function, Keywords, Object
+from ..heuristics.definitions import Definition, definitions, handles_tensors, holds, methods, users_first
+from ..heuristics.guesses import IDS, guess_input
+from ..python.attributes import own_member, user_member
+from ..python.functions import CONSTRUCTORS, innermost
+from .construction import construct
+from .coverage import Coverage, is_complete
+from .inputs import arguments_for
+from .roots import enter
+
+
+class Uncalled:
+    def __init__(self, m: Machine) -> None:
+        self.m, self.module, self.parsed = m, m.module, m.parsed
+        self.coverage = Coverage(m)
+
+    def run(self) -> None:
+        m = self.m
+        nodes = users_first(self.parsed, definitions(self.parsed.tree.body), m.focus)
+        target = self._focused(nodes)
+        for node in nodes:
+            is_home = m.focus is None or holds(node, m.focus.lines.start)
+            is_wanted = is_home or (target and not self.coverage.frames(target))
+            is_settled = target and self.coverage.is_good(target, Evidence.MODEL)
+            if isinstance(node, ast.ClassDef) and is_wanted and not is_settled:
+                self._run_model(node)
+        for node in nodes:
+            if m.focus is None or holds(node, m.focus.lines.start):
+                self._run_leftovers(node, target)
+            elif target and target in nodes and not self.coverage.frames(target):
+                self._run_leftovers(node, None)
+        done: set[ast.AST] = set()
+        while waiting := [node for node in m.defined if node not in done]:
+            for inner in waiting:
+                done.add(inner)
+                self._run_local(inner)
+
+    def _focused(self, nodes: list[Definition]) -> Def | None:
+        focus = self.m.focus
+        inner = [
+            item for node in nodes for item in (methods(node) if isinstance(node, ast.ClassDef) else [node])
+        ]
+        return next((node for node in inner if focus and node.lineno == focus.lines.start), None)
+
+    def _value(self, node: Definition) -> Value | None:
+        if known := self.m.defined.get(node):
+            return known[0]
+        name = ast.copy_location(ast.Name(node.name), node)
+        enter(self.m, self.module.scope, Root(Evidence.FUNCTION), partial(self.m.evaluate, name))
+        return self.m.defined.get(node, (None,))[0]
+
+    def _run_model(self, node: ast.ClassDef) -> None:
+        m, cls = self.m, self._value(node)
+        if not isinstance(cls, Class) or not cls.is_a(MODULE):
+            return
+        own = {method.name: method for method in methods(node)}
+        main = own.get("forward") or own.get("__init__")
+        if main is None or self.coverage.is_good(main, Evidence.MODEL):
+            return
+        instance, root = m.instances.get(node, (None, None))
+        # Only a script's own instance can be at fault, and only if no unseen code may have changed it.
+        is_built = root is not None and root.evidence is Evidence.SCRIPT
+        if instance and is_built and not self.coverage.frames(main):
+            root = Root(Evidence.MODEL, assumed=OPAQUE in instance.attributes)
+            enter(m, cls.scope.closure, root, partial(self._forward, instance))
+        if not self.coverage.is_good(main, Evidence.MODEL):
+            root = Root(Evidence.MODEL, assumed=is_built)
+            enter(m, cls.scope.closure, root, lambda: self._forward(self._build(cls)))
+
+    def _build(self, cls: Class) -> Value:
+        m = self.m
+        instance = construct(m, cls)
+        if isinstance(instance, Object) and cls.node:
+            m.instances[cls.node] = instance, m.root
+        return instance
+
+    def _forward(self, instance: Value) -> None:
+        if isinstance(instance, Object):
+            forward = user_member(self.m, instance.ancestors, "forward")
+            inner = innermost(forward)
+            if forward and inner:
+                self._call(Bound(forward, instance), inner, 1, is_forward=True)
+
+    def _call(self, callee: Value, function: Function, skip: int, is_forward: bool) -> None:
+        """Once to learn the inputs' shapes from their uses, and again if that, or a guess, has told more."""
+        m = self.m
+        arguments = arguments_for(m, function, skip, is_forward)
+        inputs = [
+            (node, value)
+            for node, _ in parameters(function.node)
+            if isinstance(value := arguments.get(node.arg), Tensor)
+        ]
+        for node, tensor in inputs:
+            if IDS.fullmatch(node.arg):
+                guess_input(m, function, node, tensor)
+        before = [m.root.facts.shape(tensor.shape) for _, tensor in inputs]
+        mark, assumed = m.trail.mark(), m.root.assumed
+        frames, stages, entered = len(m.frames), len(m.stages), len(m.entered)
+        facts, modes = m.root.facts, m.modes
+        rests = [axis for shape in before for axis in shape if isinstance(axis, Rest)]
+        if rests:
+            m.awaited = lambda: all(
+                rest in facts.axes and Rest not in map(type, facts.shape((rest,))) for rest in rests
+            )
+        try:
+            self._apply(callee, function, skip, arguments)
+            again = any(rest in facts.axes for rest in rests) and not all(map(is_complete, m.frames[frames:]))
+        except Restart:
+            again = True
+        finally:
+            m.awaited = None
+        if any([guess_input(m, function, node, tensor) for node, tensor in inputs]) or again:  # noqa: C419
+            m.trail.undo(mark)
+            del m.frames[frames:], m.stages[stages:]
+            while len(m.entered) > entered:
+                m.entered.popitem()
+            m.root.assumed, m.modes, m.pending = assumed, modes, None
+            self._apply(callee, function, skip, arguments)
+
+    def _apply(self, callee: Value, function: Function, skip: int, arguments: Keywords) -> None:
+        signature, m = function.node.args, self.m
+        count = max(len(signature.posonlyargs) - skip, 0)
+        values = [(name, m.current(value)) for name, value in arguments.items()]
+        args = tuple(value for _, value in values[:count])
+        if signature.vararg and not values:
+            args = (Unknown("nothing shows what it is given"),)
+        m.call(callee, args, dict(values[count:]))
+
+    def _run_leftovers(self, node: Definition, target: Def | None) -> None:
+        if not isinstance(node, ast.ClassDef):
+            return self._run_function(node)
+        cls = self._value(node)
+        if not isinstance(cls, Class):
+            return None
+        for method in users_first(self.parsed, list(methods(node)), self.m.focus):
+            is_wanted = target is None or method is target or not self.coverage.frames(target)
+            if is_wanted and self._needs_run(method, cls.is_a(MODULE)):
+                self._run_method(cls, node, method)
+        return None
+
+    def _needs_run(self, node: Definition, in_module: bool = False) -> bool:
+        if self.coverage.is_good(node) or any(
+            frame.caller and not frame.caller.function and frame.root.evidence > Evidence.RUN
+            for frame in self.coverage.frames(node)
+        ):
+            return False
+        return handles_tensors(self.parsed, node) or (in_module and "forward" in node.name)
+
+    def _run_function(self, node: Def) -> None:
+        if self._needs_run(node) and isinstance(function := self._value(node), Function):
+            action = partial(self._call, function, function, 0, False)
+            enter(self.m, function.scope.closure, Root(Evidence.FUNCTION), action)
+
+    def _run_method(self, cls: Class, home: ast.ClassDef, node: Definition) -> None:
+        m = self.m
+        instance, root = m.instances.get(home, (None, Root(Evidence.FUNCTION)))
+
+        def action() -> None:
+            member = own_member(m, cls, node.name)
+            kind = member.kind if isinstance(member, Descriptor) else "method"
+            known = m.defined.get(node)
+            function = known[0] if known else None
+            if not isinstance(function, Function):
+                return
+            if kind == "staticmethod":
+                self._call(function, function, 0, node.name == "forward")
+            elif node.name in CONSTRUCTORS:
+                self._build(cls)
+            else:
+                receiver = cls if kind == "classmethod" else instance or self._build(cls)
+                self._call(Bound(function, receiver), function, 1, "forward" in node.name)
+
+        variant = root.variant(Evidence.FUNCTION)
+        variant.guess = None
+        variant.assumed = True  # other methods may have changed the instance by now
+        enter(m, cls.scope.closure, variant, action)
+
+    def _run_local(self, node: ast.AST) -> None:
+        """A class or function that is defined inside a function."""
+        value, root = self.m.defined[node]
+        focus = self.m.focus
+        if not isinstance(node, Definition) or (focus and node.lineno not in focus.lines):
+            return
+        if isinstance(value, Class) and isinstance(node, ast.ClassDef) and value.scope.closure.parent:
+            self._run_model(node)
+            self._run_leftovers(node, None)
+        elif (
+            isinstance(value, Function)
+            and value.scope.closure is value.scope
+            and value.scope.parent
+            and self._needs_run(node)
+        ):
+            variant = root.variant(Evidence.FUNCTION)
+            variant.assumed = True
+            enter(self.m, value.scope, variant, partial(self._call, value, value, 0, False))

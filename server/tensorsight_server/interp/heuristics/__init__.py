@@ -1,0 +1,1 @@
+"""What names, uses and comments suggest about code that nothing calls."""

@@ -1,0 +1,59 @@
+"""A parameter that needs a made-up argument, with what its annotation and its uses say of it."""
+
+import ast
+import re
+from collections import defaultdict
+from functools import cached_property
+
+from ...dims import SizeOrigin
+from ...syntax.outline import once_per_node
+from ...syntax.parse import parse_expression
+from ..core.machine import locate
+from ..core.objects import Class, Scope
+from . import usage
+
+TENSOR_USES = {usage.OPERAND} | {
+    f".{name}"
+    for name in (
+        "shape", "size", "view", "reshape", "permute", "transpose", "unsqueeze", "squeeze", "contiguous",
+        "dim", "ndim", "dtype", "device", "flatten", "float", "long", "to", "sum", "mean", "chunk", "softmax",
+        "masked_fill", "expand", "T", "detach", "clone", "pow", "abs",
+    )
+}  # fmt: skip
+
+
+@once_per_node
+def _words(annotation: ast.expr) -> list[str]:
+    return re.findall(r"\w+", ast.unparse(annotation))
+
+
+class Parameter:
+    """A function's parameter or a dataclass's field."""
+
+    def __init__(
+        self, name: str, node: ast.AST, annotation: ast.expr | None, scope: Scope, owner: "Signature"
+    ) -> None:
+        if isinstance(annotation, ast.Constant) and isinstance(annotation.value, str):
+            annotation = parse_expression(annotation.value)
+        self.name, self.node, self.annotation, self.scope, self.owner = name, node, annotation, scope, owner
+        self.words = _words(annotation) if annotation else []
+        self.origin = SizeOrigin(locate(scope.module, node))
+
+    @property
+    def is_int(self) -> bool:
+        """By its annotation, which may also allow None."""
+        return set(self.words) - {"Optional", "None", "Union", "typing"} == {"int"}
+
+    @property
+    def uses(self) -> set[str]:
+        return self.owner.uses[self.name]
+
+
+class Signature:
+    def __init__(self, nodes: list[ast.AST], cls: Class | None = None) -> None:
+        self.nodes = nodes
+        self.cls = cls
+
+    @cached_property
+    def uses(self) -> dict[str, set[str]]:
+        return usage.uses(self.nodes[0]) if self.nodes else defaultdict(set)

@@ -1,0 +1,1 @@
+"""Models of the parts of torch that hold or call user code."""

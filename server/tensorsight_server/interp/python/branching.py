@@ -1,0 +1,262 @@
+"""`if`, `assert`, `match` and conditional expressions."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from ...dims import Dim
+from ...rules.core.wording import describe, describe_shape
+from ...syntax.outline import once_per_node
+from ...values import BOOL, FALSE, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Unknown, Value
+from ..core.joining import is_fixed
+from ..core.machine import Evidence, Exit, Frame, Machine, Raised
+from ..core.objects import UNSUPPORTED, External, List
+from ..core.reporting import report_error
+from ..drivers.inputs import optional_input
+from .assignment import assign
+from .comparisons import all_of, any_of, comparison, settle, truth_of
+from .conditions import is_about_shapes, learn_ranks, learn_sizes, narrow, peek, test, tests_rank
+from .forking import fork, fork_values
+
+T = TypeVar("T")
+_GPU = re.compile("cuda|gpu", re.IGNORECASE)
+_JUMPS = (ast.Return, ast.Continue, ast.Break)
+_WITHOUT_SHAPES = (ast.Import, ast.ImportFrom, ast.Pass, ast.Raise, ast.Continue, ast.Break)
+
+
+def run_if(m: Machine, node: ast.If, block: Sequence[ast.stmt]) -> bool:
+    """`block` is the one that holds the statement."""
+    verdict = test(m, node.test)
+    if type(node.body[-1]) is ast.Raise and _only_raises(node.body):
+        return _guard(m, node, verdict, fails_if=True)
+    if node.orelse and type(node.orelse[-1]) is ast.Raise and _only_raises(node.orelse):
+        return _guard(m, node, verdict, fails_if=False)
+    answer = settle(m, verdict)
+    if answer is None:
+        sides = ((True, node.body), (False, node.orelse))
+        return fork(
+            m, [partial(_side, m, node.test, holds, partial(_enter, m, body)) for holds, body in sides]
+        )
+    taken, skipped = (node.body, node.orelse) if answer else (node.orelse, node.body)
+    if m.frame.log is not None:
+        if taken and isinstance(taken[-1], _JUMPS):
+            skipped = [*skipped, *block[block.index(node) + 1 :]]
+        explore(m, skipped, node.test)
+    return _enter(m, taken)
+
+
+def choose(m: Machine, node: ast.IfExp) -> Value:
+    answer = settle(m, test(m, node.test))
+    if answer is not None:
+        return m.evaluate(node.body if answer else node.orelse)
+    sides = ((True, node.body), (False, node.orelse))
+    return fork_values(
+        m, [partial(_side, m, node.test, holds, partial(m.evaluate, side)) for holds, side in sides]
+    )
+
+
+def _enter(m: Machine, body: Sequence[ast.stmt]) -> bool:
+    if body and m.frame.log is not None:
+        m.entered[body[0]] = None
+    return m.run_block(body)
+
+
+def _side(m: Machine, condition: ast.expr, holds: bool, run: Callable[[], T]) -> T:
+    narrow(m, condition, holds)
+    if not tests_rank(m, condition):
+        return run()
+    # What this side learns of an input's rank does not hold on the other.
+    root = m.root
+    facts, root.facts = root.facts, root.variant(root.evidence).facts
+    try:
+        learn_ranks(m, condition, holds)
+        return run()
+    finally:
+        root.facts = facts
+
+
+def explore(m: Machine, body: Sequence[ast.stmt], condition: ast.expr | None = None) -> None:
+    """Runs a branch that is not taken and takes it back, so that its variables have shapes all the same."""
+    frame = m.frame
+    if frame.log is None or not body or body[0] in m.entered or not _is_wanted(m, body):
+        return
+    m.entered[body[0]] = None
+    if all(isinstance(statement, _WITHOUT_SHAPES) for statement in body) or (
+        condition and (is_about_shapes(condition) or tests_rank(m, condition))
+    ):
+        return
+    saved = m.root, m.modes, m.pending, m.trying, m.unsure, m.doubt, m.catching
+    mark = m.trail.mark()
+    m.root, m.modes = m.root.variant(Evidence.WHAT_IF), replace(m.modes)
+    m.root.guess = m.root.guess or "this branch is not taken with the arguments that were found"
+    m.trying, m.doubt, m.catching = 0, 1, 0
+    m.frame = aside = Frame(frame.scope, m.root, mark, frame.caller)
+    aside.original, aside.log, aside.loops = frame.original or frame, [], [(Exit(mark), Exit(mark))]
+    aside.function, aside.site, aside.arguments, aside.owner = (
+        frame.function,
+        frame.site,
+        frame.arguments,
+        frame.owner,
+    )
+    m.frames.append(aside)
+    try:
+        if condition:
+            _supply_inputs(m, condition)
+        m.run_block(body)
+    except Raised:
+        pass
+    finally:
+        m.trail.undo(mark)
+        m.frame = frame
+        m.root, m.modes, m.pending, m.trying, m.unsure, m.doubt, m.catching = saved
+
+
+def _is_wanted(m: Machine, body: Sequence[ast.stmt]) -> bool:
+    """With a focus, only the branches that hold its line or may call its function matter."""
+    lines = range(body[0].lineno, (body[-1].end_lineno or 0) + 1)
+    if m.focus is None or m.focus.line in lines:
+        return True
+    if lines.start in m.focus.lines:
+        m.unexplored.append(lines)
+        return False
+    source = m.frame.scope.module.parsed
+    assert source
+    return any(m.focus.name in line for line in source.source.lines[lines.start - 1 : lines.stop - 1])
+
+
+def _supply_inputs(m: Machine, condition: ast.expr) -> None:
+    """Gives a value to the optional inputs that the condition found missing."""
+    function, variables = m.frame.function, m.frame.scope.variables
+    for node in ast.walk(condition):
+        if function and isinstance(node, ast.Name) and variables.get(node.id) == NONE:
+            m.trail.write(variables, node.id, optional_input(m, function, node.id))
+
+
+def _only_raises(body: Sequence[ast.stmt]) -> bool:
+    """For a block that ends in `raise`: whether the rest can only be preparing the message."""
+    return all(isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign) for statement in body[:-1])
+
+
+def _guard(m: Machine, node: ast.If, verdict: Value, fails_if: bool) -> bool:
+    failing, passing = (node.body, node.orelse) if fails_if else (node.orelse, node.body)
+    if verdict == (TRUE if fails_if else FALSE):
+        if m.trying or m.catching:
+            return m.run_block(failing)
+        _fails(m, node.test, failing[-1], "this check fails" if fails_if else "no branch fits")
+    elif not isinstance(verdict, Const):
+        _passes(m, node.test, not fails_if)
+    return _enter(m, passing)
+
+
+def run_assert(m: Machine, node: ast.Assert) -> bool:
+    verdict = test(m, node.test)
+    if verdict == FALSE:
+        if m.trying or m.catching or isinstance(node.test, ast.Constant):
+            raise Raised("AssertionError")
+        _fails(m, node.test, node.test, "this assertion fails")
+    elif verdict != TRUE:
+        _passes(m, node.test, True)
+    return True
+
+
+def _passes(m: Machine, condition: ast.expr, holds: bool) -> None:
+    m.unsure += 1
+    if _mentions_gpu(condition):
+        m.modes = replace(m.modes, needs_gpu=True)
+    narrow(m, condition, holds)
+    if not m.doubt:
+        learn_sizes(m, condition, holds)
+
+
+@once_per_node
+def _mentions_gpu(condition: ast.expr) -> bool:
+    return any(_GPU.search(getattr(node, "id", getattr(node, "attr", ""))) for node in ast.walk(condition))
+
+
+def _fails(m: Machine, condition: ast.expr, place: ast.AST, headline: str) -> None:
+    """Reports a check of sizes that must fail. Past one that is not reported, nothing else is."""
+    reported = len(m.reports)
+    if m.is_certain() and (sides := _compared_sizes(m, condition)):
+        facts = [f"{m.quote(node)} is {text}" for node, text, _ in sides]
+        sizes = [size for _, _, dims in sides for size in dims]
+        report_error(m, "failing-check", f"{headline}: {' and '.join(facts)}", place, sizes)
+    m.root.assumed |= not m.only_reports or len(m.reports) == reported
+    if m.root.evidence is not Evidence.SCRIPT:
+        _supply_inputs(m, condition)
+
+
+def _compared_sizes(m: Machine, condition: ast.expr) -> list[tuple[ast.expr, str, list[Dim]]]:
+    """What the condition compares, if it is about tensors' sizes or about one size dividing another."""
+    sides = []
+    relevant = is_about_shapes(condition)
+    for compare in (node for node in ast.walk(condition) if isinstance(node, ast.Compare)):
+        for node in (compare.left, *compare.comparators):
+            if isinstance(node, ast.Constant):
+                continue
+            value = peek(m, node)
+            items = value.items if isinstance(value, Seq | List) else (value,)
+            dims = [item.dim for item in items if isinstance(item, Int)]
+            if isinstance(value, Int):
+                sides.append(
+                    (node, describe(Dim(value.dim.form) if value.dim.value is not None else value.dim), dims)
+                )
+            elif items and all(isinstance(item, Int | Rest) for item in items):
+                shape = tuple(item.dim if isinstance(item, Int) else item for item in items)
+                sides.append((node, describe_shape(shape), dims))  # type: ignore[arg-type]
+            divides = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and isinstance(value, Int)
+            relevant = relevant or divides or any(_was_read_from_shape(m, dim) for dim in dims)
+    return sides if relevant else []
+
+
+def _was_read_from_shape(m: Machine, dim: Dim) -> bool:
+    return any(name in alias.names() for alias in m.frame.aliases for name in dim.names())
+
+
+def run_match(m: Machine, node: ast.Match) -> bool:
+    return _cases(m, m.evaluate(node.subject), node.cases)
+
+
+def _cases(m: Machine, subject: Value, cases: Sequence[ast.match_case]) -> bool:
+    for index, case in enumerate(cases):
+        verdict = _matches(m, case.pattern, subject)
+        if case.guard and verdict != FALSE:
+            verdict = all_of([verdict, test(m, case.guard)])
+        answer = settle(m, verdict)
+        if answer is None:
+            return fork(m, [partial(_enter, m, case.body), partial(_cases, m, subject, cases[index + 1 :])])
+        if answer:
+            return _enter(m, case.body)
+    return True
+
+
+def _matches(m: Machine, pattern: ast.pattern, subject: Value) -> Value:
+    """Binds the pattern's names on the way."""
+    match pattern:
+        case ast.MatchValue(value):
+            return truth_of(m, comparison(m, "==", subject, m.evaluate(value)))
+        case ast.MatchSingleton(singleton):
+            return comparison(m, "is", subject, Const(singleton))
+        case ast.MatchOr(patterns):
+            return any_of(_matches(m, option, subject) for option in patterns)
+        case ast.MatchAs(inner, name):
+            if name:
+                assign(m, ast.copy_location(ast.Name(name), pattern), subject)
+            return _matches(m, inner, subject) if inner else TRUE
+        case ast.MatchClass(cls, [], [], []):
+            return truth_of(m, m.call(External("isinstance"), (subject, m.evaluate(cls))))
+        case ast.MatchSequence(patterns) if isinstance(subject, Seq | List) and is_fixed(subject.items):
+            if not any(isinstance(inner, ast.MatchStar) for inner in patterns):
+                if len(patterns) != len(subject.items):
+                    return FALSE
+                return all_of([_matches(m, *pair) for pair in zip(patterns, subject.items, strict=True)])
+        case ast.MatchSequence() if isinstance(subject, Const | Int | Tensor):
+            return FALSE
+    for inner_pattern in ast.walk(pattern):
+        if bound := getattr(inner_pattern, "name", None) or getattr(inner_pattern, "rest", None):
+            m.trail.write(
+                m.frame.scope.variables, bound, subject if isinstance(subject, Unknown) else UNSUPPORTED
+            )
+    return BOOL

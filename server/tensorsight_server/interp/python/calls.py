@@ -1,0 +1,144 @@
+"""Calling any value."""
+
+import inspect
+from collections.abc import Callable, Collection
+from functools import partial
+
+from ... import rules
+from ...values import Category, DType, Int, Tensor, Unknown, Value
+from ..core.joining import is_fixed, present
+from ..core.machine import CallSite, Machine
+from ..core.natives import BASES, NATIVES
+from ..core.objects import (
+    MODULE,
+    Bound,
+    Class,
+    Context,
+    Either,
+    External,
+    Function,
+    Items,
+    Keywords,
+    Native,
+    Object,
+)
+from ..drivers.construction import construct
+from .attributes import ancestors_of, is_layer_class
+from .classes import instantiate
+from .effects import forget, forget_placement
+from .forking import fork_values
+from .functions import call_function
+from .rule_bridge import call_rule, call_tensor_method
+
+# Libraries that look at what they are given, and change none of it.
+_OBSERVERS = (
+    "print", "repr", "logging", "warnings", "os", "sys", "json", "time", "pprint", "inspect", "re",
+    "wandb", "tqdm", "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref",
+)  # fmt: skip
+
+
+def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSite) -> Value:
+    if isinstance(callee, Bound):
+        receiver, callee = callee.receiver, callee.function
+        if isinstance(receiver, Tensor) and isinstance(callee, External):
+            site = site.with_operands([getattr(site.callee, "value", None), *site.operands], site.callee)
+            return call_tensor_method(m, receiver, callee.name, args, kwargs, site)
+        if isinstance(receiver, Class) and _loads_weights(m, receiver, callee):
+            return _pretrained(m, receiver, site)
+        args = (receiver, *args)
+    if isinstance(callee, Function):
+        return call_function(m, callee, args, kwargs, site)
+    if isinstance(callee, External):
+        return _call_external(m, callee, args, kwargs, site)
+    if isinstance(callee, Object):
+        m.site = site
+        return call(m, m.attribute(callee, "__call__"), args, kwargs, site)
+    if isinstance(callee, Class):
+        return instantiate(m, callee, args, kwargs, site)
+    if isinstance(callee, Native):
+        return _call_native(m, callee.function, args, kwargs, site)
+    if isinstance(callee, Bound):
+        return call(m, callee, args, kwargs, site)
+    if isinstance(callee, Either):
+        callee = present(callee)
+        if isinstance(callee, Either):
+            return fork_values(m, [partial(call, m, option, args, kwargs, site) for option in callee.options])
+        return call(m, callee, args, kwargs, site)
+    if isinstance(callee, DType) and len(args) == 1:  # `np.float32(x)`
+        is_size = isinstance(args[0], Int) and callee.category is Category.INTEGER
+        return args[0] if is_size else call_rule(m, "numpy.asarray", (args[0], callee), {}, site)
+    if isinstance(callee, Context) and len(args) == 1:
+        return call(m, External("<in context>"), (callee, *args), {}, site)
+    _unfollowed(m, args, kwargs, site)
+    return callee if isinstance(callee, Unknown) else Unknown("what is called here is not known")
+
+
+def _loads_weights(m: Machine, cls: Class, method: Value) -> bool:
+    is_foreign = isinstance(method, Function) and method.scope.module.package not in ("", m.module.package)
+    return is_foreign and getattr(method, "name", "") == "from_pretrained" and cls.is_a(MODULE)
+
+
+def _pretrained(m: Machine, cls: Class, site: CallSite) -> Value:
+    """Its settings are in files that are not read, so its sizes are symbols. It may be on any device."""
+    m.site = site
+    model = construct(m, cls)
+    forget_placement(m, model)
+    return model
+
+
+def _call_external(m: Machine, callee: External, args: Items, kwargs: Keywords, site: CallSite) -> Value:
+    name = callee.name
+    if model := NATIVES.get(name):
+        return _call_native(m, model, args, kwargs, site)
+    if name in BASES or is_layer_class(name):
+        return instantiate(m, callee, args, kwargs, site, ancestors_of(callee))
+    if rules.has_function(name):
+        return call_rule(m, name, args, kwargs, site)
+    if name.partition(".")[0] in _OBSERVERS:
+        m.unsure += 1
+    else:
+        _unfollowed(m, args, kwargs, site)
+    is_op = name.startswith(("torch.", "numpy.", "einops."))
+    return Unknown(f"`{name}` has no shape rule" if is_op else f"`{name}` is not followed")
+
+
+def _unfollowed(m: Machine, args: Items, kwargs: Keywords, site: CallSite) -> None:
+    m.unsure += 1
+    values = (*args, *kwargs.values())
+    computes = Tensor in map(type, values)
+    for value in values:
+        if not computes:
+            forget_placement(m, value)
+        if site.node is m.discarded and not isinstance(value, Object):
+            forget(m, value)
+
+
+def _takes(model: Callable[..., Value], count: int, keywords: Collection[str]) -> bool:
+    """Whether Python would bind `count` positional arguments and these keywords."""
+    code = model.__code__
+    named, required = code.co_argcount, code.co_argcount - len(model.__defaults__ or ())
+    if count > named and not code.co_flags & inspect.CO_VARARGS:
+        return False
+    if not keywords and not code.co_kwonlyargcount:
+        return count >= required
+    names, by_position = code.co_varnames[: named + code.co_kwonlyargcount], code.co_posonlyargcount
+    needed = [*names[count:required], *(n for n in names[named:] if n not in (model.__kwdefaults__ or ()))]
+    free, taken = names[max(min(count, named), by_position) :], names[by_position : min(count, named)]
+    takes_any = code.co_flags & inspect.CO_VARKEYWORDS
+    return all(name in keywords and name in free for name in needed) and all(
+        name in free or (takes_any and name not in taken) for name in keywords
+    )
+
+
+def _call_native(
+    m: Machine, model: Callable[..., Value], args: Items, kwargs: Keywords, site: CallSite
+) -> Value:
+    """A model sees unknown stretches of arguments only in `*args`, and unknown keywords in `**kwargs`."""
+    m.site = site
+    code = model.__code__
+    if is_fixed(args[: code.co_argcount - 1]) and _takes(model, 1 + len(args), kwargs):
+        return model(m, *args, **kwargs)
+    m.unsure += 1
+    for value in args[:1]:
+        forget(m, value)
+    return Unknown("the call has a form that is not followed")

@@ -1,0 +1,88 @@
+"""What one turn of a summarised loop has changed, and whether another turn would tell more."""
+
+from ...dims import Dim
+from ...values import Int, Rest, Seq, Tensor, Unknown, Value, substitute
+from ..core.joining import join
+from ..core.letters import VARIES, lettered
+from ..core.machine import Machine
+from ..core.objects import Either, Entries, ItemRun, Items, List, Object
+from ..core.trail import Store
+from .induction import Effect
+
+_CHANGES = Unknown("it changes from one turn of a loop to the next")
+
+Growth = tuple[Store, object, Seq, Seq]
+
+
+def effects_of_turn(
+    m: Machine, mark: int, is_widened: bool
+) -> tuple[list[Growth], list[Effect], list[Effect]]:
+    """The sequences that one turn extended, what it left different, and what it left no less general."""
+    covered: list[Effect] = []
+    grown: list[Growth] = []
+    carried: list[Effect] = []
+    facts = m.root.facts
+    for store, key, before, after in m.trail.changes(mark).values():
+        if before is None or after is None or before is after:
+            continue
+        if isinstance(before, Seq) and isinstance(after, Seq) and _extends(after.items, before.items):
+            grown.append((store, key, before, after))
+        elif not _covers(before, after, is_widened) and not (
+            facts and _covers(substitute(before, facts), substitute(after, facts), is_widened)
+        ):
+            carried.append((store, key, before, after))
+        else:
+            covered.append((store, key, before, after))
+    return grown, carried, covered
+
+
+def _extends(longer: Items, shorter: Items) -> bool:
+    return len(longer) > len(shorter) and all(a is b for a, b in zip(longer, shorter, strict=False))
+
+
+def _covers_size(before: Dim, after: Dim, is_widened: bool) -> bool:
+    root = before.symbol
+    is_open = root and not root.free and (not root.label or root.origin is VARIES)
+    return before.form == after.form or bool(is_widened and is_open)
+
+
+def _covers(before: Value, after: Value, is_widened: bool, depth: int = 0) -> bool:
+    """Whether another turn would tell nothing new about shapes."""
+    if before is after or isinstance(before, Unknown) or depth > 3:
+        return True
+    if isinstance(before, Tensor) and isinstance(after, Tensor):
+        if before.dtype not in (None, after.dtype) or before.device not in (None, after.device):
+            return False
+        if len(before.shape) != len(after.shape):
+            return bool((rest := before.rest) and not rest.free and (is_widened or len(before.shape) == 1))
+        return all(
+            (isinstance(a, Rest) and isinstance(b, Rest) and (a is b or not a.free))
+            or (isinstance(a, Dim) and isinstance(b, Dim) and _covers_size(a, b, is_widened))
+            for a, b in zip(before.shape, after.shape, strict=True)
+        )
+    if isinstance(before, Int) and isinstance(after, Int):
+        return _covers_size(before.dim, after.dim, is_widened)
+    if isinstance(before, Seq | List | ItemRun) and isinstance(after, Seq | List | ItemRun):
+        pairs = zip(before.items, after.items, strict=False)
+        return len(before.items) == len(after.items) and all(
+            _covers(a, b, is_widened, depth + 1) for a, b in pairs
+        )
+    if isinstance(before, Entries) and isinstance(after, Entries):
+        same = before.known.keys() == after.known.keys() and bool(before.others) == bool(after.others)
+        return same and all(
+            _covers(value, after.known[key], is_widened, depth + 1) for key, value in before.known.items()
+        )
+    if isinstance(before, Object) and isinstance(after, Object):  # built anew in each turn, not carried
+        return before.made_at == after.made_at
+    if isinstance(before, Either):
+        return (
+            any(_covers(option, after, is_widened, depth + 1) for option in before.options) or before == after
+        )
+    return before == after or (type(before) is type(after) and hasattr(before, "attributes"))
+
+
+def widened(m: Machine, before: Value, after: Value, last: bool) -> Value:
+    joined = join(substitute(before, m.root.facts), substitute(after, m.root.facts))
+    if isinstance(joined, Tensor) and isinstance(before, Tensor) and isinstance(after, Tensor):
+        return lettered(joined, before, after, numbers_too=True)
+    return _CHANGES if last and isinstance(joined, Either) else joined

@@ -1,0 +1,206 @@
+"""Loops and comprehensions.
+
+Known items are unrolled while that is cheap. The rest is summarised: the body runs on a typical item until
+the variables that it carries from one turn to the next stop changing, each time knowing less of them.
+"""
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from ...dims import at_most, bounds, unknown_size
+from ...values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value
+from ..core.budget import LOOP_STEPS, MAX_PASSES, MAX_UNROLL
+from ..core.joining import count_items, typical_item
+from ..core.machine import Exit, Machine
+from ..core.objects import ItemRun, Items, Range, Scope
+from ..core.sequences import bounded, compact, range_items, range_length
+from .assignment import assign
+from .comparisons import settle
+from .conditions import narrow, test
+from .forking import close, fork, hand_over
+from .induction import Induction
+from .loop_effects import effects_of_turn, widened
+
+Body = Callable[[Value], bool]
+
+
+def run_for(m: Machine, node: ast.For | ast.AsyncFor) -> bool:
+    iterable = m.evaluate(node.iter)
+    m.at(node.iter, [node.iter])
+
+    def body(item: Value) -> bool:
+        assign(m, node.target, item, named=False)
+        return _turn(m, node.body)
+
+    return _loop(m, node.orelse, partial(each, m, iterable, body))
+
+
+def run_while(m: Machine, node: ast.While) -> bool:
+    def body(_: Value) -> bool:
+        test(m, node.test)
+        return _turn(m, node.body)
+
+    def turns() -> bool:
+        start = m.budget.steps
+        for _ in range(MAX_UNROLL):
+            answer = settle(m, test(m, node.test))
+            if answer is False:
+                return True
+            if answer is None or m.budget.steps - start > LOOP_STEPS or m.frame.loops[-1][0].paths:
+                break
+            if not _turn(m, node.body):
+                return False
+        alive = _summarise(m, ItemRun((NONE,), unknown_size()), body)
+        leaves = m.frame.loops[-1][0].paths or m.frame.exit.paths
+        return alive and not (isinstance(node.test, ast.Constant) and leaves)
+
+    return _loop(m, node.orelse, turns)
+
+
+def _loop(m: Machine, orelse: Sequence[ast.stmt], turns: Callable[[], bool]) -> bool:
+    leave, loops = Exit(m.trail.mark()), m.frame.loops
+    loops.append((leave, leave))
+    try:
+        alive = turns()
+    finally:
+        loops.pop()
+    if alive and orelse:
+        m.doubt += bool(leave.paths)
+        try:
+            alive = m.run_block(orelse)
+        finally:
+            m.doubt -= bool(leave.paths)
+    return close(m, leave, alive)
+
+
+def _turn(m: Machine, body: Sequence[ast.stmt]) -> bool:
+    loops, skip = m.frame.loops, Exit(m.trail.mark())
+    loops[-1] = loops[-1][0], skip
+    return close(m, skip, m.run_block(body))
+
+
+def each(m: Machine, iterable: Value, body: Body) -> bool:
+    """Runs the body on every item. Returns whether some path gets to the end."""
+    items = range_items(iterable, MAX_UNROLL) if isinstance(iterable, Range) else m.items(iterable)
+    start, layers = m.budget.steps, m.layers_built
+    for position, item in enumerate(items):
+        m.budget.spend()
+        is_long = m.budget.steps - start > LOOP_STEPS and m.layers_built == layers
+        if is_long and len(items) - position > 2 and (rest := _remainder(iterable, items, position)):
+            return _summarise(m, rest, body)
+        if isinstance(item, Rest):
+            item = ItemRun((Int(unknown_size()),), unknown_size())
+        if not (_summarise(m, item, body) if isinstance(item, ItemRun) else body(item)):
+            return False
+    return True
+
+
+def _remainder(iterable: Value, items: Items, position: int) -> ItemRun | None:
+    """What is left as one run, unless a typical item would lose the layers among them."""
+    if isinstance(iterable, Range):
+        (run,) = range_items(
+            Range(iterable.start + position * iterable.step, iterable.stop, iterable.step), 0
+        )
+        return run if isinstance(run, ItemRun) and range_length(iterable).value else None
+    if any(_holds_objects(item) for item in items[position:]):
+        return None
+    return ItemRun((typical_item(items[position:]),), count_items(items[position:]))
+
+
+def _holds_objects(value: Value) -> bool:
+    if isinstance(value, Seq | ItemRun):
+        return any(map(_holds_objects, value.items))
+    return not isinstance(value, Tensor | Int | Unknown | Const | Scalar)
+
+
+def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
+    def turn() -> bool:
+        return all(
+            _summarise(m, item, body) if isinstance(item, ItemRun) else body(item) for item in run.items
+        )
+
+    if bounds(run.count) == (0, 1):
+        return fork(m, [turn, lambda: True])
+    # A loop of unknown length is taken to run at least once, but nothing in it is then certain.
+    doubt = int(not at_most(1, run.count))
+    trends = Induction(run, ())
+    for number in range(MAX_PASSES):
+        mark, start = m.trail.mark(), m.budget.steps
+        m.doubt += doubt
+        try:
+            if not turn():
+                return bool(doubt) and not number and _skip(m, mark)
+        finally:
+            m.doubt -= doubt
+        grown, carried, covered = effects_of_turn(m, mark, is_widened=number > 0)
+        if number:
+            carried = trends.unexplained(carried)
+        else:
+            trends = Induction(run, carried)
+        if not number and run.count.value != 1:  # a turn that reads a growing list is not like the next
+            read = [growth for growth in grown if m.last_read.get(id(growth[0]), 0) > start]
+            grown, carried = (
+                [growth for growth in grown if not any(growth is r for r in read)],
+                [*carried, *read],
+            )
+        if carried and run.count.value != 1:
+            for store, key, before, after in carried:
+                m.trail.write(store, key, widened(m, before, after, last=number >= MAX_PASSES - 2))
+            if number < MAX_PASSES - 1:
+                for store, key, before, _ in (*grown, *(covered if number else ())):
+                    m.trail.write(store, key, before)
+                trends.write(m, at_end=False)
+                doubt = 1
+                continue
+        trends.write(m, at_end=True)
+        for store, key, before, after in grown:
+            added = ItemRun(after.items[len(before.items) :], run.count, run.index)
+            m.trail.write(store, key, Seq((*before.items, added), after.kind))
+        break
+    return True
+
+
+def _skip(m: Machine, mark: int) -> bool:
+    """Every turn leaves the loop, so only a loop of no turns gets to the end."""
+    hand_over(m)
+    m.trail.undo(mark)
+    return True
+
+
+def comprehension(m: Machine, generators: list[ast.comprehension], element: Callable[[], Value]) -> Items:
+    frame, outer = m.frame, m.frame.scope
+    collected = m.new_list(())
+
+    def clause(index: int, iterable: Value) -> bool:
+        return each(m, iterable, partial(visit, index))
+
+    def visit(index: int, item: Value) -> bool:
+        assign(m, generators[index].target, item, named=False)
+        return accept(index, generators[index].ifs)
+
+    def accept(index: int, conditions: list[ast.expr]) -> bool:
+        for position, condition in enumerate(conditions):
+            answer = settle(m, test(m, condition))
+            if answer is None:
+                return fork(m, [partial(accept_if, index, conditions[position:]), lambda: True])
+            if not answer:
+                return True
+        if index + 1 < len(generators):
+            return clause(index + 1, m.evaluate(generators[index + 1].iter))
+        value = element()
+        m.set_items(collected, (*collected.items, value))
+        return True
+
+    def accept_if(index: int, conditions: list[ast.expr]) -> bool:
+        narrow(m, conditions[0], True)
+        return accept(index, conditions[1:])
+
+    first = m.evaluate(generators[0].iter)
+    m.at(generators[0].iter, [generators[0].iter])
+    frame.scope = Scope(outer.module, outer)
+    try:
+        clause(0, first)
+    finally:
+        frame.scope = outer
+    return bounded(compact(collected.items))

@@ -1,0 +1,1 @@
+"""The rules, one file for each family of ops."""
