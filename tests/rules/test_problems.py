@@ -1,5 +1,6 @@
 """What a problem says, where it points, and which repair it offers."""
 
+import ast
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,9 @@ class Written(rules.OpSite):
 
     def locate(self, key):
         return self.location if key in self.texts else None
+
+    def is_primary(self, key):
+        return not isinstance(ast.parse(self.texts[key], mode="eval").body, ast.BinOp)
 
 
 def tensor(*sizes, dtype="float32", device=CPU):

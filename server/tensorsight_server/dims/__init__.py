@@ -5,6 +5,7 @@ from .dim import (
     ZERO,
     Dim,
     Name,
+    OriginKind,
     SizeOrigin,
     Symbol,
     maximum,
@@ -15,20 +16,10 @@ from .dim import (
     unknown_size,
     varying,
 )
-from .order import (
-    DIFFERENT,
-    EQUAL,
-    UNDECIDED,
-    at_most,
-    bounds,
-    cases,
-    compare,
-    less,
-    possible_values,
-)
+from .order import DIFFERENT, EQUAL, UNDECIDED, at_most, bounds, cases, compare, less, possible_values
 
 __all__ = [
-    "DIFFERENT", "EQUAL", "ONE", "UNDECIDED", "ZERO", "Dim", "Name", "SizeOrigin", "Symbol",
+    "DIFFERENT", "EQUAL", "ONE", "UNDECIDED", "ZERO", "Dim", "Name", "OriginKind", "SizeOrigin", "Symbol",
     "at_most", "bounds", "cases", "compare", "less", "maximum", "minimum", "possible_values", "product",
     "substitute_symbols", "symbol", "unknown_size", "varying",
 ]  # fmt: skip

@@ -7,6 +7,7 @@ would write it. Arithmetic works on both, so naming a size never loses its ident
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
 from math import inf
 from typing import NamedTuple
 
@@ -16,12 +17,29 @@ from .poly import Atom, Expr, Leaf
 from .printing import show
 
 
+class OriginKind(Enum):
+    """The origins that a check looks for. Checks read this, never the words of a note."""
+
+    INSERTED = "is an axis added here"
+    KEPT = "is an axis that `keepdim` keeps here"
+    CROSSED = "is on both axes because a column meets a vector here"
+    LAST_BATCH = "is the size of the last batch, which is short"
+    FAILING_LAYER = "this is the layer that fails"
+    TABLE = "shapes set out on several lines"
+
+
 class SizeOrigin(NamedTuple):
     """Where a size was made. `note` follows the size in a sentence; `factors` are what was merged into it."""
 
     location: FileSpan | None
     note: str = ""
     factors: tuple["Dim", ...] = ()
+    kind: OriginKind | None = None
+    argument: str | None = None  # of the layer that set the size
+
+    @staticmethod
+    def of_kind(location: FileSpan | None, kind: OriginKind) -> "SizeOrigin":
+        return SizeOrigin(location, kind.value, kind=kind)
 
 
 class Symbol(Leaf):
@@ -48,6 +66,8 @@ class Name(Leaf):
 
 
 class Dim:
+    """The size of an axis, or any integer. No diagnostic may rest on one that is `guessed`."""
+
     __slots__ = ("form", "guessed", "origin", "spelling")
 
     def __init__(
@@ -80,10 +100,18 @@ class Dim:
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether the spelling has a part without a name, so that it prints as `?`."""
+        """Whether the spelling has a part without a name."""
         if isinstance(self.spelling, int):
             return False
         return any(isinstance(atom, Leaf) and atom.label is None for atom in poly.parts(self.spelling))
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether it has no name and no formula, and prints as `?`."""
+        return self.is_anonymous and Dim(self.form).is_anonymous
+
+    def is_from(self, kind: OriginKind) -> bool:
+        return self.origin is not None and self.origin.kind is kind
 
     def symbols(self) -> list[Symbol]:
         return [atom for atom in poly.parts(self.form) if isinstance(atom, Symbol)]

@@ -1,28 +1,26 @@
-"""Which other files may call into a file, judged by the words of their import statements.
+"""Which other files may call into a file, judged by the names in their import statements.
 
 This only chooses what the interpreter reads. A wrong choice costs time or a known size, never a wrong answer.
 """
 
+import ast
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from tensorsight_server.project import Project
-from tensorsight_server.project.scripts import tries_out_its_model
-from tensorsight_server.syntax.source import MAX_SOURCE_SIZE, SourceError
+from tensorsight_server.project.scripts import has_main_block, is_test, tries_out_its_model
+from tensorsight_server.syntax.mentions import mentions
+from tensorsight_server.syntax.outline import all_statements, once_per_node
+from tensorsight_server.syntax.parse import parse
+from tensorsight_server.syntax.source import SourceError, read_source
 
 MAX_CLOSED_CALLERS = 3
 MAX_OPEN_CALLERS = 6
 MAX_IMPORT_CHAIN = 4
-
-_IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+[\w.]+[ \t]+)?import[ \t]+(?:\([^)]{0,5000}\)|.*)", re.MULTILINE)
-_CLASS = re.compile(r"^class[ \t]+(\w+)", re.MULTILINE)
-_WORD = re.compile(r"\w+")
 
 
 class _Indexed(NamedTuple):
@@ -30,11 +28,16 @@ class _Indexed(NamedTuple):
     imports: frozenset[str]
 
 
-def imported_words(text: str) -> frozenset[str]:
-    return frozenset(word for statement in _IMPORT.findall(text) for word in _WORD.findall(statement))
-
-
-_open_imports = lru_cache(maxsize=64)(imported_words)
+@once_per_node
+def imported_words(tree: ast.Module) -> frozenset[str]:
+    """Each part of each name in the file's import statements."""
+    names = [
+        f"{getattr(node, 'module', None) or ''}.{alias.name}"
+        for node in all_statements(tree)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    ]
+    return frozenset(word for name in names for word in name.split(".") if word)
 
 
 class CallerIndex:
@@ -51,11 +54,15 @@ class CallerIndex:
             known = self._files.get(path)
             if known and known.modified == status.st_mtime_ns:
                 return False
-            data = path.read_bytes() if status.st_size <= MAX_SOURCE_SIZE and path.is_file() else b""
         except OSError:
             return self._files.pop(path, None) is not None
-        text = data.decode(errors="replace") if not in_package or b"__main__" in data else ""
-        imports = imported_words("" if in_package and tries_out_its_model(text) else text)
+        imports = frozenset[str]()
+        with suppress(SourceError):
+            source = read_source(path)
+            if not in_package or "__main__" in source.text:  # most of a package need not be parsed
+                tree = parse(source).tree
+                if not in_package or (has_main_block(tree) and not tries_out_its_model(tree)):
+                    imports = imported_words(tree)
         self._files[path] = _Indexed(status.st_mtime_ns, imports)
         return imports != (known.imports if known else frozenset())
 
@@ -66,13 +73,14 @@ class CallerIndex:
         for file in open_files:
             with suppress(SourceError):
                 if file != path:
-                    files[file] = _open_imports(self._project.source(file).text)
+                    files[file] = imported_words(self._project.parsed(file).tree)
         if not files:
             return []
         package, folders = self._project.top_package(path), {folder.name for folder in path.parents}
         names = {path.stem}
         if any(package in words for words in files.values()) and self._may_be_exported(path):
-            names.update(_CLASS.findall(self._project.source(path).text))
+            body = self._project.parsed(path).tree.body
+            names.update(node.name for node in body if isinstance(node, ast.ClassDef))
 
         def may_reach(file: Path, words: frozenset[str]) -> bool:
             """Enough for an open file. A package needs no `__init__.py`, so any folder above counts."""
@@ -95,16 +103,16 @@ class CallerIndex:
         ]
 
     def _is_library(self, open_file: Path) -> bool:
-        return bool(self._project.top_package(open_file)) and not self._project.mentions(
-            open_file, "__main__"
-        )
+        project = self._project
+        return bool(project.top_package(open_file)) and not has_main_block(project.parsed(open_file).tree)
 
     def _may_be_exported(self, path: Path) -> bool:
         """Whether a package around the file names it, so that its classes can be imported from there."""
-        project, named = self._project, re.compile(rf"\b{re.escape(path.stem)}\b")
+        project = self._project
         for file in takewhile(project.stamp, (folder / "__init__.py" for folder in path.parents)):
             with suppress(SourceError):
-                if file == path or named.search(project.source(file).text):
+                tree = project.parsed(file).tree
+                if file == path or path.stem in imported_words(tree) or path.stem in mentions(tree).texts:
                     return True
         return False
 
@@ -122,4 +130,4 @@ def _outermost(candidates: Iterable[Path], files: Mapping[Path, frozenset[str]])
     """Scripts before the modules that they import, and tests last."""
     ordered = list(candidates)
     imported = frozenset[str]().union(*(files[file] for file in ordered))
-    return sorted(ordered, key=lambda file: (file.name.startswith("test_"), file.stem in imported))
+    return sorted(ordered, key=lambda file: (is_test(file), file.stem in imported))

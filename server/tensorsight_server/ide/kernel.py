@@ -1,7 +1,6 @@
 """Static shapes for a running kernel. `cell_shapes` is all of the server that the hooks call."""
 
 import functools
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from tensorsight_server.ide.common.records import Diagnostic
 from tensorsight_server.ide.common.settings import SettingsError, settings_for
 from tensorsight_server.ide.hovers.listing import aligned, shapes_by_line
 from tensorsight_server.ide.hovers.shapes import Declared, Shapes
+from tensorsight_server.ide.hovers.tensor_facts import line_in
 from tensorsight_server.ide.observed.seeds import value_of
 from tensorsight_server.ide.problems.diagnostics import diagnostics
 from tensorsight_server.ide.workspace import Workspace
@@ -22,8 +22,6 @@ from tensorsight_server.syntax.spans import FileSpan
 from tensorsight_server.values import Tensor, Value
 
 Piece = tuple[str, int, str]  # a cell's label, the line there where this source starts, and the source
-
-_OWN_LINE = re.compile(r"\bline (\d+)\b(?! of)")
 
 
 class CellProblem(NamedTuple):
@@ -73,15 +71,17 @@ class _Program:
         self._workspace.set_text(self._path, self._notebook.text)
 
     def hover(self, line: int, column: int) -> CellShapes:
-        found = self._workspace.describe(self._path, self._notebook.to_line(self._shown, line), column)
-        return CellShapes(hover=[*found.code, *map(self._in_cells, found.lines)] if found else [])
+        line = self._notebook.to_line(self._shown, line)
+        shapes = self._workspace.shapes(self._path, focus=line)
+        found = shapes.describe(line, column, lambda at: self._where(at) or "an earlier cell")
+        return CellShapes(hover=[*found.code, *found.lines] if found else [])
 
     def listing(self, variables: dict[str, Any]) -> CellShapes:
         project, objects = self._workspace.project, dict[int, Value]()
         values = {name: _value(data, objects) for name, data in variables.items()}
         seeds = Seeds(variables=values, line=self._notebook.lines_of(max(self._shown - 1, 0)).start)
         analysis = analyze(project, self._path, seeds=seeds)
-        shapes = shapes_by_line(_Sized(self._path, analysis, None))
+        shapes = shapes_by_line(_Sized(analysis, None))
         code = split_lines(self._pieces[self._shown][2].rstrip())
         settings = settings_for(self._path)
         found = [] if settings.excludes(self._path) else diagnostics(project, analysis, settings)
@@ -95,37 +95,29 @@ class _Program:
     def _problem(self, diagnostic: Diagnostic) -> CellProblem | None:
         """A failure in an earlier cell's function is shown on the call in this cell that leads there."""
         location = diagnostic.location
-        notes = [(note.location, note.text) for note in diagnostic.notes if note.text != "called from here"]
+        notes = [(note.location, note.text) for note in diagnostic.notes if not note.is_call]
         if not self._is_shown(location):
-            calls = (note.location for note in diagnostic.notes if note.text == "called from here")
+            calls = (note.location for note in diagnostic.notes if note.is_call)
             if (call := next(filter(self._is_shown, calls), None)) is None:
                 return None
             code = self._workspace.project.source(self._path).excerpt(location.span)
             notes.insert(0, (location, f"it arises in `{code}`"))
             location = call
-        words = f"{diagnostic.severity}[{diagnostic.code}]: {self._in_cells(diagnostic.message)}".split("\n")
-        words += [f"  {where}: {self._in_cells(text)}" for at, text in notes if (where := self._where(at))]
+        words = f"{diagnostic.severity}[{diagnostic.code}]: {diagnostic.message}".split("\n")
+        words += [f"  {where}: {text}" for at, text in notes if (where := self._where(at))]
         return CellProblem(location.span.line - self._lines.start + 1, diagnostic.severity, words)
 
     def _is_shown(self, location: FileSpan) -> bool:
         return location.path == self._path and location.span.line in self._lines
 
     def _where(self, location: FileSpan) -> str:
-        line = location.span.line
-        return (
-            self._line_name(line) if location.path == self._path else f"line {line} of {location.path.name}"
-        )
-
-    def _line_name(self, line: int) -> str:
-        """Empty for a line that the kernel made up."""
-        index, within = self._notebook.to_cell(line)
+        """Inference counts lines through all cells, and a reader within each. Empty for a made-up line."""
+        if location.path != self._path:
+            return line_in(self._path, location)
+        index, within = self._notebook.to_cell(location.span.line)
         label, first, _ = self._pieces[index]
         name = f"line {first + within - 1}"
         return name if index == self._shown else f"{name} of {label}" if label else ""
-
-    def _in_cells(self, text: str) -> str:
-        """Inference counts lines through the whole program, and a reader within each cell."""
-        return _OWN_LINE.sub(lambda match: self._line_name(int(match[1])) or "an earlier cell", text)
 
 
 class _Sized(Shapes):

@@ -55,7 +55,10 @@ class _Checked(NamedTuple):
 
 
 class Workspace:
-    """Answers raise SourceError for a file that cannot be analysed, and Cancelled when told to stop."""
+    """Answers questions about a project's files, and caches the analyses behind them.
+
+    Answers raise SourceError for a file that cannot be analysed, and Cancelled when told to stop.
+    """
 
     def __init__(self, roots: Iterable[Path], python: str | None = None) -> None:
         self.project = Project()
@@ -142,10 +145,10 @@ class Workspace:
             and self._is_current(cached.shapes.analysis.stamps)
         ):
             if cached.shapes.observation is not observation:
-                cached.shapes = Shapes(path, cached.shapes.analysis, observation)
+                cached.shapes = Shapes(cached.shapes.analysis, observation)
             return cached.shapes
         analysis = analyze(self.project, path, callers, seeds_of(calls), focus, cancelled)
-        shapes = Shapes(path, analysis, observation)
+        shapes = Shapes(analysis, observation)
         if revision == self.revision:
             self._cache = _with(self._cache, path, _Cached(shapes, (callers, calls), focus is None))
         return shapes

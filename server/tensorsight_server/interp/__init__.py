@@ -15,16 +15,6 @@ from .core.results import (
 )
 
 __all__ = [
-    "Analysis",
-    "Cancelled",
-    "Instance",
-    "LiveModule",
-    "LiveName",
-    "ModuleInfo",
-    "ObservedModule",
-    "Report",
-    "Role",
-    "Seeds",
-    "ShapeEntry",
-    "analyze",
+    "Analysis", "Cancelled", "Instance", "LiveModule", "LiveName", "ModuleInfo", "ObservedModule", "Report",
+    "Role", "Seeds", "ShapeEntry", "analyze",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""The one way in: analyse a file, and ask what its expressions are."""
+"""The entry point of the interpreter: analyse a file, and ask what its expressions are."""
 
 import gc
 import sys
@@ -29,20 +29,21 @@ _NO_SEEDS = Seeds()
 
 
 class Analysis:
-    """Entries are built when they are first asked for."""
+    """The result of `analyze`: its reports, and the shape of each expression, named when first asked for."""
 
     def __init__(self, m: Machine, stamps: dict[Path, object]) -> None:
-        self.source = m.parsed.source
-        self.reports = tuple(m.reports)
+        assert m.module.parsed
+        self.source = m.module.parsed.source
+        self.reports = tuple(m.log.reports)
         self.steps, self.exhausted = m.budget.steps, m.budget.exhausted
         self.stamps = stamps  # of the files that it read
-        self._focus, self._unexplored = m.focus, m.unexplored
+        self._focus, self._unexplored = m.focus, m.log.unexplored
         self._calls: dict[object, Calls] = {}
         count = cache(count_parameters)
-        for frame in m.frames:
+        for frame in m.log.frames:
             node = frame.function.node if frame.function else None
             self._calls.setdefault(node, Calls(self.source, node, count)).frames.append(frame)
-        for stage in m.stages:
+        for stage in m.log.stages:
             function = stage[1].function
             self._calls.setdefault(
                 (function and function.node,), Calls(self.source, None, count)
@@ -109,7 +110,7 @@ def analyze(
     strict: bool = False,
     only_reports: bool = False,
 ) -> Analysis:
-    """Raises SourceError and Cancelled.
+    """Infer the shapes in a file and find its certain failures. Raises SourceError and Cancelled.
 
     `callers` are scripts that may call into the file. With `focus`, only what that line needs is run. With
     `strict`, a fault in the interpreter is raised instead of costing one statement. With `only_reports`,
@@ -141,6 +142,5 @@ def analyze(
             (UncalledChecks if only_reports else Uncalled)(m).run()
             run_observed(m, seeds.modules)
         finally:
-            for store, key in m.borrowed:
-                store.pop(key, None)
+            imports.give_back()
         return Analysis(m, stamps | {read.path: read.stamp for read in modules_read(scripts)})

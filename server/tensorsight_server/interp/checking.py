@@ -5,20 +5,20 @@ a guess. Nothing there is certain, so leaving it out makes checking many times f
 """
 
 import ast
-import re
 from collections.abc import Sequence
 
 from .core.budget import DOUBTFUL_STEPS, OutOfBudget, StepBudget
-from .core.machine import Evidence, Focus
+from .core.machine import Focus
 from .core.module_cache import ModuleCache
 from .core.objects import Class, Module
+from .core.path import Evidence
 from .drivers.uncalled import Uncalled
+from .heuristics.conventions import moves_if_gpu
 from .heuristics.definitions import definitions, methods, users_first
-from .heuristics.guesses import IDS
+from .heuristics.known_names import IDS
 from .interpreter import Interpreter
 
-_MOVE_IF_GPU = re.compile(r"if .{0,60}(?:cuda|gpu).{0,60}:\s*\n.*\.(?:cuda\(|to\(.cuda)", re.IGNORECASE)
-_NO_LINES = Focus(range(0), "\n")  # with this focus, no branch that is not taken is explored
+_NO_LINES = Focus(range(0), "")  # with this focus, no branch that is not taken is explored
 
 
 class CheckingInterpreter(Interpreter):
@@ -28,11 +28,11 @@ class CheckingInterpreter(Interpreter):
         super().__init__(imports, module, budget, _NO_LINES, strict)
         self._certain_at = 0
         # After `if cuda: model.cuda()` nothing is known of the model's device, unless one side is chosen.
-        self.takes_gpu = bool(module.parsed and _MOVE_IF_GPU.search(module.parsed.source.text))
+        self.takes_gpu = bool(module.parsed and moves_if_gpu(module.parsed.tree))
 
     def run_block(self, body: Sequence[ast.stmt]) -> bool:
         root = self.root
-        if root.evidence in (Evidence.MODEL, Evidence.FUNCTION) and self.trail is self.main_trail:
+        if root.evidence in (Evidence.MODEL, Evidence.FUNCTION) and not self.path.is_isolated:
             if self.is_certain():
                 self._certain_at = self.budget.steps
             elif root.assumed or root.guess or self.budget.steps - self._certain_at > DOUBTFUL_STEPS:

@@ -6,9 +6,15 @@ from collections.abc import Sequence
 
 from ..syntax.outline import bound_names, own_statements
 from ..values import Seq, Tensor, Unknown, Value
-from .core.budget import Cancelled, Idle, OutOfBudget, Restart
-from .core.machine import CallSite, Machine, Raised
-from .core.objects import UNSUPPORTED, Dict, Either, Items, Keywords, List, Object
+from .core.budget import Cancelled, Idle, OutOfBudget, Restart, StepBudget
+from .core.containers import Dict, Items, Keywords, List
+from .core.machine import Focus, Machine
+from .core.module_cache import ModuleCache
+from .core.objects import UNSUPPORTED, Class, Either, Function, Module, Object
+from .core.path import Raised
+from .core.sites import CallSite
+from .drivers.construction import construct
+from .drivers.inputs import optional_input
 from .library import models  # noqa: F401  (fills the tables)
 from .python.assignment import bind
 from .python.attributes import find_attribute
@@ -24,17 +30,25 @@ _logger = logging.getLogger(__name__)
 
 
 class Interpreter(Machine):
+    """Runs statements and expressions. With `strict`, a fault of its own is raised instead of logged."""
+
+    def __init__(
+        self, imports: ModuleCache, module: Module, budget: StepBudget, focus: Focus | None, strict: bool
+    ) -> None:
+        super().__init__(imports, module, budget, focus)
+        self._strict = strict
+
     def evaluate(self, node: ast.expr) -> Value:
         evaluator = EVALUATORS.get(type(node))
         value = evaluator(self, node) if evaluator else UNSUPPORTED
-        if self.frame.log is not None and type(value) in _RECORDED:
+        if self.frame.values is not None and type(value) in _RECORDED:
             self.record(node, value)
         return value
 
     def run_block(self, body: Sequence[ast.stmt]) -> bool:
         for statement in body:
             self.budget.spend()
-            if self.awaited and self.awaited():
+            if self.path.should_restart and self.path.should_restart():
                 raise Restart
             try:
                 if type(statement) is ast.If:
@@ -45,7 +59,7 @@ class Interpreter(Machine):
             except (Raised, Cancelled, OutOfBudget, Idle, Restart):
                 raise
             except Exception as error:
-                if self.strict and not isinstance(error, RecursionError):
+                if self._strict and not isinstance(error, RecursionError):
                     raise
                 alive = self._recover(statement, error)
             if not alive:
@@ -56,7 +70,7 @@ class Interpreter(Machine):
         """A fault of ours costs one statement, and all later reports."""
         if not isinstance(error, RecursionError):
             _logger.exception("failed on line %d of %s", statement.lineno, self.frame.scope.module.path)
-        self.root.assumed, self.pending = True, None
+        self.root.assumed, self.path.pending = True, None
         for inner in own_statements([statement]):
             for name in bound_names(inner):
                 bind(self, name, _FAILED)
@@ -74,3 +88,9 @@ class Interpreter(Machine):
 
     def items(self, value: Value) -> Items:
         return items_of(self, value)
+
+    def construct(self, cls: Class) -> Value:
+        return construct(self, cls)
+
+    def optional_input(self, function: Function, name: str) -> Value:
+        return optional_input(self, function, name)

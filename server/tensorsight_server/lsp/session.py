@@ -158,7 +158,7 @@ class ClientSession:
 
 
 async def _repeat(work: Callable[[], Awaitable[None]], seconds: float, *, rest_factor: float) -> None:
-    """The quicker of the last two turns sets the rest: one slow turn, such as the first, delays nothing."""
+    """The quicker of the last two rounds sets the rest: one slow round, such as the first, delays nothing."""
     earlier = 0.0
     while True:
         started = time.monotonic()

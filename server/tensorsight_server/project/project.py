@@ -5,6 +5,7 @@ so identity tells a reader whether what it derived is still good. Texts may be s
 """
 
 import os
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -23,6 +24,8 @@ def _source(path: Path, stamp: Stamp) -> Source:
 
 
 class Project:
+    """Reads, parses and caches files, and resolves imports as the user's Python would."""
+
     def __init__(self, roots: Iterable[Path] = (), search_paths: Iterable[Path] = ()) -> None:
         """`search_paths` is the `sys.path` of the user's environment. Both may be replaced later."""
         self.roots = list(roots)
@@ -31,7 +34,7 @@ class Project:
         self._cache: OrderedDict[Path, tuple[Stamp, Parsed]] = OrderedDict()
         self._cached_characters = 0
         self._lock = threading.Lock()
-        self.analysing = threading.Lock()  # analyses share what they have derived, so they take turns
+        self.analysing = threading.Lock()  # analyses share what they have derived, so only one runs at a time
 
     def set_text(self, path: Path, text: str) -> None:
         """Use this text instead of the disk's. The file need not exist."""
@@ -75,10 +78,11 @@ class Project:
                 self._cached_characters -= len(self._cache.popitem(last=False)[1][1].source.text)
         return parsed
 
-    def mentions(self, path: Path, word: str) -> bool:
-        """A cheap test that saves parsing a file which cannot define a name."""
+    def may_mention(self, path: Path, name: str, *, or_star: bool = False) -> bool:
+        """False only if parsing the file would find no such name, nor with `or_star` a star import."""
         try:
-            return word in self.source(path).text
+            text = self.source(path).text
+            return name in text or (or_star and bool(re.search(r"import[\s\\]*\*", text)))
         except SourceError:
             return False
 

@@ -39,24 +39,7 @@ from .core.names import canonical, constant
 from .core.records import CALLEE, Fix, Key, OpSite, Problem, TorchModes
 
 __all__ = [
-    "CALLEE",
-    "Fix",
-    "Key",
-    "OpSite",
-    "Outcome",
-    "Problem",
-    "TorchModes",
-    "binary",
-    "call_function",
-    "call_method",
-    "canonical",
-    "constant",
-    "get_attribute",
-    "get_item",
-    "has_function",
-    "is_layer",
-    "parameters",
-    "set_attribute",
-    "set_item",
-    "unary",
+    "CALLEE", "Fix", "Key", "OpSite", "Outcome", "Problem", "TorchModes", "binary", "call_function",
+    "call_method", "canonical", "constant", "get_attribute", "get_item", "has_function", "is_layer",
+    "parameters", "set_attribute", "set_item", "unary",
 ]  # fmt: skip

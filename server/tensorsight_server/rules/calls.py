@@ -94,7 +94,7 @@ def _call(op: Op) -> Outcome:
         return _run(op, lambda: _in_place(op, plain))
     if name.startswith("ndarray.") and isinstance(op.args[0], Tensor):
         refuse_tensor_method(op, op.args[0])
-    return Outcome(Unknown(f"`{name}` has no shape rule"), op.problems)
+    return Outcome(Unknown(f"`{name}` has no shape rule", of_op=True), op.problems)
 
 
 def is_layer(name: str) -> bool:

@@ -1,38 +1,14 @@
 """Every rule and layer class. Importing a family's module is what registers it."""
 
+from importlib import import_module
+from pkgutil import iter_modules
+
+from . import layers, ops
 from .core.registry import RULES
-from .layers import criteria, dense, norms, recurrent, spatial, transformers  # noqa: F401
 from .layers.registry import LAYERS
-from .ops import (  # noqa: F401
-    activations,
-    arrays,
-    attention,
-    attributes,
-    complex_parts,
-    conversion,
-    convolution,
-    creation,
-    derivatives,
-    diagonals,
-    distributions,
-    einops,
-    einsum,
-    fourier,
-    gathering,
-    joining,
-    linalg,
-    losses,
-    mutation,
-    normalization,
-    permuting,
-    placement,
-    pointwise,
-    products,
-    reductions,
-    resampling,
-    reshaping,
-    sampling,
-    sparse,
-)
+
+for _package in (ops, layers):
+    for _family in iter_modules(_package.__path__, f"{_package.__name__}."):
+        import_module(_family.name)
 
 __all__ = ["LAYERS", "RULES"]

@@ -15,12 +15,17 @@ class Comment(NamedTuple):
     is_alone: bool  # on a line without code
 
 
-def comments(source: Source, pattern: re.Pattern[str] = _ANY) -> dict[int, Comment]:
-    """By line, those in which the pattern is found. A file without any costs one search."""
+def comments(
+    source: Source, pattern: re.Pattern[str] = _ANY, lines: range | None = None
+) -> dict[int, Comment]:
+    """By line, those in which the pattern is found. A file without any costs one search.
+
+    `lines` limits the search, and must start where a statement does.
+    """
     if not pattern.search(source.text):
         return {}
-    text, found = "\n".join(source.lines), {}
-    line, counted = 1, 0
+    line, counted, found = lines.start if lines else 1, 0, {}
+    text = "\n".join(source.lines[line - 1 : lines.stop - 1 if lines else None])
     for token in TOKEN.finditer(text):
         if token.lastgroup == "comment" and pattern.search(token[0]):
             line, counted = line + text.count("\n", counted, token.start()), token.start()

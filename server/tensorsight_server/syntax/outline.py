@@ -21,7 +21,7 @@ P = ParamSpec("P")
 def once_per_node(function: Callable[Concatenate[N, P], T]) -> Callable[Concatenate[N, P], T]:
     """Keeps the answer on the node itself, so that it goes when the node does.
 
-    It may depend on nothing but the node and its own lines of text: an edit elsewhere keeps the node.
+    It may depend on nothing but the node: an edit elsewhere keeps the node.
     """
     key = f"_{function.__name__}"
 
@@ -64,6 +64,14 @@ def own_statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
                 yield from own_statements(block)
         for clause in getattr(statement, "handlers", None) or getattr(statement, "cases", ()):
             yield from own_statements(clause.body)
+
+
+def all_statements(node: ast.Module | ast.ClassDef | Def) -> Iterator[ast.stmt]:
+    """Those of nested definitions too."""
+    for statement in own_statements(node.body):
+        yield statement
+        if isinstance(statement, ast.ClassDef | Def):
+            yield from all_statements(statement)
 
 
 def bound_names(statement: ast.stmt) -> list[str]:
@@ -127,3 +135,9 @@ def dotted_name(node: ast.expr) -> str | None:
         base = dotted_name(node.value)
         return base and f"{base}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else None
+
+
+def callee_name(node: ast.expr) -> str:
+    """The last name of a call or a decorator: `c` for `a.b.c(x)` and for `a.b.c`."""
+    node = node.func if isinstance(node, ast.Call) else node
+    return getattr(node, "attr", None) or getattr(node, "id", "")

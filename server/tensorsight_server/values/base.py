@@ -20,6 +20,7 @@ class Unknown(Value):
     """Any value at all. The reason is a clause for hover: "`foo` has no shape rule"."""
 
     reason: str
+    of_op: bool = field(default=False, compare=False)  # a tensor library made it, so it is likely a tensor
 
 
 @dataclass(slots=True, eq=False)

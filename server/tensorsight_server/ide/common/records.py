@@ -35,6 +35,7 @@ class Hint:
 class Note:
     location: FileSpan
     text: str
+    is_call: bool = False  # one of those that lead to the diagnostic
 
 
 @dataclass(frozen=True)

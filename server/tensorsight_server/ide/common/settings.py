@@ -61,13 +61,11 @@ def settings_for(path: Path) -> Settings:
 
 @lru_cache(maxsize=64)
 def _parsed(file: Path, data: bytes) -> Settings | None:
-    if (
-        b"tool.tensorsight" not in data and b"[tool]" not in data
-    ):  # another tool's broken file is not our matter
-        return None
     try:
         tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
     except (ValueError, RecursionError) as error:
+        if b"tool.tensorsight" not in data and b"[tool]" not in data:
+            return None  # another tool's broken file is not our matter
         raise SettingsError(f"{file} is not valid TOML: {error}") from None
     table = tools.get("tensorsight") if isinstance(tools, dict) else None
     if table is None:

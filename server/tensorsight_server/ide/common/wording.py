@@ -2,7 +2,7 @@
 
 from tensorsight_server.dims import Dim
 from tensorsight_server.interp import ModuleInfo
-from tensorsight_server.values import Const, Int, Mapping, Repeated, Rest, Seq, Tensor, Value, show_shape
+from tensorsight_server.values import Const, Int, Mapping, Repeated, Seq, Tensor, Value, show_shape
 
 MAX_ITEMS = 6
 
@@ -29,7 +29,7 @@ def says_something(value: Value) -> bool:
     """Whether a summary would tell more than `[...]` or `[?, ?]`."""
     match value:
         case Tensor():
-            return not value.shape or any(not isinstance(a, Rest) and str(a) != "?" for a in value.shape)
+            return not value.shape or any(isinstance(a, Dim) and not a.is_unknown for a in value.shape)
         case Repeated():
             return says_something(value.item)
         case Seq():

@@ -1,16 +1,15 @@
 """The hover for a variable that a run saw. It always says what was seen and what was inferred."""
 
-from pathlib import Path
-
 from tensorsight.trace.records import ObservedVariable, SizeRange
 from tensorsight_server.ide.common.records import Description
 from tensorsight_server.ide.hovers import hover, tensor_facts
+from tensorsight_server.ide.hovers.tensor_facts import Where
 from tensorsight_server.ide.observed.naming import Named
 from tensorsight_server.ide.observed.observation import Sighting
 from tensorsight_server.values import DTYPES, Tensor, show_shape
 
 
-def current(sighting: Sighting, label: str, named: Named, run: str, path: Path) -> Description:
+def current(sighting: Sighting, label: str, named: Named, run: str, where: Where) -> Description:
     variable, entry = sighting.variable, named.inferred
     tensor = entry.value if entry and isinstance(entry.value, Tensor) else None
     ranges = _ranges(variable.shapes[0]) if len(variable.shapes) == 1 else None
@@ -21,7 +20,7 @@ def current(sighting: Sighting, label: str, named: Named, run: str, path: Path) 
         " · ".join(tensor_facts.storage(strided or Tensor(()), ranges)),
     ]
     if entry and tensor and not named.is_contradicted:
-        lines += [*hover.formulas(entry), " · ".join(tensor_facts.origins(tensor, path))]
+        lines += [*hover.formulas(entry), " · ".join(tensor_facts.origins(tensor, where))]
     has_names = any(not dim.isdigit() and dim not in ("?", "...", *named.borrowed) for dim in named.dims)
     lines.append(f"Sizes seen in {run}{'; names inferred' if has_names else ''}.")
     if named.borrowed:

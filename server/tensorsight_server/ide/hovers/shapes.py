@@ -1,11 +1,12 @@
 """The shapes of one file: what inference says, joined with what a run saw."""
 
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 from tensorsight_server.ide.common import wording
 from tensorsight_server.ide.common.records import Description
 from tensorsight_server.ide.hovers import hover, observed_hover
+from tensorsight_server.ide.hovers.tensor_facts import Where, line_in
 from tensorsight_server.ide.observed.naming import Named, Naming
 from tensorsight_server.ide.observed.observation import Observation, Sighting
 from tensorsight_server.interp import Analysis, Role
@@ -24,25 +25,24 @@ class Declared(NamedTuple):
 
 
 class Shapes:
-    def __init__(self, path: Path, analysis: Analysis, observation: Observation | None) -> None:
-        self._path, self.analysis, self.observation = path, analysis, observation
+    def __init__(self, analysis: Analysis, observation: Observation | None) -> None:
+        self.analysis, self.observation = analysis, observation
         self._namings: dict[int, Naming] = {}
 
-    def describe(self, line: int, column: int) -> Description | None:
+    def describe(self, line: int, column: int, where: Where | None = None) -> Description | None:
+        where = where or partial(line_in, self.analysis.source.path)
         entry, observation = self.analysis.at(line, column), self.observation
         run = observation.label if observation else ""
         sighting = observation.at(line, column) if observation else None
         if sighting and entry and entry.span != sighting.span and _encloses(sighting.span, entry.span):
             sighting = None  # `self.fc` within `self.fc.weight`
         if observation is None or sighting is None:
-            return hover.describe(entry, self._path, run) if entry else None
+            return hover.describe(entry, where, run) if entry else None
         label = hover.shortened(self.analysis.source.excerpt(sighting.span))
         if observation.is_current:
-            return observed_hover.current(
-                sighting, label, self._named(sighting, borrow=True), run, self._path
-            )
+            return observed_hover.current(sighting, label, self._named(sighting, borrow=True), run, where)
         is_same = entry and (entry.span == sighting.span or entry.role is Role.RETURN)
-        inferred = hover.describe(entry, self._path, run) if entry and is_same else None
+        inferred = hover.describe(entry, where, run) if entry and is_same else None
         return observed_hover.outdated(sighting, label, inferred, run)
 
     def declared(self, lines: range | None = None) -> list[Declared]:

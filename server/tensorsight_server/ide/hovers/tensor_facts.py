@@ -11,6 +11,7 @@ from tensorsight_server.syntax.spans import FileSpan
 from tensorsight_server.values import DType, Rest, Tensor
 
 T = TypeVar("T")
+Where = Callable[[FileSpan], str]  # names a line for the reader, as in "line 3 of train.py"
 Range = tuple[int, int]
 
 MAX_FORMULA = 40
@@ -65,23 +66,19 @@ def storage(tensor: Tensor, ranges: Sequence[Range] | None) -> list[str]:
     facts = []
     if ranges:
         facts.append(_over(ranges, "{:,}".format) + (" element" if set(ranges) == {(1, 1)} else " elements"))
-    elif (tensor.rank or 0) > 1 and _is_readable(str(tensor.numel)):
+    elif (tensor.rank or 0) > 1 and _is_readable([tensor.numel]):
         facts.append(f"`{tensor.numel}` elements")
-    if (
-        tensor.strides
-        and tensor.kind != "array"
-        and _is_readable(strides := ", ".join(map(str, tensor.strides)))
-    ):
-        facts.append(f"strides `({strides})`")
+    if tensor.strides and tensor.kind != "array" and _is_readable(tensor.strides):
+        facts.append(f"strides `({', '.join(map(str, tensor.strides))})`")
     return facts
 
 
-def origins(tensor: Tensor, path: Path) -> list[str]:
+def origins(tensor: Tensor, where: Where) -> list[str]:
     """B, T, C from `x.size()` on line 53"""
     labels: dict[str, list[str]] = {}
     for dim in tensor.shape:
         for name in () if isinstance(dim, Rest) else dim.names():
-            if name.label and name.origin and (words := _origin_words(name.origin, path)):
+            if name.label and name.origin and (words := _origin_words(name.origin, where)):
                 labels.setdefault(words, []).append(name.label)
     return [_said_of(list(dict.fromkeys(names)), words) for words, names in labels.items()][:MAX_ORIGINS]
 
@@ -91,19 +88,15 @@ def _said_of(names: list[str], words: str) -> str:
     return f"{', '.join(names)} {_PLURALS.get(verb, verb) if names[1:] else verb} {rest}"
 
 
-def where(location: FileSpan, path: Path) -> str:
+def line_in(path: Path, location: FileSpan) -> str:
     line = location.span.line
     return f"line {line}" if location.path == path else f"line {line} of {location.path.name}"
 
 
-def _origin_words(origin: SizeOrigin, path: Path) -> str:
+def _origin_words(origin: SizeOrigin, where: Where) -> str:
     if origin.location is None:
         return origin.note
-    return (
-        f"{origin.note} on {where(origin.location, path)}"
-        if origin.note
-        else f"from {where(origin.location, path)}"
-    )
+    return f"{origin.note} on {where(origin.location)}" if origin.note else f"from {where(origin.location)}"
 
 
 def _is_concrete(dim: Dim) -> bool:
@@ -111,8 +104,8 @@ def _is_concrete(dim: Dim) -> bool:
     return all(symbol.values for symbol in dim.symbols())
 
 
-def _is_readable(formula: str) -> bool:
-    return "?" not in formula and len(formula) <= MAX_FORMULA
+def _is_readable(sizes: Sequence[Dim]) -> bool:
+    return not any(size.is_unknown for size in sizes) and len(", ".join(map(str, sizes))) <= MAX_FORMULA
 
 
 def _over(ranges: Sequence[Range], show: Callable[[int], str]) -> str:

@@ -1,15 +1,11 @@
 """Puts inferred names on observed sizes. The run is the judge: a name that it contradicts is not shown."""
 
-import ast
-import operator
 from collections import Counter
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from tensorsight_server.dims import Dim
 from tensorsight_server.ide.observed.observation import Sighting
 from tensorsight_server.interp import Analysis, Role, ShapeEntry
-from tensorsight_server.syntax.parse import parse_expression
 from tensorsight_server.values import Rest, Tensor
 
 Sizes = dict[str, int]
@@ -17,13 +13,6 @@ Sizes = dict[str, int]
 MAX_RETURN_LINES = 30  # entries are asked for by the line on which they end
 
 _ROLES = (Role.PARAMETER, Role.TARGET, Role.NAME, Role.ATTRIBUTE, Role.RETURN)
-_OPERATORS: dict[type, Callable[..., int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-}
 
 
 @dataclass(frozen=True)
@@ -56,12 +45,12 @@ class Naming:
         dims, borrowed, kept = [], [], 0
         is_contradicted = inferred is None
         for axis, (low, high) in enumerate(zip(seen.low, seen.high, strict=True)):
-            text = inferred[axis] if inferred else None
-            if text and self._holds(text, sighting, axis):
-                dims.append(text)
+            size = inferred[axis] if inferred else None
+            if size and self._holds(size, sighting, axis):
+                dims.append(str(size))
                 kept += 1
                 continue
-            is_contradicted |= text is not None
+            is_contradicted |= size is not None
             name = self._name_by_size(sighting, axis) if borrow else None
             borrowed += [name] if name else []
             dims.append(name or (str(low) if low == high else "?"))
@@ -81,13 +70,13 @@ class Naming:
         votes: dict[str, Counter[int]] = {}
         for peer in peers:
             if (shape := peer.shapes[call]) is not None and peer.variable.role != "use":
-                for text, size in zip(_aligned(self._entry(peer), len(shape)) or (), shape, strict=False):
-                    if text and _is_name(text):
-                        votes.setdefault(text, Counter())[size] += 1
+                for dim, size in zip(_aligned(self._entry(peer), len(shape)) or (), shape, strict=False):
+                    if dim and dim.name:
+                        votes.setdefault(dim.name, Counter())[size] += 1
         return {name: counts.most_common(1)[0][0] for name, counts in votes.items()}
 
-    def _holds(self, text: str, sighting: Sighting, axis: int) -> bool:
-        seen, formula = sighting.variable.shapes[0], parse_expression(text)
+    def _holds(self, formula: Dim, sighting: Sighting, axis: int) -> bool:
+        seen = sighting.variable.shapes[0]
         if (constant := _evaluate(formula, {})) is not None:
             return seen.low[axis] == constant == seen.high[axis]
         for shape, sizes in zip(sighting.shapes, self._calls, strict=True):
@@ -114,40 +103,20 @@ def _key(entry: ShapeEntry) -> tuple[int, int, int]:
     return entry.span.line, entry.span.column, 0 if entry.role is Role.RETURN else entry.span.end_column
 
 
-def _aligned(entry: ShapeEntry | None, rank: int) -> list[str | None] | None:
-    """The inferred text of each axis, or None for it where there is none. None if the rank is another."""
+def _aligned(entry: ShapeEntry | None, rank: int) -> list[Dim | None] | None:
+    """The inferred size of each axis, or None for it where there is none. None if the rank is another."""
     if entry is None or not isinstance(entry.value, Tensor):
         return [None] * rank
     spare = rank - len(entry.value.shape) + 1
     if spare < 0 or (entry.value.rest is None and spare != 1):
         return None
-    return list(_texts(entry.value, spare))
+    sizes: list[Dim | None] = []
+    for axis in entry.value.shape:
+        sizes += [None] * spare if isinstance(axis, Rest) else [None if axis.is_unknown else axis]
+    return [Dim(size.form) if size and size.is_anonymous else size for size in sizes]
 
 
-def _texts(tensor: Tensor, spare: int) -> Iterator[str | None]:
-    for axis in tensor.shape:
-        if isinstance(axis, Rest):
-            yield from [None] * spare
-        else:
-            yield None if "?" in str(axis) else str(axis)
-
-
-def _is_name(text: str) -> bool:
-    return all(part.isidentifier() for part in text.split("."))
-
-
-def _evaluate(node: Any, sizes: Sizes) -> int | None:
-    match node:
-        case ast.Constant(int(number)):
-            return number
-        case ast.Name() | ast.Attribute():
-            return sizes.get(ast.unparse(node))
-        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            first, second = _evaluate(left, sizes), _evaluate(right, sizes)
-            if first is None or second is None or (second == 0 and isinstance(sign, ast.FloorDiv | ast.Mod)):
-                return None
-            return _OPERATORS[type(sign)](first, second)
-        case ast.Call(ast.Name("min" | "max" as extreme), arguments):
-            known = [size for argument in arguments if (size := _evaluate(argument, sizes)) is not None]
-            return (min if extreme == "min" else max)(known) if len(known) == len(arguments) > 0 else None
-    return None
+def _evaluate(formula: Dim, sizes: Sizes) -> int | None:
+    """The formula as it is spelled, with these numbers for its names."""
+    number = formula.respelled(lambda leaf: Dim(sizes[leaf.label]) if leaf.label in sizes else None).spelling
+    return number if isinstance(number, int) else None

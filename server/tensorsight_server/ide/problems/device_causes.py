@@ -15,13 +15,13 @@ from tensorsight_server.interp import Analysis, Report
 from tensorsight_server.syntax.outline import dotted_name
 from tensorsight_server.syntax.parse import Parsed
 from tensorsight_server.syntax.spans import FileSpan
+from tensorsight_server.syntax.statements import TOKEN
 from tensorsight_server.values import CPU, Device, Tensor
 
 _MAKERS = re.compile(
     r"torch\.(zeros|ones|empty|full|eye|arange|(lin|log)space|rand(n|int|perm)?|(as_)?tensor)"
 )
 _MOVERS = frozenset(["to", "cuda", "cpu", "type_as"])
-_FINAL_COMMA = re.compile(r"^[^#]*,\s*(?:#.*\n\s*)*\Z", re.MULTILINE)
 _MAX_DEPTH = 4  # assignments between the making of a tensor and its use
 
 
@@ -119,9 +119,12 @@ class _Tracer:
 
     def _added_keyword(self, call: ast.Call, keyword: str) -> Edit:
         path, span = self._locate(call)
-        lines = self._parsed.source.lines[span.line - 1 : span.end_line]
+        parts: list[ast.expr | ast.keyword] = [call.func, *call.args, *call.keywords]
+        last = max(self._parsed.source.span(node)[2:] for node in parts)
+        lines = self._parsed.source.lines[last[0] - 1 : span.end_line]
         lines[-1] = lines[-1][: span.end_column - 1]
-        separator = "" if _FINAL_COMMA.search("\n".join(lines)) else ","
+        tail = TOKEN.sub("", "\n".join(lines)[last[1] :])  # without brackets and comments
+        separator = "" if "," in tail else ","
         return Edit.insertion(path, span.end_line, span.end_column - 1, f"{separator} {keyword}")
 
     def _neighbour(self, place: Enclosing) -> str | None:

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from tensorsight.trace.paths import installed_as
+from tensorsight_server.dims import OriginKind
 from tensorsight_server.ide.common.records import Action, Diagnostic, Edit, Note
 from tensorsight_server.ide.common.settings import Settings
 from tensorsight_server.ide.problems.device_causes import Cause, device_cause
@@ -14,6 +15,8 @@ from tensorsight_server.ide.problems.shape_comments import wrong_comments
 from tensorsight_server.interp import Analysis, Report
 from tensorsight_server.project import Project
 from tensorsight_server.rules.core.records import Fix
+from tensorsight_server.syntax.mentions import mentions
+from tensorsight_server.syntax.parse import parse_expression
 from tensorsight_server.syntax.source import SourceError
 from tensorsight_server.syntax.spans import FileSpan
 
@@ -60,9 +63,10 @@ def _concerns(report: Report, path: Path) -> bool:
 
 def _placed(project: Project, path: Path, report: Report, others: list[Report], cause: Cause) -> Diagnostic:
     """A failure inside another file is shown on this file's last call that leads there."""
-    # A note of several lines is a table, which editors lay out only in the message itself.
-    message = "\n".join([report.message, *(text for _, text in report.notes if "\n" in text)])
-    notes = [Note(at, text) for at, text in report.notes if "\n" not in text]
+    # Editors lay out a table only in the message itself.
+    tables = [each for each in report.notes if each.kind is OriginKind.TABLE]
+    message = "\n".join([report.message, *(table.note for table in tables)])
+    notes = [Note(each.location, each.note) for each in report.notes if each.location and each not in tables]
     notes += [Note(other.location, other.message) for other in others]
     notes += cause.notes
     location, calls, elsewhere = report.location, list(report.calls), None
@@ -70,7 +74,7 @@ def _placed(project: Project, path: Path, report: Report, others: list[Report], 
         last = max(index for index, call in enumerate(calls) if call.path == path)
         notes.insert(0, Note(location, "it fails here" if report.severity == "error" else "it happens here"))
         elsewhere, location, calls = location, calls[last], calls[:last]
-    notes += [Note(call, "called from here") for call in reversed(calls)]
+    notes += [Note(call, "called from here", is_call=True) for call in reversed(calls)]
     fixes = [cause.fix] if cause.fix else []
     offered = [each.problem.fix for each in (*others, report) if each is report or each.severity == "warning"]
     by_title: dict[str, list[Edit]] = {}
@@ -86,8 +90,8 @@ def _is_safe(project: Project, path: Path, fix: Fix) -> bool:
     """A number replaces only numbers: `sizes[i]` may serve other layers too."""
     if fix.location.path != path and installed_as(fix.location.path):
         return False
-    old = project.parsed(fix.location.path).source.excerpt(fix.location.span)
-    return not fix.template.isdecimal() or not any(map(str.isalpha, old))
+    old = parse_expression(project.parsed(fix.location.path).source.excerpt(fix.location.span))
+    return not fix.template.isdecimal() or (old is not None and not mentions(old).names)
 
 
 def _edits(fix: Fix) -> list[Edit]:

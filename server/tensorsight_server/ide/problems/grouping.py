@@ -6,9 +6,9 @@ first shows nothing that a better one had not.
 
 from collections.abc import Iterable, Mapping
 
+from tensorsight_server.dims import OriginKind
 from tensorsight_server.ide.problems.device_causes import Cause
 from tensorsight_server.interp import Report
-from tensorsight_server.interp.core.reporting import FAILING_LAYER
 
 
 def by_cause(reports: Iterable[Report], causes: Mapping[Report, Cause]) -> dict[Report, list[Report]]:
@@ -29,12 +29,12 @@ def _repeats(report: Report, earlier: Report, causes: Mapping[Report, Cause]) ->
         return True  # it is what the check guards against
     if report in causes and earlier in causes:
         return bool(causes[report].notes) and causes[report].notes == causes[earlier].notes
-    if any(text == FAILING_LAYER and (at, text) in earlier.notes for at, text in report.notes):
+    if any(note.kind is OriginKind.FAILING_LAYER and note in earlier.notes for note in report.notes):
         return True
     if report.severity == earlier.severity == "warning":
         lines = {(each.code, each.location.path, each.location.span.line) for each in (report, earlier)}
         return len(lines) == 1
-    sizes = {note for note in report.notes if "\n" not in note[1]}
+    sizes = {note for note in report.notes if note.kind is not OriginKind.TABLE}
     return report.severity == earlier.severity == "error" and len(sizes) > 1 and sizes <= set(earlier.notes)
 
 
@@ -44,4 +44,4 @@ def _leads_to(warning: Report, error: Report) -> bool:
         return False
     if warning.code == "squeezed-batch" and error.code in ("rank-mismatch", "bad-axis"):
         return warning.calls[:1] == error.calls[:1]
-    return any(location == warning.location for location, _ in error.notes)
+    return any(note.location == warning.location for note in error.notes)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from tensorsight_server.dims import Dim
 from tensorsight_server.ide.common.enclosing import enclosing, entry_at, targets
 from tensorsight_server.ide.common.records import Action, Diagnostic, Edit
-from tensorsight_server.interp import Analysis, ShapeEntry
+from tensorsight_server.interp import Analysis, Role, ShapeEntry
 from tensorsight_server.syntax.comments import Comment, comments
 from tensorsight_server.syntax.parse import Parsed
 from tensorsight_server.syntax.spans import FileSpan, Span
@@ -60,7 +60,7 @@ def wrong_comments(analysis: Analysis, parsed: Parsed) -> Iterator[Diagnostic]:
 
 def _hint(entry: ShapeEntry, tensor: Tensor, claimed: str, location: FileSpan) -> Diagnostic:
     shape = show_shape(tensor.shape)
-    name = "what is returned" if entry.label.startswith("return ") else f"`{entry.label}`"
+    name = "what is returned" if entry.role is Role.RETURN else f"`{entry.label}`"
     numbers = {_numbers(instance.value) for instance in entry.instances if isinstance(instance.value, Tensor)}
     sizes = f" = {numbers.pop()}" if len(numbers) == 1 and not numbers & {shape, None} else ""
     in_style = f"({shape[1:-1]})" if claimed.startswith("(") else shape

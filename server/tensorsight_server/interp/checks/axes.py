@@ -1,11 +1,8 @@
 """What the warnings know of an axis beyond its size: which axis it is, and whether it is longer than 1."""
 
-import re
-
 from ...dims import Dim, Name, at_most, bounds
-from ..core.machine import Evidence, Machine
-
-_ARGUMENT = re.compile(r"as `(\w+)`$")
+from ..core.machine import Machine
+from ..core.path import Evidence
 
 
 def _identity(dim: Dim) -> object:
@@ -25,8 +22,7 @@ def same_axis(left: Dim, right: Dim) -> bool:
 def name_of(m: Machine, dim: Dim) -> str | None:
     """Its own name, one that this function read from a shape, or the argument of the layer that set it."""
     names = (alias.name for alias in (dim, *m.frame.aliases) if alias.name and same_axis(alias, dim))
-    argument = dim.origin and _ARGUMENT.search(dim.origin.note)
-    return next(names, argument[1] if argument else None)
+    return next(names, dim.origin and dim.origin.argument)
 
 
 def is_long(m: Machine, dim: Dim) -> bool:
@@ -46,5 +42,5 @@ def is_long(m: Machine, dim: Dim) -> bool:
     running = {frame.function.node for frame in m.frame.stack() if frame.function}
     return not any(
         frame.root.evidence is Evidence.SCRIPT and frame.function and frame.function.node in running
-        for frame in m.frames
+        for frame in m.log.frames
     )

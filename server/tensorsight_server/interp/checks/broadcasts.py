@@ -3,18 +3,17 @@
 import ast
 from collections.abc import Iterable
 
-from ...dims import EQUAL, Dim, compare
+from ...dims import EQUAL, Dim, OriginKind, compare
 from ...rules.core.autograd import Step
 from ...rules.core.axes import Dims
 from ...rules.core.broadcasting import alignment
 from ...rules.core.op import Op
 from ...rules.core.records import Fix
 from ...rules.core.wording import describe, describe_shape
-from ...rules.ops.reductions import KEPT
-from ...rules.ops.reshaping import INSERTED
 from ...syntax.outline import dotted_name
 from ...values import Shape, Tensor
-from ..core.machine import CallSite, Machine
+from ..core.machine import Machine
+from ..core.sites import CallSite
 from .axes import is_long, name_of, same_axis
 
 # A prediction meets its target in these. The others also build grids on purpose.
@@ -30,7 +29,6 @@ LOSSES = (
 )  # fmt: skip
 _FLATTENING = frozenset(["squeeze", "flatten", "view", "reshape"])
 _REDUCTIONS = frozenset(["sum", "mean", "std", "var", "norm", "amax", "amin", "max", "min", "logsumexp"])
-_CROSSED = "is on both axes because a column meets a vector here"
 _CLOSE_LINES = 2  # an axis that is added this shortly before a broadcast is added for it
 _FILLED = frozenset(["ones", "zeros", "full", "new_ones", "new_zeros", "new_full"])
 
@@ -46,7 +44,7 @@ def check_pair(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
         if not _is_deliberate(op, site, column, flat, ones):
             _report_crossing(op, column, flat, result.shape, "")
         elif result.dims and len(result.dims) == 2 and _is_chance(column, flat, ones):
-            result.shape = tuple(dim.at(op.origin(_CROSSED)) for dim in result.dims)
+            result.shape = tuple(dim.at(op.origin(OriginKind.CROSSED)) for dim in result.dims)
     elif not any(map(_was_inserted, flat.dims + column.dims)):
         _check_alignment(m, op, site, column, flat)
 
@@ -73,7 +71,7 @@ def check_loss(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
     for side, other, sizes in ((input, target, own), (target, input, others)):
         first = next((at for at, size in enumerate(sizes) if size.form != 1), rank)
         stretched = [at for at in range(first, rank) if sizes[at].form == 1 and is_long(m, shape[at])]
-        if stretched and not _was_kept(sizes[stretched[0]]):
+        if stretched and not sizes[stretched[0]].is_from(OriginKind.KEPT):
             message = (
                 f"{op.subject} repeats {op.shown(side)} {describe(shape[stretched[0]])} times along axis "
                 f"{stretched[0]} to compare it with {op.shown(other)}"
@@ -91,7 +89,7 @@ def _is_chance(column: Tensor, flat: Tensor, ones: list[Dim]) -> bool:
 
 def _check_table(op: Op, values: Tensor, table: Tensor) -> bool:
     """Warns if one value for each sample is compared with a table that a column and a vector made."""
-    crossed = [dim for dim in table.dims or () if dim.origin and dim.origin.note == _CROSSED]
+    crossed = [dim for dim in table.dims or () if dim.is_from(OriginKind.CROSSED)]
     long = [dim for dim in values.dims or () if dim.form != 1]
     if (
         not crossed
@@ -121,11 +119,7 @@ def _crossing_ones(m: Machine, column: Dims, flat: Dims) -> list[Dim]:
 
 
 def _was_inserted(dim: Dim) -> bool:
-    return dim.form == 1 and dim.origin is not None and dim.origin.note == INSERTED
-
-
-def _was_kept(dim: Dim) -> bool:
-    return dim.origin is not None and dim.origin.note == KEPT
+    return dim.form == 1 and dim.is_from(OriginKind.INSERTED)
 
 
 def _is_deliberate(op: Op, site: CallSite, column: Tensor, flat: Tensor, ones: list[Dim]) -> bool:
@@ -144,8 +138,12 @@ def _is_deliberate(op: Op, site: CallSite, column: Tensor, flat: Tensor, ones: l
         is_target = compares and isinstance(left, ast.Name) and column.requires_grad is False
         if not is_target or not isinstance(flat.history, Step):
             return True
-        return flat.history.origin.note not in _FLATTENING and all(_is_close(one, site) for one in ones)
-    return not compares and len(flat.shape) == 1 and any(not one.origin or _was_kept(one) for one in ones)
+        return flat.history.op not in _FLATTENING and all(_is_close(one, site) for one in ones)
+    return (
+        not compares
+        and len(flat.shape) == 1
+        and any(not one.origin or one.is_from(OriginKind.KEPT) for one in ones)
+    )
 
 
 def _is_close(dim: Dim, site: CallSite) -> bool:

@@ -6,9 +6,10 @@ from ...rules import has_function
 from ...rules.core.arguments import describe_tuple
 from ...rules.core.wording import counted, describe_shape
 from ...values import Int, Seq, Tensor, Value
+from ..core.containers import Items
 from ..core.joining import is_fixed
-from ..core.machine import Evidence, Machine
-from ..core.objects import Items
+from ..core.machine import Machine
+from ..core.path import Evidence
 from ..core.reporting import report_error
 
 

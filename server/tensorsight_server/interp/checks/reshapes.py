@@ -6,14 +6,16 @@ from itertools import accumulate
 from math import inf, prod
 from operator import mul
 
-from ...dims import EQUAL, ONE, Dim, compare, possible_values, product
+from ...dims import EQUAL, ONE, Dim, OriginKind, compare, possible_values, product
 from ...rules.core.axes import Dims
 from ...rules.core.op import Op
-from ...rules.core.records import CALLEE, Fix
+from ...rules.core.records import Fix
 from ...rules.core.wording import describe_shape
 from ...syntax.outline import dotted_name
+from ...syntax.spans import Span
 from ...values import Int, Seq, Tensor
-from ..core.machine import CallSite, Machine
+from ..core.machine import Machine
+from ..core.sites import CallSite
 from .axes import is_long, same_axis
 
 RESHAPES = ("view", "reshape", "view_as", "reshape_as")
@@ -94,10 +96,10 @@ def _changes_batch(old: Dims, new: Dims, open_axis: int | None, site: CallSite) 
         return False
     if open_axis > 0:  # the number of rows is fixed, which shows once a batch is short
         is_fixed = not any(same_axis(old[0], dim) for dim in _named_factors(new[0]))
-        return len(new) == 2 < len(old) and _is_last_batch(old[0]) and is_fixed
+        return len(new) == 2 < len(old) and old[0].is_from(OriginKind.LAST_BATCH) and is_fixed
     if len(old) == 2:  # but a layer's features that become a decoder's first map are meant for one sample
         is_literal = all(isinstance(dim.spelling, int) for dim in new[1:])
-        is_features = old[1].origin is not None and "`out_features`" in old[1].origin.note
+        is_features = old[1].origin is not None and old[1].origin.argument == "out_features"
         return len(new) == 4 and sizes[1] == sizes[2] > 1 and is_literal and is_features
     if sample[-1] % row == 0:
         return False
@@ -110,10 +112,6 @@ def _changes_batch(old: Dims, new: Dims, open_axis: int | None, site: CallSite) 
     if not covered or not set(covered) <= named | literal:
         return True
     return len(old) > 3 and not named and len(covered) < len(sample)
-
-
-def _is_last_batch(dim: Dim) -> bool:
-    return dim.origin is not None and "last batch" in dim.origin.note
 
 
 def _named_factors(dim: Dim) -> Iterator[Dim]:
@@ -193,18 +191,10 @@ def _permutation(old: Dims, new: Dims) -> tuple[int, ...] | None:
 
 def _replacing_call(op: Op, site: CallSite, call: str) -> Fix | None:
     """Puts another method call in the place of `.view(...)`."""
-    callee, whole = site.locate(CALLEE), site.location
-    if (
-        not op.name.startswith("Tensor.")
-        or not callee
-        or not whole
-        or not isinstance(site.callee, ast.Attribute)
-    ):
+    name, whole = site.method_name(), site.location
+    if not op.name.startswith("Tensor.") or not name or not whole:
         return None
-    span = whole.span._replace(
-        line=callee.span.end_line, column=callee.span.end_column - len(site.callee.attr)
-    )
-    return Fix(f"Use `.{call}`", whole._replace(span=span), call)
+    return Fix(f"Use `.{call}`", whole._replace(span=Span(*name.span[:2], *whole.span[2:])), call)
 
 
 def check_squeeze(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
@@ -216,7 +206,7 @@ def check_squeeze(m: Machine, op: Op, result: Tensor, site: CallSite) -> None:
     batch, function = dims[0], m.frame.function
     if 1 not in possible_values(batch):
         return
-    if not _is_last_batch(batch):
+    if not batch.is_from(OriginKind.LAST_BATCH):
         inputs = [
             value.shape[0]
             for value in m.frame.arguments.values()

@@ -11,8 +11,11 @@ from ...dims import SizeOrigin
 from ...rules.core.op import Op
 from ...values import CONTIGUOUS, CPU, NONE, Const, Int, Seq, Slice, Tensor
 from ..core.aliasing import SharedBuffer
-from ..core.machine import CallSite, Frame, Machine
-from ..core.objects import List, Object
+from ..core.containers import List
+from ..core.frames import Frame
+from ..core.machine import Machine
+from ..core.objects import Object
+from ..core.sites import CallSite
 
 _BRIDGES = frozenset(["torch.from_numpy", "torch.as_tensor", "Tensor.numpy"])
 STARTS = _BRIDGES | {"Tensor.detach"}
@@ -25,19 +28,19 @@ def follow(m: Machine, op: Op, value: object, site: CallSite) -> None:
     base = op.args[0] if op.args else None
     if not isinstance(base, Tensor) or base.device != CPU:
         return
-    block = m.memory.block_of(base)
+    block = m.aliasing.block_of(base)
     if isinstance(op.updated, Tensor):
         if block:
-            m.memory.share(base, op.updated)
+            m.aliasing.share(base, op.updated)
             if block.bridge and op.short_name not in _KEEP_VALUES:
                 _check_write(m, op, site, base, block)
     elif isinstance(value, Tensor) and value is not base:
         if op.name in _BRIDGES:
             crosses = (base.kind == "array") != (value.kind == "array") and value.device == CPU
             if crosses and (op.name != "torch.as_tensor" or (value.dtype and value.dtype is base.dtype)):
-                m.memory.share(base, value).bridge = site.location
+                m.aliasing.share(base, value).bridge = site.location
         elif (block or base.kind == "array" or op.name in STARTS) and _is_view(op, base):
-            m.memory.share(base, value)
+            m.aliasing.share(base, value)
 
 
 def _is_view(op: Op, base: Tensor) -> bool:
@@ -81,13 +84,13 @@ def _used_later(
     for frame in m.frame.stack():
         for name, held in frame.scope.variables.items():
             for tensor in held.items if isinstance(held, List) else (held,):
-                if not isinstance(tensor, Tensor) or m.memory.block_of(tensor) is not block:
+                if not isinstance(tensor, Tensor) or m.aliasing.block_of(tensor) is not block:
                     continue
                 if here and _is_read_after(frame, name, here.node, in_loops):
                     yield name, tensor, tensor is not held
         if isinstance(frame.receiver, Object):
             for name, held in frame.receiver.attributes.items():
-                if isinstance(held, Tensor) and m.memory.block_of(held) is block:
+                if isinstance(held, Tensor) and m.aliasing.block_of(held) is block:
                     yield f"{next(iter(frame.arguments))}.{name}", held, False
         here = frame.site
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from ...rules.core.op import Op
 from ...values import Tensor
-from ..core.machine import CallSite, Machine
+from ..core.machine import Machine
+from ..core.sites import CallSite
 from . import broadcasts, reshapes, sharing
 
 Check = Callable[[Machine, Op, Tensor, CallSite], None]
@@ -23,9 +24,9 @@ _CHECKS: dict[str, Check] = {
 
 def review(m: Machine, op: Op, value: object, site: CallSite) -> None:
     """Adds any warning to the op's problems."""
-    if op.problems or m.doubt:
+    if op.problems or m.path.doubt:
         return
-    if op.numpy or m.memory or op.name in sharing.STARTS:
+    if op.numpy or m.aliasing or op.name in sharing.STARTS:
         sharing.follow(m, op, value, site)
     if type(value) is Tensor and (check := _CHECKS.get(op.short_name)) and not op.guessed:
         check(m, op, value, site)

@@ -1,9 +1,10 @@
-"""Which tensors and NumPy arrays are known to share memory. A missing alias only hides a warning."""
+"""Which values are one tensor before and after a change in place, and which share memory with an array."""
 
 from dataclasses import dataclass
 
 from ...syntax.spans import FileSpan
 from ...values import Tensor
+from .trail import Store
 
 
 @dataclass(slots=True, eq=False)
@@ -15,7 +16,11 @@ class SharedBuffer:
 
 
 class Aliasing:
+    """It is true once some memory is known to be shared. A missing alias only hides a warning."""
+
     def __init__(self) -> None:
+        self.successors: Store = {}  # by id: what a tensor became through changes in place
+        self.superseded: list[Tensor] = []  # keeps those ids taken
         self._blocks: dict[int, tuple[Tensor, SharedBuffer]] = {}  # holding a tensor keeps its id taken
 
     def __bool__(self) -> bool:

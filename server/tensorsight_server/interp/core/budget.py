@@ -1,9 +1,11 @@
-"""Every limit of an analysis, in one place.
+"""The budget of an analysis, and the limits on the work and on the values that it may build.
 
 Work is counted in steps (statements and calls), never in time, so a result does not depend on the load.
+A limit that concerns a single module, such as the length of a label, stands in that module.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from math import inf
 
 TOTAL_STEPS = 150_000  # one analysis, plus STEPS_PER_LINE of the file
@@ -52,21 +54,13 @@ class Restart(Exception):
 
 
 class StepBudget:
-    __slots__ = (
-        "_cancelled",
-        "_checkpoint",
-        "_limit",
-        "_total",
-        "deadline",
-        "exhausted",
-        "progress",
-        "steps",
-    )
+    """Counts steps, and ends the work by raising when a share runs out or the caller cancels."""
 
     def __init__(self, lines: int, cancelled: Callable[[], bool]) -> None:
         self.steps = 0
         self.deadline = inf  # the step at which the present call counts as idle
-        self.progress = 0
+        self.progress = 0  # layers built and ops run
+        self.layers_built = 0
         self.exhausted = False
         self._total = self._limit = TOTAL_STEPS + STEPS_PER_LINE * lines
         self._checkpoint = 0
@@ -81,6 +75,15 @@ class StepBudget:
     def note_progress(self) -> None:
         self.progress += 1
         self.deadline = inf
+
+    @contextmanager
+    def without_deadline(self) -> Iterator[None]:
+        """For work that serves many analyses, and must not count against the call that first needs it."""
+        patience, progress, self.deadline = self.deadline - self.steps, self.progress, inf
+        try:
+            yield
+        finally:
+            self.deadline, self.progress = self.steps + patience, progress
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps

@@ -5,7 +5,8 @@ from typing import Any
 from ...dims import Dim
 from ...values import Const, Device, DType, Int, Scalar, Seq, Unknown, Value, lift, unknown_int
 from .budget import MAX_BITS, MAX_ITEMS, MAX_TEXT
-from .objects import Class, External, Function, List, Module, Object, Ratio
+from .containers import List
+from .objects import Class, External, Function, Module, Object, Ratio
 
 TEXT = Scalar("str")
 

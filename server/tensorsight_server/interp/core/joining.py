@@ -6,38 +6,14 @@ from itertools import islice
 from math import inf
 
 from ...dims import ONE, Dim, at_most, symbol, unknown_size
-from ...values import (
-    BOOL,
-    FLOAT,
-    NONE,
-    Const,
-    Device,
-    Int,
-    Mapping,
-    Repeated,
-    Rest,
-    Seq,
-    Tensor,
-    Unknown,
-    Value,
-)
+from ...values import BOOL, FLOAT, NONE, Const, Int, Mapping, Repeated, Rest, Seq, Unknown, Value
 from ...values import join as join_inert
+from ...values.dtypes import Device
+from ...values.tensor import Tensor
 from .budget import MAX_ALTERNATIVES, MAX_SHOWN_ENTRIES
+from .containers import CONTENT, MAYBE_MISSING, Dict, Entries, ItemRun, Items, List
 from .letters import lettered
-from .objects import (
-    CONTENT,
-    MAYBE_MISSING,
-    MODULE,
-    Assumed,
-    Dict,
-    Either,
-    Entries,
-    ItemRun,
-    Items,
-    List,
-    Object,
-    Ratio,
-)
+from .objects import MODULE, Assumed, Either, Object, Ratio
 
 DIFFERS = Unknown("it differs between branches")
 STRETCHES = frozenset([ItemRun, Rest])  # among items, each stands for any number of them

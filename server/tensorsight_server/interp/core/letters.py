@@ -3,7 +3,7 @@
 from ...dims import Dim, SizeOrigin, Symbol, symbol
 from ...values import Tensor
 
-VARIES = SizeOrigin(None, "differs between branches or between turns of a loop")
+VARIES = SizeOrigin(None, "differs between branches or between iterations of a loop")
 
 
 def letter_for(index: int, rank: int) -> str:

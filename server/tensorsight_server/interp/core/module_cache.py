@@ -13,7 +13,8 @@ from ...project import Project
 from ...project.project import CACHED_CHARACTERS
 from ...syntax.outline import binding_statements
 from ...syntax.source import SourceError
-from .objects import Module
+from .objects import Module, Scope
+from .trail import Store
 
 
 def modules_read(scripts: Iterable[Module]) -> set[Module]:
@@ -26,9 +27,13 @@ def modules_read(scripts: Iterable[Module]) -> set[Module]:
 
 
 class ModuleCache:
+    """One project's imported modules, with the globals that have been evaluated in them."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self.modules: dict[Path, Module] = {}
+        self.borrowed: list[tuple[Store, str]] = []  # keys that the present analysis added to kept stores
+        self.evaluating: set[tuple[Scope, str, int]] = set()  # the globals that are being evaluated
         self._folders: list[Path] = []
         self._idle: dict[Path, set[object]] = {}
         self._latest: list[Module] = []
@@ -58,6 +63,12 @@ class ModuleCache:
             for module in stale:
                 del self.modules[module.path]
             stale = {module for module in self.modules.values() if not stale.isdisjoint(module.imported)}
+
+    def give_back(self) -> None:
+        """Remove what the analysis that has just ended added to imported modules and classes."""
+        while self.borrowed:
+            store, key = self.borrowed.pop()
+            store.pop(key, None)
 
     def _size(self) -> int:
         return sum(len(module.parsed.source.text) for module in self.modules.values() if module.parsed)

@@ -16,13 +16,6 @@ NATIVES: dict[str, Callable[..., Value]] = {}
 PROPERTIES: dict[str, Callable[..., Value]] = {}
 BASES: dict[str, tuple[str, ...]] = {}  # every modelled class, with its ancestors in lookup order
 
-# These are known by rules and models, never by their source.
-UNREAD_PACKAGES = (
-    "torch", "numpy", "einops", "jaxtyping", "torchtyping", "beartype", "typing_extensions", "tqdm", "pytest",
-    "torchvision.transforms", "torchvision.datasets", "PIL", "matplotlib", "pandas", "scipy", "sklearn",
-    "huggingface_hub", "wandb", "cv2", "yaml", "packaging", "triton",
-)  # fmt: skip
-
 ALIASES: dict[str, str] = {}  # other names of what is modelled
 
 CONSTANTS: dict[str, object] = {

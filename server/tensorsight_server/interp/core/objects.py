@@ -1,4 +1,4 @@
-"""Python's own objects as abstract values: functions, classes, modules, instances, lists and dicts.
+"""Python's own objects as abstract values: functions, classes, modules and instances.
 
 Whatever can change lives in a store, and is written only through the trail.
 """
@@ -13,22 +13,15 @@ from ...dims import Dim
 from ...syntax.outline import FunctionNode
 from ...syntax.parse import Parsed
 from ...syntax.spans import FileSpan
-from ...values import Seq, Unknown, Value
+from ...values import Unknown, Value
+from .containers import Keywords
 from .trail import Store
 
-CONTENT = "<content>"  # the key under which a container keeps what it holds
 LAYER = "<layer>"  # the `TorchLayer` inside an instance of a built-in layer class or of a subclass
 OPAQUE = "<opaque>"  # present if code that we cannot see may have set attributes
 BUILT = "<built>"  # present in every torch module, unless the branch that built it was taken back
 BUFFERS = "<buffers>"  # the names of a module's buffers, as a tuple of texts
-FACTORY = "<factory>"  # of a defaultdict
-REGISTRY = "<registry>"  # the module in which a global dict starts out empty, for imports to fill
-VIEW_OF = "<view of>"  # the object whose `__dict__` a dict is
 FIELDS = "<fields>"  # present if a missing attribute stands for a size of that name, as in an unseen config
-
-Items = tuple[Value, ...]  # may hold `ItemRun` and `Rest`, which stand for any number of items
-Keywords = dict[str, Value]
-ANY_KEYWORDS = "**"  # among keyword arguments: there may be more than those listed
 
 
 class Scope:
@@ -87,7 +80,7 @@ class Function(Value):
     defaults: dict[ast.expr, Value] = field(default_factory=dict)
     attributes: Store = field(default_factory=dict)
     hides_modes: bool = False  # a decorator that was not followed may switch gradients off, or autocast on
-    hides_errors: bool = False  # a decorator without source may catch or expect them
+    hides_errors: bool = False  # a decorator expects them, or has no source and may catch them
     fruitless: dict[object, Value] = field(default_factory=dict)  # by the arguments that gave an unknown
 
     @property
@@ -126,7 +119,7 @@ class Class(Value):
     record: Literal["", "dataclass", "tuple"] = ""
     tuple_fields: tuple[str, ...] = ()  # of a class made by `namedtuple`
     hooks: dict[str, Value | None] = field(default_factory=dict)  # `__getattr__` and the like, once looked up
-    prototype: tuple[Value, Any] | None = None  # a made-up instance, and the entry point that built it
+    made_up: tuple[Value, Any] | None = None  # an instance, and the entry point that built it
     blank: Store | None = None  # the attributes of an instance that was given nothing, if all are constants
     unhooked: dict[tuple[str, str], str] = field(default_factory=dict)  # what a hook turns a name into
 
@@ -165,50 +158,6 @@ class Super(Value):
     ancestors: tuple[Class | External, ...]
 
 
-@dataclass(slots=True, eq=False)
-class List(Value):
-    """A list, a set, or an iterator that has been run to its end. CONTENT is a `Seq`."""
-
-    kind: Literal["list", "set", "iterator"]
-    attributes: Store = field(default_factory=dict)
-
-    @property
-    def items(self) -> Items:
-        content: Seq | None = self.attributes.get(CONTENT)
-        return content.items if content else ()
-
-
-@dataclass(slots=True, eq=False)
-class Entries(Value):
-    """What a dict holds. `others` is the value of any further key, if there may be one. Never changed."""
-
-    known: dict[Value, Value]
-    others: Value | None = None
-
-
-NO_ENTRIES = Entries({})
-MAYBE_MISSING = Unknown("it is given on only some branches")  # under a key that may not be there
-
-
-@dataclass(slots=True, eq=False)
-class Dict(Value):
-    attributes: Store = field(default_factory=dict)
-
-    @property
-    def entries(self) -> Entries:
-        entries: Entries = self.attributes.get(CONTENT, NO_ENTRIES)
-        return entries
-
-
-@dataclass(slots=True, unsafe_hash=True)
-class ItemRun(Value):
-    """Within a sequence: these items, `count` times over. `index` counts the repeats, where items use it."""
-
-    items: Items
-    count: Dim
-    index: Dim | None = None
-
-
 @dataclass(slots=True, unsafe_hash=True)
 class Either(Value):
     """One of a few values that have no join, such as a layer or None."""
@@ -222,13 +171,6 @@ class Ratio(Value):
 
     numerator: Dim
     denominator: Dim
-
-
-@dataclass(slots=True, unsafe_hash=True)
-class Range(Value):
-    start: Dim
-    stop: Dim
-    step: int
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -3,16 +3,15 @@
 import ast
 from collections.abc import Iterable
 
-from ...dims import Dim
+from ...dims import Dim, OriginKind, SizeOrigin
 from ...rules import Problem
 from ...rules.core.op import Op
 from ...rules.core.wording import explain
-from ...syntax.outline import dotted_name
-from .machine import CallSite, Frame, Machine, Raised
+from .machine import Machine
 from .objects import Module
+from .path import Raised
 from .results import Report
-
-FAILING_LAYER = "this is the layer that fails"
+from .sites import CallSite
 
 
 class StageSite(CallSite):
@@ -28,23 +27,24 @@ class StageSite(CallSite):
 
 def report(m: Machine, problem: Problem, site: CallSite) -> None:
     """Raises `Raised` for an error that the code is about to handle."""
-    if problem.severity == "error" and m.trying and problem.only_for is None:
+    if problem.severity == "error" and m.path.trying and problem.only_for is None:
         raise Raised
-    if not m.is_certain() or any(map(_expects_failure, m.frame.stack())):
+    if not m.is_certain():
         return
     location = (None if problem.argument is None else site.locate(problem.argument)) or site.location
     assert location
-    notes = tuple((note.location, note.note) for note in problem.notes if note.location)
+    notes = tuple(note for note in problem.notes if note.location)
     if isinstance(site, StageSite):
-        location, notes = site.call.location or location, ((location, FAILING_LAYER), *notes)
-    if problem.fix and problem.fix.location in m.fitted:  # changing it would break the earlier call
+        notes = (SizeOrigin.of_kind(location, OriginKind.FAILING_LAYER), *notes)
+        location = site.call.location or location
+    if problem.fix and problem.fix.location in m.log.fitted:  # changing it would break the earlier call
         problem = problem._replace(fix=None)
-    same = [known for known in m.reports if known.location == location]
+    same = [known for known in m.log.reports if known.location == location]
     if any(known.severity in ("error", problem.severity) for known in same):
         return
-    m.reports[:] = [known for known in m.reports if known not in same]
+    m.log.reports[:] = [known for known in m.log.reports if known not in same]
     calls = tuple(frame.site.location for frame in m.frame.stack() if frame.site and frame.site.location)
-    m.reports.append(
+    m.log.reports.append(
         Report(problem.code, problem.severity, problem.message, location, notes, calls[::-1], problem)
     )
 
@@ -52,13 +52,7 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
 def note_fit(m: Machine, op: Op) -> None:
     """Remembers that a linear layer has taken an input, so that no fix proposes to resize it."""
     if op.name == "torch.nn.Linear" and not op.problems and op.inputs[1:] and (dims := op.inputs[1].dims):
-        m.fitted.add(dims[-1].origin and dims[-1].origin.location)
-
-
-def _expects_failure(frame: Frame) -> bool:
-    decorators = getattr(frame.function and frame.function.node, "decorator_list", ())
-    names = (dotted_name(node.func if isinstance(node, ast.Call) else node) or "" for node in decorators)
-    return any(name.endswith(("xfail", "expectedFailure")) for name in names)
+        m.log.fitted.add(dims[-1].origin and dims[-1].origin.location)
 
 
 def report_error(m: Machine, code: str, message: str, node: ast.AST, sizes: Iterable[Dim] = ()) -> None:
@@ -66,4 +60,8 @@ def report_error(m: Machine, code: str, message: str, node: ast.AST, sizes: Iter
     sizes = tuple(sizes)
     if not any(size.guessed for size in sizes):
         notes = tuple(dict.fromkeys(note for size in sizes if (note := explain(size))))
-        report(m, Problem(code, "error", message, None, notes), CallSite(m.frame.scope.module, node, m.modes))
+        report(
+            m,
+            Problem(code, "error", message, None, notes),
+            CallSite(m.frame.scope.module, node, m.path.modes),
+        )

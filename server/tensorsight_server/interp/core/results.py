@@ -5,13 +5,15 @@ from enum import Enum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ...dims import Dim
+from ...dims import Dim, SizeOrigin
 from ...rules.core.records import Problem
 from ...syntax.spans import FileSpan, Span
 from ...values import Value
 
 
 class Role(Enum):
+    """What kind of expression an entry is for."""
+
     TARGET = "target"
     PARAMETER = "parameter"
     NAME = "name"
@@ -56,11 +58,13 @@ class ShapeEntry:
 
 @dataclass(slots=True, frozen=True)
 class Report:
+    """A failure that is certain, or a warning, before the user's settings and ignore comments apply."""
+
     code: str
     severity: Literal["error", "warning"]
     message: str
     location: FileSpan
-    notes: tuple[tuple[FileSpan, str], ...]
+    notes: tuple[SizeOrigin, ...]  # each has a location
     calls: tuple[FileSpan, ...]  # outermost first
     problem: Problem
 
@@ -95,6 +99,8 @@ class LiveName(Value):
 
 @dataclass(slots=True, frozen=True)
 class Seeds:
+    """What a real run or a live kernel has seen, for an analysis to start from."""
+
     modules: tuple[ObservedModule, ...] = ()
     variables: dict[str, Value] = field(default_factory=dict)  # globals that exist before the file runs
     line: int = 1  # the code before it defines the classes of those globals

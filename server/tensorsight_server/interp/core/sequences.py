@@ -6,8 +6,8 @@ from ...dims import ZERO, Dim, at_most, bounds, maximum, minimum, substitute_sym
 from ...rules.ops import creation
 from ...values import NONE, Const, Facts, Int, Rest, Seq, Slice, Unknown, Value, substitute
 from .budget import MAX_ITEMS, MAX_NESTED_ITEMS
+from .containers import ItemRun, Items, List, Range
 from .joining import STRETCHES, count_items, is_fixed, one_of_many, typical_item
-from .objects import ItemRun, Items, List, Range
 
 _NESTING = frozenset([Seq, List, ItemRun])
 
@@ -89,9 +89,11 @@ def item_at(items: Items, index: int) -> Value | None:
             and is_fixed(item.items)
             and at_most(distance - position + 1, count_items((item,)))
         ):
-            turn, offset = divmod(distance - position, len(item.items))
+            repeat_index, offset = divmod(distance - position, len(item.items))
             found = item.items[offset if index >= 0 else -offset - 1]
-            return _in_turn(found, item, Dim(turn) if index >= 0 else item.count - (turn + 1))
+            return _in_repeat(
+                found, item, Dim(repeat_index) if index >= 0 else item.count - (repeat_index + 1)
+            )
         if type(item) in STRETCHES:
             return typical_item(ordered[position:])
         if position == distance:
@@ -99,11 +101,11 @@ def item_at(items: Items, index: int) -> Value | None:
     return None
 
 
-def _in_turn(value: Value, run: ItemRun, turn: Dim) -> Value:
+def _in_repeat(value: Value, run: ItemRun, repeat_index: Dim) -> Value:
     root = run.index and run.index.symbol
     if root and isinstance(value, Int):
-        return one_of_many(Int(substitute_symbols(value.dim, {root: turn})))
-    return one_of_many(substitute(value, Facts(sizes={root: turn})) if root else value)
+        return one_of_many(Int(substitute_symbols(value.dim, {root: repeat_index})))
+    return one_of_many(substitute(value, Facts(sizes={root: repeat_index})) if root else value)
 
 
 def slice_items(items: Items, cut: Slice) -> Items:

@@ -16,6 +16,8 @@ Merge = Callable[[Store, Any, list[Any]], Any]
 
 
 class Trail:
+    """An undo log of writes to stores. A mark is a position in it, to which `undo` goes back."""
+
     __slots__ = ("entries",)
 
     def __init__(self) -> None:
@@ -64,14 +66,14 @@ class Trail:
         """Paths that between them give each key every value that it has had since `mark`."""
         last = self.changes(mark)
         paths: list[Changes] = [{}, last]
-        turns: Counter[tuple[int, Any]] = Counter()
+        writes: Counter[tuple[int, Any]] = Counter()
         for store, key, value in self.entries[mark:]:
             slot = id(store), key
-            turns[slot] += 1
-            if turns[slot] == len(paths):
+            writes[slot] += 1
+            if writes[slot] == len(paths):
                 paths.append({})
-            if turns[slot] > 1:
-                paths[turns[slot]][slot] = store, key, last[slot][2], value
+            if writes[slot] > 1:
+                paths[writes[slot]][slot] = store, key, last[slot][2], value
         return paths
 
     def merge(self, mark: int, paths: list[Changes], merge: Merge) -> None:

@@ -10,8 +10,9 @@ from ...syntax.outline import FunctionNode, is_target
 from ...syntax.source import Positioned, Source
 from ...syntax.spans import FileSpan, Span
 from ...values import Int, Tensor, Unknown, Value, substitute
-from ..core.machine import Evidence, Frame
+from ..core.frames import Frame
 from ..core.objects import MODULE, Object
+from ..core.path import Evidence
 from ..core.results import Instance, Role, ShapeEntry
 from ..python.module_tree import describe_module
 from .generalise import MAX_CALLS, Generaliser
@@ -41,7 +42,7 @@ class Calls:
         for node, frame, value in self.stages:
             seen.setdefault(node, []).append((frame, value))
         for frame in self.frames:
-            for node, value in frame.log or ():
+            for node, value in frame.values or ():
                 if not isinstance(value, Int) and not (isinstance(value, Object) and not value.is_a(MODULE)):
                     seen.setdefault(node, []).append((frame, value))
         return seen

@@ -22,6 +22,8 @@ Forms = dict[Namer, tuple[Expr, ...]]  # what a size was in each call; several i
 
 
 class Generaliser:
+    """Joins the calls of one function. `formulas` says what the short names that it gave stand for."""
+
     def __init__(self) -> None:
         self._namers: set[Namer] = set()
         self._short: list[tuple[Forms, Dim]] = []

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ...dims import Dim, Name, Symbol, poly
 from ...dims.poly import Expr
 from ...values import Int, Mapping, Repeated, Seq, Tensor, Value
+from ..core.frames import Frame
 from ..core.letters import letter_for
-from ..core.machine import Frame
 from ..core.objects import MODULE, Module, Object
 
 _MAX_UNWRAPPING = 40
@@ -37,6 +37,8 @@ def _leaf_dim(leaf: Name | Symbol) -> Dim:
 
 
 class Namer:
+    """Spells sizes for one call. `claims` has the size that each name stands for there."""
+
     def __init__(self, frame: Frame, original: "Namer | None" = None) -> None:
         self.facts = frame.root.facts
         receiver = frame.receiver if isinstance(frame.receiver, Object) else None
@@ -52,7 +54,7 @@ class Namer:
         for alias in frame.aliases:
             if self._offer(alias) and isinstance(name := alias.names()[0], Name):
                 self._by_identity.setdefault(id(name.definition), alias)
-        log = frame.log or ()
+        log = frame.values or ()
         for _, value in log:
             if isinstance(value, Int) and self._is_local(value.dim) and value.dim.name:
                 self._offer(value.dim)

@@ -5,10 +5,9 @@ import re
 
 from ..core.machine import Machine
 from ..core.objects import Class, Scope
+from ..heuristics.known_names import CONFIG
 from ..heuristics.signatures import Parameter
 from ..python.scopes import in_isolation
-
-CONFIG = re.compile(r"(\w+_)?(config|cfg|conf|args|opts?|options|hparams|hps|params)")
 
 
 def declared_class(m: Machine, parameter: Parameter) -> Class | None:

@@ -13,21 +13,13 @@ from ...dims import SizeOrigin, symbol
 from ...syntax.outline import parameters
 from ...values import BOOL, FLOAT, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Unknown, Value
 from ..core.constants import TEXT, text_of
-from ..core.machine import Machine, locate
-from ..core.objects import (
-    FIELDS,
-    MODULE,
-    Class,
-    Descriptor,
-    External,
-    Function,
-    ItemRun,
-    Keywords,
-    List,
-    Object,
-)
+from ..core.containers import ItemRun, Keywords, List
+from ..core.machine import Machine
+from ..core.objects import FIELDS, MODULE, Class, Descriptor, External, Function, Object
+from ..core.sites import locate
 from ..heuristics import usage
 from ..heuristics.examples import example_arguments
+from ..heuristics.known_names import CONFIG, IMAGE_SIZE, MAY_BE_NONE_OF, NOT_A_SIZE
 from ..heuristics.signatures import TENSOR_USES, Parameter, Signature
 from ..heuristics.size_settings import setting_by_name, size_setting, untyped_size
 from ..library.stdlib.records import record_fields
@@ -37,13 +29,9 @@ from ..python.classes import find_initialiser, new_object
 from ..python.config_cache import copy_of
 from ..python.functions import default_of
 from ..python.scopes import in_isolation
-from .configs import CONFIG, declared_class
+from .configs import declared_class
 
-_IMAGE_SIZE = re.compile(r"(img|image)_size")  # where it may be a pair, the image need not be square
 _MAX_EXAMPLES = 4
-_NOT_A_SIZE = re.compile(r"(\w+_)?(id|idx|index|axis|seed)")
-# Any other default of 0 is an axis, an offset or a flag.
-_MAY_BE_NONE_OF = re.compile(r"(n|num)_\w+|\w+_(size|channels|features|len|length|width|units|tokens)")
 _PLAIN = {"bool": BOOL, "float": FLOAT, "str": TEXT}
 MAX_BUILT_DEPTH = 2  # of objects that are built to be arguments
 
@@ -120,7 +108,7 @@ def setting_for(m: Machine, parameter: Parameter, default: Value | None, depth: 
     if (default is None or CONFIG.fullmatch(name)) and (config := _instance(m, parameter, depth)):
         return config
     if default is not None:
-        is_size = parameter.is_int and not _NOT_A_SIZE.fullmatch(name)
+        is_size = parameter.is_int and not NOT_A_SIZE.fullmatch(name)
         return size_setting(m, name, parameter.origin) if is_size else default
     if "Tensor" in words or declared_shape(parameter.annotation):
         return open_tensor(parameter)
@@ -161,13 +149,13 @@ def generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
     name = parameter.name
     if isinstance(default, Const) and isinstance(default.value, bool | str):
         m.root.takes_defaults = True
-    may_be_pair = _IMAGE_SIZE.fullmatch(name) and parameter.words not in ([], ["int"])
+    may_be_pair = IMAGE_SIZE.fullmatch(name) and parameter.words not in ([], ["int"])
     if isinstance(default, Int) and may_be_pair and not m.only_reports:  # the code may not take a pair
         default = default if parameter.words == ["Optional", "int"] else Seq((default, default))
-    if isinstance(default, Int) and default.dim.value == 0 and _MAY_BE_NONE_OF.fullmatch(name):
+    if isinstance(default, Int) and default.dim.value == 0 and MAY_BE_NONE_OF.fullmatch(name):
         return size_setting(m, name, parameter.origin, 0)
     if isinstance(default, Int) and (number := default.dim.value) is not None and number > 0:
-        is_axis = _NOT_A_SIZE.fullmatch(name) or (number <= 4 and usage.AXIS in parameter.uses)
+        is_axis = NOT_A_SIZE.fullmatch(name) or (number <= 4 and usage.AXIS in parameter.uses)
         return default if is_axis else size_setting(m, name, parameter.origin, number)
     items = getattr(default, "items", ())
     if (

@@ -5,7 +5,9 @@ import ast
 from ...dims import Dim
 from ...syntax.outline import is_target
 from ...values import Tensor, Unknown, Value
-from ..core.machine import Evidence, Frame, Machine
+from ..core.frames import Frame
+from ..core.machine import Machine
+from ..core.path import Evidence
 from ..python.functions import CONSTRUCTORS
 
 
@@ -16,10 +18,10 @@ class Coverage:
         self._frames: dict[ast.AST, list[Frame]] = {}
 
     def frames(self, node: ast.AST) -> list[Frame]:
-        for frame in self._m.frames[self._seen :]:
+        for frame in self._m.log.frames[self._seen :]:
             if frame.function and not frame.original:
                 self._frames.setdefault(frame.function.node, []).append(frame)
-        self._seen = len(self._m.frames)
+        self._seen = len(self._m.log.frames)
         return self._frames.get(node, [])
 
     def is_good(self, node: ast.AST, worst: Evidence = Evidence.FUNCTION) -> bool:
@@ -32,7 +34,7 @@ def _went_well(frame: Frame) -> bool:
         return not any(isinstance(value, Unknown) for value in frame.arguments.values())
     values = [
         value
-        for node, value in frame.log or ()
+        for node, value in frame.values or ()
         if isinstance(value, Tensor | Unknown) and (isinstance(node, ast.arg | ast.Return) or is_target(node))
     ]
     known = [_is_known(frame, value) for value in values]
@@ -49,6 +51,6 @@ def is_complete(frame: Frame) -> bool:
     """Whether what was learnt on the way explains every tensor of this call."""
     return frame.original is not None or all(
         _is_known(frame, value)
-        for node, value in frame.log or ()
+        for node, value in frame.values or ()
         if isinstance(value, Tensor | Unknown) and is_target(node)
     )

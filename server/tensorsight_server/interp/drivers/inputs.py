@@ -1,17 +1,16 @@
 """Arguments for a function that nothing calls. A tensor starts with no shape, for its uses to fill in."""
 
-import re
-
 from ...syntax.outline import parameters
 from ...values import NONE, Seq, Tensor, Value
+from ..core.containers import Keywords
 from ..core.machine import Machine
-from ..core.objects import Function, Keywords
+from ..core.objects import Function
 from ..heuristics import usage
 from ..heuristics.guesses import guess_input
+from ..heuristics.known_names import CONFIG, SIZE_ARGUMENT
 from ..heuristics.signatures import TENSOR_USES, Parameter, Signature
 from ..python.annotations import declared_shape
 from ..python.functions import default_of
-from .configs import CONFIG
 from .construction import (
     MAX_BUILT_DEPTH,
     generalised,
@@ -20,10 +19,6 @@ from .construction import (
     open_tensor,
     setting_for,
     size_for,
-)
-
-_SIZE = re.compile(
-    r"[HWBTCNDLhwn]|(n|num)_\w+|(\w+_)?(size|len|length|dim|heads|steps|width|height|channels|count)"
 )
 
 
@@ -65,7 +60,7 @@ def _input(m: Machine, parameter: Parameter, is_forward: bool) -> Value:
     uses = parameter.uses
     if uses & TENSOR_USES:
         return open_tensor(parameter)
-    if usage.SIZE in uses or (_SIZE.fullmatch(name) and name != "h"):
+    if usage.SIZE in uses or (SIZE_ARGUMENT.fullmatch(name) and name != "h"):
         return (
             size_for(m, parameter)
             if usage.AXIS not in uses and usage.INDEXED not in uses

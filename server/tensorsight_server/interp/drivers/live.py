@@ -1,20 +1,9 @@
 """Rebuilds objects that exist in a real process from their records, without running any constructor."""
 
 from ...values import NONE, Const, Int, Mapping, Seq, Tensor, TorchLayer, Unknown, Value, truth
+from ..core.containers import CONTENT, Entries, Keywords
 from ..core.machine import Machine
-from ..core.objects import (
-    BUFFERS,
-    CONTENT,
-    LAYER,
-    MODULE,
-    OPAQUE,
-    Class,
-    Entries,
-    External,
-    Keywords,
-    Module,
-    Object,
-)
+from ..core.objects import BUFFERS, LAYER, MODULE, OPAQUE, Class, External, Module, Object
 from ..core.results import LiveModule, LiveName
 from ..library.pytorch.containers import MODULE_DICT, MODULE_LIST, SEQUENTIAL, set_children
 from ..python.assignment import name_size
@@ -34,7 +23,7 @@ _KEPT_BY_CHILDREN = {
 }
 
 
-class Rebuilder:
+class LiveObjects:
     """One record gives one object, however often it occurs."""
 
     def __init__(self, m: Machine, main: Module) -> None:

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from ...project.scripts import has_model, trains, tries_out_its_model
-from ...rules import TorchModes
 from ...syntax.outline import binding_statements
 from ...values import Const, Tensor
 from ..core.budget import FUNCTION_STEPS, MODEL_STEPS, SCRIPT_STEPS, OutOfBudget
-from ..core.machine import NOWHERE, Evidence, Frame, Machine, Raised, Root
+from ..core.frames import Frame
+from ..core.machine import Machine
 from ..core.objects import Module, Scope
+from ..core.path import Evidence, PathState, Raised, Root
+from ..core.sites import NOWHERE
 from ..heuristics.definitions import only_defines
 
 _STEPS = {Evidence.SCRIPT: SCRIPT_STEPS, Evidence.FUNCTION: FUNCTION_STEPS}
@@ -16,15 +18,14 @@ _STEPS = {Evidence.SCRIPT: SCRIPT_STEPS, Evidence.FUNCTION: FUNCTION_STEPS}
 
 def enter(m: Machine, scope: Scope, root: Root, action: Callable[[], object], logged: bool = False) -> None:
     """Runs one entry point. What it overwrites is given back afterwards, and what it builds stays."""
-    m.root, m.modes, m.pending = root, TorchModes(), None
+    m.path = PathState(root)
     if root.evidence is not Evidence.SCRIPT:  # whoever calls it may have changed these
-        m.modes = TorchModes(grad_enabled=None, autocast=None)
-    m.depth = m.doubt = m.catching = m.trying = 0
+        m.path.set_modes(grad_enabled=None, autocast=None)
     m.frame = Frame(scope, root, 0)
     m.frame.owner = scope.module
     if logged:
-        m.frame.log = []
-        m.frames.append(m.frame)
+        m.frame.values = []
+        m.log.frames.append(m.frame)
     m.budget.allow(_STEPS.get(root.evidence, MODEL_STEPS))
     m.at(NOWHERE)
     try:
@@ -51,11 +52,11 @@ def run_script(m: Machine, module: Module, seed: Callable[[bool], None] | None =
                 seed(is_main)
             m.run_block(block)
 
-    root, start = Root(Evidence.SCRIPT), len(m.frames)
+    root, start = Root(Evidence.SCRIPT), len(m.log.frames)
     enter(m, module.scope, root, run, m.owns(module))
     if _is_self_test(m, module):
         aside = root.variant(Evidence.FUNCTION)
-        for frame in m.frames[start:]:
+        for frame in m.log.frames[start:]:
             is_used = frame.function and (
                 frame.function.scope.owner or Tensor in map(type, frame.arguments.values())
             )
@@ -66,13 +67,14 @@ def run_script(m: Machine, module: Module, seed: Callable[[bool], None] | None =
 
 def _can_wait(m: Machine, script: Module) -> bool:
     """For a focus inside a function, a package's file is read like an import: only as far as it is used."""
+    assert script.parsed
     is_in_function = m.focus and len(m.focus.lines) > 1
-    return bool(is_in_function and script is m.module and script.package and only_defines(m.parsed))
+    return bool(is_in_function and script is m.module and script.package and only_defines(script.parsed.tree))
 
 
 def _is_self_test(m: Machine, script: Module) -> bool:
     """A package's file that tries out the package's models is one caller among many, not their script."""
     if not script.parsed or not script.package or script.package != m.module.package:
         return False
-    text = script.parsed.source.text
-    return tries_out_its_model(text) if script is m.module else has_model(text) or not trains(text)
+    tree = script.parsed.tree
+    return tries_out_its_model(tree) if script is m.module else has_model(tree) or not trains(tree)

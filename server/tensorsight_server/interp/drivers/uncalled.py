@@ -1,15 +1,19 @@
 """Runs a file's classes and functions on made-up arguments, users before what they use."""
 
 import ast
+from dataclasses import replace
 from functools import partial
 
 from ...syntax.outline import Def, parameters
 from ...values import Rest, Tensor, Unknown, Value
 from ..core.budget import Restart
-from ..core.machine import Evidence, Machine, Root
-from ..core.objects import MODULE, OPAQUE, Bound, Class, Descriptor, Function, Keywords, Object
+from ..core.containers import Keywords
+from ..core.machine import Machine
+from ..core.objects import MODULE, OPAQUE, Bound, Class, Descriptor, Function, Object
+from ..core.path import Evidence, Root
 from ..heuristics.definitions import Definition, definitions, handles_tensors, holds, methods, users_first
-from ..heuristics.guesses import IDS, guess_input
+from ..heuristics.guesses import guess_input
+from ..heuristics.known_names import IDS
 from ..python.attributes import own_member, user_member
 from ..python.functions import CONSTRUCTORS, innermost
 from .construction import construct
@@ -19,8 +23,11 @@ from .roots import enter
 
 
 class Uncalled:
+    """Runs each definition that no earlier entry point has run on known shapes."""
+
     def __init__(self, m: Machine) -> None:
-        self.m, self.module, self.parsed = m, m.module, m.parsed
+        assert m.module.parsed
+        self.m, self.module, self.parsed = m, m.module, m.module.parsed
         self.coverage = Coverage(m)
 
     def run(self) -> None:
@@ -39,7 +46,7 @@ class Uncalled:
             elif target and target in nodes and not self.coverage.frames(target):
                 self._run_leftovers(node, None)
         done: set[ast.AST] = set()
-        while waiting := [node for node in m.defined if node not in done]:
+        while waiting := [node for node in m.log.defined if node not in done]:
             for inner in waiting:
                 done.add(inner)
                 self._run_local(inner)
@@ -52,11 +59,11 @@ class Uncalled:
         return next((node for node in inner if focus and node.lineno == focus.lines.start), None)
 
     def _value(self, node: Definition) -> Value | None:
-        if known := self.m.defined.get(node):
+        if known := self.m.log.defined.get(node):
             return known[0]
         name = ast.copy_location(ast.Name(node.name), node)
         enter(self.m, self.module.scope, Root(Evidence.FUNCTION), partial(self.m.evaluate, name))
-        return self.m.defined.get(node, (None,))[0]
+        return self.m.log.defined.get(node, (None,))[0]
 
     def _run_model(self, node: ast.ClassDef) -> None:
         m, cls = self.m, self._value(node)
@@ -66,7 +73,7 @@ class Uncalled:
         main = own.get("forward") or own.get("__init__")
         if main is None or self.coverage.is_good(main, Evidence.MODEL):
             return
-        instance, root = m.instances.get(node, (None, None))
+        instance, root = m.log.instances.get(node, (None, None))
         # Only a script's own instance can be at fault, and only if no unseen code may have changed it.
         is_built = root is not None and root.evidence is Evidence.SCRIPT
         if instance and is_built and not self.coverage.frames(main):
@@ -80,7 +87,7 @@ class Uncalled:
         m = self.m
         instance = construct(m, cls)
         if isinstance(instance, Object) and cls.node:
-            m.instances[cls.node] = instance, m.root
+            m.log.instances[cls.node] = instance, m.root
         return instance
 
     def _forward(self, instance: Value) -> None:
@@ -103,27 +110,24 @@ class Uncalled:
             if IDS.fullmatch(node.arg):
                 guess_input(m, function, node, tensor)
         before = [m.root.facts.shape(tensor.shape) for _, tensor in inputs]
-        mark, assumed = m.trail.mark(), m.root.assumed
-        frames, stages, entered = len(m.frames), len(m.stages), len(m.entered)
-        facts, modes = m.root.facts, m.modes
+        mark, assumed, frames, rewind = m.trail.mark(), m.root.assumed, len(m.log.frames), m.log.checkpoint()
+        facts = m.root.facts
         rests = [axis for shape in before for axis in shape if isinstance(axis, Rest)]
-        if rests:
-            m.awaited = lambda: all(
-                rest in facts.axes and Rest not in map(type, facts.shape((rest,))) for rest in rests
-            )
+
+        def knows_ranks() -> bool:
+            return all(rest in facts.axes and Rest not in map(type, facts.shape((rest,))) for rest in rests)
+
         try:
-            self._apply(callee, function, skip, arguments)
-            again = any(rest in facts.axes for rest in rests) and not all(map(is_complete, m.frames[frames:]))
+            with m.diverted(replace(m.path, should_restart=knows_ranks if rests else None), m.frame):
+                self._apply(callee, function, skip, arguments)
+            has_learnt = any(rest in facts.axes for rest in rests)
+            again = has_learnt and not all(map(is_complete, m.log.frames[frames:]))
         except Restart:
             again = True
-        finally:
-            m.awaited = None
         if any([guess_input(m, function, node, tensor) for node, tensor in inputs]) or again:  # noqa: C419
             m.trail.undo(mark)
-            del m.frames[frames:], m.stages[stages:]
-            while len(m.entered) > entered:
-                m.entered.popitem()
-            m.root.assumed, m.modes, m.pending = assumed, modes, None
+            rewind()
+            m.root.assumed = assumed
             self._apply(callee, function, skip, arguments)
 
     def _apply(self, callee: Value, function: Function, skip: int, arguments: Keywords) -> None:
@@ -153,7 +157,7 @@ class Uncalled:
             for frame in self.coverage.frames(node)
         ):
             return False
-        return handles_tensors(self.parsed, node) or (in_module and "forward" in node.name)
+        return handles_tensors(node) or (in_module and "forward" in node.name)
 
     def _run_function(self, node: Def) -> None:
         if self._needs_run(node) and isinstance(function := self._value(node), Function):
@@ -162,12 +166,12 @@ class Uncalled:
 
     def _run_method(self, cls: Class, home: ast.ClassDef, node: Definition) -> None:
         m = self.m
-        instance, root = m.instances.get(home, (None, Root(Evidence.FUNCTION)))
+        instance, root = m.log.instances.get(home, (None, Root(Evidence.FUNCTION)))
 
         def action() -> None:
             member = own_member(m, cls, node.name)
             kind = member.kind if isinstance(member, Descriptor) else "method"
-            known = m.defined.get(node)
+            known = m.log.defined.get(node)
             function = known[0] if known else None
             if not isinstance(function, Function):
                 return
@@ -186,7 +190,7 @@ class Uncalled:
 
     def _run_local(self, node: ast.AST) -> None:
         """A class or function that is defined inside a function."""
-        value, root = self.m.defined[node]
+        value, root = self.m.log.defined[node]
         focus = self.m.focus
         if not isinstance(node, Definition) or (focus and node.lineno not in focus.lines):
             return

@@ -1,21 +1,17 @@
-"""A file's classes and functions, and which of them mention which, read off the text."""
+"""A file's classes and functions, and which of them mention which, read off the syntax tree."""
 
 import ast
-import re
 from collections.abc import Sequence
 
-from ...syntax.outline import Def, lines_of, once_per_node, own_statements
+from ...syntax.mentions import mentions
+from ...syntax.outline import Def, lines_of, own_statements
 from ...syntax.parse import Parsed
 from ..core.machine import Focus
+from .conventions import OP_PREFIXES
 
 Definition = ast.ClassDef | Def
 
-_PROSE = re.compile(r'""".*?"""|\'\'\'.*?\'\'\'|#[^\n]*', re.DOTALL)
-_WORD = re.compile(r"[^\W\d]\w*")
-_TENSOR_CODE = re.compile(
-    r"\b(torch|F|nn|np|numpy|einops)\.[\w.]+\(|Tensor\b|\w\s*@\s*\w|\b(rearrange|einsum)\("
-    r"|\.(shape|size|view|reshape|permute|transpose|unsqueeze|flatten)\b"
-)
+_TENSOR_ATTRIBUTES = ("shape", "size", "view", "reshape", "permute", "transpose", "unsqueeze", "flatten")
 
 
 def definitions(body: Sequence[ast.stmt]) -> list[Definition]:
@@ -26,24 +22,18 @@ def methods(cls: ast.ClassDef) -> list[Def]:
     return [node for node in definitions(cls.body) if isinstance(node, Def)]
 
 
-def code_of(parsed: Parsed, node: ast.stmt | ast.expr) -> str:
-    return _PROSE.sub("", "\n".join(parsed.source.lines[node.lineno - 1 : node.end_lineno]))
+def _words(node: ast.stmt) -> set[str]:
+    return mentions(node).names | mentions(node).texts
 
 
-@once_per_node
-def _words(node: ast.stmt, parsed: Parsed) -> frozenset[str]:
-    return frozenset(_WORD.findall(code_of(parsed, node)))
-
-
-def only_defines(parsed: Parsed) -> bool:
+def only_defines(tree: ast.Module) -> bool:
     """Whether the file's top level, bar its definitions and imports, never mentions what it defines."""
-    body = parsed.tree.body
-    names = frozenset(node.name for node in definitions(body))
+    names = frozenset(node.name for node in definitions(tree.body))
     return all(
         isinstance(node, Definition | ast.Import | ast.ImportFrom)
         or (isinstance(node, ast.Assign | ast.AnnAssign) and _is_text(node.value))
-        or names.isdisjoint(_words(node, parsed))
-        for node in body
+        or names.isdisjoint(_words(node))
+        for node in tree.body
     )
 
 
@@ -53,8 +43,15 @@ def _is_text(node: ast.expr | None) -> bool:
     return all(isinstance(item, ast.Constant) for item in items)
 
 
-def handles_tensors(parsed: Parsed, node: Definition) -> bool:
-    return bool(_TENSOR_CODE.search(code_of(parsed, node)))
+def handles_tensors(node: Definition) -> bool:
+    found = mentions(node)
+    return (
+        any(name.startswith(OP_PREFIXES) for name in found.calls)
+        or any(word.endswith("Tensor") for word in _words(node))
+        or not found.attributes.isdisjoint(_TENSOR_ATTRIBUTES)
+        or not found.called.isdisjoint(["rearrange", "einsum"])
+        or ast.MatMult in found.operators
+    )
 
 
 def holds(node: Definition, line: int) -> bool:
@@ -67,7 +64,7 @@ def focus_on(parsed: Parsed, line: int) -> Focus:
         if not isinstance(node, ast.ClassDef):
             return Focus(lines_of(node), node.name, line)
         body = node.body
-    return Focus(range(line, line + 1), "\n", line)
+    return Focus(range(line, line + 1), "", line)
 
 
 def users_first(parsed: Parsed, nodes: list[Definition], focus: Focus | None) -> list[Definition]:
@@ -81,7 +78,7 @@ def users_first(parsed: Parsed, nodes: list[Definition], focus: Focus | None) ->
     users: dict[Definition, list[Definition]] = {node: [] for node in nodes}
     names = frozenset(by_name)
     for node in nodes:
-        for word in _words(node, parsed) & names:
+        for word in _words(node) & names:
             users[by_name[word]].append(node)
     targets = [node for node in nodes if focus is None or holds(node, focus.lines.start)]
     ordered: list[Definition] = []

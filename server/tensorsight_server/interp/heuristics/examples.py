@@ -1,4 +1,4 @@
-"""What a file itself passes for a parameter that has no default, read off its text."""
+"""What a file itself passes for a parameter that has no default."""
 
 import ast
 

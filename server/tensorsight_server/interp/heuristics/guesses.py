@@ -4,24 +4,17 @@ import ast
 import re
 
 from ...dims import Dim, SizeOrigin, symbol
+from ...syntax.comments import comments
+from ...syntax.mentions import mentions
 from ...syntax.outline import FunctionNode, parameters
 from ...syntax.source import Source
 from ...values import Shape, Tensor
-from ..core.machine import Machine, locate
+from ..core.machine import Machine
 from ..core.objects import Function
-from .definitions import code_of
+from ..core.sites import locate
+from .known_names import INPUT_SHAPES
 
-# No use of these can show how many axes they have, so there is nothing to wait for.
-IDS = re.compile(r"(\w+_)?(input|token|token_type|position)_ids")
-_ON_IMAGES = re.compile(r"(?:Conv(?:Transpose)?|[Pp]ool|conv)2d\(")
-_CONVENTIONS = [
-    (re.compile(r"(decoder|encoder)_\w*ids"), "B S"),
-    (IDS, "B T"),
-    (re.compile(r"idx|ids|tokens"), "B T"),
-    (re.compile(r"encoder_hidden_states"), "B S _"),
-    (re.compile(r"hidden_states|inputs_embeds"), "B T _"),
-    (re.compile(r"pixel_values|imgs?|images?"), "B C H W"),
-]
+_ON_IMAGES = ("Conv2d", "ConvTranspose2d", "Pool2d", "pool2d", "conv2d")
 _LEAD_IN = r"(?:\([^)\n]*?(?=shape)|\([^)\n]*\)\s*:|[:=-]|\s)[^(\[\n]{0,60}"
 _AXES = r"[(\[]\s*((?:[\w*+/. -]{1,24},\s*){1,7}[\w*+/. -]{1,24}),?\s*[)\]]"
 
@@ -56,12 +49,12 @@ def _conventional(function: Function, name: str, known: Shape) -> list[str] | No
     for trio in (("query", "key", "value"), ("q", "k", "v")):
         if is_projected and name in trio and names.issuperset(trio):
             return ["B", "T" if name == trio[0] else "S", "_"]
-    home, parsed = function.scope.owner and function.scope.owner.node, function.scope.module.parsed
-    if name == "hidden_states" and home and parsed and _ON_IMAGES.search(code_of(parsed, home)):
+    home = function.scope.owner and function.scope.owner.node
+    if name == "hidden_states" and home and any(call.endswith(_ON_IMAGES) for call in mentions(home).calls):
         return ["B", "C", "H", "W"]
     if name == "attention_mask" and "input_ids" in names:
         return ["B", "T"]
-    return next((axes.split() for pattern, axes in _CONVENTIONS if pattern.fullmatch(name)), None)
+    return next((axes.split() for pattern, axes in INPUT_SHAPES if pattern.fullmatch(name)), None)
 
 
 def _size(m: Machine, label: str, origin: SizeOrigin) -> Dim:
@@ -80,11 +73,15 @@ def _commented_shape(source: Source, function: FunctionNode, parameter: ast.arg)
         return None
     name = re.escape(parameter.arg)
     code = next((statement for statement in function.body if not _is_docstring(statement)), function.body[-1])
-    head = source.lines[function.lineno - 1 : code.lineno - 1]
+    remarks = comments(source, lines=range(function.lineno, max(code.lineno, function.lineno + 1)))
+    prose = [remark.text for remark in remarks.values() if remark.is_alone]
+    prose += (ast.get_docstring(function, clean=False) or "").split("\n")
+    on_line = [node for node, _ in parameters(function) if node.lineno == parameter.lineno]
+    beside = remarks.get(parameter.lineno) if on_line[-1] is parameter else None
     patterns = [
-        (rf"(?m)^[\s#\"'*-]*(?::param\s+)?`?{name}`?(?:\.shape)?\s*{_LEAD_IN}{_AXES}", head[1:]),
-        (rf"\b{name}\b[^#,\n]*,?[^#\w\n]*#[^(\[\n]{{0,20}}{_AXES}", [source.lines[parameter.lineno - 1]]),
-    ]  # fmt: skip
+        (rf"(?m)^[\s#*-]*(?::param\s+)?`?{name}`?(?:\.shape)?\s*{_LEAD_IN}{_AXES}", prose),
+        (rf"^#[^(\[\n]{{0,20}}{_AXES}", [beside.text] if beside else []),
+    ]
     for pattern, lines in patterns:
         if found := re.search(pattern, "\n".join(line[:300] for line in lines)):
             axes = [axis.strip() for axis in found[1].split(",")]

@@ -1,15 +1,15 @@
 """A parameter that needs a made-up argument, with what its annotation and its uses say of it."""
 
 import ast
-import re
 from collections import defaultdict
 from functools import cached_property
+from itertools import chain
 
 from ...dims import SizeOrigin
-from ...syntax.outline import once_per_node
+from ...syntax.outline import callee_name, once_per_node
 from ...syntax.parse import parse_expression
-from ..core.machine import locate
 from ..core.objects import Class, Scope
+from ..core.sites import locate
 from . import usage
 
 TENSOR_USES = {usage.OPERAND} | {
@@ -24,7 +24,18 @@ TENSOR_USES = {usage.OPERAND} | {
 
 @once_per_node
 def _words(annotation: ast.expr) -> list[str]:
-    return re.findall(r"\w+", ast.unparse(annotation))
+    """The names in an annotation, from left to right."""
+    match annotation:
+        case ast.Name(name):
+            return [name]
+        case ast.Constant(str(text)):
+            return _words(inner) if (inner := parse_expression(text)) else []
+        case ast.Constant(value):
+            return [] if value is ... else [str(value)]
+        case ast.Subscript(head) if callee_name(head) == "Literal":
+            return _words(head)
+    inner_words = [_words(node) for node in ast.iter_child_nodes(annotation) if isinstance(node, ast.expr)]
+    return [*chain(*inner_words), *([annotation.attr] if isinstance(annotation, ast.Attribute) else ())]
 
 
 class Parameter:

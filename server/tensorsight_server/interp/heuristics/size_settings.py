@@ -1,27 +1,10 @@
 """Symbols for the settings of a class that nothing constructs."""
 
-import re
-
 from ...dims import SizeOrigin, symbol
 from ...values import BOOL, FLOAT, Int, Unknown, Value
 from ..core.machine import Machine
 from ..core.objects import Object
-
-_PLAINLY_A_SIZE = re.compile(r"(?!use_|has_|is_).*_(dim|size|channels|features|len|length|width|units)")
-_FLAG = re.compile(
-    r"(use|is|has|enable|with|do|add|no|return|output|tie)_.*|(.*_)?(bias|causal|training|flag)"
-)
-_FRACTION = re.compile(r"(.*_)?(p?drop(out)?|eps(ilon)?|rate|prob|lr|std|momentum|temperature|decay)(_.*)?")
-_OTHER = re.compile(
-    r"(.*_)?(act|activation|function|fn|type|name|mode|path|dir|device|dtype|cls|class|implementation)"
-)
-
-
-_ONE_NUMBER = re.compile(
-    r"(n|num|d|dim)_\w+|(hidden|emb\w*|vocab|batch|block|head|model|intermediate|state|feature|latent)_size"
-    r"|(\w+_)?(\w|n\w|dim|chan(nel)?s?|ch|features?|len|length|width|height|depth|units|heads|planes|filters"
-    r"|hidden|embd?|rank|classes|vocab)"
-)
+from .known_names import FLAG, FRACTION, NOT_A_NUMBER, ONE_NUMBER, PLAINLY_A_SIZE
 
 
 def size_setting(
@@ -42,18 +25,18 @@ def size_setting(
 
 def setting_by_name(m: Machine, name: str, origin: SizeOrigin | None) -> Value:
     """Most settings are sizes; the rest can mostly be told by their names."""
-    if not _PLAINLY_A_SIZE.fullmatch(name):
-        if _FLAG.fullmatch(name):
+    if not PLAINLY_A_SIZE.fullmatch(name):
+        if FLAG.fullmatch(name):
             return BOOL
-        if _FRACTION.fullmatch(name):
+        if FRACTION.fullmatch(name):
             return FLOAT
-        if _OTHER.fullmatch(name) or name.startswith("_"):
+        if NOT_A_NUMBER.fullmatch(name) or name.startswith("_"):
             return Unknown(f"`{name}` is not given")
     return untyped_size(m, name, origin)
 
 
 def untyped_size(m: Machine, name: str, origin: SizeOrigin | None) -> Int:
-    return size_setting(m, name, origin, may_be_tuple=not _ONE_NUMBER.fullmatch(name))
+    return size_setting(m, name, origin, may_be_tuple=not ONE_NUMBER.fullmatch(name))
 
 
 def field_setting(m: Machine, config: Object, name: str, origin: SizeOrigin | None) -> Value:

@@ -1,9 +1,9 @@
-"""How the text of a function uses its parameters."""
+"""How a function uses its parameters."""
 
 import ast
 from collections import defaultdict
 
-from ...syntax.outline import FunctionNode, dotted_name, once_per_node
+from ...syntax.outline import FunctionNode, callee_name, dotted_name, once_per_node
 
 CALLED, ITERATED, INDEXED, KEYED, TESTED, SIZE, AXIS, OPERAND, HANDED = (
     "()", "for", "[]", "['']", "if", "size", "axis", "operand", "to a builder",
@@ -73,7 +73,7 @@ def uses(definition: ast.AST) -> dict[str, set[str]]:
 def _argument_uses(
     callee: ast.expr, args: list[ast.expr], keywords: list[ast.keyword]
 ) -> list[tuple[ast.expr, str]]:
-    name = callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
+    name = "" if isinstance(callee, ast.Call) else callee_name(callee)
     if (dotted_name(callee) or "") == f"self.{name}" and "make_" not in name:
         return []
     is_op = (dotted_name(callee) or "").startswith(("torch.", "F.", "rearrange", "einsum")) and name.islower()

@@ -1,21 +1,8 @@
-"""Importing this fills the tables of `registry`."""
+"""Importing this loads every model in this package, which fills the tables of `natives`."""
 
-from . import sklearn  # noqa: F401
-from .pytorch import containers, data, derivatives, joins, layers, loaders, modes, wrappers  # noqa: F401
-from .stdlib import (  # noqa: F401
-    builtins,
-    collections,
-    copies,
-    functional,
-    iterators,
-    lists,
-    mappings,
-    numbers,
-    parsers,
-    patterns,
-    records,
-    reflection,
-    texts,
-    types,
-)
-from .vision import image_datasets, images, transforms  # noqa: F401
+from importlib import import_module
+from pathlib import Path
+from pkgutil import walk_packages
+
+for _model in walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+    import_module(_model.name)

@@ -5,9 +5,10 @@ from math import ceil, floor
 from ...dims import Dim, SizeOrigin, unknown_size
 from ...rules.core.arguments import as_size
 from ...values import CPU, DTYPES, FALSE, NONE, TRUE, Const, Int, Seq, Tensor, Unknown, Value, lift
+from ..core.containers import ANY_KEYWORDS, Keywords
 from ..core.machine import Machine
 from ..core.natives import NATIVES, members, native
-from ..core.objects import ANY_KEYWORDS, OPAQUE, External, Keywords, Object
+from ..core.objects import OPAQUE, External, Object
 from .stdlib.builtins import length
 from .stdlib.instances import instance_of, opaque_class
 

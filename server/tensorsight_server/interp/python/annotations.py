@@ -9,8 +9,9 @@ from ...rules.core.wording import describe_shape
 from ...syntax.outline import dotted_name, once_per_node
 from ...syntax.parse import parse_expression
 from ...values import DTYPES, Axis, Rest, Tensor, Unknown, Value
-from ..core.machine import Machine, locate
+from ..core.machine import Machine
 from ..core.reporting import report_error
+from ..core.sites import locate
 
 _FAMILIES = re.compile(r"(B?Float|U?Int|Complex)\d*|Shaped|Bool|Num|Real|Inexact|Integer")
 _OPERATIONS = {
@@ -96,7 +97,7 @@ def _axis(m: Machine, text: str, origin: SizeOrigin) -> Axis:
     if _is_variadic(text):
         label = text.strip("*#.") or None
         return (
-            m.frame.runs.setdefault(label, Rest(label=label))
+            m.frame.variadics.setdefault(label, Rest(label=label))
             if label
             else Rest("the annotation leaves it open")
         )

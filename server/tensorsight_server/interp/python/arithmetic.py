@@ -16,30 +16,19 @@ from ...values import (
     Rest,
     Scalar,
     Seq,
-    Tensor,
     Unknown,
     Value,
     flavour_of,
     flavoured,
     unknown_int,
 )
+from ...values.tensor import Tensor
 from ..core.budget import MAX_BITS, MAX_TEXT
 from ..core.constants import TEXT, NotConstant, as_key, constant, plain
+from ..core.containers import CONTENT, Dict, Entries, List
 from ..core.joining import present
 from ..core.machine import Machine
-from ..core.objects import (
-    CONTENT,
-    UNSUPPORTED,
-    Assumed,
-    Class,
-    Dict,
-    Either,
-    Entries,
-    External,
-    List,
-    Object,
-    Ratio,
-)
+from ..core.objects import UNSUPPORTED, Assumed, Class, Either, External, Object, Ratio
 from ..core.sequences import bounded, compact, repeat, some_items
 from .forking import fork_values
 from .rule_bridge import tensor_binary, tensor_unary

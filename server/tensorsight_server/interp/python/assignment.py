@@ -7,11 +7,14 @@ from ...dims import Dim, SizeOrigin, at_most, symbol
 from ...rules.core.wording import describe_shape
 from ...values import Int, Rest, Seq, Shape, Unknown, Value
 from ..checks.mistakes import check_unpacking
+from ..core.containers import ItemRun, Items
 from ..core.joining import count_items, is_fixed, present, typical_item
-from ..core.machine import Machine, Raised, locate
-from ..core.objects import ItemRun, Items, Object
+from ..core.machine import Machine
+from ..core.objects import Object
+from ..core.path import Raised
 from ..core.reporting import report_error
 from ..core.sequences import item_at, some_items
+from ..core.sites import locate
 from .attributes import set_attribute
 from .conditions import is_about_shapes, note_rank
 from .subscripts import set_item
@@ -47,7 +50,7 @@ def bind(m: Machine, name: str, value: Value | None) -> None:
     if scope.declared and name in scope.declared:
         scope = scope.declared[name]
         if name not in scope.variables:
-            m.borrowed.append((scope.variables, name))
+            m.imports.borrowed.append((scope.variables, name))
     m.trail.write(scope.variables, name, value)
 
 
@@ -66,7 +69,7 @@ def _named(
 ) -> Int:
     module = m.frame.scope.module
     is_read = source is not None and _reads_shape(source)
-    note = f"from {m.quote(source)}" if is_read and source and m.frame.log is not None else ""
+    note = f"from {m.quote(source)}" if is_read and source and m.frame.values is not None else ""
     dim = name_size(value.dim, label, SizeOrigin(locate(module, target), note), owner)
     if is_read and dim is not value.dim:
         m.frame.aliases.append(dim)
@@ -147,7 +150,7 @@ def _with_learnt_axes(m: Machine, target: ast.Tuple | ast.List, star: int | None
 def _miscounted(
     m: Machine, target: ast.Tuple | ast.List, value: Value, items: Items, source: ast.expr | None
 ) -> Items:
-    if m.trying:
+    if m.path.trying:
         raise Raised("ValueError")
     wanted = f"{len(target.elts)} names"
     if isinstance(value, Seq) and value.kind == "size" and source:

@@ -1,16 +1,16 @@
 """Reading and writing attributes, as Python's data model does."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from ... import rules
 from ...dims import SizeOrigin
 from ...values import NONE, Const, Device, DType, Int, Scalar, Seq, Slice, Tensor, Unknown, Value, lift
 from ..core.constants import TEXT, text_of
+from ..core.containers import CONTENT, Dict, Entries, List, Range
 from ..core.joining import join, join_all, present
 from ..core.machine import Machine
 from ..core.natives import BASES, NATIVES, PROPERTIES
 from ..core.objects import (
-    CONTENT,
     FIELDS,
     LAYER,
     MODULE,
@@ -19,20 +19,16 @@ from ..core.objects import (
     Class,
     Context,
     Descriptor,
-    Dict,
     Either,
-    Entries,
     External,
     Function,
-    List,
     Module,
     Native,
     Object,
-    Range,
     Super,
 )
 from ..heuristics.size_settings import field_setting
-from .forking import fork_values
+from .forking import for_each_option
 from .rule_bridge import call_layer, finish, layer_of, operand, thaw
 from .scopes import external, module_attribute, own_value
 
@@ -297,16 +293,11 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
         finish(m, rules.set_attribute(m.site, owner, name, operand(m, value)), m.site, owner)
     elif isinstance(owner, Class | Module | Function):
         store = owner.attributes if isinstance(owner, Function) else owner.scope.variables
-        if name not in store and m.trail is m.main_trail:
-            m.borrowed.append((store, name))
+        if name not in store and not m.path.is_isolated:
+            m.imports.borrowed.append((store, name))
         m.trail.write(store, name, value)
     elif isinstance(owner, Either):
-
-        def change(option: Value) -> Value:
-            set_attribute(m, option, name, value)
-            return NONE
-
-        fork_values(m, [partial(change, option) for option in owner.options])
+        for_each_option(m, owner, lambda option: set_attribute(m, option, name, value))
 
 
 def store_attribute(m: Machine, instance: Object, name: str, value: Value) -> None:

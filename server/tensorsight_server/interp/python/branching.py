@@ -1,28 +1,29 @@
 """`if`, `assert`, `match` and conditional expressions."""
 
 import ast
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from ...dims import Dim
 from ...rules.core.wording import describe, describe_shape
-from ...syntax.outline import once_per_node
+from ...syntax.mentions import mentions
 from ...values import BOOL, FALSE, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Unknown, Value
+from ..core.containers import List
+from ..core.frames import Frame
 from ..core.joining import is_fixed
-from ..core.machine import Evidence, Exit, Frame, Machine, Raised
-from ..core.objects import UNSUPPORTED, External, List
+from ..core.machine import Machine
+from ..core.objects import UNSUPPORTED, External
+from ..core.path import Evidence, Exit, Raised
 from ..core.reporting import report_error
-from ..drivers.inputs import optional_input
+from ..heuristics.conventions import mentions_gpu
 from .assignment import assign
 from .comparisons import all_of, any_of, comparison, settle, truth_of
 from .conditions import is_about_shapes, learn_ranks, learn_sizes, narrow, peek, test, tests_rank
 from .forking import fork, fork_values
 
 T = TypeVar("T")
-_GPU = re.compile("cuda|gpu", re.IGNORECASE)
 _JUMPS = (ast.Return, ast.Continue, ast.Break)
 _WITHOUT_SHAPES = (ast.Import, ast.ImportFrom, ast.Pass, ast.Raise, ast.Continue, ast.Break)
 
@@ -41,7 +42,7 @@ def run_if(m: Machine, node: ast.If, block: Sequence[ast.stmt]) -> bool:
             m, [partial(_side, m, node.test, holds, partial(_enter, m, body)) for holds, body in sides]
         )
     taken, skipped = (node.body, node.orelse) if answer else (node.orelse, node.body)
-    if m.frame.log is not None:
+    if m.frame.values is not None:
         if taken and isinstance(taken[-1], _JUMPS):
             skipped = [*skipped, *block[block.index(node) + 1 :]]
         explore(m, skipped, node.test)
@@ -59,8 +60,8 @@ def choose(m: Machine, node: ast.IfExp) -> Value:
 
 
 def _enter(m: Machine, body: Sequence[ast.stmt]) -> bool:
-    if body and m.frame.log is not None:
-        m.entered[body[0]] = None
+    if body and m.frame.values is not None:
+        m.log.entered[body[0]] = None
     return m.run_block(body)
 
 
@@ -81,37 +82,27 @@ def _side(m: Machine, condition: ast.expr, holds: bool, run: Callable[[], T]) ->
 def explore(m: Machine, body: Sequence[ast.stmt], condition: ast.expr | None = None) -> None:
     """Runs a branch that is not taken and takes it back, so that its variables have shapes all the same."""
     frame = m.frame
-    if frame.log is None or not body or body[0] in m.entered or not _is_wanted(m, body):
+    if frame.values is None or not body or body[0] in m.log.entered or not _is_wanted(m, body):
         return
-    m.entered[body[0]] = None
+    m.log.entered[body[0]] = None
     if all(isinstance(statement, _WITHOUT_SHAPES) for statement in body) or (
         condition and (is_about_shapes(condition) or tests_rank(m, condition))
     ):
         return
-    saved = m.root, m.modes, m.pending, m.trying, m.unsure, m.doubt, m.catching
-    mark = m.trail.mark()
-    m.root, m.modes = m.root.variant(Evidence.WHAT_IF), replace(m.modes)
-    m.root.guess = m.root.guess or "this branch is not taken with the arguments that were found"
-    m.trying, m.doubt, m.catching = 0, 1, 0
-    m.frame = aside = Frame(frame.scope, m.root, mark, frame.caller)
-    aside.original, aside.log, aside.loops = frame.original or frame, [], [(Exit(mark), Exit(mark))]
-    aside.function, aside.site, aside.arguments, aside.owner = (
-        frame.function,
-        frame.site,
-        frame.arguments,
-        frame.owner,
-    )
-    m.frames.append(aside)
+    mark, root = m.trail.mark(), m.root.variant(Evidence.WHAT_IF)
+    root.guess = root.guess or "this branch is not taken with the arguments that were found"
+    aside = Frame(frame.scope, root, mark, frame.caller)
+    aside.original, aside.values, aside.loops = frame.original or frame, [], [(Exit(mark), Exit(mark))]
+    aside.function, aside.site = frame.function, frame.site
+    aside.arguments, aside.owner = frame.arguments, frame.owner
+    m.log.frames.append(aside)
     try:
-        if condition:
-            _supply_inputs(m, condition)
-        m.run_block(body)
-    except Raised:
-        pass
+        with suppress(Raised), m.diverted(m.path.aside(root), aside):
+            if condition:
+                _supply_inputs(m, condition)
+            m.run_block(body)
     finally:
         m.trail.undo(mark)
-        m.frame = frame
-        m.root, m.modes, m.pending, m.trying, m.unsure, m.doubt, m.catching = saved
 
 
 def _is_wanted(m: Machine, body: Sequence[ast.stmt]) -> bool:
@@ -120,11 +111,9 @@ def _is_wanted(m: Machine, body: Sequence[ast.stmt]) -> bool:
     if m.focus is None or m.focus.line in lines:
         return True
     if lines.start in m.focus.lines:
-        m.unexplored.append(lines)
+        m.log.unexplored.append(lines)
         return False
-    source = m.frame.scope.module.parsed
-    assert source
-    return any(m.focus.name in line for line in source.source.lines[lines.start - 1 : lines.stop - 1])
+    return any(m.focus.name in mentions(statement).names for statement in body)
 
 
 def _supply_inputs(m: Machine, condition: ast.expr) -> None:
@@ -132,7 +121,7 @@ def _supply_inputs(m: Machine, condition: ast.expr) -> None:
     function, variables = m.frame.function, m.frame.scope.variables
     for node in ast.walk(condition):
         if function and isinstance(node, ast.Name) and variables.get(node.id) == NONE:
-            m.trail.write(variables, node.id, optional_input(m, function, node.id))
+            m.trail.write(variables, node.id, m.optional_input(function, node.id))
 
 
 def _only_raises(body: Sequence[ast.stmt]) -> bool:
@@ -143,7 +132,7 @@ def _only_raises(body: Sequence[ast.stmt]) -> bool:
 def _guard(m: Machine, node: ast.If, verdict: Value, fails_if: bool) -> bool:
     failing, passing = (node.body, node.orelse) if fails_if else (node.orelse, node.body)
     if verdict == (TRUE if fails_if else FALSE):
-        if m.trying or m.catching:
+        if m.path.survives_raise:
             return m.run_block(failing)
         _fails(m, node.test, failing[-1], "this check fails" if fails_if else "no branch fits")
     elif not isinstance(verdict, Const):
@@ -154,7 +143,7 @@ def _guard(m: Machine, node: ast.If, verdict: Value, fails_if: bool) -> bool:
 def run_assert(m: Machine, node: ast.Assert) -> bool:
     verdict = test(m, node.test)
     if verdict == FALSE:
-        if m.trying or m.catching or isinstance(node.test, ast.Constant):
+        if m.path.survives_raise or isinstance(node.test, ast.Constant):
             raise Raised("AssertionError")
         _fails(m, node.test, node.test, "this assertion fails")
     elif verdict != TRUE:
@@ -163,27 +152,22 @@ def run_assert(m: Machine, node: ast.Assert) -> bool:
 
 
 def _passes(m: Machine, condition: ast.expr, holds: bool) -> None:
-    m.unsure += 1
-    if _mentions_gpu(condition):
-        m.modes = replace(m.modes, needs_gpu=True)
+    m.path.may_raise()
+    if mentions_gpu(condition):
+        m.path.set_modes(needs_gpu=True)
     narrow(m, condition, holds)
-    if not m.doubt:
+    if not m.path.doubt:
         learn_sizes(m, condition, holds)
-
-
-@once_per_node
-def _mentions_gpu(condition: ast.expr) -> bool:
-    return any(_GPU.search(getattr(node, "id", getattr(node, "attr", ""))) for node in ast.walk(condition))
 
 
 def _fails(m: Machine, condition: ast.expr, place: ast.AST, headline: str) -> None:
     """Reports a check of sizes that must fail. Past one that is not reported, nothing else is."""
-    reported = len(m.reports)
+    reported = len(m.log.reports)
     if m.is_certain() and (sides := _compared_sizes(m, condition)):
         facts = [f"{m.quote(node)} is {text}" for node, text, _ in sides]
         sizes = [size for _, _, dims in sides for size in dims]
         report_error(m, "failing-check", f"{headline}: {' and '.join(facts)}", place, sizes)
-    m.root.assumed |= not m.only_reports or len(m.reports) == reported
+    m.root.assumed |= not m.only_reports or len(m.log.reports) == reported
     if m.root.evidence is not Evidence.SCRIPT:
         _supply_inputs(m, condition)
 

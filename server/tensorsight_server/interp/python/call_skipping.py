@@ -1,4 +1,4 @@
-"""Cutting corners in installed packages, which spend most of their code on logging, checks and loading.
+"""Skipping calls into installed packages, which spend most of their code on logging, checks and loading.
 
 What is skipped here costs knowledge and never adds any: a skipped call gives an unknown value, and whatever
 it was given may have changed.
@@ -11,8 +11,11 @@ from math import inf
 from ...syntax.outline import FunctionNode, once_per_node
 from ...values import BOOL, NONE, Const, Int, Tensor, Unknown, Value
 from ..core.budget import IDLE_FACTORY_STEPS, IDLE_STATEMENT_STEPS, IDLE_STEPS, TRIVIAL_STEPS, Idle
-from ..core.machine import CallSite, Evidence, Machine
-from ..core.objects import MODULE, OPAQUE, Function, Keywords, Object
+from ..core.containers import Keywords
+from ..core.machine import Machine
+from ..core.objects import MODULE, OPAQUE, Function, Object
+from ..core.path import Evidence
+from ..core.sites import CallSite
 from .effects import forget
 from .module_tree import is_module
 
@@ -25,16 +28,16 @@ def run_in_package(
     """A call that told nothing, and put no op on its tensors, is not made again with arguments like those."""
     key = _likeness(bound)
     if key is not None and (known := function.fruitless.get(key)):
-        m.unsure += 1
+        m.path.may_raise()
         return known
-    start, touched = m.budget.steps, (m.budget.progress, len(m.superseded))
+    start, touched = m.budget.steps, (m.budget.progress, len(m.aliasing.superseded))
     result = run() if Tensor in map(type, bound.values()) else _unless_idle(m, function, bound, site, run)
     if result is None:
         return Unknown(f"`{function.name}` does too much to follow")
     if (
         key is not None
         and (result == BOOL or isinstance(result, Unknown))
-        and touched == (m.budget.progress, len(m.superseded))
+        and touched == (m.budget.progress, len(m.aliasing.superseded))
         and m.budget.steps - start > TRIVIAL_STEPS
     ):
         function.fruitless[key] = result
@@ -60,16 +63,18 @@ def _unless_idle(
     m: Machine, function: Function, bound: Keywords, site: CallSite, run: Callable[[], Value]
 ) -> Value | None:
     """Gives up on a call that goes on for long without making a layer or a tensor."""
-    if _place(m, function, site) not in m.idle and (result := _try(m, function, bound, site, run)):
+    if _place(m, function, site) not in m.imports.idle_calls(m.module.path) and (
+        result := _try(m, function, bound, site, run)
+    ):
         return result
-    m.unsure += 1
+    m.path.may_raise()
     for position, value in enumerate(bound.values()):
         is_receiver = position == 0 and function.scope.owner is not None
         if isinstance(value, Object) and (
-            value.is_a(MODULE) or (is_receiver and site.node is not m.discarded)
+            value.is_a(MODULE) or (is_receiver and site.node is not m.frame.discarded)
         ):
             m.trail.write(value.attributes, OPAQUE, NONE)
-        elif site.node is m.discarded:
+        elif site.node is m.frame.discarded:
             forget(m, value)
     return None
 
@@ -104,7 +109,7 @@ def _place(m: Machine, function: Function, site: CallSite) -> tuple[ast.AST, ast
 def _patience(m: Machine, function: Function, bound: Keywords, site: CallSite) -> int:
     """Most for a factory that was called from outside its package, until it starts on a module."""
     is_method = is_module(next(iter(bound.values()), NONE))
-    if site.node is m.discarded:
+    if site.node is m.frame.discarded:
         return IDLE_STATEMENT_STEPS if is_method else IDLE_STEPS
     for frame in () if is_method else m.frame.stack():
         if frame.scope.module.package != function.scope.module.package:
@@ -127,8 +132,8 @@ def _try(
         if not slack:
             raise
         m.trail.undo(mark)
-        m.pending = None
-        m.idle.add(_place(m, function, site))
+        m.path.pending = None
+        m.imports.idle_calls(m.module.path).add(_place(m, function, site))
         return None
     finally:
         budget.deadline = budget.deadline + slack if budget.progress == progress else inf

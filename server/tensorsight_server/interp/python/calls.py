@@ -6,35 +6,19 @@ from functools import partial
 
 from ... import rules
 from ...values import Category, DType, Int, Tensor, Unknown, Value
+from ..core.containers import Items, Keywords
 from ..core.joining import is_fixed, present
-from ..core.machine import CallSite, Machine
+from ..core.machine import Machine
 from ..core.natives import BASES, NATIVES
-from ..core.objects import (
-    MODULE,
-    Bound,
-    Class,
-    Context,
-    Either,
-    External,
-    Function,
-    Items,
-    Keywords,
-    Native,
-    Object,
-)
-from ..drivers.construction import construct
+from ..core.objects import MODULE, Bound, Class, Context, Either, External, Function, Native, Object
+from ..core.sites import CallSite
+from ..heuristics.conventions import OBSERVERS, OP_LIBRARIES, WEIGHT_LOADERS
 from .attributes import ancestors_of, is_layer_class
 from .classes import instantiate
 from .effects import forget, forget_placement
 from .forking import fork_values
 from .functions import call_function
 from .rule_bridge import call_rule, call_tensor_method
-
-# Libraries that look at what they are given, and change none of it.
-_OBSERVERS = (
-    "print", "repr", "logging", "warnings", "os", "sys", "json", "time", "pprint", "inspect", "re",
-    "wandb", "tqdm", "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref",
-)  # fmt: skip
 
 
 def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSite) -> Value:
@@ -51,7 +35,7 @@ def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSit
     if isinstance(callee, External):
         return _call_external(m, callee, args, kwargs, site)
     if isinstance(callee, Object):
-        m.site = site
+        m.frame.current_site = site
         return call(m, m.attribute(callee, "__call__"), args, kwargs, site)
     if isinstance(callee, Class):
         return instantiate(m, callee, args, kwargs, site)
@@ -75,13 +59,13 @@ def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSit
 
 def _loads_weights(m: Machine, cls: Class, method: Value) -> bool:
     is_foreign = isinstance(method, Function) and method.scope.module.package not in ("", m.module.package)
-    return is_foreign and getattr(method, "name", "") == "from_pretrained" and cls.is_a(MODULE)
+    return is_foreign and getattr(method, "name", "") in WEIGHT_LOADERS and cls.is_a(MODULE)
 
 
 def _pretrained(m: Machine, cls: Class, site: CallSite) -> Value:
     """Its settings are in files that are not read, so its sizes are symbols. It may be on any device."""
-    m.site = site
-    model = construct(m, cls)
+    m.frame.current_site = site
+    model = m.construct(cls)
     forget_placement(m, model)
     return model
 
@@ -94,22 +78,22 @@ def _call_external(m: Machine, callee: External, args: Items, kwargs: Keywords, 
         return instantiate(m, callee, args, kwargs, site, ancestors_of(callee))
     if rules.has_function(name):
         return call_rule(m, name, args, kwargs, site)
-    if name.partition(".")[0] in _OBSERVERS:
-        m.unsure += 1
+    if name.partition(".")[0] in OBSERVERS:
+        m.path.may_raise()
     else:
         _unfollowed(m, args, kwargs, site)
-    is_op = name.startswith(("torch.", "numpy.", "einops."))
-    return Unknown(f"`{name}` has no shape rule" if is_op else f"`{name}` is not followed")
+    is_op = name.startswith(OP_LIBRARIES)
+    return Unknown(f"`{name}` {'has no shape rule' if is_op else 'is not followed'}", of_op=is_op)
 
 
 def _unfollowed(m: Machine, args: Items, kwargs: Keywords, site: CallSite) -> None:
-    m.unsure += 1
+    m.path.may_raise()
     values = (*args, *kwargs.values())
     computes = Tensor in map(type, values)
     for value in values:
         if not computes:
             forget_placement(m, value)
-        if site.node is m.discarded and not isinstance(value, Object):
+        if site.node is m.frame.discarded and not isinstance(value, Object):
             forget(m, value)
 
 
@@ -134,11 +118,11 @@ def _call_native(
     m: Machine, model: Callable[..., Value], args: Items, kwargs: Keywords, site: CallSite
 ) -> Value:
     """A model sees unknown stretches of arguments only in `*args`, and unknown keywords in `**kwargs`."""
-    m.site = site
+    m.frame.current_site = site
     code = model.__code__
     if is_fixed(args[: code.co_argcount - 1]) and _takes(model, 1 + len(args), kwargs):
         return model(m, *args, **kwargs)
-    m.unsure += 1
+    m.path.may_raise()
     for value in args[:1]:
         forget(m, value)
     return Unknown("the call has a form that is not followed")

@@ -4,22 +4,12 @@ import ast
 
 from ...syntax.outline import binding_statements
 from ...values import NONE, TRUE, Unknown, Value
+from ..core.containers import Items, Keywords
 from ..core.joining import options
-from ..core.machine import CallSite, Machine
+from ..core.machine import Machine
 from ..core.natives import NATIVES
-from ..core.objects import (
-    BUILT,
-    MODULE,
-    OPAQUE,
-    Bound,
-    Class,
-    Descriptor,
-    External,
-    Items,
-    Keywords,
-    Object,
-    Scope,
-)
+from ..core.objects import BUILT, MODULE, OPAQUE, Bound, Class, Descriptor, External, Object, Scope
+from ..core.sites import CallSite
 from .attributes import Ancestors, ancestors_of, own_member, user_member
 from .config_cache import fill_blank
 
@@ -39,18 +29,15 @@ def define_class(m: Machine, node: ast.ClassDef) -> Class:
     ]
     cls.ancestors = (cls, *_linearised(lines))
     if outer.module is m.module:
-        m.defined.setdefault(node, (cls, m.root))
+        m.log.defined.setdefault(node, (cls, m.root))
     if cls.is_a("typing.NamedTuple"):
         cls.record = "tuple"
     if hook := user_member(m, cls.ancestors[1:], "__init_subclass__"):
         keywords = {
             key.arg: m.evaluate(key.value) for key in node.keywords if key.arg and key.arg != "metaclass"
         }
-        m.doubt += 1
-        try:
+        with m.path.uncertain():
             m.call(hook.function if isinstance(hook, Descriptor) else hook, (cls,), keywords, m.at(node))
-        finally:
-            m.doubt -= 1
     return cls
 
 
@@ -71,7 +58,7 @@ def new_object(m: Machine, cls: Class | External, ancestors: Ancestors | None = 
     instance = Object(cls, ancestors or ancestors_of(cls), made_at=(m.site.module, m.site.node))
     if instance.is_a(MODULE):
         m.trail.write(instance.attributes, BUILT, TRUE)
-        m.layers_built += 1
+        m.budget.layers_built += 1
         m.budget.note_progress()
     return instance
 
@@ -84,7 +71,7 @@ def instantiate(
     site: CallSite,
     ancestors: Ancestors | None = None,
 ) -> Value:
-    m.site = site
+    m.frame.current_site = site
     if isinstance(cls, Class) and cls.is_a("enum.Enum"):
         return args[0] if args else Unknown("it is a member of an enum")
     instance = new_object(m, cls, ancestors)
@@ -92,7 +79,7 @@ def instantiate(
         m.trail.write(instance.attributes, OPAQUE, NONE)
     for ancestor in instance.ancestors:
         if isinstance(ancestor, Class) and ancestor.node and m.owns(ancestor.scope.module):
-            m.instances.setdefault(ancestor.node, (instance, m.root))
+            m.log.instances.setdefault(ancestor.node, (instance, m.root))
 
     def initialise() -> None:
         initialiser = find_initialiser(m, instance.ancestors)

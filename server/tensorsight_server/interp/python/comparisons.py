@@ -5,41 +5,24 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...dims import DIFFERENT, EQUAL, ZERO, Dim, at_most, compare, less, substitute_symbols
-from ...values import (
-    BOOL,
-    FALSE,
-    NONE,
-    TRUE,
-    Const,
-    Device,
-    DType,
-    Int,
-    Rest,
-    Scalar,
-    Seq,
-    Tensor,
-    Unknown,
-    Value,
-    truth,
-)
+from ...values import BOOL, FALSE, NONE, TRUE, Const, Int, Rest, Scalar, Seq, Unknown, Value, truth
+from ...values.dtypes import Device, DType
+from ...values.tensor import Tensor
 from ..core.constants import TEXT, NotConstant, as_key, plain, text_of
+from ..core.containers import MAYBE_MISSING, Dict, List, Range
 from ..core.joining import count_items, is_fixed, join_all, options
 from ..core.machine import Machine
 from ..core.objects import (
-    MAYBE_MISSING,
     UNKNOWN_BASE,
     Assumed,
     Bound,
     Class,
-    Dict,
     Either,
     External,
     Function,
-    List,
     Module,
     Native,
     Object,
-    Range,
     Ratio,
 )
 from ..core.sequences import range_length

@@ -8,9 +8,10 @@ from ...dims import SizeOrigin, symbol
 from ...syntax.outline import dotted_name, once_per_node
 from ...values import FALSE, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Value
 from ..core.joining import is_fixed, join_all
-from ..core.machine import Machine, locate
+from ..core.machine import Machine
 from ..core.objects import Assumed, Either, Object
 from ..core.sequences import known_int
+from ..core.sites import locate
 from .comparisons import all_of, any_of, negate, truth_of
 
 _RANK_WORDS = frozenset(["ndim", "dim", "ndimension"])
@@ -34,17 +35,14 @@ def test(m: Machine, node: ast.expr) -> Value:
 
 
 def _verdicts(m: Machine, node: ast.BoolOp, goes_on: bool) -> Iterator[Value]:
-    doubt = 0
+    in_doubt = False
     for operand in node.values:
-        m.doubt += doubt
-        try:
+        with m.path.uncertain(in_doubt):
             verdict = test(m, operand)
-        finally:
-            m.doubt -= doubt
         yield verdict
         if isinstance(verdict, Assumed) and verdict.answer != goes_on:
             return
-        doubt = doubt or not isinstance(verdict, Const)
+        in_doubt = in_doubt or not isinstance(verdict, Const)
 
 
 @once_per_node
@@ -98,13 +96,12 @@ def _narrow_variable(m: Machine, name: str, condition: ast.expr, outcome: bool) 
 def peek(m: Machine, node: ast.expr) -> Value:
     """Evaluates an expression once more, without recording or reporting."""
     frame = m.frame
-    log, frame.log = frame.log, None
-    m.doubt += 1
+    values, frame.values = frame.values, None
     try:
-        return m.evaluate(node)
+        with m.path.uncertain():
+            return m.evaluate(node)
     finally:
-        m.doubt -= 1
-        frame.log = log
+        frame.values = values
 
 
 def equalities(node: ast.expr, holds: bool) -> Iterator[tuple[ast.expr, ast.expr]]:

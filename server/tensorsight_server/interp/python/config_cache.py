@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...values import Const, Int, Scalar, Unknown, Value
-from ..core.machine import Evidence, Machine, Root
+from ..core.machine import Machine
 from ..core.objects import MODULE, Class, Object
+from ..core.path import Evidence, Root
 from ..core.trail import Trail
 
 
@@ -23,7 +24,7 @@ def fill_blank(m: Machine, cls: Class, instance: Object, initialise: Callable[[]
         if all(map(_is_constant, instance.attributes.values())):
             cls.blank = dict(instance.attributes)
     else:
-        m.unsure += 1
+        m.path.may_raise()
         for name, value in cls.blank.items():
             m.trail.write(instance.attributes, name, value)
 
@@ -34,15 +35,12 @@ def _is_constant(value: Value) -> bool:
 
 def copy_of(m: Machine, cls: Class, build: Callable[[], Value]) -> Value:
     """The present entry point takes over the sizes of the copy, and whatever was assumed to build it."""
-    if cls.prototype is None:
-        saved = m.root, m.trail
-        m.root = Root(m.root.evidence)
-        m.trail = Trail()  # so that the end of this entry point undoes none of it
-        try:
-            cls.prototype = build(), m.root
-        finally:
-            m.root, m.trail = saved
-    made, root = cls.prototype
+    if cls.made_up is None:
+        # With a trail of its own, the end of this entry point undoes none of it.
+        path = replace(m.path, root=Root(m.root.evidence), trail=Trail(), is_isolated=True)
+        with m.diverted(path, m.frame):
+            cls.made_up = build(), m.root
+    made, root = cls.made_up
     m.root.facts.update(root.facts)
     m.root.settings.update(root.settings)
     m.root.symbols.update(root.symbols | m.root.symbols)

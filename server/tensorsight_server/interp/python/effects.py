@@ -1,8 +1,9 @@
 """What code that is not followed may have done to the objects that it was given."""
 
 from ...values import NONE, Unknown, Value
+from ..core.containers import CONTENT, Dict, Entries, List
 from ..core.machine import Machine
-from ..core.objects import CONTENT, MODULE, OPAQUE, Dict, Entries, List, Object
+from ..core.objects import MODULE, OPAQUE, Object
 from ..core.sequences import some_items
 from .attributes import set_any_attribute
 from .module_tree import move

@@ -8,21 +8,11 @@ from ...dims import Dim
 from ...values import BOOL, FALSE, NONE, TRUE, Const, Int, Rest, Seq, Slice, Tensor, Unknown, Value
 from ..checks.mistakes import check_attribute, check_index
 from ..core.constants import TEXT, NotConstant, constant, plain, text_of
+from ..core.containers import ANY_KEYWORDS, NO_ENTRIES, Dict, Entries, Items, Keywords
 from ..core.joining import freeze, join_all, options
-from ..core.machine import Evidence, Machine
-from ..core.objects import (
-    ANY_KEYWORDS,
-    NO_ENTRIES,
-    UNSUPPORTED,
-    Assumed,
-    Dict,
-    Entries,
-    External,
-    Function,
-    Items,
-    Keywords,
-    Object,
-)
+from ..core.machine import Machine
+from ..core.objects import UNSUPPORTED, Assumed, External, Function, Object
+from ..core.path import Evidence
 from ..core.sequences import bounded, compact
 from .arithmetic import binary, has_wide_field, unary
 from .assignment import assign, bind
@@ -124,11 +114,8 @@ def _bool_op(m: Machine, node: ast.BoolOp) -> Value:
     results: list[Value] = []
     assumed = False
     for operand in node.values:
-        m.doubt += len(results)
-        try:
+        with m.path.uncertain(results):
             value = m.evaluate(operand)
-        finally:
-            m.doubt -= len(results)
         if operand is node.values[-1]:
             break
         m.at(operand, (operand,))

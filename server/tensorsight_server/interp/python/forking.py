@@ -10,7 +10,9 @@ from typing import Any
 
 from ...values import Tensor, Value
 from ..core.joining import join_all
-from ..core.machine import Exit, Machine, Raised
+from ..core.machine import Machine
+from ..core.objects import Either
+from ..core.path import Exit, Raised
 from ..core.trail import Changes, Store
 from .scopes import force
 
@@ -21,18 +23,14 @@ def fork(m: Machine, branches: Iterable[Callable[[], bool]]) -> bool:
     paths: list[Changes] = []
     all_raise = True
     for branch in branches:
-        m.doubt += 1
-        m.catching += 1
         try:
-            if branch():
-                paths.append(m.trail.changes(mark))
+            with m.path.branch():
+                if branch():
+                    paths.append(m.trail.changes(mark))
             hand_over(m)
             all_raise = False
         except Raised:
-            m.unsure += 1
-        finally:
-            m.doubt -= 1
-            m.catching -= 1
+            m.path.may_raise()
         m.trail.undo(mark)
     if all_raise:
         raise Raised
@@ -51,16 +49,26 @@ def fork_values(m: Machine, branches: Iterable[Callable[[], Value]]) -> Value:
     return join_all(values)
 
 
+def for_each_option(m: Machine, either: Either, change: Callable[[Value], object]) -> None:
+    """Make a change to a value that is one of several, on a branch for each."""
+
+    def changed(option: Value) -> bool:
+        change(option)
+        return True
+
+    fork(m, [partial(changed, option) for option in either.options])
+
+
 def hand_over(m: Machine) -> None:
-    if m.pending:
-        m.pending.paths.append(m.trail.changes(m.pending.mark))
-        m.pending = None
+    if m.path.pending:
+        m.path.pending.paths.append(m.trail.changes(m.path.pending.mark))
+        m.path.pending = None
 
 
 def close(m: Machine, exit: Exit, alive: bool) -> bool:
     """Merge the paths that jumped to `exit` with the present one. Returns whether there is any."""
-    if m.pending is exit:
-        m.pending, alive = None, True
+    if m.path.pending is exit:
+        m.path.pending, alive = None, True
     if not exit.paths:
         return alive
     hand_over(m)
@@ -73,7 +81,7 @@ def close(m: Machine, exit: Exit, alive: bool) -> bool:
 
 def merge(m: Machine, mark: int, paths: list[Changes]) -> None:
     def merged(store: Store, key: Any, values: list[Value]) -> Value:
-        if store is not m.successors:
+        if store is not m.aliasing.successors:
             return join_all(m.current(force(m, value)) for value in values)
         joined = join_all(values)
         # A tensor that is itself superseded would close the chain into a ring.

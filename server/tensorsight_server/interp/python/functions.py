@@ -1,16 +1,20 @@
 """Defining and calling the functions that are read from source."""
 
 import ast
-from dataclasses import replace
 from functools import partial
 
 from ...dims import SizeOrigin
 from ...syntax.outline import FunctionNode, is_generator, parameters
 from ...values import NONE, Const, Int, Seq, Tensor, Unknown, Value
 from ..core.budget import MAX_CALL_DEPTH, MAX_NESTING, MAX_RECURSION
+from ..core.containers import ANY_KEYWORDS, MAYBE_MISSING, Entries, Items, Keywords
+from ..core.frames import Frame
 from ..core.joining import is_fixed, join_all, typical_item
-from ..core.machine import CallSite, Frame, Machine, Raised
-from ..core.objects import ANY_KEYWORDS, MAYBE_MISSING, Entries, Function, Items, Keywords, Object, Scope
+from ..core.machine import Machine
+from ..core.objects import Function, Object, Scope
+from ..core.path import Raised
+from ..core.sites import CallSite
+from ..heuristics.conventions import expects_failure
 from ..heuristics.size_settings import size_setting
 from .annotations import refine
 from .assignment import name_size
@@ -23,13 +27,13 @@ CONSTRUCTORS = ("__init__", "__post_init__")
 
 def define(m: Machine, node: FunctionNode) -> Function:
     scope = m.frame.scope
-    function = Function(node, scope)
+    function = Function(node, scope, hides_errors=expects_failure(node))
     if not scope.before:  # on demand, defaults are evaluated on demand too
         for default in (*node.args.defaults, *node.args.kw_defaults):
             if isinstance(default, ast.Name | ast.Attribute):
                 function.defaults[default] = m.evaluate(default)
     if scope.module is m.module:
-        m.defined.setdefault(node, (function, m.root))
+        m.log.defined.setdefault(node, (function, m.root))
     return function
 
 
@@ -107,17 +111,17 @@ def _as_if_unbuilt(m: Machine, name: str, default: Value) -> Value:
 def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords, site: CallSite) -> Value:
     m.budget.spend()
     name = function.name
-    if m.depth >= MAX_CALL_DEPTH or (m.running[function.node] and _is_recursing(m, function, args)):
-        m.unsure += 1
+    if len(m.running) >= MAX_CALL_DEPTH or (function.node in m.running and _is_recursing(m, function, args)):
+        m.path.may_raise()
         return Unknown(f"`{name}` is nested too deeply to follow")
     bound = bind_arguments(m, function, args, kwargs)
     if bound is None:
-        if m.trying:
+        if m.path.trying:
             raise Raised("TypeError")
         return Unknown(f"the arguments do not fit `{name}`")
     module = function.scope.module
     if not m.owns(module):
-        if site.node is m.discarded and changes_only_values(m, function, bound):
+        if site.node is m.frame.discarded and changes_only_values(m, function, bound):
             return NONE
         if module.package and not name.startswith("__"):
             return run_in_package(m, function, bound, site, partial(_run, m, function, bound, site))
@@ -131,7 +135,7 @@ def _is_recursing(m: Machine, function: Function, args: Items) -> bool:
     if len(same) >= MAX_NESTING:
         return True
     same = [frame for frame in same if receiver is None or frame.receiver is receiver]
-    if not same or m.doubt <= same[0].doubt:
+    if not same or m.path.doubt <= same[0].doubt:
         return len(same) >= MAX_RECURSION
     return len(same) >= 2 or Unknown in map(type, args)  # nothing known will end it, and it may branch
 
@@ -144,30 +148,19 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
     frame.function, frame.site, frame.arguments = function, site, bound
     if function.name in CONSTRUCTORS and isinstance(receiver := frame.receiver, Object):
         frame.owner = receiver
-    if m.owns(outer.module) and m.trail is m.main_trail:
-        frame.log = []
-        m.frames.append(frame)
-    saved = m.frame, m.site, m.discarded
-    m.frame = frame
-    frame.doubt, modes = m.doubt, m.modes
-    if function.hides_modes:
-        m.modes = replace(modes, grad_enabled=None, autocast=None)
-    m.depth += 1
-    m.running[node] += 1
-    m.doubt += function.hides_errors
-    try:
+    if m.owns(outer.module) and not m.path.is_isolated:
+        frame.values = []
+        m.log.frames.append(frame)
+
+    def body() -> Value:
         _bind_parameters(m, function, bound, site)
-        if isinstance(node, ast.Lambda):
-            return m.evaluate(node.body)
-        return _run_body(m, frame, node)
-    finally:
-        m.depth -= 1
-        m.running[node] -= 1
-        m.doubt -= function.hides_errors
-        if function.hides_modes:
-            m.modes = modes
-        m.trail.release(frame.exit.mark, scope.variables)
-        m.frame, m.site, m.discarded = saved
+        return m.evaluate(node.body) if isinstance(node, ast.Lambda) else _run_body(m, frame, node)
+
+    if not (function.hides_modes or function.hides_errors):
+        return m.run_in(frame, function, body)
+    unknown = dict.fromkeys(("grad_enabled", "autocast") if function.hides_modes else ())
+    with m.path.with_modes(**unknown), m.path.uncertain(function.hides_errors):
+        return m.run_in(frame, function, body)
 
 
 def _bind_parameters(m: Machine, function: Function, bound: Keywords, site: CallSite) -> None:
@@ -195,7 +188,7 @@ def _run_body(m: Machine, frame: Frame, node: ast.FunctionDef | ast.AsyncFunctio
     except Raised:
         alive = False
         if not frame.exit.paths and not frame.yielded:
-            if m.catching or m.trying:
+            if m.path.survives_raise:
                 raise
             m.root.assumed = True
             return Unknown(f"`{node.name}` raises")

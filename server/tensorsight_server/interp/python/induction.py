@@ -1,6 +1,6 @@
-"""Sizes that grow by the same amount in every turn of a loop, as a generated sequence does.
+"""Induction variables: sizes that grow by the same step in each iteration, as a generated sequence does.
 
-One turn suggests the trend. It is kept only if a turn that starts from its formula ends on its formula.
+One iteration suggests a formula. It is kept only if an iteration that starts from it also ends on it.
 """
 
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ...dims import Dim
 from ...values import Int, Tensor, Value, join
+from ..core.containers import ItemRun
 from ..core.machine import Machine
-from ..core.objects import ItemRun
 from ..core.sequences import counter
 from ..core.trail import Store
 
@@ -20,21 +20,21 @@ def _sizes(value: Value) -> Sequence[Dim]:
     return (value.dim,) if isinstance(value, Int) else (value.dims or ()) if isinstance(value, Tensor) else ()
 
 
-class _Trend(NamedTuple):
+class _Variable(NamedTuple):
     store: Store
     key: object
     start: Value
     steps: list[int]
 
-    def after(self, turns: Dim) -> Value:
+    def after(self, iterations: Dim) -> Value:
         sizes = [
-            size + turns * step if step else size
+            size + iterations * step if step else size
             for size, step in zip(_sizes(self.start), self.steps, strict=True)
         ]
         return self.start.with_shape(tuple(sizes)) if isinstance(self.start, Tensor) else Int(sizes[0])
 
-    def holds(self, turns: Dim) -> bool:
-        expected, found = self.after(turns), self.store.get(self.key)
+    def holds(self, iterations: Dim) -> bool:
+        expected, found = self.after(iterations), self.store.get(self.key)
         if isinstance(expected, Tensor) and not (
             isinstance(found, Tensor)
             and expected.dtype in (None, found.dtype)
@@ -46,7 +46,7 @@ class _Trend(NamedTuple):
         ]
 
 
-def _suggested(store: Store, key: object, before: Value, after: Value) -> _Trend | None:
+def _suggested(store: Store, key: object, before: Value, after: Value) -> _Variable | None:
     old, new = _sizes(before), _sizes(after)
     if type(before) is not type(after) or not old or len(old) != len(new):
         return None
@@ -54,7 +54,7 @@ def _suggested(store: Store, key: object, before: Value, after: Value) -> _Trend
     if None in steps or not any(steps):
         return None
     start = join(before, after.with_shape(tuple(old))) if isinstance(after, Tensor) else before
-    return _Trend(store, key, start, [step or 0 for step in steps])
+    return _Variable(store, key, start, [step or 0 for step in steps])
 
 
 class Induction:
@@ -62,18 +62,20 @@ class Induction:
 
     def __init__(self, run: ItemRun, carried: Sequence[Effect]) -> None:
         self._count = run.count
-        self._trends: list[_Trend] = []
+        self._variables: list[_Variable] = []
         if (run.count.value or 0) > 1 and len(run.items) == 1 and not isinstance(run.items[0], ItemRun):
             found = list(filter(None, (_suggested(*effect) for effect in carried)))
-            self._trends = found if any(isinstance(trend.start, Tensor) for trend in found) else []
-            self._turn = run.index or counter(run.count)
+            self._variables = found if any(isinstance(variable.start, Tensor) for variable in found) else []
+            self._iteration = run.index or counter(run.count)
 
     def unexplained(self, carried: Sequence[Effect]) -> list[Effect]:
-        """Drops the trends that the last turn broke, and the effects that the others explain."""
-        self._trends = [trend for trend in self._trends if trend.holds(self._turn + 1)]
-        slots = {(id(trend.store), trend.key) for trend in self._trends}
+        """Drops the formulas that the last iteration broke, and the effects that the others explain."""
+        self._variables = [variable for variable in self._variables if variable.holds(self._iteration + 1)]
+        slots = {(id(variable.store), variable.key) for variable in self._variables}
         return [effect for effect in carried if (id(effect[0]), effect[1]) not in slots]
 
     def write(self, m: Machine, *, at_end: bool) -> None:
-        for trend in self._trends:
-            m.trail.write(trend.store, trend.key, trend.after(self._count if at_end else self._turn))
+        for variable in self._variables:
+            m.trail.write(
+                variable.store, variable.key, variable.after(self._count if at_end else self._iteration)
+            )

@@ -1,23 +1,24 @@
-"""What one turn of a summarised loop has changed, and whether another turn would tell more."""
+"""What one iteration of a summarised loop has changed, and whether another iteration would tell more."""
 
 from ...dims import Dim
 from ...values import Int, Rest, Seq, Tensor, Unknown, Value, substitute
+from ..core.containers import Entries, ItemRun, Items, List
 from ..core.joining import join
 from ..core.letters import VARIES, lettered
 from ..core.machine import Machine
-from ..core.objects import Either, Entries, ItemRun, Items, List, Object
+from ..core.objects import Either, Object
 from ..core.trail import Store
 from .induction import Effect
 
-_CHANGES = Unknown("it changes from one turn of a loop to the next")
+_CHANGES = Unknown("it changes from one iteration of a loop to the next")
 
 Growth = tuple[Store, object, Seq, Seq]
 
 
-def effects_of_turn(
+def effects_of_iteration(
     m: Machine, mark: int, is_widened: bool
 ) -> tuple[list[Growth], list[Effect], list[Effect]]:
-    """The sequences that one turn extended, what it left different, and what it left no less general."""
+    """The sequences that one iteration extended, what it left different, and what it left no less general."""
     covered: list[Effect] = []
     grown: list[Growth] = []
     carried: list[Effect] = []
@@ -47,7 +48,7 @@ def _covers_size(before: Dim, after: Dim, is_widened: bool) -> bool:
 
 
 def _covers(before: Value, after: Value, is_widened: bool, depth: int = 0) -> bool:
-    """Whether another turn would tell nothing new about shapes."""
+    """Whether another iteration would tell nothing new about shapes."""
     if before is after or isinstance(before, Unknown) or depth > 3:
         return True
     if isinstance(before, Tensor) and isinstance(after, Tensor):
@@ -72,7 +73,7 @@ def _covers(before: Value, after: Value, is_widened: bool, depth: int = 0) -> bo
         return same and all(
             _covers(value, after.known[key], is_widened, depth + 1) for key, value in before.known.items()
         )
-    if isinstance(before, Object) and isinstance(after, Object):  # built anew in each turn, not carried
+    if isinstance(before, Object) and isinstance(after, Object):  # built anew in each iteration, not carried
         return before.made_at == after.made_at
     if isinstance(before, Either):
         return (

@@ -1,7 +1,7 @@
 """Loops and comprehensions.
 
 Known items are unrolled while that is cheap. The rest is summarised: the body runs on a typical item until
-the variables that it carries from one turn to the next stop changing, each time knowing less of them.
+the variables that it carries from one iteration to the next stop changing, each time knowing less of them.
 """
 
 import ast
@@ -11,16 +11,18 @@ from functools import partial
 from ...dims import at_most, bounds, unknown_size
 from ...values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value
 from ..core.budget import LOOP_STEPS, MAX_PASSES, MAX_UNROLL
+from ..core.containers import ItemRun, Items, Range
 from ..core.joining import count_items, typical_item
-from ..core.machine import Exit, Machine
-from ..core.objects import ItemRun, Items, Range, Scope
+from ..core.machine import Machine
+from ..core.objects import Scope
+from ..core.path import Exit
 from ..core.sequences import bounded, compact, range_items, range_length
 from .assignment import assign
 from .comparisons import settle
 from .conditions import narrow, test
 from .forking import close, fork, hand_over
 from .induction import Induction
-from .loop_effects import effects_of_turn, widened
+from .loop_effects import effects_of_iteration, widened
 
 Body = Callable[[Value], bool]
 
@@ -31,7 +33,7 @@ def run_for(m: Machine, node: ast.For | ast.AsyncFor) -> bool:
 
     def body(item: Value) -> bool:
         assign(m, node.target, item, named=False)
-        return _turn(m, node.body)
+        return _iteration(m, node.body)
 
     return _loop(m, node.orelse, partial(each, m, iterable, body))
 
@@ -39,9 +41,9 @@ def run_for(m: Machine, node: ast.For | ast.AsyncFor) -> bool:
 def run_while(m: Machine, node: ast.While) -> bool:
     def body(_: Value) -> bool:
         test(m, node.test)
-        return _turn(m, node.body)
+        return _iteration(m, node.body)
 
-    def turns() -> bool:
+    def iterations() -> bool:
         start = m.budget.steps
         for _ in range(MAX_UNROLL):
             answer = settle(m, test(m, node.test))
@@ -49,32 +51,29 @@ def run_while(m: Machine, node: ast.While) -> bool:
                 return True
             if answer is None or m.budget.steps - start > LOOP_STEPS or m.frame.loops[-1][0].paths:
                 break
-            if not _turn(m, node.body):
+            if not _iteration(m, node.body):
                 return False
         alive = _summarise(m, ItemRun((NONE,), unknown_size()), body)
         leaves = m.frame.loops[-1][0].paths or m.frame.exit.paths
         return alive and not (isinstance(node.test, ast.Constant) and leaves)
 
-    return _loop(m, node.orelse, turns)
+    return _loop(m, node.orelse, iterations)
 
 
-def _loop(m: Machine, orelse: Sequence[ast.stmt], turns: Callable[[], bool]) -> bool:
+def _loop(m: Machine, orelse: Sequence[ast.stmt], iterations: Callable[[], bool]) -> bool:
     leave, loops = Exit(m.trail.mark()), m.frame.loops
     loops.append((leave, leave))
     try:
-        alive = turns()
+        alive = iterations()
     finally:
         loops.pop()
     if alive and orelse:
-        m.doubt += bool(leave.paths)
-        try:
+        with m.path.uncertain(leave.paths):
             alive = m.run_block(orelse)
-        finally:
-            m.doubt -= bool(leave.paths)
     return close(m, leave, alive)
 
 
-def _turn(m: Machine, body: Sequence[ast.stmt]) -> bool:
+def _iteration(m: Machine, body: Sequence[ast.stmt]) -> bool:
     loops, skip = m.frame.loops, Exit(m.trail.mark())
     loops[-1] = loops[-1][0], skip
     return close(m, skip, m.run_block(body))
@@ -83,10 +82,10 @@ def _turn(m: Machine, body: Sequence[ast.stmt]) -> bool:
 def each(m: Machine, iterable: Value, body: Body) -> bool:
     """Runs the body on every item. Returns whether some path gets to the end."""
     items = range_items(iterable, MAX_UNROLL) if isinstance(iterable, Range) else m.items(iterable)
-    start, layers = m.budget.steps, m.layers_built
+    start, layers = m.budget.steps, m.budget.layers_built
     for position, item in enumerate(items):
         m.budget.spend()
-        is_long = m.budget.steps - start > LOOP_STEPS and m.layers_built == layers
+        is_long = m.budget.steps - start > LOOP_STEPS and m.budget.layers_built == layers
         if is_long and len(items) - position > 2 and (rest := _remainder(iterable, items, position)):
             return _summarise(m, rest, body)
         if isinstance(item, Rest):
@@ -115,31 +114,28 @@ def _holds_objects(value: Value) -> bool:
 
 
 def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
-    def turn() -> bool:
+    def iteration() -> bool:
         return all(
             _summarise(m, item, body) if isinstance(item, ItemRun) else body(item) for item in run.items
         )
 
     if bounds(run.count) == (0, 1):
-        return fork(m, [turn, lambda: True])
+        return fork(m, [iteration, lambda: True])
     # A loop of unknown length is taken to run at least once, but nothing in it is then certain.
-    doubt = int(not at_most(1, run.count))
-    trends = Induction(run, ())
+    in_doubt = not at_most(1, run.count)
+    induction = Induction(run, ())
     for number in range(MAX_PASSES):
         mark, start = m.trail.mark(), m.budget.steps
-        m.doubt += doubt
-        try:
-            if not turn():
-                return bool(doubt) and not number and _skip(m, mark)
-        finally:
-            m.doubt -= doubt
-        grown, carried, covered = effects_of_turn(m, mark, is_widened=number > 0)
+        with m.path.uncertain(in_doubt):
+            if not iteration():
+                return in_doubt and not number and _skip(m, mark)
+        grown, carried, covered = effects_of_iteration(m, mark, is_widened=number > 0)
         if number:
-            carried = trends.unexplained(carried)
+            carried = induction.unexplained(carried)
         else:
-            trends = Induction(run, carried)
-        if not number and run.count.value != 1:  # a turn that reads a growing list is not like the next
-            read = [growth for growth in grown if m.last_read.get(id(growth[0]), 0) > start]
+            induction = Induction(run, carried)
+        if not number and run.count.value != 1:  # an iteration that reads a growing list is not like the next
+            read = [growth for growth in grown if m.log.last_read.get(id(growth[0]), 0) > start]
             grown, carried = (
                 [growth for growth in grown if not any(growth is r for r in read)],
                 [*carried, *read],
@@ -150,10 +146,10 @@ def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
             if number < MAX_PASSES - 1:
                 for store, key, before, _ in (*grown, *(covered if number else ())):
                     m.trail.write(store, key, before)
-                trends.write(m, at_end=False)
-                doubt = 1
+                induction.write(m, at_end=False)
+                in_doubt = True
                 continue
-        trends.write(m, at_end=True)
+        induction.write(m, at_end=True)
         for store, key, before, after in grown:
             added = ItemRun(after.items[len(before.items) :], run.count, run.index)
             m.trail.write(store, key, Seq((*before.items, added), after.kind))
@@ -162,7 +158,7 @@ def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
 
 
 def _skip(m: Machine, mark: int) -> bool:
-    """Every turn leaves the loop, so only a loop of no turns gets to the end."""
+    """Every iteration leaves the loop, so only a loop of no iterations gets to the end."""
     hand_over(m)
     m.trail.undo(mark)
     return True

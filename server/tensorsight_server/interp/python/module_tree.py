@@ -6,9 +6,10 @@ from ... import rules
 from ...dims import ONE, ZERO, Dim, product
 from ...values import Const, Int, Seq, Tensor, TorchLayer, Unknown, Value
 from ..core.constants import text_of
+from ..core.containers import CONTENT, Entries, ItemRun, Keywords
 from ..core.joining import options
 from ..core.machine import Machine
-from ..core.objects import BUFFERS, BUILT, CONTENT, LAYER, MODULE, OPAQUE, Entries, ItemRun, Keywords, Object
+from ..core.objects import BUFFERS, BUILT, LAYER, MODULE, OPAQUE, Object
 from ..core.results import ModuleInfo
 from .rule_bridge import call_layer, layer_of, operands
 

@@ -10,23 +10,14 @@ from ...rules.core import extents
 from ...values import DTYPES, TRUE, Repeated, Rest, Seq, Tensor, TorchLayer, Unknown, Value, substitute
 from ..checks.warnings import review
 from ..core.budget import MAX_FORMULA, MAX_SPELLING, MAX_UNROLL
+from ..core.containers import ANY_KEYWORDS, ItemRun, Items, Keywords, Range
 from ..core.joining import freeze, present
 from ..core.letters import axis_letter
-from ..core.machine import CallSite, Machine
-from ..core.objects import (
-    ANY_KEYWORDS,
-    BUILT,
-    LAYER,
-    MODULE,
-    External,
-    ItemRun,
-    Items,
-    Keywords,
-    Object,
-    Range,
-)
+from ..core.machine import Machine
+from ..core.objects import BUILT, LAYER, MODULE, External, Object
 from ..core.reporting import note_fit, report
 from ..core.sequences import range_items
+from ..core.sites import CallSite
 
 _PYTHON_DTYPES = {"float": DTYPES["float64"], "int": DTYPES["int64"], "bool": DTYPES["bool"]}
 HIDDEN_KEYWORDS = Unknown("it is given keyword arguments that are not known")
@@ -36,7 +27,7 @@ def operand(m: Machine, value: Value) -> Value:
     """A value as rules take it."""
     kind = type(value)
     if kind is Tensor:
-        return _latest(m, value) if m.successors else value
+        return _latest(m, value) if m.aliasing.successors else value
     if isinstance(value, ItemRun):
         return Rest("the number of its arguments is not known")
     if isinstance(value, External):
@@ -55,7 +46,7 @@ def operand(m: Machine, value: Value) -> Value:
 def _latest(m: Machine, value: Value) -> Value:
     """With the changes in place that were made to it, and to the tensor that it is a view of."""
     value = m.current(value)
-    if type(value) is Tensor and (base := extents.base_of(value)) and id(base) in m.successors:
+    if type(value) is Tensor and (base := extents.base_of(value)) and id(base) in m.aliasing.successors:
         changed = extents.after_change(value, base, m.current(base))
         if changed is not value:
             m.supersede(value, changed)
@@ -74,7 +65,9 @@ def layer_of(m: Machine, module: Object) -> TorchLayer | None:
     layer = module.attributes.get(LAYER)
     if not isinstance(layer, TorchLayer):
         return None
-    if m.successors and any(id(tensor) in m.successors for tensor in layer.tensors.values()):
+    if m.aliasing.successors and any(
+        id(tensor) in m.aliasing.successors for tensor in layer.tensors.values()
+    ):
         return TorchLayer(
             layer.name, layer.settings, {key: m.current(held) for key, held in layer.tensors.items()}
         )
@@ -84,8 +77,8 @@ def layer_of(m: Machine, module: Object) -> TorchLayer | None:
 def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None = None) -> Value:
     """`receiver` is what an in-place op would have changed."""
     if outcome.op:
-        if m.trying and any(tensor.numel.value is None for tensor in outcome.op.inputs):
-            m.unsure += 1  # it may fail on a size that its result does not show
+        if m.path.trying and any(tensor.numel.value is None for tensor in outcome.op.inputs):
+            m.path.may_raise()  # it may fail on a size that its result does not show
         note_fit(m, outcome.op)
         for store, key, written in outcome.op.writes:
             m.trail.write(store, key, written)
@@ -107,7 +100,7 @@ def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None 
     if isinstance(value, Tensor):
         return value if value is outcome.updated else _bounded(m, value)
     if isinstance(value, Unknown):
-        m.unsure += 1
+        m.path.may_raise()
     if value is outcome.updated:
         return receiver or value
     return thaw(m, value)
@@ -118,7 +111,7 @@ def _bounded(m: Machine, tensor: Tensor) -> Tensor:
     shape = tensor.shape
     for index, axis in enumerate(shape):
         if isinstance(axis, Rest) or not isinstance(axis.form, int):
-            m.unsure += 1
+            m.path.may_raise()
         if isinstance(axis, Dim) and _is_longer(axis.spelling, MAX_SPELLING):
             shape = (*shape[:index], _shortened(m, axis), *shape[index + 1 :])
     return tensor if shape is tensor.shape else tensor.with_shape(shape)
@@ -180,7 +173,7 @@ def call_tensor_method(
 def call_layer(m: Machine, module: Object, name: str, args: Items, kwargs: Keywords, site: CallSite) -> Value:
     layer = layer_of(m, module)
     if layer is None:
-        m.unsure += 1
+        m.path.may_raise()
         return Unknown(f"`{module.class_name}` has no shape rule, or its arguments are not known")
     if ANY_KEYWORDS in kwargs:
         return HIDDEN_KEYWORDS

@@ -6,21 +6,23 @@ that bind that name, outside the trail, so the result serves every later analysi
 
 import ast
 import builtins
-import re
 import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
-from math import inf
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
 from ...rules import canonical, constant
-from ...rules.core.records import TorchModes
 from ...values import Const, Unknown, Value, lift
-from ..core.machine import Evidence, Frame, Machine, Raised, Root
-from ..core.natives import ALIASES, CONSTANTS, UNREAD_PACKAGES
-from ..core.objects import CONTENT, REGISTRY, Deferred, Dict, Entries, External, Module, Scope
-from ..core.trail import Trail
+from ..core.containers import CONTENT, REGISTRY, Dict, Entries
+from ..core.frames import Frame
+from ..core.machine import Machine
+from ..core.natives import ALIASES, CONSTANTS
+from ..core.objects import Deferred, External, Module, Scope
+from ..core.path import Evidence, PathState, Raised, Root
+from ..heuristics.conventions import UNREAD_PACKAGES, is_registered
+from ..heuristics.definitions import definitions
 
 T = TypeVar("T")
 STARS = "*"  # among a scope's variables: its star imports, as a tuple of `Deferred`
@@ -70,7 +72,7 @@ def own_value(m: Machine, scope: Scope, name: str, before: int = 0) -> Value | N
 
 def _run_bindings(m: Machine, scope: Scope, name: str, statements: list[ast.stmt]) -> dict[str, Value]:
     key = scope, name, len(statements)
-    if key in m.evaluating or not statements:
+    if key in m.imports.evaluating or not statements:
         return {}
     temporary = Scope(scope.module, scope)
     temporary.closure = scope.closure
@@ -80,32 +82,23 @@ def _run_bindings(m: Machine, scope: Scope, name: str, statements: list[ast.stmt
             temporary.before = statement.lineno
             m.run_block([statement])
 
-    m.evaluating.add(key)
+    m.imports.evaluating.add(key)
     try:
         in_isolation(m, temporary, run)
     finally:
-        m.evaluating.discard(key)
+        m.imports.evaluating.discard(key)
         temporary.before = 0
     return temporary.variables
 
 
 def in_isolation(m: Machine, scope: Scope, action: Callable[[], T]) -> T | None:
     """Run something whose result outlives the present path. Nothing in it is recorded or reported."""
-    saved = m.frame, m.trail, m.root, m.modes, m.doubt, m.catching, m.trying, m.pending, m.site
-    # It runs once for many analyses, so it must not count against the call that happens to need it first.
-    patience, progress, unsure = m.budget.deadline - m.budget.steps, m.budget.progress, m.unsure
-    m.budget.deadline = inf
-    m.trail, m.root, m.modes = Trail(), Root(Evidence.WHAT_IF), TorchModes()
-    m.doubt, m.catching, m.trying, m.pending = 1, 0, 0, None
-    m.frame = Frame(scope, m.root, 0)
-    m.frame.owner = scope.module
-    try:
+    path = PathState(Root(Evidence.WHAT_IF), is_isolated=True)
+    frame = Frame(scope, path.root, 0)
+    frame.owner = scope.module
+    with suppress(Raised), m.budget.without_deadline(), m.diverted(path, frame), path.uncertain():
         return action()
-    except Raised:
-        return None
-    finally:
-        m.frame, m.trail, m.root, m.modes, m.doubt, m.catching, m.trying, m.pending, m.site = saved
-        m.budget.deadline, m.budget.progress, m.unsure = m.budget.steps + patience, progress, unsure
+    return None
 
 
 def force(m: Machine, value: Value) -> Value:
@@ -114,13 +107,13 @@ def force(m: Machine, value: Value) -> Value:
     if value.value is not None:
         return value.value
     key = value.scope, value.alias.name if value.alias else "", value.statement.lineno
-    if key in m.evaluating:
+    if key in m.imports.evaluating:
         return Unknown("its import is circular")
-    m.evaluating.add(key)
+    m.imports.evaluating.add(key)
     try:
         forced = _evaluate_deferred(m, value)
     finally:
-        m.evaluating.discard(key)
+        m.imports.evaluating.discard(key)
     if not isinstance(forced, Unknown):  # the missing file may be there next time
         value.value = forced
     return forced
@@ -190,18 +183,15 @@ def module_attribute(m: Machine, module: Module, name: str, seen: set[Module] | 
 
 def registered(m: Machine, home: Module, name: str) -> Value | None:
     """What an empty global dict will hold under this name: the decorated definition so named beside it."""
-    definition = re.compile(rf"^@.*register.*\n(?:@.*\n)*(?:def|class) {re.escape(name)}\(", re.MULTILINE)
     project = m.imports.project
+
+    def registers(path: Path) -> bool:
+        nodes = definitions(project.parsed(path).tree.body) if project.may_mention(path, name) else ()
+        return any(node.name == name and is_registered(node) for node in nodes)
+
     if name not in home.registrations:
         files = sorted(project.neighbours(home.path), key=lambda path: not name.startswith(path.stem[:4]))
-        home.registrations[name] = next(
-            (
-                path
-                for path in files[:_MAX_NEIGHBOURS]
-                if project.mentions(path, f" {name}(") and definition.search(project.source(path).text)
-            ),
-            None,
-        )
+        home.registrations[name] = next(filter(registers, files[:_MAX_NEIGHBOURS]), None)
     module = _imported(m, home, home.registrations[name])
     return own_value(m, module.scope, name) if module else None
 
@@ -222,8 +212,8 @@ def _from_stars(m: Machine, module: Module, name: str, seen: set[Module]) -> Val
             break
         if (path := m.imports.find(statement.module or "", module.path, statement.level)) is None:
             continue
-        mentions = partial(m.imports.project.mentions, path)
-        if path.name == "__init__.py" or path in m.imports.modules or mentions(name) or mentions("import *"):
+        may_define = path.name == "__init__.py" or path in m.imports.modules
+        if may_define or m.imports.project.may_mention(path, name, or_star=True):
             source = _imported(m, module, path)
             if source and (value := module_attribute(m, source, name, seen)):
                 return value

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ...values import NONE, Seq, Tensor, Unknown, Value
-from ..core.machine import Machine, Raised
-from ..core.objects import Deferred, Dict, List, Object, Scope
+from ..core.containers import Dict, List
+from ..core.machine import Machine
+from ..core.objects import Deferred, Object, Scope
+from ..core.path import Raised
 from .annotations import refine
 from .arithmetic import binary
 from .assignment import assign, bind
@@ -25,7 +27,7 @@ from .try_with import run_try, run_with
 
 def _expression(m: Machine, node: ast.Expr) -> bool:
     if not isinstance(node.value, ast.Constant):
-        m.discarded = node.value
+        m.frame.discarded = node.value
         m.evaluate(node.value)
     return True
 
@@ -73,14 +75,14 @@ def _return(m: Machine, node: ast.Return) -> bool:
     value = m.evaluate(node.value) if node.value else NONE
     m.record(node, value)
     m.frame.results.append(value)
-    m.pending = m.frame.exit
+    m.path.pending = m.frame.exit
     return False
 
 
 def _jump(m: Machine, node: ast.Break | ast.Continue) -> bool:
     if not m.frame.loops:
         return True
-    m.pending = m.frame.loops[-1][isinstance(node, ast.Continue)]
+    m.path.pending = m.frame.loops[-1][isinstance(node, ast.Continue)]
     return False
 
 

@@ -7,31 +7,26 @@ from ...dims import Dim, symbol
 from ...values import NONE, Const, Int, Rest, Seq, Slice, Tensor, Unknown, Value, size_of
 from ..core.budget import MAX_ITEMS
 from ..core.constants import TEXT, NotConstant, as_key, constant, plain, text_of
-from ..core.joining import is_fixed, join, join_all, present, typical_item
-from ..core.machine import Machine, Raised
-from ..core.objects import (
+from ..core.containers import (
     CONTENT,
     FACTORY,
     MAYBE_MISSING,
     NO_ENTRIES,
-    OPAQUE,
     REGISTRY,
-    UNSUPPORTED,
     VIEW_OF,
-    Bound,
-    Class,
     Dict,
-    Either,
     Entries,
-    External,
     ItemRun,
     Items,
     List,
-    Object,
     Range,
 )
+from ..core.joining import is_fixed, join, join_all, present, typical_item
+from ..core.machine import Machine
+from ..core.objects import OPAQUE, UNSUPPORTED, Bound, Class, Either, External, Object
+from ..core.path import Raised
 from ..core.sequences import counter, item_at, known_int, range_items, slice_items, some_items
-from .forking import fork_values
+from .forking import for_each_option, fork_values
 from .rule_bridge import call_tensor_method, finish, operand, tensor_unary
 from .scopes import registered
 
@@ -63,7 +58,7 @@ def get_item(m: Machine, owner: Value, index: Value) -> Value:
             return TEXT
     if isinstance(owner, External) and rules.has_function(f"{owner.name}.__getitem__"):
         return m.call_method(owner, "__getitem__", index)
-    m.unsure += 1
+    m.path.may_raise()
     if isinstance(owner, External) and not owner.name.startswith(
         ("typing.", "collections.", "torch.utils.data")
     ):
@@ -72,7 +67,7 @@ def get_item(m: Machine, owner: Value, index: Value) -> Value:
 
 
 def missing(m: Machine, kind: str) -> Value:
-    if m.trying:
+    if m.path.trying:
         raise Raised(kind)
     return Unknown("the key is missing" if kind == "KeyError" else "the index is out of range")
 
@@ -87,7 +82,7 @@ def sequence_item(m: Machine, owner: Seq | List, index: Value) -> Value:
         return Seq(cut, owner.kind) if isinstance(owner, Seq) else m.new_list(cut)
     position = known_int(index)
     if position is None:
-        m.unsure += 1
+        m.path.may_raise()
         return typical_item(items) if not isinstance(index, Unknown) or len(items) > 0 else index
     found = item_at(items, position)
     return missing(m, "IndexError") if found is None else m.current(found)
@@ -119,7 +114,7 @@ def entry(m: Machine, entries: Entries, index: Value) -> Value | None:
     key = as_key(index)
     if key is not None and key in entries.known:
         return m.current(entries.known[key])
-    m.unsure += 1
+    m.path.may_raise()
     if key is not None:
         return entries.others
     candidates = [*entries.known.values(), *([entries.others] if entries.others else [])]
@@ -156,12 +151,7 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
     elif isinstance(owner, Object):
         m.call_method(owner, "__setitem__", index, value)
     elif isinstance(owner, Either):
-
-        def store(option: Value) -> Value:
-            set_item(m, option, index, value)
-            return NONE
-
-        fork_values(m, [partial(store, option) for option in owner.options])
+        for_each_option(m, owner, lambda option: set_item(m, option, index, value))
 
 
 def with_item(m: Machine, items: Items, index: Value, value: Value | None) -> Items:
@@ -213,7 +203,7 @@ def items_of(m: Machine, value: Value) -> Items:
         return items_of(m, fork_values(m, [partial(_listed, m, option) for option in value.options]))
     if isinstance(value, Object):
         return _object_items(m, value)
-    m.unsure += 1
+    m.path.may_raise()
     return some_items(
         value if isinstance(value, Unknown) else Unknown("it is an item of something not followed")
     )

@@ -3,13 +3,13 @@
 import ast
 import builtins
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 from ...values import NONE, Device, Unknown, Value
 from ..core.joining import options
-from ..core.machine import Machine, Raised
+from ..core.machine import Machine
 from ..core.objects import Bound, Context, Function, Object
+from ..core.path import Raised
 from .assignment import assign
 from .branching import explore
 from .forking import fork, hand_over
@@ -26,34 +26,30 @@ def run_try(m: Machine, node: ast.Try | ast.TryStar) -> bool:
     except Raised:
         m.run_block(node.finalbody)
         raise
-    if not node.finalbody or not (alive or m.pending):
+    if not node.finalbody or not (alive or m.path.pending):
         return alive
-    pending, m.pending = m.pending, None
+    pending, m.path.pending = m.path.pending, None
     if not m.run_block(node.finalbody):
         return False
-    m.pending = pending
+    m.path.pending = pending
     return alive
 
 
 def _try_with_handlers(m: Machine, node: ast.Try | ast.TryStar) -> bool:
-    mark, unsure, results = m.trail.mark(), m.unsure, len(m.frame.results)
-    m.trying += 1
-    m.doubt += 1
+    mark, risks, results = m.trail.mark(), m.path.risks, len(m.frame.results)
     try:
-        alive = m.run_block(node.body)
+        with m.path.guarded():
+            alive = m.run_block(node.body)
         if _misses_import(m, node.body):
-            m.unsure += 1
-            if m.trail is not m.main_trail and not _raises(node.handlers[0]):
+            m.path.may_raise()
+            if m.path.is_isolated and not _raises(node.handlers[0]):
                 raise Raised("ModuleNotFoundError")  # a library's fallback is the branch that has source
     except Raised as raised:
         alive, kind = None, raised.kind
-    finally:
-        m.trying -= 1
-        m.doubt -= 1
-    may_raise = m.unsure != unsure
+    may_raise = m.path.risks != risks
     midway = m.trail.history(mark) if may_raise else []
     if alive is None:
-        if may_raise and m.trail is m.main_trail:
+        if may_raise and not m.path.is_isolated:
             merge_paths(m, mark, midway)
         handlers = [handler for handler in node.handlers if _may_catch(handler, kind)]
         if not handlers:
@@ -114,25 +110,20 @@ def run_with(m: Machine, node: ast.With | ast.AsyncWith) -> bool:
             assign(m, item.optional_vars, entered or Unknown("it comes from a context manager"))
     changes = {name: value for context in contexts for name, value in context.modes.items()}
     catches = any(context.catches for context in contexts)
-    before = {name: getattr(m.modes, name) for name in changes}
-    m.modes = replace(m.modes, **changes)  # type: ignore[arg-type]
-    m.doubt += catches
     try:
-        return m.run_block(node.body)
+        with m.path.with_modes(**changes), m.path.uncertain(catches):
+            return m.run_block(node.body)
     except Raised:
         if not catches:
             raise
         return True
-    finally:
-        m.doubt -= catches
-        m.modes = replace(m.modes, **before)
 
 
 def _context(m: Machine, manager: Value) -> Context:
     contexts = [_lone_context(m, option) for option in options(manager)]
     modes: dict[str, object] = {}
     for name in {name for context in contexts for name in context.modes}:
-        values = [context.modes.get(name, getattr(m.modes, name)) for context in contexts]
+        values = [context.modes.get(name, getattr(m.path.modes, name)) for context in contexts]
         modes[name] = values[0] if all(value == values[0] for value in values) else None
     return Context(modes, any(context.catches for context in contexts))
 

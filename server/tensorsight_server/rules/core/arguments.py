@@ -8,20 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
 from ...dims import Dim, unknown_size
-from ...values import (
-    Axis,
-    Const,
-    Int,
-    Repeated,
-    Rest,
-    Seq,
-    Shape,
-    Tensor,
-    Unknown,
-    Value,
-    flavour_of,
-    unknown_tensor,
-)
+from ...values import Axis, Const, Int, Repeated, Rest, Seq, Shape, Unknown, Value, flavour_of
+from ...values.tensor import Tensor, unknown_tensor
 from .axes import MOST_AXES, TOO_MANY_AXES
 from .crossing import require_tensor
 from .literals import measure, number, scalar_number

@@ -7,6 +7,7 @@ store. The interpreter carries out the op's `writes` to it, so that they follow 
 from collections.abc import Iterator, Sequence
 
 from ...dims import ZERO, Dim, SizeOrigin
+from ...syntax.spans import FileSpan
 from ...values import CONTIGUOUS, FALSE, TRUE, Int, Tensor, Value
 from .op import Op
 
@@ -44,10 +45,10 @@ class Storage:
 class Step:
     """The op that made a tensor. `saved` has what it needs for its gradient, with the version then."""
 
-    __slots__ = ("freed_at", "memory", "origin", "parents", "saved", "store", "views_leaf")
+    __slots__ = ("freed_at", "location", "memory", "op", "parents", "saved", "store", "views_leaf")
 
-    def __init__(self, origin: SizeOrigin, parents: list["Step"]) -> None:
-        self.origin = origin
+    def __init__(self, op: str, location: FileSpan | None, parents: list["Step"]) -> None:
+        self.op, self.location = op, location
         self.parents = parents
         self.memory = Storage()
         self.saved: list[tuple[Storage, int | None]] = []
@@ -58,7 +59,8 @@ class Step:
 
 def record(op: Op, sources: Sequence[Tensor]) -> Step:
     name = op.short_name
-    step = Step(op.origin(name), [source.history for source in sources if isinstance(source.history, Step)])
+    parents = [source.history for source in sources if isinstance(source.history, Step)]
+    step = Step(name, op.site.location, parents)
     name = name.lower().replace("_", "")
     trains_only_bias = name == "linear" and not any(source.requires_grad for source in sources[:2])
     if name in _SAVES_SOMETHING and not trains_only_bias:
@@ -114,7 +116,7 @@ def _steps(last: Step) -> Iterator[Step]:
 def run_backward(op: Op, loss: Tensor, retained: bool | None) -> None:
     freed = []
     for step in _steps(loss.history) if isinstance(loss.history, Step) else ():
-        name, location = f"`{step.origin.note}`", step.origin.location
+        name, location = f"`{step.op}`", step.location
         if step.store and step.store["freed"] == TRUE:
             message = (
                 f"an earlier `backward` has freed the part of the graph that "

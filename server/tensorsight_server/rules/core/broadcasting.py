@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
-from ...dims import DIFFERENT, EQUAL, Dim, SizeOrigin, cases, compare, maximum, unknown_size
+from ...dims import DIFFERENT, EQUAL, Dim, OriginKind, SizeOrigin, cases, compare, maximum, unknown_size
 from ...values import Axis, Rest, Shape, Tensor
 from .axes import find_rest
 from .op import Op
@@ -34,7 +34,8 @@ def alignment(op: Op, left: Shape, right: Shape) -> SizeOrigin:
     ]
     widths = [max(len(top), len(bottom)) for top, bottom in zip(*rows, strict=True)]
     lines = ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
-    return op.origin("aligned from the right:\n" + "\n".join(f"[{line}]" for line in lines))
+    table = "aligned from the right:\n" + "\n".join(f"[{line}]" for line in lines)
+    return SizeOrigin(op.site.location, table, kind=OriginKind.TABLE)
 
 
 def meet(left: Dim, right: Dim) -> Dim:

@@ -3,24 +3,9 @@
 from dataclasses import replace
 
 from ...dims import ZERO, Dim, at_most, unknown_size
-from ...values import (
-    CONTIGUOUS,
-    DTYPES,
-    Category,
-    Const,
-    DType,
-    Int,
-    Repeated,
-    Rest,
-    Scalar,
-    Seq,
-    Shape,
-    Tensor,
-    Unknown,
-    Value,
-    flavour_of,
-    join_shapes,
-)
+from ...values import Const, Int, Repeated, Rest, Scalar, Seq, Shape, Unknown, Value, flavour_of, join_shapes
+from ...values.dtypes import DTYPES, Category, DType
+from ...values.tensor import CONTIGUOUS, Tensor
 from .op import Op
 from .promotion import INT64, complex_of, default_float, is_complex, is_exact, promote, promote_arrays
 

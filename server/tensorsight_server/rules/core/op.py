@@ -7,7 +7,7 @@ one call gives at most one problem.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NoReturn
 
-from ...dims import DIFFERENT, EQUAL, Dim, SizeOrigin, Symbol, cases, compare, less
+from ...dims import DIFFERENT, EQUAL, Dim, OriginKind, SizeOrigin, Symbol, cases, compare, less
 from ...values import Facts, Seq, Shape, Tensor, Unknown, Value
 from .records import CALLEE, Fix, Key, OpSite, Problem
 from .wording import describe, describe_shape, explain
@@ -20,6 +20,8 @@ class Unsure(Exception):
 
 
 class Op:
+    """What a rule is given: the call's arguments, and methods that compare sizes and report problems."""
+
     __slots__ = (
         "args", "case", "facts", "inputs", "kwargs", "name", "numpy", "positional", "problems",
         "rank_is_guess", "replaced", "site", "updated", "writes",
@@ -58,11 +60,12 @@ class Op:
         text = self.site.text(CALLEE) if self.name.startswith("torch.nn.") else None
         return f"`{text if _is_short(text) else self.short_name}`"
 
-    def origin(self, note: str, factors: tuple[Dim, ...] = ()) -> SizeOrigin:
-        return SizeOrigin(self.site.location, note, factors)
+    def origin(self, note: str | OriginKind, factors: tuple[Dim, ...] = ()) -> SizeOrigin:
+        here = self.site.location
+        return SizeOrigin(here, note, factors) if isinstance(note, str) else SizeOrigin.of_kind(here, note)
 
-    def stamp(self, dim: Dim, note: str) -> Dim:
-        return dim if dim.origin else dim.at(SizeOrigin(self.site.location, note))
+    def stamp(self, dim: Dim, note: str | OriginKind) -> Dim:
+        return dim if dim.origin else dim.at(self.origin(note))
 
     def name_size(self, dim: Dim, label: str) -> Dim:
         """A size without a name takes the one that a pattern gives to its axis."""
@@ -82,12 +85,9 @@ class Op:
         arguments: list[tuple[Key, Value]] = [*enumerate(self.args), *self.kwargs.items()]
         return next((key for key, argument in arguments if argument is value), None)
 
-    def _source(self, value: Value) -> str:
-        key = self.key_of(value)
-        return (None if key is None else self.site.text(key)) or ""
-
     def text(self, value: Value) -> str | None:
-        return text if _is_short(text := self._source(value)) else None
+        key = self.key_of(value)
+        return text if key is not None and _is_short(text := self.site.text(key)) else None
 
     def label(self, value: Value) -> str:
         """What to call an argument in a message."""
@@ -108,14 +108,10 @@ class Op:
 
     def method_fix(self, value: Value, call: str) -> Fix | None:
         """Appends a method call to an argument, in brackets if it would otherwise bind to a part of it."""
-        text = self._source(value)
-        depth, plain = 0, bool(text)
-        for char in text:
-            depth += (char in "([") - (char in ")]")
-            plain = plain and (depth > 0 or char.isalnum() or char in "._)]")
         key = self.key_of(value)
-        location = None if key is None else self.site.locate(key)
-        return location and Fix(f"Add `.{call}`", location, ("{}." if plain else "({}).") + call)
+        if key is None or (location := self.site.locate(key)) is None:
+            return None
+        return Fix(f"Add `.{call}`", location, ("{}." if self.site.is_primary(key) else "({}).") + call)
 
     def report(
         self,

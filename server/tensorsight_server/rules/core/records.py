@@ -50,6 +50,14 @@ class OpSite:
         """Where an argument, or the `CALLEE`, is written."""
         return None
 
+    def is_primary(self, key: Key) -> bool:
+        """Whether `.method()` after an argument would apply to all of it."""
+        return False
+
+    def method_name(self) -> FileSpan | None:
+        """Where the name of the method is written, in a call such as `x.view(-1)`."""
+        return None
+
 
 class Fix(NamedTuple):
     """A repair that is certain: replace the text at `location`, which is `{}` in the template."""

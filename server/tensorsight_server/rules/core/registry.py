@@ -26,22 +26,11 @@ _IGNORED = frozenset({"out", "generator", "non_blocking", "pin_memory"})
 class Rule:
     """`context` counts the function's first parameters, which are not the call's arguments."""
 
-    __slots__ = (
-        "broadcasts",
-        "converters",
-        "function",
-        "gives_tensor",
-        "keywords",
-        "positional",
-        "required",
-        "rest",
-    )
-
-    def __init__(self, function: Callable[..., Any], context: int = 1) -> None:
+    def __init__(self, function: Callable[..., Any], context: int = 1, broadcasts: bool = False) -> None:
         code, hints = function.__code__, function.__annotations__
         named = code.co_argcount + code.co_kwonlyargcount
         self.function = function
-        self.broadcasts = function.__module__.endswith(".pointwise")
+        self.broadcasts = broadcasts  # the result has the shape that all its inputs broadcast to
         self.positional = code.co_varnames[context : code.co_argcount]
         self.converters = {name: CONVERTERS[hints[name]] for name in code.co_varnames[context:named]}
         self.rest = (CONVERTERS[hints[code.co_varnames[named]]],) if code.co_flags & CO_VARARGS else None
@@ -84,11 +73,11 @@ def _unfit(op: Op) -> Unsure:
 RULES: dict[str, Rule] = {}
 
 
-def rule(*groups: str) -> Callable[[Function], Function]:
+def rule(*groups: str, broadcasts: bool = False) -> Callable[[Function], Function]:
     """Registers a rule. A group is qualified names, or "tm: add sub" for `torch.` and `Tensor.` and so on."""
 
     def register(function: Function) -> Function:
-        made = Rule(function)
+        made = Rule(function, broadcasts=broadcasts)
         for group in groups:
             spaces, _, names = group.rpartition(":")
             for prefix in [_NAMESPACES[space] for space in spaces] or [""]:

@@ -133,7 +133,8 @@ def _stamped(op: Op, value: Value, name: str, key: int | str) -> Value:
     literal = isinstance(value.dim.spelling, int)
     if value.dim.origin and not literal:
         return value
-    return Int(value.dim.at(SizeOrigin(op.site.locate(key) or op.site.location, f"is set here, as `{name}`")))
+    location = op.site.locate(key) or op.site.location
+    return Int(value.dim.at(SizeOrigin(location, f"is set here, as `{name}`", argument=name)))
 
 
 def construct(op: Op, args: Sequence[Value], kwargs: Mapping[str, Value]) -> TorchLayer:

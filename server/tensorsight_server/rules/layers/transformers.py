@@ -200,7 +200,7 @@ def run_stack(op: Op, s: LayerSettings, *arguments: Value, **keywords: Value) ->
     block = attribute(s.layer, "layers.0")
     if "mask" in keywords:
         keywords["src_mask"] = keywords.pop("mask")
-    if isinstance(block, TorchLayer) and block.name == s.layer.name + "TorchLayer":
+    if isinstance(block, TorchLayer) and block.name == s.layer.name + "Layer":
         output: Tensor = run_forward(op, block, arguments, keywords)
     else:
         # Any block must give what it takes, since the next one gets its result.
@@ -223,7 +223,7 @@ def _build_transformer(op: Op, s: LayerSettings) -> None:
         if is_none(stack):
             name = f"Transformer{part.title()}"
             norm = s.child("LayerNorm", s["d_model"], bias=s["bias"])
-            stack = s.child(name, s.child(name + "TorchLayer", **settings), s[f"num_{part}_layers"], norm)
+            stack = s.child(name, s.child(name + "Layer", **settings), s[f"num_{part}_layers"], norm)
         s.adopt(part, stack)
 
 

@@ -3,24 +3,9 @@
 from collections.abc import Callable
 
 from ...dims import Dim, unknown_size
-from ...values import (
-    CONTIGUOUS,
-    NONE,
-    Category,
-    Const,
-    Device,
-    DType,
-    Int,
-    Scalar,
-    Seq,
-    Tensor,
-    Unknown,
-    Value,
-    lift,
-    size_of,
-    truth,
-    unknown_int,
-)
+from ...values import NONE, Const, Int, Scalar, Seq, Unknown, Value, lift, size_of, truth, unknown_int
+from ...values.dtypes import Category, Device, DType
+from ...values.tensor import CONTIGUOUS, Tensor
 from ..core.arguments import is_none, to_int
 from ..core.axes import known_dims, locate_one
 from ..core.op import Op, Unsure

@@ -1,20 +1,9 @@
 """Ops that hand a tensor's values to Python or NumPy."""
 
 from ...dims import Dim, product
-from ...values import (
-    BOOL,
-    CPU,
-    FLOAT,
-    Category,
-    DType,
-    Repeated,
-    Scalar,
-    Seq,
-    Tensor,
-    Unknown,
-    Value,
-    unknown_int,
-)
+from ...values import BOOL, FLOAT, Repeated, Scalar, Seq, Unknown, Value, unknown_int
+from ...values.dtypes import CPU, Category, DType
+from ...values.tensor import Tensor
 from ..core.arguments import Flag
 from ..core.axes import known_dims
 from ..core.literals import require_readable

@@ -3,23 +3,9 @@
 from math import ceil
 
 from ...dims import ONE, ZERO, Dim, at_most, less, maximum, unknown_size
-from ...values import (
-    CONTIGUOUS,
-    CPU,
-    DTYPES,
-    NONE,
-    Const,
-    Device,
-    DType,
-    Int,
-    Layout,
-    Rest,
-    Seq,
-    Shape,
-    Tensor,
-    Unknown,
-    Value,
-)
+from ...values import NONE, Const, Int, Rest, Seq, Shape, Unknown, Value
+from ...values.dtypes import CPU, DTYPES, Device, DType
+from ...values.tensor import CONTIGUOUS, Layout, Tensor
 from ..core import layouts
 from ..core.arguments import as_flag, as_size, is_none, real, to_operand, to_shape
 from ..core.broadcasting import broadcast

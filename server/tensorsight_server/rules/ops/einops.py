@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from ...dims import ZERO, Dim, product, unknown_size
+from ...dims import ZERO, Dim, OriginKind, product, unknown_size
 from ...values import Axis, Const, Int, Repeated, Seq, Shape, Tensor, Value, counts, size_of
 from ...values import Mapping as MappingValue
 from ..core.arguments import as_size, items_of, to_shape, to_tensor
@@ -15,7 +15,7 @@ from ..core.registry import rule
 from ..core.results import result, view
 from ..core.wording import describe
 from .joining import concatenate, stack
-from .reshaping import INSERTED, regroup
+from .reshaping import regroup
 
 _TOKEN = re.compile(r"\.\.\.|…|[()]|[^\s().…]+")
 Group = tuple[str, ...]  # the names that make up one axis
@@ -115,7 +115,7 @@ def transform(op: Op, tensor: Tensor, pattern: str, given: Mapping[str, Value], 
         if len(sizes) == 1:
             shape.append(sizes[0])
         else:
-            shape.append(product(sizes).at(op.origin("merged here" if sizes else INSERTED, sizes)))
+            shape.append(product(sizes).at(op.origin("merged here" if sizes else OriginKind.INSERTED, sizes)))
     return tuple(shape)
 
 

@@ -2,21 +2,9 @@
 
 from typing import NamedTuple, cast
 
-from ...dims import ONE, ZERO, Dim, at_most, less, maximum, minimum, unknown_size
-from ...values import (
-    Axis,
-    Const,
-    Int,
-    Repeated,
-    Scalar,
-    Seq,
-    Shape,
-    Slice,
-    Tensor,
-    Unknown,
-    Value,
-    unknown_int,
-)
+from ...dims import ONE, ZERO, Dim, OriginKind, at_most, less, maximum, minimum, unknown_size
+from ...values import Axis, Const, Int, Repeated, Scalar, Seq, Shape, Slice, Unknown, Value, unknown_int
+from ...values.tensor import Tensor
 from ..core import layouts
 from ..core.arguments import is_none, to_operand
 from ..core.axes import expose, find_rest
@@ -28,7 +16,6 @@ from ..core.results import common_device, result, tracks_grad, view
 from ..core.wording import counted, describe, describe_shape
 from .creation import range_length
 from .mutation import write_in_place
-from .reshaping import INSERTED
 
 _LONGEST_LEGACY_LIST = 32
 
@@ -183,7 +170,7 @@ def get_item(op: Op, input: Tensor, index: Value) -> Tensor:
             sources += range(at, at + untouched)
             at += untouched
         elif entry is None:
-            out.append(ONE.at(op.origin(INSERTED)))
+            out.append(ONE.at(op.origin(OriginKind.INSERTED)))
             sources.append(None)
         elif isinstance(entry, _Lookup):
             lookups.append(

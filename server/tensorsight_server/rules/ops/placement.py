@@ -2,21 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from ...values import (
-    CONTIGUOUS,
-    CPU,
-    DTYPES,
-    NONE,
-    Const,
-    Device,
-    DType,
-    Int,
-    Layout,
-    Scalar,
-    Tensor,
-    Unknown,
-    Value,
-)
+from ...values import NONE, Const, Int, Scalar, Unknown, Value
+from ...values.dtypes import CPU, DTYPES, Device, DType
+from ...values.tensor import CONTIGUOUS, Layout, Tensor
 from ..core import extents, layouts
 from ..core.arguments import Flag, as_flag, is_none
 from ..core.op import Op, Unsure

@@ -1,5 +1,7 @@
 """Ops that work element by element. They differ only in the dtype of their result."""
 
+from functools import partial
+
 from ...values import CONTIGUOUS, FLOAT, NONE, Category, DType, Tensor, Value
 from ..core import layouts
 from ..core.arguments import Operand, is_none, to_operand
@@ -29,7 +31,10 @@ def elementwise(op: Op, dtype: DType | None, *operands: Tensor) -> Tensor:
     return result(op, shape, dtype, layouts.elementwise(shape, operands))
 
 
-@rule(
+_pointwise = partial(rule, broadcasts=True)
+
+
+@_pointwise(
     "tm: neg negative positive ceil floor round trunc fix frac sign sgn square bitwise_not nan_to_num",
     "tm: conj_physical hardshrink",
     "s: round",
@@ -41,7 +46,7 @@ def keep_dtype(op: Op, input: Operand, *options: Value, **settings: Value) -> Te
     return elementwise(op, None if widens else chosen(settings.get("dtype", NONE), input.dtype), input)
 
 
-@rule(
+@_pointwise(
     "tm: acos acosh asin asinh atan atanh arccos arccosh arcsin arcsinh arctan arctanh cos cosh sin sinh tan",
     "tm: tanh exp exp2 expm1 log log2 log10 log1p logit sqrt rsqrt reciprocal sigmoid erf erfc",
     "tm: erfinv digamma",
@@ -63,22 +68,22 @@ def to_float(op: Op, input: Operand, *options: Value, **settings: Value) -> Valu
     return elementwise(op, dtype, input)
 
 
-@rule("ts: polygamma")
+@_pointwise("ts: polygamma")
 def polygamma(op: Op, n: Value, input: Tensor) -> Tensor:
     return elementwise(op, floating(op, input.dtype), input)
 
 
-@rule("tm: abs absolute", "n: abs absolute")
+@_pointwise("tm: abs absolute", "n: abs absolute")
 def absolute(op: Op, input: Operand) -> Tensor:
     return elementwise(op, real_of(input.dtype), input)
 
 
-@rule("tm: angle")
+@_pointwise("tm: angle")
 def angle(op: Op, input: Tensor) -> Tensor:
     return elementwise(op, floating(op, real_of(input.dtype)), input)
 
 
-@rule(
+@_pointwise(
     "tm: isnan isinf isfinite isposinf isneginf isreal signbit logical_not",
     "n: isnan isinf isfinite logical_not",
 )
@@ -86,12 +91,12 @@ def predicate(op: Op, input: Operand) -> Tensor:
     return elementwise(op, BOOLEAN, input)
 
 
-@rule("tm: frexp")
+@_pointwise("tm: frexp")
 def frexp(op: Op, input: Tensor) -> Value:
     return named("mantissa exponent", elementwise(op, input.dtype, input), elementwise(op, INT32, input))
 
 
-@rule(
+@_pointwise(
     "tm: add sub subtract mul multiply floor_divide remainder fmod maximum minimum fmax fmin gcd",
     "tm: lcm heaviside",
     "tm: bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift nextafter hypot",
@@ -117,7 +122,7 @@ def require_bits(op: Op, *operands: Tensor) -> None:
             op.report("dtype-mismatch", message, operand, anchored=True)
 
 
-@rule("tm: pow")
+@_pointwise("tm: pow")
 def power(op: Op, input: Operand, exponent: Operand) -> Tensor:
     dtype = result_type(op, (input, exponent))
     computed = elementwise(op, None if op.numpy and dtype is BOOLEAN else dtype, input, exponent)
@@ -126,7 +131,7 @@ def power(op: Op, input: Operand, exponent: Operand) -> Tensor:
     return computed
 
 
-@rule("tm: float_power")
+@_pointwise("tm: float_power")
 def float_power(op: Op, input: Operand, exponent: Operand) -> Tensor:
     dtype = result_type(op, (input, exponent))
     return result(
@@ -136,7 +141,7 @@ def float_power(op: Op, input: Operand, exponent: Operand) -> Tensor:
     )
 
 
-@rule(
+@_pointwise(
     "tm: true_divide atan2 arctan2 copysign xlogy logaddexp logaddexp2 igamma igammac",
     "s: xlogy xlog1py zeta gammainc gammaincc chebyshev_polynomial_t chebyshev_polynomial_u",
     "s: chebyshev_polynomial_v chebyshev_polynomial_w hermite_polynomial_h hermite_polynomial_he",
@@ -148,19 +153,19 @@ def float_arithmetic(op: Op, input: Operand, other: Operand) -> Tensor:
     return elementwise(op, floating(op, result_type(op, (input, other))), input, other)
 
 
-@rule("tm: ldexp")
+@_pointwise("tm: ldexp")
 def ldexp(op: Op, input: Tensor, other: Tensor) -> Tensor:
     return result(
         op, broadcast(op, (input, other)), floating(op, input.dtype) if input.dtype is other.dtype else None
     )
 
 
-@rule("tm: div divide")
+@_pointwise("tm: div divide")
 def divide(op: Op, input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     return arithmetic(op, input, other) if rounding_mode else float_arithmetic(op, input, other)
 
 
-@rule(
+@_pointwise(
     "tm: eq ne lt le gt ge not_equal less less_equal greater greater_equal",
     "tmn: logical_and logical_or logical_xor isclose",
     "n: equal not_equal less less_equal greater greater_equal",
@@ -169,12 +174,12 @@ def comparison(op: Op, input: Operand, other: Operand, *options: Value, **settin
     return elementwise(op, BOOLEAN, input, other)
 
 
-@rule("t: complex polar")
+@_pointwise("t: complex polar")
 def make_complex(op: Op, real: Tensor, imag: Tensor) -> Tensor:
     return elementwise(op, complex_of(real.dtype or imag.dtype), real, imag)
 
 
-@rule("tm: clamp clip", "na: clip")
+@_pointwise("tm: clamp clip", "na: clip")
 def clamp(op: Op, input: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     # A bound of which nothing is known is nearly always a number, and never meant to enlarge the input.
     bounds = [bound for bound in (min, max) if bound is not None]
@@ -184,22 +189,22 @@ def clamp(op: Op, input: Operand, min: Operand | None = None, max: Operand | Non
     return elementwise(op, result_type(op, [input, *(shaped if floats else bounds)]), input, *shaped)
 
 
-@rule("tm: clamp_min clamp_max")
+@_pointwise("tm: clamp_min clamp_max")
 def clamp_one_side(op: Op, input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     return clamp(op, input, min, max)
 
 
-@rule("tm: addcmul addcdiv")
+@_pointwise("tm: addcmul addcdiv")
 def add_product(op: Op, input: Tensor, tensor1: Operand, tensor2: Operand, *, value: Value = NONE) -> Tensor:
     return elementwise(op, result_type(op, (input, tensor1, tensor2)), input, tensor1, tensor2)
 
 
-@rule("tm: lerp")
+@_pointwise("tm: lerp")
 def lerp(op: Op, input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return elementwise(op, result_type(op, (input, end)), input, end, weight)
 
 
-@rule("tn: where")
+@_pointwise("tn: where")
 def where(op: Op, condition: Operand, input: Value = NONE, other: Value = NONE) -> Value:
     if is_none(input) and is_none(other):
         return nonzero(op, condition, as_tuple=True)
@@ -209,12 +214,12 @@ def where(op: Op, condition: Operand, input: Value = NONE, other: Value = NONE) 
     return elementwise(op, result_type(op, choices), condition, *choices)
 
 
-@rule("Tensor.where")
+@_pointwise("Tensor.where")
 def where_method(op: Op, input: Tensor, condition: Tensor, other: Operand) -> Tensor:
     return elementwise(op, result_type(op, (input, other)), condition, input, other)
 
 
-@rule("tm: masked_fill")
+@_pointwise("tm: masked_fill")
 def masked_fill(op: Op, input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     require_dtype(op, mask, (BOOLEAN,), "masks")
     # A mask may enlarge the input, but code does not rely on that: one of unknown rank is taken to fit.
@@ -224,6 +229,6 @@ def masked_fill(op: Op, input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return result(op, broadcast(op, (input, mask)), input.dtype, CONTIGUOUS, (input, mask))
 
 
-@rule("t: fill")
+@_pointwise("t: fill")
 def fill(op: Op, input: Tensor, value: Value) -> Tensor:
     return result(op, input.shape, input.dtype)

@@ -155,7 +155,7 @@ def linear(op: Op, input: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     end_at(op, input, wanted)
     lead, (features,) = trailing(op, input, 1)
     fix, origin = None, wanted.origin
-    literal = origin and origin.note.endswith("`in_features`") and isinstance(wanted.spelling, int)
+    literal = origin and origin.argument == "in_features" and isinstance(wanted.spelling, int)
     # With more axes, the input is as likely to lack a `flatten` or a `transpose`.
     if (
         literal

@@ -1,6 +1,6 @@
 """Ops that reduce or scan along axes."""
 
-from ...dims import ONE, ZERO, Dim, maximum
+from ...dims import ONE, ZERO, Dim, OriginKind, maximum
 from ...values import BOOL, CONTIGUOUS, NONE, Axis, Const, DType, Scalar, Seq, Tensor, Value
 from ..core import layouts
 from ..core.arguments import Ints, Operand, is_none, to_int, to_ints, to_shape, to_tensor
@@ -23,11 +23,9 @@ from ..core.registry import rule
 from ..core.results import named, result
 from .pointwise import arithmetic
 
-KEPT = "is an axis that `keepdim` keeps here"
-
 
 def reduced_shape(op: Op, input: Tensor, dim: Ints | None, keepdim: bool) -> list[Axis]:
-    one = ONE.at(op.origin(KEPT))
+    one = ONE.at(op.origin(OriginKind.KEPT))
     if not dim:
         return [one] * len(known_dims(op, input)) if keepdim else []
     shape, positions = locate(op, input, *dim)

@@ -4,33 +4,20 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import cast
 
-from ...dims import DIFFERENT, EQUAL, ONE, Dim, at_most, cases, compare, product, unknown_size
-from ...values import (
-    CONTIGUOUS,
-    NONE,
-    Axis,
-    DType,
-    Int,
-    Layout,
-    Repeated,
-    Rest,
-    Seq,
-    Shape,
-    Tensor,
-    Value,
-    counts,
-)
+from ...dims import DIFFERENT, EQUAL, ONE, Dim, OriginKind, at_most, cases, compare, product, unknown_size
+from ...values import NONE, Axis, Int, Repeated, Rest, Seq, Shape, Value, counts
+from ...values.dtypes import DType
+from ...values.tensor import CONTIGUOUS, Layout, Tensor
 from ..core import layouts
 from ..core.arguments import Ints, to_shape, to_tensor
 from ..core.axes import Dims, expose, find_rest, known_dims, locate, locate_one, require_distinct, trailing
 from ..core.op import Op, Unsure
-from ..core.records import CALLEE, Fix
+from ..core.records import Fix
 from ..core.registry import rule
 from ..core.results import view
 from ..core.wording import describe, describe_shape
 
 # The note on a size of 1 that the user asked for, so that broadcasting it is known to be deliberate.
-INSERTED = "is an axis added here"
 
 
 def _cancel(old: list[Dim], new: list[Dim]) -> tuple[list[Dim], list[Dim]]:
@@ -63,7 +50,9 @@ def regroup(op: Op, input: Tensor, old: Shape, new: Shape) -> Shape:
     before, after = _cancel(counts(old), counts([axis for at, axis in enumerate(new) if at not in holes]))
     have, want = product(before), product(after)
     shape = [
-        axis if isinstance(axis, Rest) else op.stamp(axis, INSERTED if axis.form == 1 else "is set here")
+        axis
+        if isinstance(axis, Rest)
+        else op.stamp(axis, OriginKind.INSERTED if axis.form == 1 else "is set here")
         for axis in new
     ]
     empty = any(size.form == 0 for size in sizes)
@@ -172,12 +161,8 @@ def _viewed(op: Op, input: Tensor, target: Shape) -> Tensor:
     shape = regroup(op, input, input.shape, target)
     possible, layout = _view_layout(input, shape)
     if possible is False:
-        callee, text = op.site.locate(CALLEE), op.site.text(CALLEE) or ""
-        fix = None
-        if callee and text.endswith("." + op.short_name):
-            span = callee.span
-            name = span._replace(line=span.end_line, column=span.end_column - len(op.short_name))
-            fix = Fix("Use `reshape`", callee._replace(span=name), op.short_name.replace("view", "reshape"))
+        name = op.site.method_name()
+        fix = name and Fix("Use `reshape`", name, op.short_name.replace("view", "reshape"))
         message = (
             f"{op.shown(input)} is not contiguous, so it cannot be viewed as {describe_shape(shape)}: "
             "use `.reshape`, or `.contiguous()` first"
@@ -310,7 +295,7 @@ def unsqueeze(op: Op, input: Tensor, dim: int) -> Tensor:
     shape, (at,) = locate(op, input, dim, extra=1)
     sources: list[int | None] = list(range(len(shape)))
     sources.insert(at, None)
-    shape.insert(at, ONE.at(op.origin(INSERTED)))
+    shape.insert(at, ONE.at(op.origin(OriginKind.INSERTED)))
     return view(op, input, shape, layouts.restrided(input, sources))
 
 

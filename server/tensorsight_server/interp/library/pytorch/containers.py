@@ -5,10 +5,11 @@ from itertools import zip_longest
 
 from ....values import NONE, Const, Int, Seq, Slice, Unknown, Value
 from ...core.constants import text_of
+from ...core.containers import CONTENT, Dict, Entries, Items
 from ...core.joining import count_items, is_fixed
 from ...core.machine import Machine
 from ...core.natives import ALIASES, members, model_class, native, native_property
-from ...core.objects import CONTENT, MODULE, OPAQUE, Dict, Entries, External, Items, Object
+from ...core.objects import MODULE, OPAQUE, External, Object
 from ...core.reporting import StageSite
 from ...core.sequences import slice_items
 from ...python.attributes import ancestors_of
@@ -19,7 +20,7 @@ from ...python.subscripts import sequence_item, with_item
 from ..stdlib import lists, mappings
 from ..stdlib.builtins import content, iterator
 from ..stdlib.mappings import MODULE_DICT
-from . import layers  # noqa: F401
+from . import layers  # noqa: F401  (nn.Module must be modelled first)
 
 SEQUENTIAL, MODULE_LIST = "torch.nn.Sequential", "torch.nn.ModuleList"
 _LISTS = f"{SEQUENTIAL} {MODULE_LIST}"
@@ -182,13 +183,13 @@ def run_stages(m: Machine, container: Object, input: Value) -> Value:
 
     def stage(module: Value) -> bool:
         made_at = module.made_at if isinstance(module, Object) else None
-        is_ours = made_at and made_at[0].path == m.path and isinstance(made_at[1], ast.Call)
+        is_ours = made_at and made_at[0].path == m.module.path and isinstance(made_at[1], ast.Call)
         here = site.with_operands(())
         if made_at and is_ours and isinstance(module, Object) and isinstance(module.cls, External):
             here = StageSite(*made_at, site)
         output = m.call(module, (m.current(state["value"]),), {}, here)
-        if made_at and is_ours and m.trail is m.main_trail:
-            m.stages.append((made_at[1], m.frame, output))
+        if made_at and is_ours and not m.path.is_isolated:
+            m.log.stages.append((made_at[1], m.frame, output))
         m.trail.write(state, "value", output)
         return True
 

@@ -10,10 +10,11 @@ from ....rules.core.wording import describe
 from ....rules.ops.indexing import slice_length
 from ....values import NONE, Int, Seq, Slice, Tensor, Unknown, Value
 from ...core.constants import NotConstant, plain
+from ...core.containers import ItemRun, Items, List
 from ...core.joining import count_items, is_fixed, typical_item
 from ...core.machine import Machine
 from ...core.natives import ALIASES, members, model_class, native
-from ...core.objects import External, ItemRun, Items, List, Object
+from ...core.objects import External, Object
 from ...core.reporting import report, report_error
 from ...python.classes import new_object
 from ...python.subscripts import get_item, sample

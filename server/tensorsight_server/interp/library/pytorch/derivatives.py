@@ -1,14 +1,14 @@
 """`torch.func` and `torch.autograd.functional`: they call a function, and reshape its inputs and outputs."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ....dims import Dim
 from ....values import FALSE, NONE, Int, Seq, Tensor, Unknown, Value
+from ...core.containers import Dict, Entries, Items, Keywords, List
 from ...core.joining import is_fixed
 from ...core.machine import Machine
 from ...core.natives import native
-from ...core.objects import Dict, Entries, Items, Keywords, List, Native
+from ...core.objects import Native
 from ...core.sequences import known_int
 
 _ZERO = Int(Dim(0))
@@ -31,11 +31,8 @@ def each_tensor(m: Machine, value: Value, change: Callable[[Tensor], Value]) -> 
 
 def _transformed(m: Machine, function: Value, args: Items, kwargs: Keywords) -> Value:
     """Inside a transform autograd follows other rules, so nothing is claimed of it."""
-    before, m.modes = m.modes.grad_enabled, replace(m.modes, grad_enabled=None)
-    try:
+    with m.path.with_modes(grad_enabled=None):
         return m.call(function, args, kwargs)
-    finally:
-        m.modes = replace(m.modes, grad_enabled=before)
 
 
 def _plain(like: Tensor, *parts: Tensor) -> Value:
@@ -129,10 +126,7 @@ def functional_call(
     if kwargs != NONE:
         return Unknown("its keyword arguments are not followed")
     given = args.items if isinstance(args, Seq) else () if args == NONE else (args,)
-    m.doubt += 1
-    try:
+    with m.path.uncertain():
         return each_tensor(
             m, _transformed(m, module, given, {}), lambda t: Tensor(t.shape, guessed=t.guessed)
         )
-    finally:
-        m.doubt -= 1

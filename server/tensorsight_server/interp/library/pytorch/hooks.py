@@ -1,9 +1,11 @@
 """Forward hooks. They see a module's inputs and output, and may replace them."""
 
 from ....values import NONE, Seq, Unknown, Value
-from ...core.machine import CallSite, Machine
+from ...core.containers import Items, Keywords
+from ...core.machine import Machine
 from ...core.natives import model_class, native
-from ...core.objects import MODULE, Either, External, Items, Keywords, Object
+from ...core.objects import MODULE, Either, External, Object
+from ...core.sites import CallSite
 from ...python.classes import new_object
 
 HOOKS = "<hooks>"

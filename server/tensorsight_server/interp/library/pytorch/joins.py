@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from ....dims import at_most
 from ....values import Seq, Value
+from ...core.containers import ItemRun, List
 from ...core.machine import Machine
 from ...core.natives import members, native
-from ...core.objects import ItemRun, List
 from ...python.rule_bridge import call_rule
 
 

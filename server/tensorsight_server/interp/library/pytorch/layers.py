@@ -9,24 +9,11 @@ from ....rules.catalog import LAYERS
 from ....rules.layers.methods import with_attribute
 from ....values import BOOL, FALSE, NONE, TRUE, Const, Seq, Tensor, TorchLayer, Unknown, Value
 from ...core.constants import TEXT, text_of
-from ...core.machine import Evidence, Machine
+from ...core.containers import ANY_KEYWORDS, Entries, ItemRun, Items, Keywords
+from ...core.machine import Machine
 from ...core.natives import NATIVES, gives, members, model_class, native, native_property
-from ...core.objects import (
-    ANY_KEYWORDS,
-    BUFFERS,
-    LAYER,
-    MODULE,
-    OPAQUE,
-    Bound,
-    Entries,
-    External,
-    Function,
-    ItemRun,
-    Items,
-    Keywords,
-    Native,
-    Object,
-)
+from ...core.objects import BUFFERS, LAYER, MODULE, OPAQUE, Bound, External, Function, Native, Object
+from ...core.path import Evidence
 from ...core.reporting import report
 from ...python.attributes import is_layer_class, set_any_attribute, set_attribute
 from ...python.module_tree import is_module, members_of, move, parameters_of, walk

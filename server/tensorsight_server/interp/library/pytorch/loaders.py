@@ -2,16 +2,18 @@
 
 from math import inf
 
-from ....dims import ONE, Dim, SizeOrigin, symbol, unknown_size
+from ....dims import ONE, Dim, OriginKind, SizeOrigin, symbol, unknown_size
 from ....rules.core.arguments import as_size
 from ....rules.core.literals import number
 from ....values import BOOL, CONTIGUOUS, CPU, FALSE, FLOAT, NONE, Const, Int, Seq, Tensor, Unknown, Value
 from ...core.constants import TEXT, text_of
+from ...core.containers import ANY_KEYWORDS, Dict, Entries, ItemRun, Items, List
 from ...core.joining import count_items, is_fixed, options
-from ...core.machine import Machine, locate
+from ...core.machine import Machine
 from ...core.natives import ALIASES, model_class, native
-from ...core.objects import ANY_KEYWORDS, Dict, Entries, ItemRun, Items, List, Object, Ratio
+from ...core.objects import Object, Ratio
 from ...core.sequences import known_int
+from ...core.sites import locate
 from ...python.attributes import user_member
 from ...python.comparisons import decide
 from ...python.subscripts import sample
@@ -85,9 +87,7 @@ def _batch_sizes(m: Machine, made: Object, total: Dim) -> list[tuple[Dim, Dim]]:
     if left is None:
         origin = SizeOrigin(location, f"is the batch size, at most {Dim(full.form)},")
         return [(symbol("B", origin, high=full.value or inf), symbol(None))]
-    last = Dim(
-        left, None, SizeOrigin(location, "is the size of the last batch, which is short"), total.guessed
-    )
+    last = Dim(left, None, SizeOrigin.of_kind(location, OriginKind.LAST_BATCH), total.guessed)
     sizes = (full, total // full), (last, ONE if drops is False else symbol(None, low=0, high=1))
     return [(batch, count) for batch, count in sizes if count.value != 0 and batch.value != 0]
 

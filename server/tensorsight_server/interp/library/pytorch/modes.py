@@ -1,7 +1,5 @@
 """torch's global state, and the context managers that set it."""
 
-from dataclasses import replace
-
 from ....rules.ops.placement import device_of
 from ....values import BOOL, DTYPES, FALSE, NONE, TRUE, Const, DType, Value, truth
 from ...core.machine import Machine
@@ -12,7 +10,7 @@ from ...python.comparisons import decide
 
 def _set(m: Machine, name: str, value: object) -> None:
     """Modes are not taken back with a branch, so one that is set in a branch is no longer known."""
-    m.modes = replace(m.modes, **{name: None if m.doubt else value})  # type: ignore[arg-type]
+    m.path.set_modes(**{name: None if m.path.doubt else value})
 
 
 def _context(m: Machine, modes: dict[str, object], function: Value | None) -> Value:
@@ -43,14 +41,14 @@ def inference_mode(m: Machine, mode: Value = TRUE) -> Value:
 
 @native("torch.set_grad_enabled", "torch.autograd.set_grad_enabled")
 def set_grad_enabled(m: Machine, mode: Value) -> Value:
-    if m.site.node is m.discarded:
+    if m.site.node is m.frame.discarded:
         _set(m, "grad_enabled", decide(m, mode))
     return Context({"grad_enabled": decide(m, mode)})
 
 
 @native("torch.is_grad_enabled")
 def is_grad_enabled(m: Machine) -> Value:
-    return truth(m.modes.grad_enabled)
+    return truth(m.path.modes.grad_enabled)
 
 
 @native("torch.autocast", "torch.amp.autocast", "torch.cuda.amp.autocast", "torch.cpu.amp.autocast")
@@ -65,12 +63,8 @@ def autocast(m: Machine, *args: Value, dtype: Value = NONE, enabled: Value = TRU
 @native("<in context>")
 def in_context(m: Machine, context: Context, function: Value) -> Value:
     def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
-        before = {name: getattr(m.modes, name) for name in context.modes}
-        m.modes = replace(m.modes, **context.modes)  # type: ignore[arg-type]
-        try:
+        with m.path.with_modes(**context.modes):
             return m.call(function, args, kwargs, m.site)
-        finally:
-            m.modes = replace(m.modes, **before)
 
     return Native(model, function)
 
@@ -82,7 +76,7 @@ def in_context(m: Machine, context: Context, function: Value) -> Value:
     *("torch.nn.attention.sdpa_kernel", "tensorsight.watch"),
 )
 def plain_context(m: Machine, *args: Value, **kwargs: Value) -> Value:
-    m.unsure += 1
+    m.path.may_raise()
     return Context()
 
 
@@ -112,7 +106,7 @@ gives(BOOL, *members("torch.backends.mps torch.xpu", "is_available"))
 @native("torch.cuda.is_available")
 def cuda_is_available(m: Machine) -> Value:
     # An imported module's globals serve other analyses too.
-    if not m.takes_gpu or m.trail is not m.main_trail:
+    if not m.takes_gpu or m.path.is_isolated:
         return BOOL
-    m.modes = replace(m.modes, needs_gpu=True)
+    m.path.set_modes(needs_gpu=True)
     return TRUE

@@ -1,7 +1,5 @@
 """torch's wrappers around a module, a function or a training step."""
 
-from dataclasses import replace
-
 from ....values import NONE, Seq, Tensor, Unknown, Value
 from ...core.machine import Machine
 from ...core.natives import ALIASES, members, model_class, native
@@ -65,22 +63,16 @@ def apply_function(m: Machine, cls: Value, /, *args: Value) -> Value:
     m.trail.write(context.attributes, OPAQUE, NONE)
     forward, backward = m.attribute(cls, "forward"), m.find_attribute(cls, "backward")
     set_up = m.find_attribute(cls, "setup_context")
-    modes, m.modes = m.modes, replace(m.modes, grad_enabled=False)
-    try:
+    with m.path.with_modes(grad_enabled=False):
         output = m.call(forward, args if isinstance(set_up, Function) else (context, *args))
         if isinstance(set_up, Function):
             m.call(set_up, (context, Seq(args), output))
-        if isinstance(backward, Function) and backward.scope.module.path == m.path:
-            m.doubt += 1
-            try:
+        if isinstance(backward, Function) and backward.scope.module.path == m.module.path:
+            with m.path.uncertain():
                 m.call(
                     backward,
                     (context, *map(untracked, output.items if isinstance(output, Seq) else (output,))),
                 )
-            finally:
-                m.doubt -= 1
-    finally:
-        m.modes = modes
     return untracked(output)
 
 

@@ -4,10 +4,12 @@ from ....dims import ONE, ZERO, Dim, unknown_size
 from ....rules.core.arguments import as_size
 from ....values import FALSE, NONE, Const, Int, Rest, Seq, Slice, Tensor, Unknown, Value, unknown_int
 from ...core.constants import NotConstant, as_key, plain
+from ...core.containers import CONTENT, Dict, ItemRun, Items, List, Range
 from ...core.joining import count_items, is_fixed, join, join_all, present, typical_item
-from ...core.machine import Machine, Raised
+from ...core.machine import Machine
 from ...core.natives import gives, members, model_class, native
-from ...core.objects import CONTENT, Dict, Either, ItemRun, Items, List, Object, Range
+from ...core.objects import Either, Object
+from ...core.path import Raised
 from ...core.sequences import (
     compact,
     item_at,
@@ -140,7 +142,7 @@ def next_item(m: Machine, source: Value, default: Value | None = None) -> Value:
     if is_fixed(items[:1]):
         m.set_items(source, items[1:])
         return items[0]
-    m.unsure += 1
+    m.path.may_raise()
     found = item_at(items, 0) or typical_item(items)
     m.set_items(source, some_items(typical_item(items)))
     return join(found, default) if default else found
@@ -232,7 +234,7 @@ def any_true(m: Machine, iterable: Value) -> Value:
 @native("sum")
 def total(m: Machine, iterable: Value, start: Value | None = None) -> Value:
     result = start or Int(ZERO)
-    m.site = m.site.with_operands(())
+    m.frame.current_site = m.site.with_operands(())
     for item in m.items(iterable):
         if not is_fixed((item,)):
             count, item = count_items((item,)), typical_item((item,))

@@ -4,10 +4,11 @@ from ....dims import ONE, Dim, unknown_size
 from ....rules.core.arguments import as_size
 from ....values import NONE, Int, Seq, Value
 from ...core.constants import as_key
+from ...core.containers import Dict, Entries, ItemRun, Items, List
 from ...core.joining import count_items, is_fixed, typical_item
 from ...core.machine import Machine
 from ...core.natives import model_class, native
-from ...core.objects import Dict, Entries, ItemRun, Items, List, Object
+from ...core.objects import Object
 from ...core.sequences import compact, known_int, reverse, some_items
 from ...python.subscripts import entries_of, store_entries, with_entry
 from . import lists, mappings

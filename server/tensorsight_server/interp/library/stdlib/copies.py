@@ -1,9 +1,10 @@
 """`copy.copy` and `copy.deepcopy`."""
 
 from ....values import Seq, Tensor, TorchLayer, Value
+from ...core.containers import Dict, Entries, ItemRun, List
 from ...core.machine import Machine
 from ...core.natives import native
-from ...core.objects import MODULE, Dict, Entries, ItemRun, List, Object
+from ...core.objects import MODULE, Object
 
 
 @native("copy.copy")
@@ -31,7 +32,7 @@ def _copy(m: Machine, value: Value, copies: dict[int, Value], deep: bool, top: b
             else List(value.kind) if isinstance(value, List) else Dict()
         )  # fmt: skip
         copies[id(value)] = made
-        m.layers_built += isinstance(value, Object) and value.is_a(MODULE)
+        m.budget.layers_built += isinstance(value, Object) and value.is_a(MODULE)
         for name, held in list(value.attributes.items()):
             m.trail.write(made.attributes, name, inner(held))
         return made

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from ....values import Seq, Unknown, Value
+from ...core.containers import List
 from ...core.joining import is_fixed
 from ...core.machine import Machine
 from ...core.natives import ALIASES, NATIVES, members, model_class, native
-from ...core.objects import External, Function, List, Native
+from ...core.objects import External, Function, Native
 from ...python.arithmetic import binary
 from .instances import instance_of
 

@@ -1,9 +1,10 @@
 """Instances of modelled classes, of which only some attributes are known."""
 
 from ....values import NONE, Value
+from ...core.containers import Keywords
 from ...core.machine import Machine
 from ...core.natives import model_class, native
-from ...core.objects import OPAQUE, External, Keywords, Object
+from ...core.objects import OPAQUE, External, Object
 from ...python.attributes import ancestors_of
 
 

@@ -6,10 +6,10 @@ from ....dims import ZERO, Dim, at_most, unknown_size
 from ....rules.core.arguments import as_size
 from ....values import NONE, Int, Seq, Slice, Unknown, Value
 from ...core.budget import MAX_ITEMS
+from ...core.containers import ItemRun, Items, List
 from ...core.joining import count_items, is_fixed, typical_item
 from ...core.machine import Machine
 from ...core.natives import native
-from ...core.objects import ItemRun, Items, List
 from ...core.sequences import known_int, repeat, slice_items, some_items, zip_items
 from ...python.arithmetic import binary
 from .builtins import iterator, make_slice

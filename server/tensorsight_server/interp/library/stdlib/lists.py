@@ -2,10 +2,11 @@
 
 from ....dims import Dim, unknown_size
 from ....values import FALSE, NONE, Int, Seq, Value
+from ...core.containers import List
 from ...core.joining import is_fixed
 from ...core.machine import Machine
 from ...core.natives import members, native
-from ...core.objects import List, Object
+from ...core.objects import Object
 from ...core.sequences import compact, known_int, reverse
 from ...python.comparisons import decide, equal
 from ...python.subscripts import sequence_item, with_item

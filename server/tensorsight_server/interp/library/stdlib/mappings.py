@@ -2,21 +2,11 @@
 
 from ....values import NONE, Const, Int, Seq, Unknown, Value
 from ...core.constants import as_key
+from ...core.containers import ANY_KEYWORDS, CONTENT, FACTORY, NO_ENTRIES, Dict, Entries, Items, Keywords
 from ...core.joining import count_items, is_fixed, join, present, typical_item
 from ...core.machine import Machine
 from ...core.natives import ALIASES, members, model_class, native
-from ...core.objects import (
-    ANY_KEYWORDS,
-    CONTENT,
-    FACTORY,
-    NO_ENTRIES,
-    UNSUPPORTED,
-    Dict,
-    Entries,
-    Items,
-    Keywords,
-    Object,
-)
+from ...core.objects import UNSUPPORTED, Object
 from ...core.sequences import some_items
 from ...python.attributes import user_member
 from ...python.comparisons import comparison

@@ -15,17 +15,18 @@ from ....values import (
     Rest,
     Scalar,
     Seq,
-    Tensor,
     Unknown,
     Value,
     flavoured,
     unknown_int,
 )
+from ....values.tensor import Tensor
 from ...core.constants import NotConstant, constant, plain
+from ...core.containers import List
 from ...core.joining import is_fixed, present, typical_item
 from ...core.machine import Machine
 from ...core.natives import NATIVES, gives, members, native
-from ...core.objects import List, Ratio
+from ...core.objects import Ratio
 from ...core.sequences import known_int
 from ...python.arithmetic import as_ratio, binary
 from ...python.comparisons import truth_of

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from ....dims import SizeOrigin
 from ....values import FALSE, NONE, TRUE, Const, Int, Seq, Unknown, Value, truth
 from ...core.constants import text_of
+from ...core.containers import ANY_KEYWORDS, CONTENT, Entries
 from ...core.joining import is_fixed
 from ...core.machine import Machine
 from ...core.natives import model_class, native
-from ...core.objects import ANY_KEYWORDS, CONTENT, OPAQUE, Class, Entries, External, Native, Object, Scope
+from ...core.objects import OPAQUE, Class, External, Native, Object, Scope
 from ...core.sequences import item_at
 from ...python.assignment import name_size
 from ...python.attributes import set_attribute, user_member

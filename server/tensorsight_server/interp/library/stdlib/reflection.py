@@ -3,23 +3,23 @@
 from ....rules import has_function
 from ....values import BOOL, FALSE, NONE, TRUE, Const, Tensor, Unknown, Value
 from ...core.constants import text_of
+from ...core.containers import VIEW_OF, Entries
 from ...core.joining import join_all, options
-from ...core.machine import Machine, Raised
+from ...core.machine import Machine
 from ...core.natives import model_class, native
 from ...core.objects import (
     FIELDS,
     OPAQUE,
     UNSUPPORTED,
-    VIEW_OF,
     Assumed,
     Bound,
     Class,
     Descriptor,
-    Entries,
     External,
     Object,
     Super,
 )
+from ...core.path import Raised
 from ...python.attributes import (
     ABSENT,
     delete_attribute,
@@ -46,7 +46,7 @@ def make_super(m: Machine, cls: Value | None = None, receiver: Value | None = No
 def get_attribute(m: Machine, owner: Value, name: Value, default: Value | None = None) -> Value:
     text = text_of(name)
     if text is None:
-        m.unsure += 1
+        m.path.may_raise()
         return name if isinstance(name, Unknown) else Unknown("the attribute's name is not known")
     if default is None:
         return m.attribute(owner, text)
@@ -57,13 +57,11 @@ def get_attribute(m: Machine, owner: Value, name: Value, default: Value | None =
 
 def _probe(m: Machine, owner: Value, name: str) -> Value | None:
     """The attribute, for code that is ready for it to be missing."""
-    m.trying += 1
     try:
-        found = m.find_attribute(owner, name)
+        with m.path.guarded():
+            found = m.find_attribute(owner, name)
     except Raised:
         return None
-    finally:
-        m.trying -= 1
     is_any_name = isinstance(owner, External) or (isinstance(owner, Tensor) and isinstance(found, Bound))
     if is_any_name and isinstance(found, External | Bound) and not _is_modelled(owner, name):
         return Unknown(f"`{name}` may be missing")
@@ -178,6 +176,6 @@ def make_custom_property(m: Machine, instance: Object, getter: Value, *others: V
 def find_spec(m: Machine, name: Value) -> Value:
     """A package's fallback for a missing library is the branch that has source to read."""
     importer, text = m.frame.scope.module, text_of(name)
-    if not text or not importer.package or importer.path == m.path or is_known_without_source(text):
+    if not text or not importer.package or importer.path == m.module.path or is_known_without_source(text):
         return Unknown("it depends on what is installed")
     return Unknown("it is a module's description") if m.imports.find(text, importer.path, 0) else NONE

@@ -4,41 +4,24 @@ import re
 
 from ....dims import Dim
 from ....rules.ops.creation import LEGACY_TYPES
-from ....values import (
-    BOOL,
-    FALSE,
-    NONE,
-    TRUE,
-    Const,
-    Device,
-    DType,
-    Int,
-    Scalar,
-    Seq,
-    Slice,
-    Tensor,
-    Unknown,
-    Value,
-    truth,
-)
+from ....values import BOOL, FALSE, NONE, TRUE, Const, Int, Scalar, Seq, Slice, Unknown, Value, truth
+from ....values.dtypes import Device, DType
+from ....values.tensor import Tensor
+from ...core.containers import FACTORY, Dict, List, Range
 from ...core.joining import join_all
 from ...core.machine import Machine
 from ...core.natives import BASES, native
 from ...core.objects import (
-    FACTORY,
     FIELDS,
     Assumed,
     Bound,
     Class,
-    Dict,
     Either,
     External,
     Function,
-    List,
     Module,
     Native,
     Object,
-    Range,
     Ratio,
 )
 from ...python.attributes import ancestors_of

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from ....dims import Dim, SizeOrigin, symbol, unknown_size
 from ....values import CONTIGUOUS, CPU, DTYPES, NONE, TRUE, Int, Seq, Tensor, Unknown, Value
 from ...core.constants import TEXT
+from ...core.containers import ANY_KEYWORDS, ItemRun, Keywords
 from ...core.machine import Machine
 from ...core.natives import NATIVES, model_class, native
-from ...core.objects import ANY_KEYWORDS, ItemRun, Keywords, Object
+from ...core.objects import Object
 from ...python.comparisons import decide
 from ..pytorch.data import DATASET, LENGTH, stored_length
 from ..stdlib.builtins import length

@@ -3,9 +3,10 @@
 from ....dims import ONE, Dim, symbol
 from ....values import CPU, DTYPES, NONE, Int, Seq, Tensor, Unknown, Value
 from ...core.constants import text_of
+from ...core.containers import List
 from ...core.machine import Machine
 from ...core.natives import members, model_class, native, native_property
-from ...core.objects import OPAQUE, External, List, Object
+from ...core.objects import OPAQUE, External, Object
 from ...python.rule_bridge import call_rule
 from ..stdlib.instances import instance_of
 

@@ -6,10 +6,11 @@ from functools import partial
 from ....dims import ONE, Dim, at_most, symbol
 from ....rules.core.wording import counted, describe
 from ....values import DTYPES, NONE, Axis, DType, Int, Seq, Tensor, Unknown, Value, lift
+from ...core.containers import ANY_KEYWORDS, Items, Keywords, List
 from ...core.joining import is_fixed, join_all
 from ...core.machine import Machine
 from ...core.natives import members, native
-from ...core.objects import ANY_KEYWORDS, Items, Keywords, List, Native, Object
+from ...core.objects import Native, Object
 from ...core.reporting import report_error
 from .images import image, pixels, pixels_of, sides_of
 
@@ -106,7 +107,9 @@ def _to_image(m: Machine, held: Tensor, args: Items, kwargs: Keywords) -> Value:
 @_transform("ToTensor", "to_tensor", "tensor")
 def _to_tensor(m: Machine, held: Tensor, args: Items, kwargs: Keywords) -> Value:
     """Only bytes are scaled to floats."""
-    return _like(held, held.shape, m.modes.default_dtype if held.dtype is DTYPES["uint8"] else held.dtype)
+    return _like(
+        held, held.shape, m.path.modes.default_dtype if held.dtype is DTYPES["uint8"] else held.dtype
+    )
 
 
 @_transform("ToDtype ConvertImageDtype", "to_dtype convert_image_dtype")
