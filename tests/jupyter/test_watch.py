@@ -330,7 +330,7 @@ def test_operands_have_the_users_names_and_other_errors_get_nothing(kernel):
 def test_an_interrupt_while_the_view_loads_leaves_no_hook(kernel):
     before = hooks(kernel)
     kernel.run("from unittest import mock")
-    with_interrupt = "mock.patch('tensorsight.jupyter.panel.still', side_effect=KeyboardInterrupt)"
+    with_interrupt = "mock.patch('tensorsight.jupyter.panel.static_view', side_effect=KeyboardInterrupt)"
     kernel.run(f"import tensorsight\nwith {with_interrupt}:\n    tensorsight.watch()", status="error")
     assert hooks(kernel) == before
 

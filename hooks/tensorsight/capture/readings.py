@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from tensorsight import torch_private
-from tensorsight.capture.measure import extremes, floats_of, numbers_of
+from tensorsight.capture.measure import extremes, numbers_of
+from tensorsight.trace.metrics import Metric
 from tensorsight.trace.records import State
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32}
@@ -24,13 +25,12 @@ _home_of = operator.attrgetter("device", "dtype")
 
 
 class Reading:
-    """A few numbers on a device. `values` is empty until they have been read."""
+    """A few numbers on a device. `values` has them once they are read, before any that were `known`."""
 
     __slots__ = ("scalars", "values")
 
-    def __init__(self, scalars: Sequence[Tensor]) -> None:
-        self.scalars = scalars
-        self.values: list[float] = []
+    def __init__(self, scalars: Sequence[Tensor], *known: float) -> None:
+        self.scalars, self.values = scalars, [*known]
 
 
 def range_of(tensor: Tensor) -> Reading | None:
@@ -56,9 +56,11 @@ def _norms_of_alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return norms
 
 
-def range_and_norm_of(tensor: Tensor) -> Reading | None:
-    values = floats_of(tensor)
-    return None if values is None else Reading([*extremes(values), *_norms_of_alike([values])])
+def metric_of(metric: Metric, values: Tensor) -> Reading:
+    """What a result of `floats_of` contributes to a metric."""
+    if metric.measure is None:
+        return Reading([torch.linalg.vector_norm(values, dtype=_WIDER.get(values.dtype))])
+    return Reading(metric.measure(values), values.numel())
 
 
 def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtype], Sequence[int]]:
@@ -78,7 +80,7 @@ def read(readings: Iterable[Reading]) -> None:
     values, start = read_scalars([scalar for reading in unread for scalar in reading.scalars]), 0
     for reading in unread:
         end = start + len(reading.scalars)
-        reading.values, reading.scalars, start = values[start:end], (), end
+        reading.values[:0], reading.scalars, start = values[start:end], (), end
 
 
 def read_scalars(scalars: list[Tensor]) -> list[float]:
@@ -113,10 +115,12 @@ def _one_vector_each(
 
 
 def state_of(*numbers: float) -> State:
+    if math.isfinite(sum(numbers)):
+        return "ok"
     if any(map(math.isnan, numbers)):
         return "nan"
     return "inf" if any(map(math.isinf, numbers)) else "ok"
 
 
-def total_norm(norms: list[float]) -> float:
+def total_norm(norms: Sequence[float]) -> float:
     return math.nan if math.isnan(sum(norms)) else math.hypot(*norms)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
@@ -15,10 +17,11 @@ from tensorsight import torch_private
 from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
-from tensorsight.capture.readings import Reading, range_and_norm_of, range_of, state_of, total_norm
+from tensorsight.capture.readings import Reading, metric_of, range_of, state_of, total_norm
 from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.torch_private import Unobserved
-from tensorsight.trace.records import LayerSample, State, TensorInfo
+from tensorsight.trace.metrics import GRAD_NORM, METRICS, Subject
+from tensorsight.trace.records import LayerSample, TensorInfo
 
 MAX_TENSORS = 4  # of one call's inputs, and of its outputs
 MAX_CALLS = 32  # measured for one layer in one pass; further calls are only counted
@@ -31,23 +34,32 @@ class _Output:
 
     def __init__(self, tensor: Tensor) -> None:
         self.info, self.range = measure.describe(tensor), range_of(tensor)
-        self.gradient: Reading | None = None  # the least and greatest element, and the norm
+        self.gradient: Reading | None = None  # its range
 
 
 @dataclasses.dataclass(slots=True)
-class _Row:
+class _Calls:
     inputs: tuple[TensorInfo, ...]
     calls: int = 0
     outputs: list[list[_Output]] = dataclasses.field(default_factory=list)  # for each measured call
 
 
 class Sampler:
+    """Measures the layers of one pass.
+
+    Tell it of each module call. When the pass is over, `read` its `readings` and then take its `rows`.
+    """
+
     def __init__(self, layers: Layers, guarded: Callable[..., Any], is_wanted: Callable[[int], bool]) -> None:
         self.seconds = 0.0  # spent here
         self._layers, self._guarded, self._is_wanted = layers, guarded, is_wanted
-        self._rows: dict[int, _Row] = {}
+        self._rows: dict[int, _Calls] = {}
         self._open: list[int] = []
         self._outputs: list[_Output] = []
+        self._metrics = [metric for metric in METRICS if metric is not GRAD_NORM]  # `rows` is given that one
+        self._subjects = {metric.of for metric in self._metrics}
+        # Each metric's readings, by the id of the _Output or the parameter that they were taken of.
+        self._measured: dict[str, dict[int, Reading]] = {metric.name: {} for metric in METRICS}
         self._hooks: list[Any] = []
         self._latest: tuple[weakref.ref[Tensor], int, _Output] | None = None
 
@@ -60,24 +72,21 @@ class Sampler:
             return None
         if not self._is_wanted(layer):
             self._open.append(layer)
-            return lambda result, error: self._passed_over()
+            return functools.partial(self._returned, None)
         if (row := self._rows.get(layer)) is None:
             self._layers.announce(layer)
             with torch_private.without_function_modes():
                 inputs = tuple(map(measure.describe, tensors_among(args[1:], kwargs)[:MAX_TENSORS]))
-            row = self._rows[layer] = _Row(inputs)
+            row = self._rows[layer] = _Calls(inputs)
         row.calls += 1
         self._open.append(layer)
         self.seconds += time.perf_counter() - started
-        return lambda result, error: self._returned(row, result)
+        return functools.partial(self._returned, row)
 
-    def _passed_over(self) -> None:
-        self._open.pop()
-
-    def _returned(self, row: _Row, result: Any) -> None:
+    def _returned(self, row: _Calls | None, result: Any, error: BaseException | None) -> None:
         started = time.perf_counter()
         self._open.pop()
-        if len(row.outputs) < MAX_CALLS:
+        if row and len(row.outputs) < MAX_CALLS:
             with Unobserved():
                 row.outputs.append([self._output(tensor) for tensor in tensors_in(result)[:MAX_TENSORS]])
         self.seconds += time.perf_counter() - started
@@ -88,6 +97,8 @@ class Sampler:
             return self._latest[2]  # a container returns what its last child did
         output = _Output(tensor)
         self._outputs.append(output)
+        if "output" in self._subjects:
+            self._measure("output", id(output), measure.floats_of(tensor))
         if version is not None:
             self._latest = weakref.ref(tensor), version, output
             if output.range is not None:
@@ -107,12 +118,26 @@ class Sampler:
         started = time.perf_counter()
         if gradient is not None:
             with Unobserved():
-                output.gradient = range_and_norm_of(gradient)
+                if (values := measure.floats_of(gradient)) is not None:
+                    output.gradient = Reading(measure.extremes(values))
+                    self._measure("output gradient", id(output), values)
         self.seconds += time.perf_counter() - started
 
-    def readings(self) -> Iterator[Reading]:
-        for output in self._outputs:
-            yield from filter(None, (output.range, output.gradient))
+    def _measure(self, subject: Subject, key: int, values: Tensor | None) -> None:
+        for metric in self._metrics:
+            if metric.of == subject and values is not None:
+                self._measured[metric.name][key] = metric_of(metric, values)
+
+    def readings(self) -> list[Reading]:
+        """All that is to be read. The parameters are measured now, when they have their gradients."""
+        if self._subjects & {"parameter", "parameter gradient"}:
+            with Unobserved():
+                for key, parameter in ChainMap(*self._parameters()).items():
+                    self._measure("parameter", key, measure.floats_of(parameter))
+                    if parameter.grad is not None:
+                        self._measure("parameter gradient", key, measure.floats_of(parameter.grad))
+        ranges = [each for output in self._outputs for each in (output.range, output.gradient) if each]
+        return ranges + [each for measured in self._measured.values() for each in measured.values()]
 
     def close(self) -> None:
         while self._hooks:
@@ -120,12 +145,21 @@ class Sampler:
 
     def rows(self, norms: dict[int, float], scale: float) -> list[LayerSample]:
         """Once the readings are read. `norms` are those of the gradients, by the id of their parameter."""
-        rows, below = [], dict[int, dict[int, float]]()
-        for layer, row in self._rows.items():
-            module = self._layers.module(layer)
-            own = _norms_below(module, norms, below) if module is not None and norms else {}
-            rows.append(_summarise(layer, row, list(own.values()), scale))
-        return rows
+        below = self._parameters()
+        outputs = [[id(output) for call in row.outputs for output in call] for row in self._rows.values()]
+        own_norms = ([norms[key] for key in keys if key in norms] for keys in below)
+        values = [{GRAD_NORM.name: total_norm(own)} if own else {} for own in own_norms]
+        for metric in self._metrics:
+            measured, pool = self._measured[metric.name], metric.pool or total_norm
+            factor = scale if metric.is_proportional and metric.of.endswith("gradient") else 1.0
+            for own, keys in zip(values, outputs if metric.of.startswith("output") else below, strict=True):
+                if parts := [measured[key].values for key in keys if key in measured]:
+                    own[metric.name] = pool(*zip(*parts, strict=True)) / factor
+        return [_summarise(*item, own, scale) for item, own in zip(self._rows.items(), values, strict=True)]
+
+    def _parameters(self) -> list[dict[int, Tensor]]:
+        known: dict[int, dict[int, Tensor]] = {}
+        return [_parameters_below(self._layers.module(layer), known) for layer in self._rows]
 
 
 class _GradientHook:
@@ -140,46 +174,40 @@ class _GradientHook:
             sampler._guarded(sampler._gradient_arrived, self._output, gradient)
 
 
-def _norms_below(
-    module: nn.Module, norms: dict[int, float], known: dict[int, dict[int, float]]
-) -> dict[int, float]:
-    """Those of its parameters and its descendants'. `known` has them by the id of the modules met so far."""
-    if (found := known.get(id(module))) is None:
+def _parameters_below(module: nn.Module | None, known: dict[int, dict[int, Tensor]]) -> dict[int, Tensor]:
+    """Its parameters and its descendants', by id. `known` has them by the id of the modules met so far."""
+    if module is not None and id(module) not in known:
         children, parameters, _ = torch_private.own_members(module)
-        found = known[id(module)] = {key: norms[key] for key in map(id, parameters.values()) if key in norms}
+        found = known[id(module)] = {id(item): item for item in parameters.values() if item is not None}
         for child in children.values():
-            if child is not None:
-                found.update(_norms_below(child, norms, known))
-    return found
+            found.update(_parameters_below(child, known))
+    return known.get(id(module), {})
 
 
-def _summarise(layer: int, row: _Row, parameter_norms: list[float], scale: float) -> LayerSample:
+def _summarise(layer: int, row: _Calls, metrics: dict[str, float], scale: float) -> LayerSample:
     outputs = []
     for position, first in enumerate(row.outputs[0] if row.outputs else ()):
         ranges = [call[position].range for call in row.outputs if position < len(call)]
         outputs.append(_with_range(first.info, [value for item in ranges if item for value in item.values]))
     measured = [output for call in row.outputs for output in call]
     graded = [(output, output.gradient.values) for output in measured if output.gradient]
-    bounds = [value / scale for _, values in graded for value in values[:2]]
+    bounds = [value / scale for _, values in graded for value in values]
     return LayerSample(
         layer=layer,
         inputs=row.inputs,
         outputs=tuple(outputs),
         calls=row.calls,
-        forward=_state(output.range.values for output in measured if output.range),
-        backward=_state([bounds, parameter_norms]),
+        forward=state_of(*[value for output in measured if output.range for value in output.range.values]),
+        backward=state_of(*bounds, metrics.get(GRAD_NORM.name, 0.0)),
         output_grad=_with_range(graded[0][0].info, bounds) if graded else None,
-        output_grad_norm=total_norm([values[2] for _, values in graded]) / scale if graded else None,
-        grad_norm=total_norm(parameter_norms) if parameter_norms else None,
+        output_grad_norm=metrics.pop("output_grad_norm", None),
+        grad_norm=metrics.pop(GRAD_NORM.name, None),
+        metrics=metrics,
     )
 
 
-def _state(groups: Iterable[list[float]]) -> State:
-    return state_of(*[value for group in groups for value in group])
-
-
 def _with_range(info: TensorInfo, values: list[float]) -> TensorInfo:
-    if not values:
-        return info
-    low, high = (math.nan, math.nan) if any(map(math.isnan, values)) else (min(values), max(values))
+    if len(values) > 2:  # of several calls
+        values = [math.nan] * 2 if any(map(math.isnan, values)) else [min(values), max(values)]
+    low, high = values or (None, None)
     return TensorInfo(info.shape, info.dtype, info.device, info.name, info.requires_grad, low, high)

@@ -32,7 +32,7 @@ class _Ran(NamedTuple):
 
 
 class Cells:
-    """IPython keeps no cell ids, so a cell that ran before `note` was first called has only its label."""
+    """Finds the cell behind a file name. One that ran before the first `note` has a label but no id."""
 
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell

@@ -47,9 +47,9 @@ export function widget(mount, css) {
  * @param {Summary} summary
  */
 export function revive(mount, css, name, summary) {
-  for (const still of [...document.getElementsByClassName(name)]) {
+  for (const table of [...document.getElementsByClassName(name)]) {
     const parent = document.createElement("div");
-    still.replaceWith(parent);
+    table.replaceWith(parent);
     mountInOutput(mount, parent, css).update(summary);
   }
 }

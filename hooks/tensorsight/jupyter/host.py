@@ -55,6 +55,8 @@ class _Link(Observer):
 
 
 class Host:
+    """Connects one IPython shell to the watches: it follows cells, and shows panels and reports in them."""
+
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell, self.cells = shell, Cells(shell)
         self._is_loaded = self._is_hooked = False

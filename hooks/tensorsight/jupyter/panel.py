@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorsight.console import say
 from tensorsight.jupyter import markup, scripts
-from tensorsight.jupyter.still import still
+from tensorsight.jupyter.static_view import static_view
 from tensorsight.trace.lines import TraceError
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
@@ -37,7 +37,7 @@ WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 
 
 class Panel:
-    """In a terminal, where output cannot be changed, it only prints the run when that has ended."""
+    """Shows a run in a cell's output. In a terminal, where output cannot change, only once it has ended."""
 
     def __init__(self, shell: InteractiveShell, run_folder: Path, replaces: Panel | None) -> None:
         self._shell = shell
@@ -82,7 +82,7 @@ class Panel:
             if self._widget is not None:
                 self._widget.summary = self._summary()
                 return
-            bundle: dict[str, Any] = still(self._summarizer).bundle()
+            bundle: dict[str, Any] = static_view(self._summarizer).bundle()
             if (kind := _widget_class()) is not None:
                 self._widget = kind(summary=self._summary())
                 bundle[WIDGET_TYPE] = {
@@ -94,7 +94,7 @@ class Panel:
 
     def _show_at_rest(self) -> None:
         self._is_resting = True
-        page = still(self._summarizer)
+        page = static_view(self._summarizer)
         if self._summarizer.run.history().layers:
             page = page._replace(html=scripts.revivable(page.html, self._summary()))
         self._publish(page.bundle())

@@ -15,11 +15,11 @@ def widget_module() -> str:
     return f"{_program()}export default widget(mount, css);\n"
 
 
-def revivable(still: str, summary: str) -> str:
+def revivable(static_html: str, summary: str) -> str:
     """HTML that a script replaces by the view of a summary, given as JSON, wherever that script may run."""
     name = f"tensorsight-{os.urandom(8).hex()}"
     script = f'(() => {{\n{_program()}revive(mount, css, "{name}", {bundle.embedded(summary)});\n}})();'
-    return f'<div class="{name}">{still}</div><script>{script}</script>'
+    return f'<div class="{name}">{static_html}</div><script>{script}</script>'
 
 
 @cache

@@ -16,7 +16,7 @@ from torch.utils import data
 
 from tensorsight import torch_private
 from tensorsight.capture.objects import is_module, is_tensor, stored_attribute
-from tensorsight.jupyter.prelude import Prelude, import_path
+from tensorsight.jupyter.restated_source import RestatedSource, import_path
 from tensorsight.observe.values import plain_fields, plain_items
 
 MAX_OBJECTS = 5_000
@@ -25,10 +25,10 @@ _MODULE_MACHINERY = frozenset(vars(nn.Module()))
 
 
 class Seeding:
-    """`statements` are to run once `variables` are bound."""
+    """Describes the kernel's values to inference: `variables`, and `statements` to run after them."""
 
-    def __init__(self, prelude: Prelude) -> None:
-        self._prelude = prelude
+    def __init__(self, restated: RestatedSource) -> None:
+        self._restated = restated
         self.variables: dict[str, Any] = {}
         self.statements: list[str] = []
         self._objects: dict[int, dict[str, Any]] = {}
@@ -84,11 +84,11 @@ class Seeding:
     def _class_name(self, cls: type) -> str | None:
         if path := import_path(cls):
             return ".".join(path)
-        alias = self._prelude.alias(cls)
+        alias = self._restated.alias(cls)
         return alias and f"__main__.{alias}"
 
     def _expression(self, value: Any) -> str | None:
-        kind, alias = type(value), self._prelude.alias
+        kind, alias = type(value), self._restated.alias
         numpy = sys.modules.get("numpy")
         if kind is torch.dtype:
             return f"{alias(torch)}.{str(value).removeprefix('torch.')}"

@@ -11,7 +11,7 @@ from IPython.core.error import UsageError
 from tensorsight.jupyter import markup
 from tensorsight.jupyter.cells import Cells
 from tensorsight.jupyter.markup import Output, escape, styled
-from tensorsight.jupyter.prelude import Prelude
+from tensorsight.jupyter.restated_source import RestatedSource
 from tensorsight_server.ide.kernel import CellShapes, Piece, cell_shapes
 
 if TYPE_CHECKING:
@@ -48,23 +48,23 @@ def describe_at(cells: Cells, source: str, line: int, column: int) -> list[str]:
 
 def _restated(shell: InteractiveShell, cells: Cells, body: str) -> tuple[list[Piece], dict[str, Any]]:
     """The last piece holds the statements that need the variables."""
-    prelude, used = Prelude(shell, cells), dict[str, Any]()
+    restated, used = RestatedSource(shell, cells), dict[str, Any]()
     seeding = None
     if "torch" in sys.modules:
         from tensorsight.jupyter.seeding import Seeding
 
-        seeding = Seeding(prelude)
-    prelude.want(body)
-    while prelude.wanted:
-        name = prelude.wanted.popleft()
+        seeding = Seeding(restated)
+    restated.want(body)
+    while restated.wanted:
+        name = restated.wanted.popleft()
         if name in shell.user_ns and name not in used:
             used[name] = shell.user_ns[name]
-            if prelude.alias(used[name]) is None and seeding is not None:
+            if restated.alias(used[name]) is None and seeding is not None:
                 seeding.bind(name, used[name])
     variables = seeding.variables if seeding else {name: _literal(value) for name, value in used.items()}
     for name, value in used.items():  # last, since an old class may have taken the name of a new one
-        prelude.bind(name, value)
-    return [*prelude.pieces, ("", 1, "\n".join(seeding.statements if seeding else []))], variables
+        restated.bind(name, value)
+    return [*restated.pieces, ("", 1, "\n".join(seeding.statements if seeding else []))], variables
 
 
 def _literal(value: Any) -> Any:

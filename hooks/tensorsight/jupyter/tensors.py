@@ -25,7 +25,7 @@ MAX_LISTED_ITEMS = 8  # a container with more tensors than this is one row
 MAX_ITEMS = 100_000  # looked at in one variable
 
 
-class _Row(NamedTuple):
+class _Holding(NamedTuple):
     name: str
     shape: str
     tensors: list[Tensor]
@@ -74,14 +74,14 @@ def _matches(name: str, pattern: str) -> bool:
     return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]")) or name.startswith(f"{pattern}[")
 
 
-def _rows(name: str, value: Any, in_detail: bool) -> Iterator[_Row]:
+def _rows(name: str, value: Any, in_detail: bool) -> Iterator[_Holding]:
     found = list(itertools.islice(_holdings(name, value, MAX_DEPTH), MAX_ITEMS))
     found = [(path, item) for path, item in found if item is not None]
     loose = [item for _, item in found if is_tensor(item)]
     if len(loose) > MAX_LISTED_ITEMS:
         shapes = {live.shape_of(tensor) for tensor in loose}
         shape = f"{len(loose):,} × {shapes.pop()}" if len(shapes) == 1 else f"{len(loose):,} tensors"
-        yield _Row(name, shape, loose, _graph_note(loose))
+        yield _Holding(name, shape, loose, _graph_note(loose))
         found = [(path, item) for path, item in found if not is_tensor(item)]
     for path, item in found:
         if is_tensor(item):
@@ -89,7 +89,7 @@ def _rows(name: str, value: Any, in_detail: bool) -> Iterator[_Row]:
         elif is_module(item):
             yield from _module_rows(path, item, in_detail)
         elif state := _optimizer_state(item):
-            yield _Row(path, f"{len(state):,} tensors", state, f"state of {type(item).__name__}")
+            yield _Holding(path, f"{len(state):,} tensors", state, f"state of {type(item).__name__}")
 
 
 def _holdings(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
@@ -112,13 +112,13 @@ def _holdings(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         yield from _holdings(f"{name}.tensors", stored_attribute(value, "tensors"), depth - 1)
 
 
-def _tensor_rows(name: str, tensor: Tensor) -> Iterator[_Row]:
-    yield _Row(name, live.shape_of(tensor), [tensor], _graph_note([tensor]))
+def _tensor_rows(name: str, tensor: Tensor) -> Iterator[_Holding]:
+    yield _Holding(name, live.shape_of(tensor), [tensor], _graph_note([tensor]))
     if (gradient := live.gradient_of(tensor)) is not None:
-        yield _Row(f"{name}.grad", live.shape_of(gradient), [gradient])
+        yield _Holding(f"{name}.grad", live.shape_of(gradient), [gradient])
 
 
-def _module_rows(name: str, module: Any, in_detail: bool) -> Iterator[_Row]:
+def _module_rows(name: str, module: Any, in_detail: bool) -> Iterator[_Holding]:
     members = dict(live.tensors_of(module, f"{name}."))
     if in_detail:
         for path, tensor in members.items():
@@ -126,7 +126,7 @@ def _module_rows(name: str, module: Any, in_detail: bool) -> Iterator[_Row]:
     if members:
         gradients = [found for tensor in members.values() if (found := live.gradient_of(tensor)) is not None]
         note = type(module).__name__ + (", with gradients" if gradients else "")
-        yield _Row(
+        yield _Holding(
             name, f"{live.parameter_count(module):,} parameters", [*members.values(), *gradients], note
         )
 

@@ -18,9 +18,7 @@ from typing import Any, Literal
 from tensorsight.trace.records import RECORD_TYPES, Record
 
 _TYPE_NAMES = {cls: name for name, cls in RECORD_TYPES.items()}
-_PLAIN = frozenset(
-    [str, int, bool, type(None)]
-)  # a large sample has too many of these to make a call for each
+_PLAIN = {str, int, bool, type(None)}  # a large sample has too many of these to make a call for each
 _Decoder = Callable[[Any], Any]
 
 
@@ -92,7 +90,8 @@ def _decoder(hint: Any) -> _Decoder:
     if hint in (int, bool, str):
         return functools.partial(_expect, hint)
     if origin is dict:
-        return lambda value: to_json(_expect(dict, value))
+        entry = to_json if arguments[1] is Any else _decoder(arguments[1])
+        return lambda value: {key: entry(item) for key, item in _expect(dict, value).items()}
     if origin is Literal:
         return lambda value: arguments[arguments.index(value)]
     if origin is tuple:

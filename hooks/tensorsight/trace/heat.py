@@ -1,4 +1,4 @@
-"""Gradient norms by layer and step, over a bounded number of a run's samples."""
+"""Metrics by layer and step, over a bounded number of a run's samples."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from typing import Any
 
 from tensorsight.trace.codec import parse
 from tensorsight.trace.history import History
+from tensorsight.trace.metrics import GRAD_NORM, Metric, with_columns
 from tensorsight.trace.thinning import spread
 
 MAX_COLUMNS = 160
 MAX_BYTES = 24 << 20  # of samples parsed for one map
 RECENT_COLUMNS = 8
 
-_Norm = float | str | None
 _Column = dict[str, Any]
 
 
 class HeatMap:
-    """Keeps the columns that it has parsed, so following a live run costs one sample at a time."""
+    """Builds the heat map's columns, and keeps them, so following a live run costs one sample at a time."""
 
     def __init__(self) -> None:
         self._columns: dict[tuple[int, int], _Column] = {}
@@ -44,20 +44,22 @@ def content_key(content: Hashable) -> str:
 def _column(step: int, line: bytes) -> _Column:
     """Read from the bare JSON: building the records would cost several times more."""
     try:
-        norms = {int(row["layer"]): _norm(row) for row in parse(line).get("layers", ())}
+        rows = {int(row["layer"]): row | row.get("metrics", {}) for row in parse(line).get("layers", ())}
+        metrics = {metric.name: [_cell(row, metric) for row in rows.values()] for metric in with_columns()}
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
-        norms = {}
-    return {"key": content_key((step, line)), "step": step, "layers": [*norms], "norms": [*norms.values()]}
+        rows, metrics = {}, {}
+    values = {"layers": [*rows], "norms": metrics.pop(GRAD_NORM.name, []), "metrics": metrics}
+    return {"key": content_key((step, line)), "step": step} | values
 
 
-def _norm(row: dict[str, Any]) -> _Norm:
-    """A NaN output stands in for a missing norm. An Inf does not: it may be a mask."""
-    norm = row.get("grad_norm", row.get("output_grad_norm"))
-    if norm is None and row.get("forward") == "nan":
+def _cell(row: dict[str, Any], metric: Metric) -> float | str | None:
+    """A NaN output stands in for a missing value. An Inf does not: it may be a mask."""
+    value = row.get(metric.name, row.get(metric.fallback))
+    if value is None and row.get("forward") == "nan":
         return "nan"
-    for value in (row.get("backward"), norm):
-        if value in ("nan", "inf"):
-            return value
-    if isinstance(norm, (int, float)):
-        return float(f"{norm:.3g}") if abs(norm) < 1e300 else "inf"
+    for state in (row.get("backward") if metric is GRAD_NORM else None, value):
+        if state in ("nan", "inf", "-inf"):
+            return state
+    if isinstance(value, (int, float)):
+        return float(f"{value:.3g}") if abs(value) < 1e300 else "inf"
     return None

@@ -27,7 +27,7 @@ _PLAIN_POINT = re.compile(
 
 
 class History:
-    """Call `refresh` to take in what was written since. Not safe to share between threads."""
+    """Reads one rank's log, and with each `refresh` what was written since. For one thread at a time."""
 
     def __init__(self, log: Path) -> None:
         self.path = log
@@ -123,9 +123,7 @@ class History:
             step = int(match[1])
             self._points[step] = Point(step, float(match[2]), float(match[3]), float(match[4]))
             return
-        if line.isspace():
-            return
-        match record := self._decode(line):
+        match record := None if line.isspace() else self._decode(line):
             case Sample():
                 self._spans[record.step] = end - len(line), end
             case Point():

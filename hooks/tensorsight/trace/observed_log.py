@@ -13,7 +13,7 @@ _WANTED = (b'{"type":"header"', b'{"type":"observed"')
 
 
 class ObservedLog:
-    """Call `refresh` to take in what was written since. A log that cannot be read has none."""
+    """The header and the observed shapes of one log, as of the last `refresh`; None if it cannot be read."""
 
     def __init__(self, log: Path) -> None:
         self.header: Header | None = None
@@ -30,15 +30,11 @@ class ObservedLog:
                 if self._offset == 0:
                     require_known_version(self._log, line)
                 self._offset = end
-                if line.startswith(_WANTED) and self._take(line):
-                    return
-
-    def _take(self, line: bytes) -> bool:
-        with contextlib.suppress(DamagedLineError):
-            match record := decode(line):
-                case Header():
-                    self.header = record
-                case Observed():
-                    self.observed = record
-                    return record.final
-        return False
+                with contextlib.suppress(DamagedLineError):
+                    record = decode(line) if line.startswith(_WANTED) else None
+                    if isinstance(record, Header):
+                        self.header = record
+                    elif isinstance(record, Observed):
+                        self.observed = record
+                        if record.final:
+                            return

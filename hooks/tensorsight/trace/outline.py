@@ -28,6 +28,8 @@ SILENCE_SECONDS = 15.0  # a live writer replaces its snapshot every second
 
 @dataclass
 class Outline:
+    """What one rank's log amounts to: its header, its outcomes and how far it got."""
+
     header: Header | None = None
     nan: NanSource | None = None
     crash: Crash | None = None

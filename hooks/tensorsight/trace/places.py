@@ -12,7 +12,7 @@ from tensorsight.trace.records import Cell, Location
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """In a notebook, `line` counts within the cell, and `file` is the notebook if it is known."""
+    """A line to send a person to. In a notebook, `line` counts within the cell and `file` is the notebook."""
 
     file: str
     line: int
@@ -22,7 +22,7 @@ class Place:
 
 
 class Places:
-    """`relocate` maps a location as it was recorded to where that code is now."""
+    """Resolves a run's locations. `relocate` maps one as it was recorded to where that code is now."""
 
     def __init__(self, cells: Iterable[Cell], relocate: Callable[[Location], Location] | None = None) -> None:
         self._cells = {cell.file: cell for cell in cells}

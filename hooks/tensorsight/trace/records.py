@@ -7,7 +7,9 @@ field has a default. Any other change needs a new FORMAT_VERSION and a migration
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
+
+from tensorsight.trace.metrics import GRAD_NORM, Metric
 
 FORMAT_VERSION = 1
 
@@ -85,11 +87,15 @@ class LayerSample:
     output_grad: TensorInfo | None = None
     output_grad_norm: float | None = None
     grad_norm: float | None = None  # over its parameters, those of its children included
+    metrics: dict[str, float] = field(default_factory=dict)  # by name, those without a field of their own
 
-    @property
-    def shown_norm(self) -> float | None:
-        """The gradient norm of its parameters, or of its output if it has none."""
-        return self.output_grad_norm if self.grad_norm is None else self.grad_norm
+    def value(self, name: str) -> float | None:
+        """The metric of that name, or None if it was not measured."""
+        return self.metrics.get(name, getattr(self, name, None))
+
+    def shown(self, metric: Metric = GRAD_NORM) -> float | None:
+        """The value for a metric's column, which is that of its fallback if the layer lacks the metric."""
+        return self.value(metric.fallback if self.value(metric.name) is None else metric.name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -287,17 +293,5 @@ Record = (
     Header | Layer | Sample | Point | NanSource | Crash | Finding | Limits | Cell | Observed | End | Covers
 )
 
-RECORD_TYPES: dict[str, type[Record]] = {
-    "header": Header,
-    "layer": Layer,
-    "sample": Sample,
-    "point": Point,
-    "nan": NanSource,
-    "crash": Crash,
-    "finding": Finding,
-    "limits": Limits,
-    "cell": Cell,
-    "observed": Observed,
-    "end": End,
-    "covers": Covers,
-}
+# A line's `type` is its class's name, so that name is part of the format too.
+RECORD_TYPES = {"nan" if cls is NanSource else cls.__name__.lower(): cls for cls in get_args(Record)}

@@ -16,7 +16,7 @@ _PHASES = typing.get_args(Phase)
 
 
 class Run:
-    """Every answer reflects the files as they are now. Raises TraceError if they cannot be read."""
+    """Reads a run's folder. Every answer reflects the files as they are now, or raises TraceError."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

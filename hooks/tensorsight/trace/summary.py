@@ -6,7 +6,8 @@
     frames    further Samples, for a host that cannot ask for a step later
     steps     the steps that can be asked for
     curve     steps and loss: two lists of one length
-    history   columns of key, step, layers and their norms
+    metrics   name, title, of and fallback of each metric that has a column; the gradient norm first
+    history   columns of key, step, layers, their gradient norms, and their other metrics by name
     limits    low and high: the gradient norms that count as healthy
     nan       the NanSource with headline, details, place and the places that the details mention, or null
     crash     the Crash with headline, details and place, or null
@@ -27,14 +28,17 @@ from tensorsight.trace import text
 from tensorsight.trace.codec import to_json
 from tensorsight.trace.heat import HeatMap, content_key
 from tensorsight.trace.history import History
+from tensorsight.trace.metrics import with_columns
 from tensorsight.trace.places import Place, Places
-from tensorsight.trace.records import Cell, Crash, Layer, Limits, Location, NanSource, Point
+from tensorsight.trace.records import Cell, Crash, Finding, Layer, Limits, Location, NanSource, Point
 from tensorsight.trace.run import Run
 from tensorsight.trace.thinning import spread
 
 MAX_STEPS = 2_000
 MAX_CURVE_POINTS = 600
 MAX_FRAME_BYTES = 8 << 20
+_LAYER_FIELDS = ("id", "name", "cls", "parent", "parameters")
+_METRIC_FIELDS = ("name", "title", "of", "fallback")
 
 Json = dict[str, Any]
 
@@ -53,7 +57,7 @@ def describe_run(run: Run) -> Json:
 
 
 class Summarizer:
-    """Keep one for as long as a run is shown: it reads only what is new."""
+    """Builds the view's data for one run. Keep one while the run is shown: it reads only what is new."""
 
     def __init__(self, run: Run, relocate: Callable[[Location], Location] | None = None) -> None:
         self.run = run
@@ -82,7 +86,7 @@ class Summarizer:
         frames: int = 0,
         known: Collection[str] = (),
     ) -> Json:
-        """`frames` adds up to that many samples from across the run."""
+        """The object described at the top. `frames` adds up to that many samples from across the run."""
         source, crash = self.run.nan_source, self.run.crash
         rank = self.rank_to_show(rank)
         history, places = self.run.history(rank), self.places(rank)
@@ -94,11 +98,12 @@ class Summarizer:
             "frames": _frames(history, frames, focus),
             "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, focus),
             "curve": _curve(history.points()),
+            "metrics": [{key: getattr(metric, key) for key in _METRIC_FIELDS} for metric in with_columns()],
             "history": [_unless_known(column, known) for column in columns],
             "limits": to_json([Limits(), *history.records(Limits)][-1], defaults=True),
             "nan": describe_nan(source, places) if source else None,
             "crash": _crash(crash, places) if crash else None,
-            "findings": [_placed(finding, finding.location, places) for finding in self.run.findings],
+            "findings": [_placed(finding, places) for finding in self.run.findings],
             "run": describe_run(self.run) | {"rank": rank, "damaged": history.damaged},
         }
 
@@ -119,20 +124,18 @@ def describe_nan(source: NanSource, places: Places) -> Json:
         return mentions[-1].label
 
     words = {"headline": text.nan_headline(source), "details": text.nan_details(source, name)}
-    return _placed(source, source.location, places) | words | {"mentions": to_json(mentions)}
+    return _placed(source, places) | words | {"mentions": to_json(mentions)}
+
+
+def _placed(record: NanSource | Crash | Finding, places: Places) -> Json:
+    return to_json(record) | {"place": record.location and to_json(places.resolve(record.location))}
 
 
 def _crash(crash: Crash, places: Places) -> Json:
-    words = {"headline": text.crash_headline(crash), "details": text.crash_details(crash)}
-    return _placed(crash, crash.location, places) | words
-
-
-def _placed(record: object, location: Location | None, places: Places) -> Json:
-    return to_json(record) | {"place": _place(location, places)}
-
-
-def _place(location: Location | None, places: Places) -> Json | None:
-    return to_json(places.resolve(location)) if location else None
+    return _placed(crash, places) | {
+        "headline": text.crash_headline(crash),
+        "details": text.crash_details(crash),
+    }
 
 
 def _unless_known(part: Json, known: Collection[str]) -> Json:
@@ -149,15 +152,8 @@ def _sample(history: History, step: int | None, known: Collection[str]) -> Json 
 def _describe_model(layers: list[Layer], places: dict[Location, Place]) -> Json:
     placed: dict[Location | None, Json] = {location: to_json(place) for location, place in places.items()}
     described = [
-        {
-            "id": layer.id,
-            "name": layer.name,
-            "cls": layer.cls,
-            "parent": layer.parent,
-            "parameters": layer.parameters,
-            "called": placed.get(layer.called),
-            "defined": placed.get(layer.defined),
-        }
+        {key: getattr(layer, key) for key in _LAYER_FIELDS}
+        | {"called": placed.get(layer.called), "defined": placed.get(layer.defined)}
         for layer in layers
     ]
     return {"key": content_key(json.dumps(described)), "layers": described}

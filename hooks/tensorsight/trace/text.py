@@ -71,6 +71,11 @@ def tensor(info: TensorInfo) -> str:
     return ", ".join(filter(None, parts))
 
 
+def output_kind(sample: LayerSample) -> list[str]:
+    """The shape, dtype and device of a layer's first output; blanks if it has none."""
+    return next(([shape(first.shape), first.dtype, first.device] for first in sample.outputs), [""] * 3)
+
+
 def trouble(sample: LayerSample) -> str:
     """Empty if a layer's outputs and gradients are all finite."""
     if sample.forward != "ok":

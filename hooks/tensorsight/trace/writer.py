@@ -61,7 +61,7 @@ def new_header(*, torch: str = "", run: str | None = None, rank: int = 0, world_
 
 
 class TraceWriter:
-    """Takes records from any thread of the process that made it. In a forked child it does nothing."""
+    """Queues records for one rank's log, from any thread. In a forked child it does nothing."""
 
     def __init__(
         self,
@@ -81,10 +81,8 @@ class TraceWriter:
         self._points: deque[Point] = deque(maxlen=MAX_WAITING_POINTS)
         self._wake = threading.Event()
         # From here on, the thread's own.
-        self._sample_thinner, self._point_thinner = (
-            thinning.for_samples(self._encoded),
-            thinning.for_points(self._encoded),
-        )
+        self._sample_thinner = thinning.for_samples(self._encoded)
+        self._point_thinner = thinning.for_points(self._encoded)
         self._essentials: list[bytes] = []  # all but samples and points, to begin a deleted log again
         self._essentials_written, self.is_withdrawn = 0, withdrawn
         self._outcomes = self._last_point = self._last_sample = b""

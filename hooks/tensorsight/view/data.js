@@ -28,9 +28,10 @@
  * @property {number} [calls]
  * @property {string} [forward] "nan" or "inf"
  * @property {string} [backward]
- * @property {Num} [grad_norm]
- * @property {Num} [output_grad_norm]
+ * @property {Record<string, Num>} [metrics] The two gradient norms are properties instead.
  */
+
+/** @typedef {{name: string, title: string, of: string, fallback: string}} Metric See trace/metrics.py. */
 
 /** @typedef {{step: number, layers?: LayerSample[], key?: string}} Sample */
 
@@ -60,7 +61,7 @@
  * @property {number | null} nan_step
  */
 
-/** @typedef {{key: string, step: number, layers: number[], norms: Num[]}} Column The gradient norms of one step. */
+/** @typedef {{key: string, step: number, layers: number[], norms: Num[], metrics: Record<string, Num[]>}} Column */
 
 /**
  * @typedef {object} Summary
@@ -71,6 +72,7 @@
  * @property {Sample[]} frames
  * @property {number[]} steps
  * @property {{steps: number[], loss: Num[]}} curve
+ * @property {Metric[]} metrics The first is the gradient norm.
  * @property {Column[]} history
  * @property {{low: Num, high: Num}} limits
  * @property {Failure | null} nan

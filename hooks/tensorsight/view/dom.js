@@ -71,3 +71,15 @@ export function whenChanged(render) {
     last = content;
   };
 }
+
+/** A menu that hides when there is no choice. @param {string} label @param {(value: string) => void} pick */
+export function createPicker(label, pick) {
+  const element = html("select", { "aria-label": label });
+  element.addEventListener("change", () => pick(element.value));
+  const show = whenChanged((/** @type {{options: string[][], chosen: string}} */ { options, chosen }) => {
+    fill(element, ...options.map(([value, text]) => html("option", { value }, text)));
+    element.value = chosen;
+    element.hidden = options.length < 2;
+  });
+  return { element, show };
+}

@@ -95,12 +95,8 @@ export class Feed {
       const model = summary.model.key === last?.model.key ? last.model : summary.model;
       const sample =
         summary.sample && summary.sample.key === last?.sample?.key ? (last?.sample ?? null) : summary.sample;
-      return {
-        ...summary,
-        model,
-        sample,
-        history: summary.history.map((part) => columns.get(part.key) ?? part),
-      };
+      const history = summary.history.map((part) => columns.get(part.key) ?? part);
+      return { ...summary, model, sample, history };
     } catch (error) {
       return { error: error instanceof Error ? error.message : String(error) };
     }

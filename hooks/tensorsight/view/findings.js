@@ -3,6 +3,7 @@ import { fill, html, whenChanged } from "./dom.js";
 import { integer } from "./format.js";
 
 /** @import { Failure, Finding, Host, Place, Summary } from "./data.js" */
+/** @import { Child } from "./dom.js" */
 
 /** @type {Record<string, string>} The details that show without a click. */
 const ADVICE = { cause: "Cause", fix: "Fix" };
@@ -29,11 +30,11 @@ export function placeLink(place, { open, link }, withCode = true) {
 export function createFindings(host, seek) {
   const element = html("section", { class: "ts-findings", "aria-label": "Findings", "aria-live": "polite" });
 
-  /** @param {number} step */
-  const stepButton = (step) => {
+  /** @param {string} style @param {number} step @param {Child[]} headline @param {Child} more */
+  const card = (style, step, headline, more) => {
     const button = html("button", { class: "ts-link ts-seek", type: "button" }, `show step ${integer(step)}`);
     button.addEventListener("click", () => seek(step));
-    return button;
+    return html("div", style, button, html("div", "ts-headline", ...headline), more);
   };
 
   /** @param {Failure} failure @param {string} suffix */
@@ -54,41 +55,22 @@ export function createFindings(host, seek) {
       .slice(0, GIST)
       .map(([, text]) => text)
       .join(" · ");
-    const list = html(
-      "dl",
-      {},
-      ...facts.flatMap(([label, text]) => [
-        html("dt", {}, label),
-        html("dd", {}, html("code", {}, ...withLink(text))),
-      ]),
-    );
-    return html(
-      "div",
-      "ts-finding ts-error",
-      stepButton(step),
-      html(
-        "div",
-        "ts-headline",
-        html("strong", {}, `✕ ${headline}${suffix}`),
-        place && placeLink(place, host),
-      ),
-      facts.length
-        ? html("details", {}, html("summary", {}, advice.join(" ") || gist), list)
-        : advice.length > 0 && html("p", {}, advice.join(" ")),
-    );
+    const rows = facts.flatMap(([label, text]) => [
+      html("dt", {}, label),
+      html("dd", {}, html("code", {}, ...withLink(text))),
+    ]);
+    const more = facts.length
+      ? html("details", {}, html("summary", {}, advice.join(" ") || gist), html("dl", {}, ...rows))
+      : advice.length > 0 && html("p", {}, advice.join(" "));
+    const title = [html("strong", {}, `✕ ${headline}${suffix}`), place && placeLink(place, host)];
+    return card("ts-finding ts-error", step, title, more);
   };
 
   /** @param {Finding} finding */
   const findingCard = ({ code, message, fix, place, step }) => {
     const words = html("span", { title: code }, html("strong", {}, "⚠\ufe0e "), message);
-    const headline = html("div", "ts-headline", words, place && placeLink(place, host, false));
-    return html(
-      "div",
-      "ts-finding",
-      stepButton(step),
-      headline,
-      fix && html("p", "ts-dim", `${ADVICE.fix}: ${fix}`),
-    );
+    const advice = fix && html("p", "ts-dim", `${ADVICE.fix}: ${fix}`);
+    return card("ts-finding", step, [words, place && placeLink(place, host, false)], advice);
   };
 
   const render = whenChanged(

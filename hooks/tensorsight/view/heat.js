@@ -1,10 +1,10 @@
 /**
- * Gradient norms by layer (down, in call order) and step (across).
+ * One metric by layer (down, in call order) and step (across).
  *
- * Healthy norms share one quiet ramp, and each kind of trouble has a pattern of its own besides a colour.
+ * Healthy values share one quiet ramp, and each kind of trouble has a pattern of its own besides a colour.
  * Where several cells fall on one pixel the worst wins, so one bad layer in thousands still shows.
  */
-import { html, set, setText } from "./dom.js";
+import { createPicker, html, set, setText } from "./dom.js";
 import { integer, number } from "./format.js";
 import { health, SIGNS, worse } from "./norms.js";
 import { createPlot, extent, fraction, nearest } from "./plot.js";
@@ -12,7 +12,7 @@ import { inOrder, lineage } from "./tree.js";
 
 /** @import { Layer } from "./data.js" */
 /** @import { Limits } from "./norms.js" */
-/** @import { Scene } from "./scene.js" */
+/** @import { Scene, Series } from "./scene.js" */
 /** @import { Branch } from "./tree.js" */
 
 const RAMP = [
@@ -22,6 +22,7 @@ const RAMP = [
   [112, 194, 166],
   [214, 238, 196],
 ];
+const LEGEND = { vanishing: 0, exploding: 1e30, NaN: NaN };
 const MIN_CELL = 2; // pixels; a thinner one could not show its pattern
 
 /** @param {number[]} rgb @returns {number} The four bytes of an opaque pixel. */
@@ -58,13 +59,12 @@ function paint(canvas, cssWidth, cssHeight, cells, [low, high], limits) {
   if (!width || !height || !cells.length) return;
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
-  /** @type {[number, number]} */
-  const logs = [Math.log(low), Math.log(high)];
+  const scaled = low > 0 ? Math.log : Number;
   const fills = cells.map((row) =>
     row.map((norm) => {
       const kind = health(norm, limits);
       if (kind || norm === null) return kind ? PATTERNS[kind] : 0;
-      return SHADES[norm > 0 ? Math.floor(63 * fraction(Math.log(norm), logs)) : 0];
+      return SHADES[norm < low ? 0 : Math.floor(63 * fraction(scaled(norm), [scaled(low), scaled(high)]))];
     }),
   );
   for (let y = 0; y < height; y++) {
@@ -83,19 +83,18 @@ const pooled = new WeakMap();
 /**
  * Pools the history into `rows` by `columns` cells. A column with no sample of its own repeats the one before.
  * @param {Scene} scene
+ * @param {Series} metric
  * @param {Layer[]} layers
  * @param {number} rows
  * @param {number} columns
  */
-function pool({ history, span, limits }, layers, rows, columns) {
-  const columnOf = history.steps.map((step) =>
-    Math.min(Math.floor(columns * fraction(step, span)), columns - 1),
-  );
+function pool({ sampled: steps, span }, { columns: history, limits }, layers, rows, columns) {
+  const columnOf = steps.map((step) => Math.min(Math.floor(columns * fraction(step, span)), columns - 1));
   const sampled = new Set(columnOf);
   /** @type {(number | null)[][]} */
   const cells = Array.from({ length: rows }, () => Array(columns).fill(null));
   const layout = `${rows} ${limits.low} ${limits.high} ${layers.map(({ id }) => id)}`;
-  history.columns.forEach((norms, at) => {
+  history.forEach((norms, at) => {
     if (pooled.get(norms)?.layout !== layout) {
       const column = Array(rows).fill(null);
       for (const [index, { id }] of layers.entries()) {
@@ -125,10 +124,11 @@ function swatch(norms, width) {
 export function createHeatMap(pick) {
   /** @type {Layer[]} */
   let layers = [];
-  /** @type {Scene["history"]} */
-  let history = { steps: [], columns: [] };
-  /** @type {Limits} */
-  let limits = { low: 0, high: Infinity };
+  /** @type {Scene} */
+  let scene;
+  let chosen = 0;
+  const title = html("span", {}, "Gradient norms");
+  const picker = createPicker("Metric", (at) => ((chosen = Number(at)), show(scene)));
   const canvas = html("canvas", { role: "img" });
   const spot = html("div", { class: "ts-nan-spot", title: "The layer of the first NaN" });
   const band = html("div", { class: "ts-band", hidden: "" });
@@ -138,43 +138,37 @@ export function createHeatMap(pick) {
   const layerAt = (y) => layers[Math.floor(y * layers.length)];
   /** @param {number} step @param {number} y */
   const read = (step, y) => {
-    const [layer, at] = [layerAt(y), nearest(history.steps, step)];
-    const norm = history.columns[at]?.get(layer?.id) ?? null;
+    const [layer, { columns, limits }] = [layerAt(y), scene.metrics[chosen]];
+    const norm = columns[nearest(scene.sampled, step)]?.get(layer?.id) ?? null;
     return layer ? `${SIGNS[health(norm, limits)]}${number(norm) || "none"} · ${layer.name}` : "";
   };
-  const plot = createPlot("Gradient norms", [canvas, band, spot], read, (step, y) => pick(step, layerAt(y)));
+  const heading = html("span", {}, title, picker.element);
+  const plot = createPlot(heading, [canvas, band, spot], read, (step, y) => pick(step, layerAt(y)));
   const ramp = Array.from({ length: 32 }, (_, at) => Math.exp(at / 32));
-  plot.element.append(
-    html("div", "ts-axis", firstStep, lastStep),
-    html(
-      "div",
-      "ts-legend",
-      html("span", {}, low, swatch(ramp, 32), high),
-      html("span", {}, swatch([0], 9), "vanishing"),
-      html("span", {}, swatch([1e30], 9), "exploding"),
-      html("span", {}, swatch([NaN], 9), "NaN"),
-    ),
-  );
+  const signs = Object.entries(LEGEND).map(([word, norm]) => html("span", {}, swatch([norm], 9), word));
+  const legend = html("div", "ts-legend", html("span", {}, low, swatch(ramp, 32), high), ...signs);
+  plot.element.append(html("div", "ts-axis", firstStep, lastStep), legend);
 
-  /** @param {Scene} scene */
-  const show = (scene) => {
-    ({ history, limits } = scene);
-    // A parent's norm includes its children's, so only the innermost layers with parameters get a row.
+  /** @param {Scene} shown */
+  const show = (shown) => {
+    const metric = (scene = shown).metrics[chosen];
+    const { limits, isJudged } = metric;
+    picker.show({ options: scene.metrics.map((one, at) => [`${at}`, one.title]), chosen: `${chosen}` });
+    title.hidden = !picker.element.hidden;
+    for (const sign of signs.slice(0, 2)) sign.hidden = !isJudged;
+    // A parent's value includes its children's, so only the innermost layers that have one get a row.
     const all = inOrder(scene.roots);
-    const measured = all.filter(
-      ({ id, parameters }) => parameters && history.columns.some((norms) => (norms.get(id) ?? null) !== null),
-    );
+    const candidates = metric.of.startsWith("output") ? all : all.filter(({ parameters }) => parameters);
+    const measured = candidates.filter(({ id }) => metric.columns.some((values) => values.get(id) != null));
     const parents = new Set(measured.map(({ parent }) => parent));
     layers = measured.filter(({ id }) => !parents.has(id));
 
     const { clientWidth: width, clientHeight: height } = plot.area;
     const rows = Math.max(1, Math.min(layers.length, Math.floor(height / MIN_CELL)));
-    const columns = Math.max(
-      1,
-      Math.min(scene.span[1] - scene.span[0] + 1, Math.floor(width / (2 * MIN_CELL))),
-    );
-    const cells = pool(scene, layers, rows, columns);
-    const range = extent(cells.flat().filter((norm) => norm && !health(norm, limits)));
+    const steps = scene.span[1] - scene.span[0] + 1;
+    const columns = Math.max(1, Math.min(steps, Math.floor(width / (2 * MIN_CELL))));
+    const cells = pool(scene, metric, layers, rows, columns);
+    const range = extent(cells.flat().filter((norm) => (norm || !isJudged) && !health(norm, limits)));
     paint(canvas, width, height, cells, range ?? [1, 1], limits);
     setText(low, number(range?.[0]));
     setText(high, number(range?.[1]));
@@ -185,9 +179,8 @@ export function createHeatMap(pick) {
       .filter(Boolean)
       .join(", ")
       .replace("broken", "NaN");
-    set(canvas, {
-      "aria-label": `Gradient norms of ${counted} by step: ${trouble || "none unhealthy"}`,
-    });
+    const subject = isJudged ? title.textContent : metric.title;
+    set(canvas, { "aria-label": `${subject} of ${counted} by step: ${trouble || "none unhealthy"}` });
 
     const guilty = scene.source?.branch;
     const from = guilty ? new Set(all.slice(all.indexOf(guilty.layer))) : null;
@@ -197,7 +190,7 @@ export function createHeatMap(pick) {
     spot.hidden = !guilty || !layers.length;
     spot.style.left = `${100 * fraction(scene.source?.step ?? 0, scene.span)}%`;
     spot.style.top = `${(100 * ((row < 0 ? layers.length - 1 : row) + 0.5)) / layers.length}%`;
-    plot.show(scene, layers.length ? counted : "no gradients seen");
+    plot.show(scene, layers.length ? counted : isJudged ? "no gradients seen" : "not measured");
   };
 
   /** Draws a frame round the rows of a branch's layers. @param {Branch | undefined} branch */

@@ -1,7 +1,7 @@
 /** The loss curve. It turns logarithmic when a divergence would otherwise flatten the rest of the run. */
-import { html, set, setText, svg } from "./dom.js";
+import { html, setText } from "./dom.js";
 import { integer, number } from "./format.js";
-import { createPlot, extent, fraction, linePaths, nearest, UNIT_BOX } from "./plot.js";
+import { createLine, createPlot, extent, fraction, linePaths, nearest } from "./plot.js";
 
 /** @import { Scene } from "./scene.js" */
 
@@ -11,8 +11,7 @@ const LOG_ABOVE_RATIO = 100;
 export function createLossChart(pickStep) {
   /** @type {Scene["loss"]} */
   let loss = { steps: [], values: [] };
-  const line = svg("path", { class: "ts-line" });
-  const broken = svg("path", { class: "ts-line ts-broken" });
+  const line = createLine("ts-curve");
   const [high, low] = [html("span", "ts-tick"), html("span", "ts-tick ts-low")];
   const mark = html("div", "ts-nan-mark", html("span", {}, "first NaN"));
 
@@ -21,7 +20,7 @@ export function createLossChart(pickStep) {
     const at = nearest(loss.steps, step);
     return at < 0 ? "none seen" : `${number(loss.values[at])} at step ${integer(loss.steps[at])}`;
   };
-  const plot = createPlot("Loss", [svg("svg", UNIT_BOX, line, broken), high, low, mark], read, pickStep);
+  const plot = createPlot("Loss", [line.element, high, low, mark], read, pickStep);
   plot.element.classList.add("ts-loss");
 
   /** @param {Scene} scene */
@@ -30,9 +29,7 @@ export function createLossChart(pickStep) {
     const range = extent(loss.values);
     const log = range !== null && range[0] > 0 && range[1] > range[0] * LOG_ABOVE_RATIO;
     const values = log ? loss.values.map((value) => value && Math.log(value)) : loss.values;
-    const paths = linePaths(loss.steps, values, scene.span, extent(values) ?? [0, 1]);
-    set(line, { d: paths.line });
-    set(broken, { d: paths.broken });
+    line.draw(linePaths(loss.steps, values, scene.span, extent(values) ?? [0, 1]));
     setText(high, number(range?.[1]) + (log ? " (log scale)" : ""));
     setText(low, number(range?.[0]));
     mark.hidden = !scene.source;

@@ -1,5 +1,5 @@
 /** What the charts share: a step axis, the cursor at the shown step, the first NaN's mark, and line drawing. */
-import { html, setText } from "./dom.js";
+import { html, set, setText, svg } from "./dom.js";
 
 /** @import { Scene } from "./scene.js" */
 
@@ -46,11 +46,18 @@ export function linePaths(steps, values, span, range) {
   return paths;
 }
 
-export const UNIT_BOX = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" };
+/** An image that draws the result of `linePaths`. @param {string} style */
+export function createLine(style) {
+  const [line, broken] = ["ts-line", "ts-line ts-broken"].map((name) => svg("path", { class: name }));
+  const box = { class: style, viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" };
+  /** @param {ReturnType<typeof linePaths>} paths */
+  const draw = (paths) => [set(line, { d: paths.line }), set(broken, { d: paths.broken })];
+  return { element: svg("svg", box, line, broken), draw };
+}
 
 /**
  * A titled frame. Pointing at it reads a value out, and a click picks it.
- * @param {string} title
+ * @param {Node | string} title
  * @param {Element[]} content
  * @param {(step: number, y: number) => string} read `y` runs from 0 at the top to 1.
  * @param {(step: number, y: number) => void} pick

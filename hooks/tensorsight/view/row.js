@@ -1,12 +1,12 @@
 /** The cells of one table row. A fold shows the worst of the layers that it hides. */
-import { html, set, setText, svg } from "./dom.js";
+import { html, set, setText } from "./dom.js";
 import { count, integer, number, shape, toNumber } from "./format.js";
 import { health, SIGNS, worst } from "./norms.js";
-import { extent, linePaths, UNIT_BOX } from "./plot.js";
+import { createLine, extent, linePaths } from "./plot.js";
 import { inOrder, members } from "./tree.js";
 
-/** @import { Layer, LayerSample, Tensor } from "./data.js" */
-/** @import { Scene } from "./scene.js" */
+/** @import { Layer, LayerSample, Metric, Num, Tensor } from "./data.js" */
+/** @import { Scene, Series } from "./scene.js" */
 /** @import { Row } from "./tree.js" */
 
 const COLUMNS = {
@@ -17,16 +17,14 @@ const COLUMNS = {
   device: "Device",
   parameters: "Params",
   range: "Output range",
-  gradient: "Gradient norm",
 };
 const INDENT = 12;
 
-export function headRow() {
-  const cells = Object.entries(COLUMNS).map(([name, title]) =>
-    html("div", { class: `ts-${name}`, role: "columnheader" }, title),
-  );
-  return html("div", { class: "ts-row ts-head", role: "row", "aria-rowindex": 1 }, ...cells);
-}
+/** The style and the title of each column. @param {Metric[]} metrics */
+export const columnsOf = (metrics) => [
+  ...Object.entries(COLUMNS),
+  ...metrics.map(({ title }) => ["metric", title]),
+];
 
 /** @param {(string | undefined)[]} texts */
 const distinct = (texts) => [...new Set(texts.filter(Boolean))].join(" | ");
@@ -51,59 +49,55 @@ function describeRange(samples) {
   const ends = tensors
     .flatMap(({ min, max }) => [toNumber(min), toNumber(max)])
     .filter((end) => end !== null);
-  return {
-    text: ends.length ? `${number(Math.min(...ends))} … ${number(Math.max(...ends))}` : "",
-    health: "",
-  };
+  const text = ends.length ? `${number(Math.min(...ends))} … ${number(Math.max(...ends))}` : "";
+  return { text, health: "" };
 }
 
-/** Of the parameters, or of the output for a layer that has none. @param {LayerSample} sample */
-const gradientNorm = ({ backward, grad_norm: own, output_grad_norm: output }) =>
-  toNumber(backward ?? own ?? output);
+/** @param {LayerSample & Record<string, any>} sample @param {string} name @returns {Num | undefined} */
+const measured = (sample, name) => sample.metrics?.[name] ?? sample[name];
 
-/** @param {LayerSample[]} samples @param {Scene} scene */
-function describeGradient(samples, { limits }) {
-  const norm = worst(samples.map(gradientNorm), limits);
-  const kind = health(norm, limits);
-  const parts = samples
-    .slice(0, 1)
-    .flatMap(({ grad_norm: own, output_grad_norm: output }) => [
-      own != null && `Of the parameters: ${number(own)}`,
-      output != null && `Of the output: ${number(output)}`,
-    ]);
-  const title = [kind.replace("broken", "not finite"), ...(samples.length === 1 ? parts : [])];
-  return {
-    text: SIGNS[kind] + number(norm),
-    health: kind,
-    title: title.filter(Boolean).join("\n"),
-  };
+/** @param {LayerSample} sample @param {Series} metric */
+const valueOf = (sample, { name, fallback, isJudged }) =>
+  toNumber((isJudged ? sample.backward : null) ?? measured(sample, name) ?? measured(sample, fallback));
+
+/** @param {LayerSample[]} samples @param {Series} metric */
+function describeMetric(samples, metric) {
+  const values = samples.map((sample) => valueOf(sample, metric));
+  const value = worst(values, metric.limits);
+  const kind = health(value, metric.limits);
+  const names = samples.length === 1 && metric.fallback ? [metric.name, metric.fallback] : [];
+  const [own, output] = names.map((name) => number(measured(samples[0], name)));
+  const parts = [own && `Of the parameters: ${own}`, output && `Of the output: ${output}`];
+  const title = [kind.replace("broken", "not finite"), ...parts].filter(Boolean).join("\n");
+  return { text: SIGNS[kind] + number(value), health: kind, title };
 }
 
-/** @param {Layer[]} layers @param {Scene} scene */
-function sparkline(layers, { history, span, limits }) {
-  const norms = history.columns.map((column) =>
+/** @param {Layer[]} layers @param {Scene} scene @param {Series} metric */
+function sparkline(layers, { sampled, span }, { columns, limits, isJudged }) {
+  const values = columns.map((column) =>
     worst(
       layers.map(({ id }) => column.get(id) ?? null),
       limits,
     ),
   );
-  const logs = norms.map((norm) => (norm === null ? null : Math.log10(Math.max(norm, 1e-30))));
+  if (!isJudged) return linePaths(sampled, values, span, extent(values) ?? [0, 0]);
+  const logs = values.map((norm) => (norm === null ? null : Math.log10(Math.max(norm, 1e-30))));
   const [low, high] = extent(logs) ?? [0, 0];
   const margin = Math.max(0, 0.5 - (high - low)) / 2; // noise should look like noise, not fill the height
-  return linePaths(history.steps, logs, span, [low - margin, high + margin]);
+  return linePaths(sampled, logs, span, [low - margin, high + margin]);
 }
 
-export function createRow() {
+/** @param {Metric[]} metrics */
+export function createRow(metrics) {
   const cells = Object.fromEntries(
     Object.keys(COLUMNS).map((name) => [name, html("div", { class: `ts-${name}`, role: "gridcell" })]),
   );
-  const [name, cls, badge, norm] = ["ts-name", "ts-class", "ts-badge", "ts-norm"].map((style) =>
-    html("span", style),
-  );
-  const [line, broken] = ["ts-line", "ts-line ts-broken"].map((style) => svg("path", { class: style }));
+  const [name, cls, badge] = ["ts-name", "ts-class", "ts-badge"].map((style) => html("span", style));
   cells.layer.append(html("span", { class: "ts-twisty", "aria-hidden": "true" }), name, badge, cls);
-  cells.gradient.append(norm, svg("svg", { class: "ts-spark", ...UNIT_BOX }, line, broken));
   const element = html("div", { class: "ts-row", role: "row" }, ...Object.values(cells));
+  const metricCells = metrics.map(() => ({ value: html("span", "ts-norm"), spark: createLine("ts-spark") }));
+  for (const { value, spark } of metricCells)
+    element.append(html("div", { class: "ts-metric", role: "gridcell" }, value, spark.element));
 
   /** @type {Row | undefined} Rows are made anew when anything changes, so scrolling alone redraws none. */
   let shown;
@@ -126,10 +120,8 @@ export function createRow() {
     setText(name, branch.label);
     setText(cls, branch.label === branch.layer.cls ? "" : branch.layer.cls);
     const calls = samples[0]?.calls ?? 1;
-    setText(
-      badge,
-      isSource ? "first NaN" : branch.fold ? `×${layers.length}` : calls > 1 ? `${calls} calls` : "",
-    );
+    const repeats = branch.fold ? `×${layers.length}` : calls > 1 ? `${calls} calls` : "";
+    setText(badge, isSource ? "first NaN" : repeats);
 
     const outputs = samples.flatMap((sample) => sample.outputs ?? []);
     /** @type {Record<string, {text: string, title?: string}>} */
@@ -148,12 +140,12 @@ export function createRow() {
     setText(set(cells.range, { "data-health": range.health }), range.text);
     // Trouble in a layer that is out of sight shows on the row that hides it.
     const hidden = open ? [] : inOrder(branch.children).flatMap(({ id }) => scene.sample.get(id) ?? []);
-    const troubled = hidden.filter((sample) => health(gradientNorm(sample), scene.limits));
-    const gradient = describeGradient([...samples, ...troubled], scene);
-    setText(set(norm, { "data-health": gradient.health, title: gradient.title }), gradient.text);
-    const paths = sparkline(layers, scene);
-    set(line, { d: paths.line });
-    set(broken, { d: paths.broken });
+    for (const [at, metric] of scene.metrics.entries()) {
+      const troubled = hidden.filter((sample) => health(valueOf(sample, metric), metric.limits));
+      const { text, health: kind, title } = describeMetric([...samples, ...troubled], metric);
+      setText(set(metricCells[at].value, { "data-health": kind, title }), text);
+      metricCells[at].spark.draw(sparkline(layers, scene, metric));
+    }
   };
   return { element, show };
 }

@@ -3,22 +3,23 @@ import { toNumber } from "./format.js";
 import { extent } from "./plot.js";
 import { buildTree } from "./tree.js";
 
-/** @import { Column, LayerSample, Sample, Summary } from "./data.js" */
+/** @import { LayerSample, Num, Sample, Summary } from "./data.js" */
 
 /** @typedef {ReturnType<typeof buildScene>} Scene */
+/** @typedef {Scene["metrics"][number]} Series */
 
-/** @type {WeakMap<Column, Map<number, number | null>>} An update brings one new column and many old ones. */
+const NO_LIMITS = { low: -Infinity, high: Infinity };
+
+/** @type {WeakMap<Num[], Map<number, number | null>>} An update brings one new column and many old ones. */
 const indexed = new WeakMap();
 
 /** An output with an Inf may be only a mask. @param {LayerSample} sample */
 const isSpoiled = ({ forward, backward }) => forward === "nan" || Boolean(backward);
 
-/** @param {Column} column */
-function normsByLayer(column) {
-  const norms =
-    indexed.get(column) ?? new Map(column.layers.map((id, at) => [id, toNumber(column.norms[at])]));
-  indexed.set(column, norms);
-  return norms;
+/** @param {number[]} layers @param {Num[]} values */
+function byLayer(layers, values = []) {
+  if (!indexed.has(values)) indexed.set(values, new Map(layers.map((id, at) => [id, toNumber(values[at])])));
+  return indexed.get(values) ?? new Map();
 }
 
 /**
@@ -26,7 +27,7 @@ function normsByLayer(column) {
  * @param {Sample | null} sample The one to show, which need not be the summary's own.
  */
 export function buildScene(
-  { run, model, steps, frames, curve, history, limits, nan, sample: latest },
+  { run, model, steps, frames, curve, metrics, history, limits, nan, sample: latest },
   sample,
 ) {
   const { layers } = model;
@@ -49,8 +50,16 @@ export function buildScene(
     steps: [...new Set([...reachable, ...(latest ? [latest.step] : [])])].sort((a, b) => a - b),
     span: extent([...curve.steps, ...sampled, nan?.step ?? null]) ?? /** @type {[number, number]} */ ([0, 0]),
     loss: { steps: curve.steps, values: curve.loss.map(toNumber) },
-    history: { steps: sampled, columns: history.map(normsByLayer) },
-    limits: { low: toNumber(limits.low) ?? 0, high: toNumber(limits.high) ?? Infinity },
+    sampled,
+    /** Each with its values in the `sampled` steps. Only the first, the gradient norm, is judged by limits. */
+    metrics: metrics.map((metric, at) => ({
+      ...metric,
+      isJudged: !at,
+      columns: history.map((column) =>
+        byLayer(column.layers, at ? column.metrics[metric.name] : column.norms),
+      ),
+      limits: at ? NO_LIMITS : { low: toNumber(limits.low) ?? 0, high: toNumber(limits.high) ?? Infinity },
+    })),
     source: nan && {
       step: nan.step,
       branch: guilty && byId.get(guilty.id),

@@ -4,8 +4,8 @@
  * Only the rows in sight exist, so the cost of an update does not grow with the model. They are reused rather
  * than rebuilt, or a live update between press and release would swallow a click.
  */
-import { html, set } from "./dom.js";
-import { createRow, headRow } from "./row.js";
+import { fill, html, set, whenChanged } from "./dom.js";
+import { columnsOf, createRow } from "./row.js";
 import { lineage, startsOpen, visibleRows } from "./tree.js";
 
 /** @import { Branch, Row } from "./tree.js" */
@@ -31,6 +31,15 @@ export class Table {
   #filter = "";
   #id = `ts-${Math.random().toString(36).slice(2)}`;
   #body = html("div", { class: "ts-rows", role: "rowgroup" });
+  #head = html("div", { class: "ts-row ts-head", role: "row", "aria-rowindex": 1 });
+  #setColumns = whenChanged((/** @type {string[][]} */ columns) => {
+    fill(
+      this.#head,
+      ...columns.map(([name, title]) => html("div", { class: `ts-${name}`, role: "columnheader" }, title)),
+    );
+    fill(this.#body);
+    this.#drawn.clear();
+  });
   #nothing = html("p", "ts-nothing");
   #activate;
   #point;
@@ -38,7 +47,7 @@ export class Table {
   element = html(
     "div",
     { class: "ts-table", role: "treegrid", "aria-label": "Layers", tabindex: 0 },
-    headRow(),
+    this.#head,
     this.#body,
     this.#nothing,
   );
@@ -64,6 +73,7 @@ export class Table {
   /** @param {Scene} scene */
   show(scene) {
     this.#scene = scene;
+    this.#setColumns(columnsOf(scene.metrics));
     this.#layOut();
   }
 
@@ -104,7 +114,7 @@ export class Table {
     this.element.removeAttribute("aria-activedescendant");
     for (let index = end - 1; index >= first; index--) {
       const row = this.#rows[index];
-      const drawn = this.#drawn.get(index) ?? createRow();
+      const drawn = this.#drawn.get(index) ?? createRow(this.#scene.metrics);
       const { element, show } = drawn;
       if (!element.parentNode) this.#body.insertBefore(element, this.#drawn.get(index + 1)?.element ?? null);
       this.#drawn.set(index, drawn);

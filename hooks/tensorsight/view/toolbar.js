@@ -1,5 +1,5 @@
 /** The run's status, the pickers, the filter, the step scrubber and the pause button. */
-import { fill, html, set, setText, whenChanged } from "./dom.js";
+import { createPicker, html, set, setText } from "./dom.js";
 import { summaryOf } from "./feed.js";
 import { baseName, integer, toNumber } from "./format.js";
 import { nearest } from "./plot.js";
@@ -25,18 +25,6 @@ function runLabel({ name, command, started, nan_step: nanStep }) {
     });
   const script = baseName(/^.*?\.(py|ipynb)\b/.exec(command)?.[0] ?? "") || name;
   return [script, when, typeof nanStep === "number" && "NaN"].filter(Boolean).join(" · ");
-}
-
-/** @param {string} label @param {(value: string) => void} pick */
-function createPicker(label, pick) {
-  const element = html("select", { "aria-label": label });
-  element.addEventListener("change", () => pick(element.value));
-  const show = whenChanged((/** @type {{options: string[][], chosen: string}} */ { options, chosen }) => {
-    fill(element, ...options.map(([value, text]) => html("option", { value }, text)));
-    element.value = chosen;
-    element.hidden = options.length < 2;
-  });
-  return { element, show };
 }
 
 /** @param {Feed} feed @param {boolean} canAsk @param {(text: string) => void} onFilter */

@@ -32,12 +32,8 @@ function createEmptyState(host) {
     else if (answer && "error" in answer)
       fill(element, html("h2", {}, "No run can be shown"), html("p", { role: "alert" }, answer.error));
     else {
-      const lead = html(
-        "p",
-        {},
-        "Start training, and its layers appear here as they run. Your code needs no change.",
-      );
-      fill(element, html("h2", {}, "No run yet"), lead, html("dl", {}, ...ways));
+      const lead = "Start training, and its layers appear here as they run. Your code needs no change.";
+      fill(element, html("h2", {}, "No run yet"), html("p", {}, lead), html("dl", {}, ...ways));
     }
   });
   return { element, show };
@@ -67,12 +63,9 @@ export function mount(parent, host = {}) {
       definition || depth ? [defined, called] : [called, defined],
     );
     const place = places.find(Boolean);
+    const missing = `No source was recorded for ${branch.layer.name}.`;
     if (place && host.open) host.open(place);
-    else
-      fill(
-        sourceBar,
-        place ? placeLink(place, host) : `No source was recorded for ${branch.layer.name}.`,
-      ).hidden = false;
+    else fill(sourceBar, place ? placeLink(place, host) : missing).hidden = false;
   };
 
   const table = new Table(goToSource, (branch) => heat.frame(branch));

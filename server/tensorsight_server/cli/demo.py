@@ -1,6 +1,7 @@
 """Show a small GPT's inferred shapes, train it with its layers in view, and find the NaN that it meets."""
 
 import argparse
+import functools
 import os
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from tensorsight.trace import layout, text
 from tensorsight.trace.catalog import list_runs
 from tensorsight_server.cli import nan, top
 from tensorsight_server.cli.errors import CommandError
+from tensorsight_server.cli.layer_table import draw
 from tensorsight_server.cli.opening import open_here
 from tensorsight_server.cli.run import launcher
 from tensorsight_server.cli.shapes import print_shapes
@@ -57,7 +59,7 @@ def _train(console: Console) -> OpenRun:
                 folder = _await_run(process, traces, earlier)
             if folder:
                 opened = open_here(folder)
-                top.follow(console, opened, lambda: process.poll() is None)
+                top.follow(console, functools.partial(draw, opened), lambda: process.poll() is None)
         if folder is None or process.returncode != 0:
             output.seek(0)
             last_line = text.printable(output.read().strip().rpartition("\n")[2])

@@ -1,9 +1,10 @@
-"""Write a run as TensorBoard events: the loss, and each layer's gradient norm and output range."""
+"""Write a run as TensorBoard events: the loss, and each layer's metrics and output range."""
 
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+from tensorsight.trace.metrics import METRICS
 from tensorsight.trace.run import Run
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.opening import add_run_argument, open_here
@@ -36,10 +37,7 @@ def _scalars(run: Run, rank: int) -> Iterator[Scalars]:
         values: dict[str, float | None] = {}
         for row in sample.layers:
             name = names.get(row.layer, row.layer)
-            values |= {
-                f"layer_grad_norm/{name}": row.grad_norm,
-                f"output_grad_norm/{name}": row.output_grad_norm,
-            }
+            values |= {f"{metric.tag or metric.name}/{name}": row.value(metric.name) for metric in METRICS}
             for output in row.outputs[:1]:
                 values |= {f"output_min/{name}": output.min, f"output_max/{name}": output.max}
         yield sample.step, sample.time, values

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tensorsight.trace import text
+from tensorsight.trace.metrics import with_columns
 from tensorsight.trace.records import Point
 from tensorsight.trace.rows import Row, most_telling, rows_of
 from tensorsight.trace.thinning import spread
@@ -71,20 +72,13 @@ def _curve(points: Sequence[Point]) -> Text:
 
 def _table(rows: list[Row]) -> Table:
     table = Table(box=None, header_style="bold", pad_edge=False)
-    for name in ("layer", "output", "dtype", "device", "min", "max", "grad norm", "state"):
-        table.add_column(
-            name, justify="right" if name in ("min", "max", "grad norm") else "left", no_wrap=name != "layer"
-        )
+    numeric = ["min", "max", *(metric.name.replace("_", " ") for metric in with_columns())]
+    for name in ("layer", "output", "dtype", "device", *numeric, "state"):
+        table.add_column(name, justify="right" if name in numeric else "left", no_wrap=name != "layer")
     for layer, row in rows:
-        output = row.outputs[0] if row.outputs else None
-        cells = [layer.name, *[""] * 5, text.number(row.shown_norm), text.trouble(row) or "ok"]
-        if output:
-            cells[1:6] = (
-                text.shape(output.shape),
-                output.dtype,
-                output.device,
-                *map(text.number, (output.min, output.max)),
-            )
+        bounds = (row.outputs[0].min, row.outputs[0].max) if row.outputs else (None, None)
+        numbers = map(text.number, (*bounds, *map(row.shown, with_columns())))
+        cells = [layer.name, *text.output_kind(row), *numbers, text.trouble(row) or "ok"]
         table.add_row(*map(_line, cells), style="red" if text.trouble(row) else "")
     return table
 

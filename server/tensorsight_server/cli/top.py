@@ -1,15 +1,15 @@
 """Follow a run's layers in the terminal until it ends. Without a terminal, print them once."""
 
 import argparse
+import functools
 import time
 from collections.abc import Callable
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.live import Live
 
 from tensorsight_server.cli.layer_table import draw
 from tensorsight_server.cli.opening import add_run_argument, open_here
-from tensorsight_server.runs.library import OpenRun
 
 REFRESH_SECONDS = 0.25
 PIPE_WIDTH = 200
@@ -26,12 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     opened, console = open_here(options.run), terminal()
+    screen = functools.partial(draw, opened, rank=options.rank, pattern=options.filter)
     if options.once or not console.is_terminal:
-        console.print(draw(opened, rank=options.rank, pattern=options.filter))
+        console.print(screen())
     else:
-        follow(
-            console, opened, lambda: opened.run.status == "live", rank=options.rank, pattern=options.filter
-        )
+        follow(console, screen, lambda: opened.run.status == "live")
     return 0
 
 
@@ -40,24 +39,17 @@ def terminal() -> Console:
     return console if console.is_terminal else Console(highlight=False, width=PIPE_WIDTH)
 
 
-def follow(
-    console: Console,
-    opened: OpenRun,
-    goes_on: Callable[[], bool],
-    *,
-    rank: int | None = None,
-    pattern: str = "",
-) -> None:
-    """What is no terminal gets every layer, once `goes_on` is false."""
+def follow(console: Console, screen: Callable[..., RenderableType], goes_on: Callable[[], bool]) -> None:
+    """Redraw `screen(height=...)` until `goes_on` is false. What is no terminal gets only the last one."""
     if not console.is_terminal:
         while goes_on():
             time.sleep(REFRESH_SECONDS)
-        console.print(draw(opened, rank=rank, pattern=pattern))
+        console.print(screen())
         return
     with Live(console=console, auto_refresh=False) as live:
         while True:
             last = not goes_on()
-            live.update(draw(opened, rank=rank, height=console.height - 1, pattern=pattern), refresh=True)
+            live.update(screen(height=console.height - 1), refresh=True)
             if last:
                 return
             time.sleep(REFRESH_SECONDS)

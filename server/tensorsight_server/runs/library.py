@@ -39,6 +39,8 @@ class OpenRun:
 
 
 class RunLibrary:
+    """Finds the runs of a workspace, keeps a few open, and answers the editor's questions about them."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._lock = threading.RLock()

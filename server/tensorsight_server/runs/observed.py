@@ -28,7 +28,7 @@ class ObservedRun:
 
 
 class ObservedRuns:
-    """For one thread at a time."""
+    """Reads the shapes that the latest runs saw. For one thread at a time."""
 
     def __init__(self, library: RunLibrary, project: Project) -> None:
         self._library, self._project = library, project

@@ -12,7 +12,7 @@ from tensorsight_server.syntax.source import SourceError
 
 
 class Relocator:
-    """For the run in `run_folder`, which says that it was started in `cwd`."""
+    """Maps the locations of the run in `run_folder`, which was started in `cwd`, to local files and lines."""
 
     def __init__(self, cwd: str, run_folder: Path, project: Project) -> None:
         traces = run_folder.parent.parent
@@ -31,10 +31,7 @@ class Relocator:
         lines = self._lines_of(path)
         if lines is None:
             return None
-        if location.line in range(1, len(lines) + 1) and location.code in (
-            "",
-            lines[location.line - 1].strip(),
-        ):
+        if 0 < location.line <= len(lines) and location.code in ("", lines[location.line - 1].strip()):
             return replace(location, file=str(path))
         numbers = [n for n, text in enumerate(lines, 1) if location.code and text.strip() == location.code]
         if not numbers:

@@ -74,7 +74,7 @@ def _name(rows: Rows) -> str:
 def _facts(rows: Rows) -> str:
     outputs = [output for row in rows.values() for output in row.outputs[:1]]
     values = _span(limit for output in outputs for limit in (output.min, output.max))
-    norms = _span(row.shown_norm for row in rows.values())
+    norms = _span(row.shown() for row in rows.values())
     facts = [
         _state((row.forward for row in rows.values()), ""),
         values,

@@ -30,7 +30,7 @@ _UNKNOWN = "get_ipython()"
 _LIBRARIES = ("torch.nn", "torch.nn.functional", "torch", "torch.utils.data")
 
 
-class Prelude:
+class RestatedSource:
     """Source that defines classes, functions and imports. `wanted` collects the global names that it uses."""
 
     def __init__(self, shell: InteractiveShell, cells: Cells) -> None:

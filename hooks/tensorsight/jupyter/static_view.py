@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from tensorsight.jupyter import markup
 from tensorsight.jupyter.markup import Output
 from tensorsight.trace import text
+from tensorsight.trace.metrics import with_columns
 from tensorsight.trace.places import Places
 from tensorsight.trace.records import NanSource, Point
 from tensorsight.trace.rows import Row, most_telling, rows_of
@@ -21,7 +22,8 @@ CURVE_WIDTH, CURVE_HEIGHT = 240, 28
 _STATUS = {"live": "watching", "finished": "finished", "died": "ended"}
 
 
-def still(summarizer: Summarizer) -> Output:
+def static_view(summarizer: Summarizer) -> Output:
+    """The status, the loss curve, any first NaN and a table of layers, as HTML and as plain text."""
     history, source = summarizer.run.history(), summarizer.run.nan_source
     above = [_heading(summarizer.run), _first_nan(source, summarizer.places()) if source else None]
     sample = history.sample(source.step if source else None)
@@ -54,14 +56,14 @@ def _first_nan(source: NanSource, places: Places) -> Output:
 
 
 def _table(rows: list[Row]) -> Output:
-    cells = [["layer", "class", "output", "dtype", "device", "range", "gradient norm", ""]]
+    titles = [metric.title.lower() for metric in with_columns()]
+    cells = [["layer", "class", "output", "dtype", "device", "range", *titles, ""]]
     for layer, row in rows:
-        facts = [""] * 4
-        if row.outputs:
-            first = row.outputs[0]
-            facts = [text.shape(first.shape), first.dtype, first.device, text.value_range(first)]
-        cells.append([layer.name, layer.cls, *facts, text.number(row.shown_norm), text.trouble(row)])
-    return markup.table(cells, numeric=(5, 6), bad={at for at, row in enumerate(cells) if row[-1]})
+        values = [text.value_range(row.outputs[0]) if row.outputs else ""]
+        values += [text.number(row.shown(metric)) for metric in with_columns()]
+        cells.append([layer.name, layer.cls, *text.output_kind(row), *values, text.trouble(row)])
+    bad = {at for at, row in enumerate(cells) if row[-1]}
+    return markup.table(cells, numeric=range(5, 6 + len(titles)), bad=bad)
 
 
 def _curve(points: Sequence[Point]) -> str:
