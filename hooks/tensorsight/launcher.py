@@ -27,7 +27,7 @@ from tensorsight.capture.ranks import from_environment
 from tensorsight.console import say
 from tensorsight.options import GRAD_LIMITS, ON_NAN, Options
 from tensorsight.trace import layout
-from tensorsight.watching import Origin, Watch
+from tensorsight.watching import LaunchContext, Watch
 
 
 def _parser(prog: str) -> argparse.ArgumentParser:
@@ -78,7 +78,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str], prog: str = "python -m tensorsight") -> int:
     """Returns the exit code, or lets the program's SystemExit or KeyboardInterrupt through."""
-    return _launch(arguments, prog, {}, Origin(layout.trace_folder(), None, _command_of_rank))
+    return _launch(arguments, prog, {}, LaunchContext(layout.trace_folder(), None, _command_of_rank))
 
 
 def _command_of_rank(options: Options, folder: Path, run: str) -> list[str]:
@@ -92,10 +92,10 @@ def main_of_rank(settings: str) -> int:
     sys.path.pop()
     options, folder, run = json.loads(settings)
     place = from_environment()._replace(run=run)
-    return _launch(sys.argv[1:], "python", options, Origin(Path(folder), place))
+    return _launch(sys.argv[1:], "python", options, LaunchContext(Path(folder), place))
 
 
-def _launch(arguments: Sequence[str], prog: str, inherited: dict[str, Any], origin: Origin) -> int:
+def _launch(arguments: Sequence[str], prog: str, inherited: dict[str, Any], origin: LaunchContext) -> int:
     parser = _parser(prog)
     # torchrun puts this before the arguments when asked to pass the rank that way.
     ranks = [word for word in arguments[:1] if word.startswith(("--local-rank=", "--local_rank="))]
@@ -115,7 +115,7 @@ def _launch(arguments: Sequence[str], prog: str, inherited: dict[str, Any], orig
     return _run_watched(options, origin, is_module=module is not None)
 
 
-def _run_watched(options: Options, origin: Origin, *, is_module: bool) -> int:
+def _run_watched(options: Options, origin: LaunchContext, *, is_module: bool) -> int:
     watches: list[Watch] = []
     cancel = after_import("torch", lambda: watches.append(Watch(options, origin=origin).__enter__()))
     failure: BaseException | None = None

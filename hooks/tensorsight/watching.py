@@ -11,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensorsight.capture.ranks import Place
+from tensorsight.capture.ranks import RankInRun
 from tensorsight.options import GRAD_LIMITS, OnNan, Options
 
 if TYPE_CHECKING:
@@ -23,11 +23,11 @@ on_start: list[Callable[[Session], None]] = []  # each hears of every new sessio
 _open: list[Watch] = []  # outermost first
 
 
-class Origin(NamedTuple):
+class LaunchContext(NamedTuple):
     """What a watch gets from the launcher or from a parent process."""
 
     folder: Path | None = None
-    place: Place | None = None
+    place: RankInRun | None = None
     command: Callable[[Options, Path, str], list[str]] | None = None  # for a rank that runs the script anew
 
 
@@ -35,11 +35,11 @@ class Watch:
     """An open watch. Leave its `with` block or call `close` to end it; entering it again starts a new run."""
 
     def __init__(
-        self, options: Options, model: nn.Module | None = None, origin: Origin | None = None
+        self, options: Options, model: nn.Module | None = None, origin: LaunchContext | None = None
     ) -> None:
         from tensorsight.capture.weak import weak_or_none
 
-        self._options, self._model, self._origin = options, weak_or_none(model), origin or Origin()
+        self._options, self._model, self._origin = options, weak_or_none(model), origin or LaunchContext()
         self._session: Session | None = None
         self._entered = 0
         self._start()
@@ -120,8 +120,8 @@ class Watch:
             session.close(error)
 
 
-def _watch_child(options: Options, folder: Path, place: Place) -> Watch:
-    return Watch(options, origin=Origin(folder, place))
+def _watch_child(options: Options, folder: Path, place: RankInRun) -> Watch:
+    return Watch(options, origin=LaunchContext(folder, place))
 
 
 def _forget_in_child() -> None:

@@ -18,8 +18,8 @@ from unittest import mock
 import torch
 
 import tensorsight
-from tensorsight.capture import budget
-from tensorsight.capture.gate import Gate
+from tensorsight.capture.compiler import CompilerHook
+from tensorsight.sampling import budget
 from tests.benchmarks import workloads
 
 WARM_STEPS = 4
@@ -36,7 +36,7 @@ def watching(model, **options):
         nonlocal away, left_at
         away += time.perf_counter() - left_at
         patches.install()
-        Gate(patches).install(patches.undo)
+        CompilerHook(patches).install(patches.undo)
         with patches.undo:
             yield
         left_at = time.perf_counter()

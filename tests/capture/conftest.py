@@ -3,7 +3,7 @@ import gc
 import pytest
 import torch
 
-from tensorsight.capture import budget
+from tensorsight.sampling import budget
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tensorsight.capture import budget
+from tensorsight.sampling import budget
 
 
 class Training:

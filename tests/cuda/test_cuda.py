@@ -174,7 +174,7 @@ def test_a_replay_that_runs_out_of_memory_names_the_layer(monkeypatch):
     def exhausted(*args):
         raise torch.OutOfMemoryError("out of memory")
 
-    monkeypatch.setattr("tensorsight.nan.replay.Replay.run_tape", exhausted)
+    monkeypatch.setattr("tensorsight.nan.replay.replay.Replay.run_tape", exhausted)
     expected = train(phase="forward")
     with tensorsight.watch() as watch:
         assert train(phase="forward") == expected

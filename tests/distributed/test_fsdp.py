@@ -95,7 +95,7 @@ def test_a_nan_in_validation_on_one_rank():
     [("shards.MAX_BYTES = 10", "is not gathered"), ("shards.MAX_BYTES *= rank", "rank 0 did not hand over")],
 )
 def test_the_rank_is_named_when_the_weights_cannot_be_gathered(obstacle, note):
-    setup = f"\n    from tensorsight.nan import shards; shards.WAIT_SECONDS = 0.5; {obstacle}"
+    setup = f"\n    from tensorsight.nan.replay import shards; shards.WAIT_SECONDS = 0.5; {obstacle}"
     found = launch(setup + ONE_ROW).run.nan_source
     assert (found.rank, found.step, found.phase, found.reproduced) == (1, 4, "backward", False)
     assert note in found.note

@@ -3,11 +3,11 @@
 import torch.distributed
 
 from tensorsight.capture import membership
-from tensorsight.capture.ranks import Place, agree_on_name
+from tensorsight.capture.ranks import RankInRun, agree_on_name
 
 
 def test_a_rank_never_proposes_a_run_in_which_it_sat_under_another_rank(trace_folder, monkeypatch):
-    member = membership.Membership(trace_folder, Place("launch"))
+    member = membership.Membership(trace_folder, RankInRun("launch"))
     monkeypatch.setattr(membership, "_has_group", lambda: True)
     monkeypatch.setattr("torch.distributed.get_rank", lambda: 1)
     monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)

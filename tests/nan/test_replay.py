@@ -2,8 +2,8 @@
 
 import torch
 
-from tensorsight.nan import explain
-from tensorsight.nan.tracer import Tracer
+from tensorsight.nan.explain import explain
+from tensorsight.nan.replay.tracer import OpTracer
 from tests.capture.scripts import finds, watched
 
 
@@ -124,7 +124,7 @@ def test_a_replay_that_runs_out_of_memory_falls_back_to_the_layer(monkeypatch):
     def refuse(*_):
         raise torch.OutOfMemoryError("out of memory")
 
-    monkeypatch.setattr(Tracer, "_protect", refuse)
+    monkeypatch.setattr(OpTracer, "_protect", refuse)
     source = watched(BACKWARD_FAULT).run.nan_source
     assert (source.reproduced, source.phase, source.module) == (False, "backward", "Sequential.0")
     assert "out of memory" in source.note

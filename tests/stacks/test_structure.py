@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 import tensorsight
 from tensorsight import torch_private
 from tensorsight.capture import measure, readings
-from tensorsight.nan import shorthand
+from tensorsight.step import fast_path
 from tensorsight.trace import open_run
 from tests.benchmarks import workloads
 
@@ -60,22 +60,22 @@ def small_transformer(depth, **settings):
 @pytest.mark.parametrize(
     "make",
     [lambda: small_transformer(1), lambda: small_transformer(6, autocast=torch.bfloat16), workloads.mlp],
-    ids=["1 block", "6 blocks under autocast", "in shorthand"],
+    ids=["1 block", "6 blocks under autocast", "on the fast path"],
 )
 def test_an_unsampled_step_adds_three_ops_and_one_readback_whatever_the_depth(make, monkeypatch):
     added = added_ops(make(), monkeypatch)
     assert added == {"aten::clone": 1, "aten::_foreach_norm": 1, "aten::stack": 1, "tolist": 1}
 
 
-@pytest.mark.parametrize("in_shorthand", [False, True])
-def test_buffers_add_one_copy_for_each_dtype_and_at_most_one_norm(in_shorthand, monkeypatch):
-    if not in_shorthand:
-        monkeypatch.setattr(shorthand, "MAX_ENTRIES", 0)
+@pytest.mark.parametrize("on_fast_path", [False, True])
+def test_buffers_add_one_copy_for_each_dtype_and_at_most_one_norm(on_fast_path, monkeypatch):
+    if not on_fast_path:
+        monkeypatch.setattr(fast_path, "MAX_ENTRIES", 0)
     added = added_ops(workloads.cnn(2), monkeypatch)
     assert added == {
         "aten::clone": 1,
         "aten::_foreach_mul": 2,
-        "aten::_foreach_norm": 1 if in_shorthand else 2,
+        "aten::_foreach_norm": 1 if on_fast_path else 2,
         "aten::stack": 1,
         "tolist": 1,
     }
@@ -185,8 +185,9 @@ def test_nothing_piles_up(sample_every):
                 if step % 20 == 0:
                     workload.model(workload.inputs).sum()
         gc.collect()
+        ours = "tensorsight.nan", "tensorsight.step"
         return sum(
-            type(item) is torch.Tensor or "tensorsight.nan" in str(type(item)) for item in gc.get_objects()
+            type(item) is torch.Tensor or any(map(str(type(item)).count, ours)) for item in gc.get_objects()
         )
 
     with tensorsight.watch(sample_every=sample_every):

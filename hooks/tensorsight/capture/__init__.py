@@ -1,1 +1,1 @@
-"""Sees what training does: the patches on torch, the layers, their statistics and the step count."""
+"""The means to see training: patches on torch, stack frames, layers and their statistics."""

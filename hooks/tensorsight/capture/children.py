@@ -17,9 +17,9 @@ import torch.multiprocessing
 
 from tensorsight import torch_private
 from tensorsight.capture.patches import replaced
-from tensorsight.capture.ranks import Place
+from tensorsight.capture.ranks import RankInRun
 
-Start = Callable[[Place], contextlib.AbstractContextManager[object]]  # it is pickled for the child
+Start = Callable[[RankInRun], contextlib.AbstractContextManager[object]]  # it is pickled for the child
 
 _HELPERS = ("torch.utils.data", "torch.multiprocessing", "torch._inductor", "multiprocessing", "concurrent")
 
@@ -48,7 +48,7 @@ def follow_processes(launch: Launch, undo: contextlib.ExitStack) -> None:
         if given is None or "fn" not in given.arguments or not launch.is_ours():
             return start_processes(*args, **kwargs)
         launch.on_launch()
-        place = Place(launch.run, 0, given.arguments.get("nprocs", 1))
+        place = RankInRun(launch.run, 0, given.arguments.get("nprocs", 1))
         given.arguments["fn"] = functools.partial(_run_rank, launch.start(), place, given.arguments["fn"])
         return start_processes(*given.args, **given.kwargs)
 
@@ -71,7 +71,7 @@ def at_exit_of_child(action: Callable[[], None], undo: contextlib.ExitStack) -> 
         undo.callback(multiprocessing.util.Finalize(None, action, exitpriority=0).cancel)
 
 
-def _run_rank(start: Start, place: Place, function: Callable[..., Any], index: int, /, *args: Any) -> Any:
+def _run_rank(start: Start, place: RankInRun, function: Callable[..., Any], index: int, /, *args: Any) -> Any:
     with start(place._replace(rank=index)):
         return function(index, *args)
 
@@ -87,7 +87,7 @@ def _run_armed(start: Start, run: str, function: Callable[..., Any], /, *args: A
         set_group(group)
         if group is not None and not started:
             started = True
-            stack.enter_context(start(Place(run)))
+            stack.enter_context(start(RankInRun(run)))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(replaced(owner, name, set_and_watch))

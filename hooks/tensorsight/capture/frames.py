@@ -14,8 +14,8 @@ from types import CodeType, FrameType, TracebackType
 from tensorsight.trace.paths import installed_as
 from tensorsight.trace.records import Location
 
-Site = tuple[CodeType, int]  # code and the offset of an instruction: its line is looked up only when needed
-Stack = tuple[Site, ...]  # innermost first
+Instruction = tuple[CodeType, int]  # code and an offset in it: the line is looked up only when needed
+Stack = tuple[Instruction, ...]  # innermost first
 
 MAX_FRAMES, LANDMARKS = 32, 3
 _LAUNCHER = "_run_watched"
@@ -63,9 +63,11 @@ def user_stack(stop: CodeType | None = None, limit: int = MAX_FRAMES) -> Stack:
     return tuple(sites)
 
 
-class Habit:
-    """The user's stack at a place that is reached in the same way on every step. Seeing that it is, by the
-    innermost frames, costs a fraction of a walk."""
+class StackCache:
+    """Gives the user's stack at a place that most steps reach in the same way.
+
+    It compares the innermost frames with those of the last call, which costs a fraction of a whole walk.
+    """
 
     def __init__(self) -> None:
         self._stack: Stack = ()
@@ -88,7 +90,7 @@ class Habit:
         return self._stack
 
 
-def locate(site: Site) -> Location:
+def locate(site: Instruction) -> Location:
     code, offset = site
     lines = (line for start, end, line in code.co_lines() if start <= offset < end)
     return location(code, next(lines, None) or code.co_firstlineno)

@@ -10,14 +10,14 @@ from pathlib import Path
 import torch
 
 from tensorsight import torch_private
-from tensorsight.capture.ranks import Place, agree_on_name, from_environment
+from tensorsight.capture.ranks import RankInRun, agree_on_name, from_environment
 from tensorsight.console import say
 from tensorsight.trace import layout
 from tensorsight.trace.writer import TraceWriter, new_header
 
 
 class Membership:
-    def __init__(self, folder: Path | None, place: Place | None) -> None:
+    def __init__(self, folder: Path | None, place: RankInRun | None) -> None:
         self.folder = folder or layout.trace_folder()
         self.run_of_children = _new_name()
         self._knows_rank = place is None  # else others may for now be in the same run under any rank

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+from types import CellType
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 
 from tensorsight import torch_private
 
+ABSENT = object()
 _SECRET = re.compile(r"token$|key$|secret|passw|credential|auth|url$|uri$", re.IGNORECASE)
 
 
@@ -41,6 +43,13 @@ def own_attributes(owner: object) -> dict[str, Any]:
     except AttributeError:
         return {}
     return found if type(found) is dict else {}
+
+
+def content_of(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
 
 
 def may_be_secret(name: str, value: object) -> bool:

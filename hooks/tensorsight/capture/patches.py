@@ -27,46 +27,45 @@ Finish = Callable[[Any, BaseException | None], None]  # takes the result, or the
 
 
 class Listener:
-    """Ignores everything. `args[0]` is the module, the Function's class, the scaler or the optimizer."""
+    """Is asked before torch's calls, and ignores them. There are two: the training loop's, and a replay."""
 
     is_resting = False  # inside a call whose inner calls are of no interest, so it is not even asked
 
     def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """`nn.Module.__call__`. As in the other methods, `args[0]` is the object."""
 
     def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """`apply` of a custom `autograd.Function`."""
 
     def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """`torch.autograd.backward`."""
 
     def tensor_backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         """Just before `backward_called`, and before torch hands the call to a function mode."""
-        return None
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """`torch.autograd.grad`."""
 
     def loss_scaled(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """`GradScaler.scale`."""
 
     def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """`zero_grad` of an optimizer or a module."""
 
     def compiled_called(self, function: Any, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """What `torch.compile` has made of `function`."""
 
     def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """The last thing that `init_process_group` does."""
 
     def scatter_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return None
+        """A reduce-scatter."""
 
     def before_update(self, args: Args, kwargs: Kwargs) -> None:
-        return None
+        """An optimizer's `step`."""
 
     def after_update(self, args: Args, kwargs: Kwargs) -> None:
-        return None
+        """The same, once it has returned."""
 
 
 @contextlib.contextmanager
@@ -92,8 +91,10 @@ class _OnInstances:
 
 
 class Patches:
-    def __init__(self, listener: Listener, on_fault: Callable[[Exception], None]) -> None:
-        self.listener, self._on_fault = listener, on_fault
+    """Tells `listener` of torch's calls, from `install` until `remove`."""
+
+    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
+        self.listener, self._on_fault = Listener(), on_fault
         self.undo = contextlib.ExitStack()
         self.meets_compiler = False  # compiled code has run, so the compiler may be on when we are called
 

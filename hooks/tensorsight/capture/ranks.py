@@ -16,18 +16,18 @@ STORE_SECONDS = 5.0
 _STORE_KEY = "tensorsight/run"
 
 
-class Place(NamedTuple):
+class RankInRun(NamedTuple):
     run: str | None = None  # None for a new name
     rank: int = 0
     world_size: int = 1
 
 
-def from_environment() -> Place:
+def from_environment() -> RankInRun:
     """As torchrun, accelerate and DeepSpeed set it."""
     rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     if not (rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size) > 1):
-        return Place()
-    return Place(_name_on_this_node(), int(rank), int(world_size))
+        return RankInRun()
+    return RankInRun(_name_on_this_node(), int(rank), int(world_size))
 
 
 def _name_on_this_node() -> str | None:

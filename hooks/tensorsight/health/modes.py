@@ -21,8 +21,8 @@ from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.structures import tensors_among
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.health.findings import Findings, and_more
-from tensorsight.nan.outputs import is_loss
-from tensorsight.nan.tape import Entry, Tape
+from tensorsight.step.outputs import is_loss
+from tensorsight.step.tape import Entry, Tape
 
 _SCORES = re.compile(r".*_loss|.*cross_entropy.*|kl_div|argmax|max|topk|(__)?(eq|ne|gt|ge|lt|le)(__)?|round")
 _VALIDATES = re.compile(r"(^|_)(val|valid|validate|validation|eval|evaluate|evaluation)(_|$)")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tensorsight import torch_private
 from tensorsight.capture.layers import Layers
 from tensorsight.health.findings import Findings, and_more
-from tensorsight.nan.sentinel import Checked
+from tensorsight.step.step_check import BackwardCheck
 from tensorsight.trace.records import Limits
 
 FIRST_STEPS, LOOK_EVERY = 10, 100
@@ -41,7 +41,7 @@ class Norms:
         self._looked_at, self._next_look, self._looks = -1, 0, 0
         self._has_exploded = self._has_vanished = self._was_alive = False
 
-    def backward_ended(self, step: int, checked: Checked) -> None:
+    def backward_ended(self, step: int, checked: BackwardCheck) -> None:
         if not math.isfinite(checked.total_norm) or not checked.graded:
             return
         if checked.total_norm > self.limits.high and not self._has_exploded:
@@ -52,7 +52,7 @@ class Norms:
     def came_to_rest(self) -> None:
         self._report_stuck(STREAK_AT_END)
 
-    def _check_exploding(self, step: int, checked: Checked) -> None:
+    def _check_exploding(self, step: int, checked: BackwardCheck) -> None:
         high = self.limits.high
         if max(checked.gradient_norms) * 2 <= high:  # cheaper than finding the layers on every step
             return
@@ -66,7 +66,7 @@ class Norms:
             )
             self._findings.add("exploding-gradient", step, layer, message, fix)
 
-    def _check_vanishing(self, step: int, checked: Checked) -> None:
+    def _check_vanishing(self, step: int, checked: BackwardCheck) -> None:
         low, self._looked_at = self.limits.low, step
         self._looks += 1
         is_alive = checked.total_norm > CLEARLY_ABOVE * low
@@ -99,7 +99,7 @@ class Norms:
             fix = "look between it and the loss for saturated or dead activations, or tiny weights"
             self._findings.add("vanishing-gradient", self._looked_at, layer, message, fix)
 
-    def _by_layer(self, checked: Checked) -> dict[int, float]:
+    def _by_layer(self, checked: BackwardCheck) -> dict[int, float]:
         owners, norms = self._layers.parameter_owners(), defaultdict(list)
         for key, norm in checked.norms.items():
             if key in owners:

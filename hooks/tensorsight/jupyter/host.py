@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tensorsight import console
-from tensorsight.capture.observer import Observer
 from tensorsight.jupyter import markup
 from tensorsight.jupyter.cells import Cells
 from tensorsight.jupyter.panel import Panel
 from tensorsight.jupyter.reports import report
+from tensorsight.step.events import Subscriber
 from tensorsight.trace.records import Cell, Crash, Finding, NanSource, Record
 
 if TYPE_CHECKING:
@@ -33,16 +33,16 @@ def host_of(shell: InteractiveShell) -> Host:
     return _hosts[shell]
 
 
-class _Link(Observer):
+class _Link(Subscriber):
     """Between a session and its panel. It writes each cell into the trace before the first mention of it."""
 
     def __init__(self, session: Session, cells: Cells) -> None:
         self.session: Session | None = session
         self._cells, self._written = cells, dict[str, Cell]()
-        session.observers.append(self)
+        session.publish.set(self)
         session.writer.prepare = self._prepare
 
-    def close(self) -> None:
+    def stopped(self) -> None:
         self.session = None
 
     def _prepare(self, record: Record) -> list[Record]:

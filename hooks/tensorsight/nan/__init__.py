@@ -1,1 +1,1 @@
-"""Finds where the first NaN was born: a tape of each step, a sentinel, and one replay after an alarm."""
+"""Finds where the first NaN was born: judges each step's check, and replays the step after an alarm."""

@@ -1,102 +1,114 @@
-"""Judges what has been read of the calls on the tape, and sounds the alarm."""
+"""NaN hunting as a subscriber: judges what each step has read, and sounds the alarm.
+
+Under `on_nan="raise"` an event raises NanError, which keeps it from later subscribers. So these come last.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
 
 from tensorsight.capture import measure
 from tensorsight.capture.crash import tensors_in_frames
 from tensorsight.capture.layers import Layers
-from tensorsight.capture.patches import Args, Kwargs
-from tensorsight.capture.readings import read
-from tensorsight.capture.sampling import Sampling
-from tensorsight.capture.steps import Steps, parameters_of
-from tensorsight.capture.structures import tensors_among
-from tensorsight.capture.weak import WeakIdMap
-from tensorsight.nan import outputs
-from tensorsight.nan.response import Response
-from tensorsight.nan.scaling import HOPELESS, Scaling
-from tensorsight.nan.sentinel import Alarm, Checked, Sentinel, is_spoiled, probe, spoiled_among
-from tensorsight.nan.tape import Entry, Probe, Tape, ancestors
+from tensorsight.capture.patches import Patches
+from tensorsight.nan.locate.alarm import COLLAPSED, HOPELESS, Alarm
+from tensorsight.nan.locate.investigation import Investigator
+from tensorsight.nan.locate.peers import Peers
+from tensorsight.nan.locate.response import Response
+from tensorsight.nan.weights import Weights
+from tensorsight.options import Options
+from tensorsight.sampling.sampling import Sampling
+from tensorsight.step import outputs
+from tensorsight.step.counter import parameters_of
+from tensorsight.step.events import Rest, Subscriber, Update
+from tensorsight.step.lifecycle import Lifecycle
+from tensorsight.step.step_check import BackwardCheck, Buffer, spoiled_among
+from tensorsight.step.tape import Entry, ancestors
 from tensorsight.torch_private import Unobserved
+from tensorsight.trace.records import NanSource
+from tensorsight.trace.writer import TraceWriter
 
 _ABOUT_NAN = re.compile(r"\b(nans?|infs?)\b|finite|invalid values|between 0 and 1", re.IGNORECASE)
+_CLEANERS = frozenset({"nan_to_num", "nan_to_num_", "nanmean", "nansum", "nanmedian"})
 
 
-class Judge:
+class Judge(Subscriber):
+    """It subscribes itself, and `Weights` before it."""
+
     def __init__(
-        self,
-        tape: Tape,
-        steps: Steps,
-        layers: Layers,
-        sampling: Sampling,
-        response: Response,
-        last_write: Callable[[], Entry | None],
+        self, writer: TraceWriter, layers: Layers, lifecycle: Lifecycle, sampling: Sampling, patches: Patches
     ) -> None:
-        self.sentinel, self.scaling = Sentinel(), Scaling()
-        self.feeds_backward: WeakIdMap[bool] = WeakIdMap()  # models that run without gradients, as teachers
-        self.fills_nan_in: WeakIdMap[bool] = WeakIdMap()  # models that return NaN on purpose
-        self._tape, self._steps, self._layers, self._sampling = tape, steps, layers, sampling
-        self._response, self._last_write = response, last_write
+        self._tape, self._steps, self._check = lifecycle.tape, lifecycle.counter, lifecycle.check
+        self._layers, self._recorder, self._peers = layers, lifecycle.recorder, Peers(writer)
+        investigator = Investigator(layers, sampling, patches, lifecycle.publish, self._peers)
+        self._response = Response(writer, investigator, lifecycle.publish)
+        self._weights = Weights(lifecycle, self._response)
+        lifecycle.publish.set(self)
+        lifecycle.publish.set(self._weights)
+        self._alarms_at = COLLAPSED  # above this scale, gradients overflow by design
         self._overflow: Alarm | None = None  # of the latest backward, left for a GradScaler to skip
 
-    def check_at_once(self, entry: Entry, module: nn.Module) -> None:
-        entry.is_checked = True
-        ends_pass = not any(other.differentiable and other.models for other in self._tape.entries)
-        statistics = self._sampling.readings() if ends_pass else ()
-        buffers = self.sentinel.without_backward(entry.models, [*outputs.readings([entry]), *statistics])
-        if ends_pass:
-            self._sampling.end_pass(entry.step, {})
-        if buffers:
-            self._sound(Alarm("buffer", entry.step, entry, buffers=buffers))
-        elif self._pin_if_spoiled(entry):
+    def wait_for_peers(self) -> None:
+        self._peers.close(self._response.source)
+
+    def configured(self, options: Options, model: nn.Module | None) -> None:
+        self._response.options = options
+        self._recorder.is_wanted = self._response.wants_replay
+
+    def nan_found(self, source: NanSource) -> None:
+        self._recorder.is_wanted = self._response.wants_replay
+
+    def model_recorded(self, entry: Entry, module: nn.Module) -> None:
+        if self._peers.shards.meet(module, entry.name):
+            entry.models[0].replace_parameters(self._peers.shards.held_by)
+
+    def model_checked(self, entry: Entry, module: nn.Module, spoiled: list[Buffer]) -> None:
+        """An output may yet be masked, so only that of a whole model is judged before it is dropped."""
+        if spoiled:
+            self._sound(Alarm("buffer", entry.step, entry, buffers=spoiled))
+        elif any(map(outputs.is_spoiled, entry.probes)):
             is_whole = entry.models[0].parameters and self._layers.is_root(module)
             if is_whole and (self._response.interrupts or not self._steps.expects_training()):
-                self._sound(outputs.first_spoiled([entry]))
+                self._sound(_first_spoiled([entry]))
                 entry.probes.clear()
 
-    def side_outputs(self, backward: Entry) -> bool:
-        """The loss and the gradients speak for all that led to them or branched off on the way.
+    def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer]) -> None:
+        if not self._sound(_first_spoiled(entries)) and spoiled:
+            self._sound(Alarm("buffer", entries[0].step, buffers=spoiled))
 
-        True if that is all there is.
-        """
-        used, idle = ancestors([backward]), []
-        for entry in self._tape.entries:
-            if entry in used or any(parent in used and parent.differentiable for parent in entry.parents):
-                used.add(entry)
-                entry.probes.clear()
-                if entry.is_call and not entry.differentiable and (root := entry.models[0].root) is not None:
-                    self.feeds_backward.set(root, True)
-            elif entry.probes:
-                idle.append(entry)
-        if idle:
+    def backward_ended(self, step: int, check: BackwardCheck) -> None:
+        self._response.note_step(step, check)
+        if (entry := check.entry) is None:
+            return
+        if probed := [other for other in check.beside if other.probes]:
             awaited = self._tape.awaiting_backward()
-            self._sound(outputs.first_spoiled([entry for entry in idle if entry not in awaited]))
-        return used.issuperset(self._tape.entries)
-
-    def backward(self, entry: Entry, checked: Checked) -> None:
-        suspects, self._overflow = checked.spoiled_parameters, None
-        if checked.share_is_spoiled:  # the sum may have put the damage into the shards of other ranks
+            self._sound(_first_spoiled([other for other in probed if other not in awaited]))
+        suspects, self._overflow = check.spoiled_parameters, None
+        if check.share_is_spoiled:  # the sum may have put the damage into the shards of other ranks
             suspects = self._tape.parameters()
-        if not (checked.loss_is_spoiled or checked.spoiled_buffers or suspects):
+        if not (check.loss_is_spoiled or check.spoiled_buffers or suspects):
             return
-        alarm = Alarm("loss", entry.step, entry, None, suspects, checked.spoiled_buffers, checked)
-        alarm.kind = "loss" if checked.loss_is_spoiled else "buffer"
-        if (checked.loss_is_spoiled or checked.spoiled_buffers) and self._sound(alarm):
+        alarm = Alarm("loss", entry.step, entry, None, suspects, check.spoiled_buffers, check)
+        alarm.kind = "loss" if check.loss_is_spoiled else "buffer"
+        if (check.loss_is_spoiled or check.spoiled_buffers) and self._sound(alarm):
             return
-        if suspects and (checked.scale is None or checked.scale <= self.scaling.alarms_at):
+        if suspects and (check.scale is None or check.scale <= self._alarms_at):
             alarm.kind, alarm.buffers = "gradient", []
-            alarm.excuses_overflow = checked.scale is not None and checked.scale > HOPELESS
+            alarm.excuses_overflow = check.scale is not None and check.scale > HOPELESS
             if not self._sound(alarm):
-                self.scaling.alarms_at = HOPELESS
+                self._alarms_at = HOPELESS
         elif suspects:
             self._overflow = alarm
 
-    def before_update(self, optimizer: Optimizer) -> None:
+    def update_began(self, update: Update) -> None:
+        assert update.optimizer is not None
+        self._check_overflow(update.optimizer)
+        self._response.before_update(update.optimizer)
+
+    def _check_overflow(self, optimizer: Optimizer) -> None:
         """An overflow under a GradScaler is harmless only if the update goes through the scaler."""
         alarm = self._overflow
         if alarm is None or alarm.entry is None or hasattr(optimizer, "found_inf"):
@@ -109,82 +121,50 @@ class Judge:
             is_on_tape = set(alarm.entry.parents) <= set(self._tape.entries)
             self._response.handle(alarm, self._tape if is_on_tape else self._tape.earlier())
 
-    def saw_loss(self, tensor: Tensor, is_read: bool) -> None:
-        """`is_read`: the user's code is about to wait for the device anyway."""
-        if (ref := self._tape.ref_of(tensor)) is None:
+    def came_to_rest(self, rest: Rest) -> None:
+        """If a NaN is what caused an error, its report takes the place of the error's."""
+        if not isinstance(rest.error, Exception) or self._response.source is not None:
             return
-        entry = ref.entry
-        if not entry.probes or all(item.position != ref.position for item in entry.probes):
-            with Unobserved():
-                if not measure.is_dense(tensor) or tensor.numel() != 1 or (reading := probe(tensor)) is None:
-                    return
-            entry.probes.append(Probe(ref.position, reading, True))
-        if is_read or not entry.differentiable:
-            self.peek(entry)
-
-    def peek(self, entry: Entry) -> None:
-        with Unobserved():
-            read(outputs.readings([entry]))
-        self._pin_if_spoiled(entry)
-
-    def prune_if_due(self) -> None:
-        if self._tape.is_due_for_pruning():
-            self.all_but(self._tape.worth_keeping())
-
-    def all_but(self, kept: set[Entry]) -> None:
-        leaving = [entry for entry in self._tape.entries if entry not in kept]
-        unchecked = [state for entry in leaving if not entry.is_checked for state in entry.models]
-        ends_pass = bool(unchecked) or not any(entry.models for entry in kept)
-        statistics = self._sampling.readings() if ends_pass else ()
-        buffers = self.sentinel.without_backward(unchecked, [*outputs.readings(leaving), *statistics])
-        if ends_pass:
-            self._sampling.end_pass(self._steps.current, {})
-        try:
-            if not self._sound(outputs.first_spoiled(leaving)) and buffers:
-                self._sound(Alarm("buffer", leaving[0].step, buffers=buffers))
-        finally:
-            self._tape.keep_ancestors_of(kept)
-
-    def idle_calls(self, args: Args, kwargs: Kwargs) -> None:
-        """Before a call with these arguments: those that neither it nor a backward has a use for."""
-        self.all_but(self._tape.awaiting_backward() | self._makers_of(args, kwargs))
-
-    def explains(self, error: Exception, *, is_about_shapes: bool) -> bool:
-        """Whether a NaN is what caused an error."""
-        if is_about_shapes and not _ABOUT_NAN.search(str(error)):
-            return False
-        return self._sound(self._alarm_for(error))
-
-    def _alarm_for(self, error: Exception) -> Alarm | None:
-        alarm = Alarm("exception", self._steps.current, self._tape.raised_in_backward)
-        alarm.tensors = spoiled_among(tensors_in_frames(error))
-        if self._response.source is None and (alarm.tensors or _ABOUT_NAN.search(str(error))):
-            return alarm
-        return None
-
-    def _pin_if_spoiled(self, entry: Entry) -> bool:
-        """The verdict may come only after the user's code has let go of its models."""
-        if not any(is_spoiled(item.reading, is_loss=item.is_loss) for item in entry.probes):
-            return False
-        for state in self._tape.models():
-            state.pin()
-        return True
-
-    def _makers_of(self, args: Args, kwargs: Kwargs) -> set[Entry]:
-        """What this step has computed the arguments from, as it does an adversarial example."""
-        refs = filter(None, map(self._tape.ref_of, tensors_among(args, kwargs)))
-        makers = ancestors(ref.entry for ref in refs)
-        step = self._steps.current if self._steps.trains else None
-        return makers if all(entry.step == step for entry in makers if entry.is_call) else set()
+        is_about_nan = _ABOUT_NAN.search(str(rest.error))
+        if is_about_nan or rest.crash is None:
+            alarm = Alarm("exception", self._steps.current, self._tape.raised_in_backward)
+            alarm.tensors = spoiled_among(tensors_in_frames(rest.error))
+            if (alarm.tensors or is_about_nan) and self._sound(alarm):
+                rest.crash = None
 
     def _sound(self, alarm: Alarm | None) -> bool:
         """False if there is no alarm, or if what raised it turns out to be deliberate."""
         if alarm is None:
             return False
-        alarm.last_write = self._last_write()
+        alarm.last_write = self._weights.last_write
         if self._response.handle(alarm, self._tape):
             return True
-        self.sentinel.excuse(alarm.buffers)
+        self._check.excuse(alarm.buffers)
         if alarm.kind == "output" and alarm.entry and (root := alarm.entry.models[0].root) is not None:
-            self.fills_nan_in.set(root, True)
+            self._check.excused.set(root, True)
         return False
+
+
+def _first_spoiled(entries: list[Entry]) -> Alarm | None:
+    """Once the probes are read. What goes on into a finite loss or output was masked on the way."""
+    probed = [(entry, item) for entry in entries for item in entry.probes]
+    spoiled = [(entry, item) for entry, item in probed if outputs.is_spoiled(item)]
+    if not spoiled:
+        return None
+    unsound = {entry for entry, _ in spoiled}
+    cleaners = [entry for entry in entries if entry.name in _CLEANERS]
+    sound = ancestors([*cleaners, *(entry for entry, _ in probed if entry not in unsound)])
+    absorbed = {ref for entry in sound for ref in entry.refs}
+    for entry, item in spoiled:
+        if (entry, item.position) not in absorbed and (item.is_loss or not _only_passes_data_on(entry)):
+            return Alarm("loss" if item.is_loss else "output", entry.step, entry, item.position)
+    return None
+
+
+def _only_passes_data_on(entry: Entry) -> bool:
+    """Whether this is a transform of data with missing values, which a later one may fill in."""
+    sources = ancestors([entry])
+    if any(state.parameters for source in sources for state in source.models):
+        return False
+    with Unobserved():
+        return not all(measure.is_finite(held.value) for source in sources for held in source.held)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import torch
 
 from tensorsight import torch_private
+from tensorsight.capture.gradient_version import GradientVersion
 from tensorsight.capture.weak import WeakIdMap
-from tensorsight.capture.witness import Witness
-from tensorsight.nan.sentinel import Checked
-from tensorsight.nan.update import Update
+from tensorsight.step.step_check import BackwardCheck
 
 TRIAL_UPDATES = 3
 MAX_NORM = 1e6
@@ -31,19 +30,18 @@ class Risk:
     def __init__(self) -> None:
         self._records: WeakIdMap[_Record] = WeakIdMap()
         # Clipping, unscaling and averaging change every gradient, so one stands for them all.
-        self._witness: Witness | None = None
+        self._gradient: GradientVersion | None = None
 
-    def backward_ended(self, checked: Checked) -> None:
+    def backward_ended(self, checked: BackwardCheck) -> None:
         is_moderate = checked.graded and checked.total_norm < MAX_NORM
-        self._witness = Witness(checked.graded[-1]) if is_moderate else None
+        self._gradient = GradientVersion(checked.graded[-1]) if is_moderate else None
 
-    def count(self, update: Update) -> bool:
-        """Whether it is one of its optimizer's first."""
-        optimizer = update.optimizer
-        setup, record = (id(optimizer.state), len(update.parameters)), self._records.get(optimizer)
+    def count(self, optimizer: torch.optim.Optimizer, parameters: list[torch.Tensor]) -> bool:
+        """Count an update. True if it is one of the optimizer's first."""
+        setup, record = (id(optimizer.state), len(parameters)), self._records.get(optimizer)
         if record is None or record.setup != setup:
             with torch_private.without_function_modes():
-                is_wide = all(item.dtype != torch.float16 for item in update.parameters)
+                is_wide = all(item.dtype != torch.float16 for item in parameters)
             self._records.set(optimizer, record := _Record(setup, is_wide and type(optimizer) in _BOUNDED))
         record.updates += 1
         return record.updates <= TRIAL_UPDATES
@@ -51,7 +49,7 @@ class Risk:
     def is_none(self, optimizer: torch.optim.Optimizer) -> bool:
         """There is none in a well-known rule, with usual settings, on moderate and untouched gradients."""
         record, parameters = self._records.get(optimizer), 0
-        if record is None or record.updates < TRIAL_UPDATES or not record.is_bounded or self._witness is None:
+        if not (record and record.updates >= TRIAL_UPDATES and record.is_bounded and self._gradient):
             return False
         for group in optimizer.param_groups:
             parameters += len(group["params"])
@@ -60,4 +58,4 @@ class Risk:
                     return False
             if not group.get("eps", 1) >= MIN_EPS:
                 return False
-        return record.setup == (id(optimizer.state), parameters) and self._witness.is_untouched()
+        return record.setup == (id(optimizer.state), parameters) and self._gradient.is_untouched()

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from tensorsight.capture.objects import stored_attribute
-from tensorsight.observe.sites import UNWATCHED, Site, Statement
+from tensorsight.observe.sites import UNWATCHED, Statement, VariableSite
 from tensorsight.observe.tally import Call, Tally
 from tensorsight.observe.values import look_at
 
@@ -21,7 +21,7 @@ class Follower:
         self.call: Call = {}
         self._running: Statement = UNWATCHED
         self._line = 0
-        self._returning: Site | None = None
+        self._returning: VariableSite | None = None
         self.has_news = True  # whether a tensor was seen since this was last reset
 
     def begin(self, frame: FrameType) -> None:
@@ -57,7 +57,7 @@ class Follower:
         self._running = statement
         self._returning = statement.returned or self._returning  # a `with` or `finally` may come between
 
-    def _read(self, frame: FrameType, sites: Iterable[Site]) -> None:
+    def _read(self, frame: FrameType, sites: Iterable[VariableSite]) -> None:
         variables: Mapping[str, Any] | None = None
         for site in sites:
             variables = frame.f_locals if variables is None else variables

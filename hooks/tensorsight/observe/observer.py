@@ -13,9 +13,10 @@ import torch
 from torch.compiler import is_compiling
 from torch.nn.modules import module as registration
 
-from tensorsight.capture.observer import Observer
 from tensorsight.console import say
-from tensorsight.observe.tracing import Tracer
+from tensorsight.observe.tracing import LineTracer
+from tensorsight.step.counter import StepCounter
+from tensorsight.step.events import Rest, Subscriber
 from tensorsight.trace.records import Record
 
 FIRST_BACKWARDS = 3
@@ -23,12 +24,12 @@ CALLS_PER_MODEL = 3  # between two backward passes, and apart for those without 
 MAX_CALLS = 100
 
 
-class VariableObserver(Observer):
+class VariableObserver(Subscriber):
     """Works on the thread that made it. A fault costs one warning and the observed shapes, nothing else."""
 
-    def __init__(self, write: Callable[[Record], None]) -> None:
-        self._write = write
-        self._tracer = Tracer(self._fault)
+    def __init__(self, write: Callable[[Record], None], steps: StepCounter) -> None:
+        self._write, self._steps = write, steps
+        self._tracer = LineTracer(self._fault)
         self._home = os.getpid(), threading.get_ident()
         self._calls: Counter[tuple[int, bool]] = Counter()
         self._backwards = self._followed = self._published = self._step = 0
@@ -40,25 +41,27 @@ class VariableObserver(Observer):
         ]
         self._guarded(self._tracer.start)
 
-    def model_called(self, module: Any) -> None:
+    def model_called(self, module: Any, args: Any, kwargs: Any) -> None:
         if not self._is_over:
             self._guarded(self._admit, (id(module), torch.is_grad_enabled()))
 
-    def backward_called(self, step: int) -> None:
+    def backward_began(self) -> None:
         if not self._is_over:
-            self._guarded(self._count_backward, step)
+            self._guarded(self._count_backward, self._steps.current)
 
-    def came_to_rest(self) -> None:
-        self._guarded(self._publish_news)
+    def came_to_rest(self, rest: Rest) -> None:
+        if not rest.is_final:
+            self._guarded(self._publish_news)
 
     def resumed(self) -> None:
         if not self._followed:
             self._guarded(self._tracer.start)
 
-    def paused(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext() if self._is_over else self._tracer.paused()
+    def replay_began(self, undo: contextlib.ExitStack) -> None:
+        if not self._is_over:
+            undo.enter_context(self._tracer.paused())
 
-    def close(self) -> None:
+    def stopped(self) -> None:
         for hook in self._hooks:
             hook.remove()
         if not self._is_over and os.getpid() == self._home[0]:
@@ -104,7 +107,7 @@ class VariableObserver(Observer):
         self._is_over = True
         self._tracer.stop()
         self._publish(final=True)
-        self._tracer = Tracer(self._fault)  # lets go of all that the other one had gathered
+        self._tracer = LineTracer(self._fault)  # lets go of all that the other one had gathered
 
     def _publish(self, *, final: bool) -> None:
         if record := self._tracer.visits.record(self._step, final=final):

@@ -15,7 +15,7 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SUSPENSIONS = (ast.Yield, ast.YieldFrom, ast.Await)
 
 
-class Site(NamedTuple):
+class VariableSite(NamedTuple):
     """A name, or a chain of attributes, at one place. Lines count from 1, and columns are code points."""
 
     line: int
@@ -29,10 +29,10 @@ class Site(NamedTuple):
 class Statement:
     """A simple statement, or the head of a compound one."""
 
-    loads: list[Site] = field(default_factory=list)  # to be read before it runs
-    stores: list[Site] = field(default_factory=list)  # to be read after it has run
+    loads: list[VariableSite] = field(default_factory=list)  # to be read before it runs
+    stores: list[VariableSite] = field(default_factory=list)  # to be read after it has run
     body: range | None = None  # of a `for` or `with`, which binds its targets only on the way in there
-    returned: Site | None = None
+    returned: VariableSite | None = None
     first: int = 0  # its first line
 
 
@@ -46,10 +46,10 @@ class Plan:
         self._lines = lines
         self._shift = 0
         self.statements: dict[int, Statement] = {}
-        self.parameters: list[Site] = []
+        self.parameters: list[VariableSite] = []
         self._bindings: Counter[str] = Counter()
-        self._stores: list[Site] = []
-        self._loads: list[Site] = []
+        self._stores: list[VariableSite] = []
+        self._loads: list[VariableSite] = []
         node = self._parse(code)
         self.body, self.keywords = range(1, 1), ""  # the name of `**kwargs`
         if isinstance(node, _FUNCTIONS):
@@ -60,10 +60,10 @@ class Plan:
             self._bindings.update(item.arg for item in arguments)
         self._add_all(node.body)
 
-    def is_bound_once(self, site: Site) -> bool:
+    def is_bound_once(self, site: VariableSite) -> bool:
         return len(site.names) == 1 and self._bindings[site.names[0]] == 1
 
-    def settled(self, line: int) -> list[Site]:
+    def settled(self, line: int) -> list[VariableSite]:
         """The sites up to a line that can still be read afterwards, since nothing else binds their names."""
         earlier = [*self.parameters, *(site for site in self._stores if site.line < line)]
         bound = {site.names: site for site in earlier if self.is_bound_once(site)}
@@ -125,7 +125,7 @@ class Plan:
         statement.first = lines.start
         self.statements.update(dict.fromkeys(lines, UNWATCHED if shared else statement))
 
-    def _sites(self, nodes: Iterable[ast.AST], hidden: set[str]) -> Iterator[Site]:
+    def _sites(self, nodes: Iterable[ast.AST], hidden: set[str]) -> Iterator[VariableSite]:
         for node in nodes:
             if isinstance(node, ast.Lambda):
                 continue
@@ -142,13 +142,15 @@ class Plan:
                     yield self._site(node, "target" if isinstance(node.ctx, ast.Store) else "use", names)
             yield from self._sites(children, inner)
 
-    def _site(self, node: ast.expr | ast.arg | ast.stmt, role: str, names: tuple[str, ...]) -> Site:
+    def _site(self, node: ast.expr | ast.arg | ast.stmt, role: str, names: tuple[str, ...]) -> VariableSite:
         line = node.lineno + self._shift
         text = self._lines[line - 1].lstrip("\ufeff").encode(errors="replace")
         column = len(text[: node.col_offset].decode(errors="ignore"))
         if isinstance(node, ast.Attribute):
-            return Site(line, column, len(text[: node.end_col_offset].decode(errors="ignore")), role, names)
-        return Site(line, column, column + len(names[0]), role, names)
+            return VariableSite(
+                line, column, len(text[: node.end_col_offset].decode(errors="ignore")), role, names
+            )
+        return VariableSite(line, column, column + len(names[0]), role, names)
 
     def _count_outer(self, node: ast.AST) -> None:
         if isinstance(node, ast.Global | ast.Nonlocal):

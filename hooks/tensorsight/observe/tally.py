@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from tensorsight.capture.measure import dtype_name
-from tensorsight.observe.sites import Plan, Site
+from tensorsight.observe.sites import Plan, VariableSite
 from tensorsight.observe.values import Look
 from tensorsight.trace.records import ObservedFunction, ObservedVariable, SizeRange
 
 T = TypeVar("T")
-Call = dict[Site, tuple[int, ...] | None]  # each variable's shape in one call; None if it had several
+Call = dict[VariableSite, tuple[int, ...] | None]  # each variable's shape in one call; None if it had several
 
 MAX_CALLS = 8  # distinct ones; a call that reaches a new variable is kept besides
 MAX_LOOKS = 4096
@@ -21,14 +21,14 @@ class Tally:
     def __init__(self, name: str, plan: Plan, order: int) -> None:
         self.name, self.plan, self._order = name, plan, order
         self.in_model = True  # until it runs outside a module's `__init__` or `forward`
-        self._looks: dict[Site, set[Look]] = {}
+        self._looks: dict[VariableSite, set[Look]] = {}
         self._calls: list[Call] = []
 
     @property
     def saw_tensors(self) -> bool:
         return bool(self._looks)
 
-    def add(self, call: Call, site: Site, look: Look) -> None:
+    def add(self, call: Call, site: VariableSite, look: Look) -> None:
         looks = self._looks.setdefault(site, set())
         if len(looks) < MAX_LOOKS:
             looks.add(look)
@@ -54,7 +54,7 @@ class Tally:
         )
 
 
-def _variable(site: Site, looks: set[Look]) -> ObservedVariable:
+def _variable(site: VariableSite, looks: set[Look]) -> ObservedVariable:
     by_rank: dict[int, list[tuple[int, ...]]] = {}
     for look in looks:
         by_rank.setdefault(len(look.shape), []).append(look.shape)

@@ -27,7 +27,7 @@ MAX_IDLE_EFFORT = 60_000  # without a tensor or a module in sight, as during an 
 MAX_EFFORT = 600_000  # for the construction, and again for each pass
 
 
-class Tracer:
+class LineTracer:
     def __init__(self, on_fault: Callable[[Exception], None]) -> None:
         self.visits, self._on_fault = Visits(self._heard), on_fault
         self._function = self._called  # one bound method, so that identity tells it

@@ -1,0 +1,1 @@
+"""From an alarm to the report of its source."""

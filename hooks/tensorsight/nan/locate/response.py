@@ -1,0 +1,164 @@
+"""What follows an alarm: one report for the run, and then whatever `on_nan` asks for."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import deque
+
+import torch
+from torch import Tensor
+
+from tensorsight import torch_private
+from tensorsight.capture.measure import floats_of
+from tensorsight.capture.structures import Rebuilder
+from tensorsight.console import report, say
+from tensorsight.nan.explain.divergence import with_divergence
+from tensorsight.nan.locate.alarm import Alarm
+from tensorsight.nan.locate.investigation import Investigator
+from tensorsight.nan.locate.peers import defers_averaging
+from tensorsight.nan.replay.update import UpdateReplay
+from tensorsight.options import NanError, Options
+from tensorsight.step.counter import parameters_of
+from tensorsight.step.events import Subscriber
+from tensorsight.step.step_check import BackwardCheck
+from tensorsight.step.tape import Held, Ref, Tape
+from tensorsight.torch_private import Unobserved
+from tensorsight.trace import text
+from tensorsight.trace.records import NanSource
+from tensorsight.trace.writer import TraceWriter
+
+REMEMBERED_NORMS = 50
+
+
+class Response:
+    """`source` is the first NaN, once it has been reported."""
+
+    def __init__(self, writer: TraceWriter, investigator: Investigator, publish: Subscriber) -> None:
+        self.options = Options()
+        self.source: NanSource | None = None
+        self._writer, self._investigator, self._publish = writer, investigator, publish
+        self._norms: deque[tuple[int, float]] = deque(maxlen=REMEMBERED_NORMS)
+        self._skipped: set[int] = set()  # the ids of the parameters whose next update is dropped
+        self._withheld: list[tuple[Tensor, Tensor | None]] = []
+        self._is_updating = False
+
+    @property
+    def interrupts(self) -> bool:
+        return self.options.on_nan != "report"
+
+    @property
+    def is_alert(self) -> bool:
+        """Whether another alarm would have any effect."""
+        return self.source is None or self.options.on_nan in ("raise", "skip")
+
+    @property
+    def wants_replay(self) -> bool:
+        return self.source is None and (self.options.replay or self.options.save_batch)
+
+    def note_step(self, step: int, checked: BackwardCheck) -> None:
+        if self.source is None and 0 < checked.total_norm < math.inf:
+            self._norms.append((step, checked.total_norm))
+
+    def handle(self, alarm: Alarm, tape: Tape, update: UpdateReplay | None = None) -> bool:
+        """False if the value turns out to be deliberate."""
+        if self.source is None and not self._report(alarm, tape, update):
+            return False
+        assert self.source is not None
+        if self.options.on_nan in ("raise", "skip"):
+            _restore_buffers(alarm)
+            if update is not None:
+                update.undo()
+        if self.options.on_nan == "raise" and alarm.kind != "exception":
+            is_first = alarm.step == self.source.step
+            again = "" if is_first else f"Non-finite values again at step {alarm.step:,}. "
+            raise NanError(again + text.nan_headline(self.source) + _where(self.source), self.source)
+        if (
+            self.options.on_nan == "skip"
+            and alarm.tensors
+            and alarm.kind != "weight"
+            and not defers_averaging(tape)
+        ):
+            self._skip(alarm)
+        return True
+
+    def before_update(self, optimizer: torch.optim.Optimizer) -> None:
+        self._is_updating = True
+        if self._skipped:
+            self._withhold([item for item in parameters_of(optimizer) if id(item) in self._skipped])
+
+    def after_update(self) -> None:
+        self._is_updating = False
+        while self._withheld:
+            parameter, gradient = self._withheld.pop()
+            parameter.grad = gradient
+
+    def _report(self, alarm: Alarm, tape: Tape, update: UpdateReplay | None) -> bool:
+        verdict = self._investigator.investigate(alarm, tape, update, replays=self.options.replay)
+        if verdict is None:
+            return False
+        source = with_divergence(verdict.source, list(self._norms)) if verdict.may_diverge else verdict.source
+        if self.options.save_batch:
+            source = dataclasses.replace(source, batch_file=self._save_batch(source.step, tape))
+        self.source = source = self._investigator.peers.with_rank(source)
+        self._writer.write(source)
+        self._publish.nan_found(source)
+        words = text.nan_report(source, world_size=self._writer.header.world_size)
+        report(source, words.partition("\n")[0] if source.inherited else words)  # there may be hundreds
+        if self.options.on_nan == "debug" and not self._investigator.debug(alarm, tape, update, verdict):
+            raise NanError(text.nan_headline(source) + _where(source), source)
+        return True
+
+    def _skip(self, alarm: Alarm) -> None:
+        if alarm.kind == "exception" or (alarm.checked is not None and alarm.checked.scale is not None):
+            return  # a GradScaler skips the step itself, and has to see why
+        parameters = alarm.checked.graded if alarm.checked else alarm.tensors
+        with Unobserved():
+            for parameter in parameters:
+                if parameter.grad is not None and (values := floats_of(parameter.grad)) is not None:
+                    values.zero_()  # for an update that is written by hand
+        self._skipped.update(map(id, parameters))
+        if self._is_updating:  # the backward ran in the optimizer's closure
+            self._withhold(parameters)
+
+    def _withhold(self, parameters: list[Tensor]) -> None:
+        """Optimizers pass over a parameter without a gradient: no momentum, no decay, no change of state."""
+        for parameter in parameters:
+            self._skipped.discard(id(parameter))
+            self._withheld.append((parameter, parameter.grad))
+            parameter.grad = None
+
+    def _save_batch(self, step: int, tape: Tape) -> str | None:
+        def value_of(item: Held | Ref) -> Tensor | None:
+            return item.value.detach().cpu().clone() if isinstance(item, Held) else None
+
+        rank = f"-rank-{self._writer.header.rank}" if self._writer.header.world_size > 1 else ""
+        path = self._writer.run_folder / f"batch-step-{step}{rank}.pt"
+        try:
+            with Unobserved():
+                calls = [
+                    {"name": entry.name, "args": args, "kwargs": kwargs}
+                    for entry in tape.entries
+                    if entry.is_call or any(not held.tensor.requires_grad for held in entry.held)
+                    for args, kwargs in [Rebuilder((Held, Ref), value_of)(entry.arguments, 8)]
+                ]
+                torch.save({"step": step, "calls": calls}, path)
+        except Exception as error:
+            say(f"cannot save the batch in {path}: {error}")
+            return None
+        return str(path)
+
+
+def _restore_buffers(alarm: Alarm) -> None:
+    with Unobserved():
+        for buffer in alarm.buffers:
+            if buffer.before is not None and buffer.before.shape == buffer.tensor.shape:
+                with (
+                    torch_private.version_kept(buffer.tensor),
+                    torch.inference_mode(buffer.tensor.is_inference()),
+                ):
+                    buffer.tensor.data.copy_(buffer.before)
+
+
+def _where(source: NanSource) -> str:
+    return f", {text.place(source.location)}" if source.location else ""

@@ -1,0 +1,1 @@
+"""Runs a step again with every op in view, and undoes whatever that changed."""

@@ -1,0 +1,79 @@
+"""Runs an optimizer's step again, on a twin of the optimizer.
+
+The real step is over by then, and keeping a copy of the state for every step would double its memory. So the
+twin starts from the state after the step, and from the old weights only if the model is small. The op counts
+as reproduced when the twin's step spoils the same weight.
+"""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import measure
+from tensorsight.capture.structures import Rebuilder
+from tensorsight.nan.replay.replay import PLAIN_WEIGHT, Replay
+from tensorsight.step.counter import parameters_of
+from tensorsight.step.tape import Entry
+from tensorsight.torch_private import Unobserved
+
+MAX_COPIED_ELEMENTS = 1 << 18
+
+
+class UpdateReplay:
+    """Made just before a call of `step`, to keep what is needed to repeat it."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, entry: Entry) -> None:
+        self.optimizer, self.entry, self.parameters = optimizer, entry, parameters_of(optimizer)
+        self._before: dict[int, Tensor] = {}
+        self._gradients: dict[int, Tensor] = {}
+        with Unobserved():
+            is_plain = all(measure.floats_of(item) is item for item in self.parameters)
+            if is_plain and sum(item.numel() for item in self.parameters) <= MAX_COPIED_ELEMENTS:
+                copies = measure.copies_of(self.parameters)
+                self._before = dict(zip(map(id, self.parameters), copies, strict=True))
+                if not type(self.optimizer).__module__.startswith("torch.optim."):  # it may rescale in place
+                    pairs = ((id(item), item.grad) for item in self.parameters)
+                    self._gradients = {key: grad.clone() for key, grad in pairs if grad is not None}
+
+    def undo(self) -> None:
+        """Put back the weights, if they were kept."""
+        with Unobserved():
+            for parameter in self.parameters if self._before else ():
+                parameter.copy_(self._before[id(parameter)])
+
+    def run_again(self, replay: Replay) -> dict[int, Tensor]:
+        """The twin's weights after its step, by the id of the real ones."""
+        weights = {id(item): self._twin_weight(item, replay) for item in self.parameters}
+
+        def twin_of(value: Any) -> Any:
+            if isinstance(value, Tensor):
+                return weights[id(value)] if id(value) in weights else _finite_copy(value, 0.0)
+            if id(value) not in twins:
+                twins[id(value)] = twin = object.__new__(type(value))
+                vars(twin).update(rebuild(torch_private.without_step_hooks(vars(value))))
+            return twins[id(value)]
+
+        twins: dict[int, torch.optim.Optimizer] = {}
+        rebuild = Rebuilder((Tensor, torch.optim.Optimizer), twin_of)
+        twin = twin_of(self.optimizer)
+        replay.sandbox.guard(type(twin))
+        replay.traced(self.entry, inspect.getattr_static(type(twin), "step"), (twin,), {})
+        return weights
+
+    def _twin_weight(self, parameter: Tensor, replay: Replay) -> Tensor:
+        weight = _finite_copy(self._before.get(id(parameter), parameter), PLAIN_WEIGHT)
+        twin = nn.Parameter(weight, parameter.requires_grad)
+        if (gradient := self._gradients.get(id(parameter), parameter.grad)) is not None:
+            twin.grad = replay.stand_in(gradient)
+        return twin
+
+
+def _finite_copy(tensor: Tensor, filler: float) -> Tensor:
+    tensor = tensor.detach()
+    is_float = measure.floats_of(tensor) is tensor
+    return tensor.nan_to_num(filler, filler, filler) if is_float else tensor.clone()

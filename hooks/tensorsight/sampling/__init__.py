@@ -1,0 +1,1 @@
+"""What goes into the trace while training is healthy: the loss curve and samples of the layers."""

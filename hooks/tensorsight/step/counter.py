@@ -1,0 +1,84 @@
+"""The step number: completed optimizer steps; without any, backward passes; with neither, model calls."""
+
+from __future__ import annotations
+
+import gc
+import weakref
+
+import torch
+
+from tensorsight.capture.weak import WeakIdMap
+
+
+class StepCounter:
+    """`current` is the step under way. Only the lifecycle advances it."""
+
+    def __init__(self) -> None:
+        self.has_optimizer = self.trains = False
+        self.current = 0
+        self.of_last_backward = 0  # what the user's own code then does to the weights belongs to that step
+        self._updates = self._calls = 0
+        self._latest_losses: WeakIdMap[weakref.ref[torch.Tensor]] = WeakIdMap()
+        self._calls_of: WeakIdMap[int] = WeakIdMap()
+
+    @property
+    def completed(self) -> int:
+        return self.current if self.has_optimizer or self.trains else self._calls
+
+    def expects_training(self) -> bool:
+        return self.trains or self.has_optimizer or bool(_optimizers())
+
+    def model_called(self, model: torch.nn.Module) -> None:
+        if self.has_optimizer or self.trains:
+            return
+        calls = (self._calls_of.get(model) or 0) + 1
+        self._calls_of.set(model, calls)
+        if calls > self._calls:
+            self._calls = calls
+            if calls == 2:
+                self.has_optimizer = _is_optimized(list(model.parameters()))
+            self.current = self._updates if self.has_optimizer else calls - 1
+
+    def repeats(self, leaf: torch.Tensor, loss: torch.Tensor) -> bool:
+        """Whether `autograd.grad` has taken another loss to this tensor before. Then that was a step too."""
+        earlier = self._latest_losses.get(leaf)
+        is_repeat = earlier is not None and earlier() is not loss  # a function mode makes each call twice
+        self._latest_losses.set(leaf, weakref.ref(loss))
+        if is_repeat and not (self.trains or self.has_optimizer):
+            self.trains, self.current = True, 1
+        return is_repeat
+
+    def backward_began(self, parameters: list[torch.Tensor]) -> None:
+        if not self.trains:
+            self.trains = True
+            self.has_optimizer = self.has_optimizer or _is_optimized(parameters)
+            self.current = self._updates
+
+    def backward_ended(self) -> None:
+        self.of_last_backward = self.current
+        self.current += not self.has_optimizer
+
+    def update_began(self) -> None:
+        self.has_optimizer, self.current = True, self._updates
+
+    def update_ended(self) -> None:
+        self.current = self._updates = self._updates + 1
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [item for group in optimizer.param_groups for item in group["params"]]
+
+
+def _optimizers() -> list[torch.optim.Optimizer]:
+    """One may be older than the watch, so the heap is searched."""
+    classes: list[type] = [torch.optim.Optimizer]
+    for cls in classes:
+        classes += cls.__subclasses__()
+    wanted = set(map(id, classes))
+    return [found for found in gc.get_objects() if id(type(found)) in wanted]
+
+
+def _is_optimized(parameters: list[torch.Tensor]) -> bool:
+    wanted = set(map(id, parameters))
+    built = (found for found in (_optimizers() if wanted else ()) if "param_groups" in vars(found))
+    return any(not wanted.isdisjoint(map(id, parameters_of(found))) for found in built)

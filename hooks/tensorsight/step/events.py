@@ -1,0 +1,152 @@
+"""How a feature hears of the training loop: it subclasses `Subscriber` and overrides some of its events.
+
+A training step is this sequence, in which all but the update may repeat:
+
+    model_called, pass_began ... backward_began, pass_ended, backward_ended ... update_began, update_ended
+
+Every event comes from the watched thread, and none from a replay. Events that a subscriber does not override
+cost it nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+from torch.optim import Optimizer
+
+from tensorsight.capture.frames import Stack
+from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.sampler import Sampler
+from tensorsight.options import Options
+from tensorsight.step.step_check import BackwardCheck, Buffer
+from tensorsight.step.tape import Entry, Tape
+from tensorsight.trace.records import Crash, LayerSample, NanSource
+
+
+@dataclass(slots=True)
+class Pass:
+    """The model calls up to a backward, or one call without gradients."""
+
+    step: int
+    sampler: Sampler | None = None  # set it in `pass_began` to have every layer of the pass measured
+
+
+@dataclass(slots=True)
+class Update:
+    """One call of an optimizer's `step`."""
+
+    optimizer: Optimizer | None  # None inside compiled code, where only the changed weights give it away
+    step: int
+    stack: Stack
+
+    @property
+    def name(self) -> str:
+        return "a compiled update" if self.optimizer is None else f"{type(self.optimizer).__name__}.step"
+
+
+@dataclass(slots=True)
+class Rest:
+    """The end of a script, of a `with` block or of a notebook's cell."""
+
+    error: BaseException | None
+    crash: Crash | None  # reported afterwards, unless a subscriber has a better explanation and clears it
+    is_final: bool
+
+
+class Subscriber:
+    """Ignores every event."""
+
+    def configured(self, options: Options, model: nn.Module | None) -> None:
+        """A watch has begun, or is again the innermost one."""
+
+    def group_joined(self) -> None:
+        """This process has joined a process group, so its rank may have changed."""
+
+    def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        """Before each outermost call of a module. Earlier calls are still on the tape."""
+
+    def model_recorded(self, entry: Entry, module: nn.Module) -> None:
+        """Before a call that goes on the tape runs, once its model has been snapshotted."""
+
+    def model_checked(self, entry: Entry, module: nn.Module, spoiled: list[Buffer]) -> None:
+        """A call without gradients has returned, and its probes and buffers have been read."""
+
+    def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer]) -> None:
+        """No backward came for these, so they are about to leave the tape. Their probes have been read."""
+
+    def pass_began(self, current: Pass) -> None:
+        """Before the first model call of a pass."""
+
+    def pass_ended(self, current: Pass, check: BackwardCheck | None) -> None:
+        """Its sampler's statistics have been read. `check` is that of its backward, if it had one."""
+
+    def layers_sampled(self, step: int, rows: list[LayerSample], trains: bool) -> None:
+        """The statistics of a sampled pass are known."""
+
+    def backward_began(self) -> None:
+        """Before a backward that adds to `.grad`, which one by `autograd.grad` does not."""
+
+    def backward_ended(self, step: int, check: BackwardCheck) -> None:
+        """The loss, the gradients and the buffers have been read. The weights have yet to change."""
+
+    def weights_edited(self, edits: Tape) -> None:
+        """The user's own code has run these ops on weights or gradients, as a hand-written update does."""
+
+    def update_began(self, update: Update) -> None:
+        """Before an optimizer's `step`, unless that runs inside another's."""
+
+    def update_ended(self, update: Update) -> None:
+        """After it. An update inside compiled code has only this event."""
+
+    def nan_found(self, source: NanSource) -> None:
+        """The source has been reported."""
+
+    def replay_began(self, undo: contextlib.ExitStack) -> None:
+        """The user's code is about to run a second time. `undo` closes when it has."""
+
+    def came_to_rest(self, rest: Rest) -> None:
+        """The user's code has stopped, for now or for good. The tape is emptied afterwards."""
+
+    def resumed(self) -> None:
+        """It goes on, in a later cell."""
+
+    def stopped(self) -> None:
+        """No event follows: the run has ended, our own code has failed, or this is a forked child."""
+
+    def failed(self, fault: Exception) -> None:
+        """One of its own handlers has raised. By default that ends the whole watch."""
+        raise fault
+
+
+_EVENTS = [name for name in vars(Subscriber) if name[0] != "_" and name != "failed"]
+
+
+class Broadcast(Subscriber):
+    """Calling an event here tells the subscribers, the newest first."""
+
+    def __init__(self) -> None:
+        self.subscribers: list[Subscriber] = []
+
+    def set(self, subscriber: Subscriber, *, listens: bool = True) -> None:
+        """Subscribe, or unsubscribe. Either may be done during an event, and twice."""
+        if listens != (subscriber in self.subscribers):
+            self.subscribers.insert(0, subscriber) if listens else self.subscribers.remove(subscriber)
+            vars(self).update({event: self._announcer(event) for event in _EVENTS})
+
+    def _announcer(self, event: str) -> Callable[..., None]:
+        ignore = getattr(Subscriber, event)
+        handlers = [getattr(item, event) for item in self.subscribers]
+        handlers = [handler for handler in handlers if handler.__func__ is not ignore]
+
+        def announce(*arguments: Any) -> None:
+            for handler in handlers:
+                try:
+                    handler(*arguments)
+                except Exception as fault:
+                    handler.__self__.failed(fault)
+
+        return announce

@@ -1,0 +1,260 @@
+"""The fast path for a small step, whose tape would cost nearly as much as the step itself.
+
+Once a step has been plain and complete in itself, the next ones are only compared with it, call by call, and
+their arguments and results are held as they are. If a step departs from that pattern, or ends with an alarm,
+its notes are written out on the tape, and all goes on as if they had been there from the start.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import frames, measure
+from tensorsight.capture.backward import Backward
+from tensorsight.capture.patches import Args, Finish, Kwargs
+from tensorsight.capture.readings import read_scalars
+from tensorsight.capture.structures import ATOMS, Rebuilder, tensors_in
+from tensorsight.capture.weak import weak_or_none
+from tensorsight.step.counter import StepCounter
+from tensorsight.step.model_snapshot import ModelSnapshot, copy_buffers, is_checked_buffer
+from tensorsight.step.randomness import Randomness
+from tensorsight.step.step_check import BackwardCheck
+from tensorsight.step.tape import Entry, Held, Ref, Tape
+
+# Results live a little longer than they would unwatched, and keep their model alive. So both must be small.
+MAX_ELEMENTS, MAX_PARAMETER_ELEMENTS = 1 << 18, 1 << 22
+MAX_ENTRIES = 32
+
+_gradient_of = operator.attrgetter("grad")
+_form_of = operator.attrgetter("shape", "dtype", "device")
+_PLAIN = {Tensor}
+
+
+class _Call:
+    """One place in the pattern."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.name, self.function = entry.name, entry.function
+        self.devices, self.modes, self.stacks = entry.devices, entry.modes, frames.StackCache()
+        self.root = weak_or_none(entry.models[0].root if entry.is_call else None)
+        # Those whose attributes or buffers a call may change.
+        self.stateful = [weakref.ref(item) for state in entry.models for item in state.stateful_modules()]
+        # For each argument, the forms and the copies that it had in the last two steps.
+        self._copies: defaultdict[int, list[tuple[object, Tensor]]] = defaultdict(list)
+
+    def copy_of(self, position: int, value: Tensor) -> Tensor:
+        """It goes where that of the step before last was. Freeing a large one would make the heap shrink."""
+        recent, form = self._copies[position], (_form_of(value), value.stride())
+        spare_form, spare = recent.pop(0) if len(recent) == 2 else (None, value)
+        recent.append((form, copy := spare.copy_(value) if spare_form == form else value.clone()))
+        return copy
+
+
+class _Note:
+    randomness: Randomness | None = None
+    result: Any = None
+    failed = True
+    buffers: Mapping[int, Tensor] = {}  # copies, by the id of the original
+
+    def __init__(self, call: _Call, step: int, args: Args, kwargs: Kwargs) -> None:
+        self.call, self.step, self.args, self.kwargs = call, step, args, kwargs
+        self.stack = call.stacks.user_stack()
+        self.copies: dict[int, Tensor] = {}  # by the id of an argument
+        self.attributes: dict[int, dict[str, Any]] = {}
+
+    def ended(self, result: Any, error: BaseException | None) -> None:
+        self.result, self.failed = result, error is not None
+
+    def keep_state(self) -> None:
+        """Call it inside `Unobserved`."""
+        buffers: list[Tensor | None] = []
+        for reference in self.call.stateful:
+            if (module := reference()) is not None:
+                attributes = vars(module).copy()
+                _, parameters, own = torch_private.own_members(module)
+                if own:
+                    attributes = torch_private.with_members(attributes, parameters, dict(own))
+                    buffers += own.values()
+                self.attributes[id(module)] = attributes
+        if buffers:
+            self.buffers = copy_buffers(buffers)
+
+    def buffers_now(self) -> list[Tensor]:
+        """Those that the step's check would check."""
+        found = []
+        for reference in self.call.stateful:
+            if (module := reference()) is not None:
+                for item in torch_private.own_members(module)[2].values():
+                    if item is not None and is_checked_buffer(item):
+                        found.append(item)
+        return found
+
+
+class FastPath:
+    def __init__(
+        self, tape: Tape, steps: StepCounter, written: Callable[[Entry, list[Tensor]], None]
+    ) -> None:
+        self.pattern: list[_Call] = []
+        self.notes: list[_Note] = []
+        self._tape, self._steps, self._written = tape, steps, written
+        self._trained: list[weakref.ref[Tensor]] = []
+        self._idle: list[weakref.ref[Tensor]] = []  # frozen or unused
+        self._previous: list[_Note] = []  # a NaN may have been carried over from it
+
+    def learn(self, entries: list[Entry], backward: Entry) -> None:
+        """Take the pattern from a healthy step that used all its entries and left none on the tape."""
+        states = [state for entry in entries for state in entry.models]
+        parameters = list({id(item): item for state in states for item in state.parameters}.values())
+        if not (0 < len(entries) <= MAX_ENTRIES and entries[0].is_call and backward.parents == entries[-1:]):
+            return
+        with torch_private.without_function_modes():
+            if (
+                all(map(_is_plain, entries))
+                and all(type(item) is nn.Parameter and item.dtype.itemsize > 2 for item in parameters)
+                and len(set().union(*[entry.devices for entry in entries])) == 1
+                and sum(item.numel() for item in parameters) <= MAX_PARAMETER_ELEMENTS
+                and sum(entry.elements for entry in entries) <= MAX_ELEMENTS
+            ):
+                self.pattern = list(map(_Call, entries))
+                self._trained = [weakref.ref(item) for item in parameters if item.grad is not None]
+                self._idle = [weakref.ref(item) for item in parameters if item.grad is None]
+
+    def expects(self, module: nn.Module) -> bool:
+        """Whether a call of this model comes next in the pattern."""
+        at = len(self.notes)
+        return at < len(self.pattern) and self.pattern[at].root() is module and not self._tape.entries
+
+    def call_began(self, args: Args, kwargs: Kwargs) -> bool:
+        """Record a call of the model that `expects` has accepted.
+
+        Returns False if it differs from the calls of earlier steps; the step is then recorded in full.
+        """
+        if not (call := self.pattern[len(self.notes)]).modes.are_current():
+            return False
+        note = _Note(call, self._steps.current, args, kwargs)
+        with torch_private.Unobserved():
+            for position, value in enumerate((*args, *kwargs.values()) if kwargs else args):
+                if type(value) is not Tensor:
+                    if type(value) not in ATOMS:
+                        return False
+                elif value.grad_fn is None:
+                    if value.requires_grad or not measure.is_dense(value) or value.numel() > MAX_ELEMENTS:
+                        return False
+                    note.copies[id(value)] = call.copy_of(position, value)
+            if call.stateful:
+                note.keep_state()
+        note.randomness = Randomness(call.devices, python=True)
+        self.notes.append(note)
+        return True
+
+    def op_began(self, function: Any, args: Args, kwargs: Kwargs) -> Finish | None:
+        at = len(self.notes)
+        if at == len(self.pattern) or (call := self.pattern[at]).function != function:
+            return None
+        if not call.modes.are_current():
+            return None
+        self.notes.append(note := _Note(call, self._steps.current, args, kwargs))
+        return note.ended
+
+    def ends_in(self, backward: Backward) -> bool:
+        """Whether the notes are a whole step, and this is a plain backward of its loss."""
+        is_plain = backward.weights is None and not (backward.keeps_graph or backward.inputs)
+        is_whole = 0 < len(self.notes) == len(self.pattern) and len(backward.losses) == 1
+        return is_plain and is_whole and backward.losses[0] is self.notes[-1].result
+
+    def close_if_healthy(self, loss: Tensor) -> BackwardCheck | None:
+        """The step's check, for the gradients of the pattern. None unless they are plain and finite."""
+        parameters: list[Any] = list(map(operator.call, self._trained))
+        with torch_private.Unobserved():
+            try:
+                checked = list(map(_gradient_of, parameters))
+                if set(map(type, checked)) != _PLAIN or not self.notes or (self._idle and self._has_woken()):
+                    return None
+                for note in self.notes:
+                    if note.buffers:
+                        checked += note.buffers_now()
+                numbers = read_scalars([loss, *torch_private.foreach_norm(checked, 2)])
+            except (AttributeError, RuntimeError, TypeError):  # one is gone, sparse, complex or elsewhere
+                return None
+            if not math.isfinite(sum(numbers)):
+                return None
+            kind = loss.dtype
+            if not loss.is_cpu:
+                _cut_from_graph(self.notes)
+        self._previous, self.notes = self.notes, []
+        norms = numbers[1 : len(parameters) + 1]
+        return BackwardCheck(numbers[0], False, norms, math.hypot(*norms), None, parameters, [], [], kind)
+
+    def write_out(self) -> None:
+        """Leave the fast path: put the notes on the tape, and forget the pattern."""
+        previous, notes = self._previous, self.notes
+        self.forget()
+        if previous and not self._tape.entries:
+            for note in previous:
+                self._write(note)
+            self._tape.keep_ancestors_of([])
+        for note in notes:
+            self._written(*self._write(note))
+
+    def forget(self) -> None:
+        self.pattern, self.notes, self._previous = [], [], []
+
+    def _has_woken(self) -> bool:
+        return any(_gradient_of(reference()) is not None for reference in self._idle)
+
+    def _write(self, note: _Note) -> tuple[Entry, list[Tensor]]:
+        entry, results = Entry(note.call.name, note.step, note.stack), tensors_in(note.result)
+        entry.function, entry.modes = note.call.function, note.call.modes
+        entry.randomness, entry.failed = note.randomness, note.failed
+        entry.devices.update(note.call.devices)
+        with torch_private.without_function_modes():
+            if (root := note.call.root()) is not None:
+                entry.is_call = True
+                entry.models.append(ModelSnapshot(root, pinned=note.failed, earlier=note.attributes))
+                entry.models[0].copies.update(note.buffers)
+            self._tape.capture(entry, note.args, note.kwargs, lambda held: False)
+            for held in entry.held:
+                held.copy = note.copies.get(id(held.tensor), held.copy)
+            self._tape.append(entry, results)
+        return entry, results
+
+
+def _cut_from_graph(notes: list[_Note]) -> None:
+    """A graph that lives into the next step ties that one to its CUDA stream, which can break a capture."""
+    twins: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def cut(tensor: Tensor) -> Tensor:
+        if tensor.grad_fn is not None and id(tensor) not in twins:
+            twins[id(tensor)] = tensor, tensor.detach().requires_grad_()
+        return tensor if tensor.grad_fn is None else twins[id(tensor)][1]
+
+    rebuild = Rebuilder((Tensor,), cut)
+    for note in notes:
+        note.args, note.kwargs = rebuild.arguments(note.args, note.kwargs)
+        note.result = list(map(cut, tensors_in(note.result)))
+
+
+def _is_plain(entry: Entry) -> bool:
+    args, kwargs = entry.arguments
+    if not all(map(_is_immutable, (*args, *kwargs.values()))):
+        return False
+    if any(held.tensor.requires_grad for held in entry.held):
+        return False
+    if entry.is_call:
+        has_generator = not all(isinstance(item, Tensor) for item in entry.models[0].copies.values())
+        return entry.differentiable and entry.modes.grad and not has_generator
+    return not (entry.models or entry.randomness or entry.is_in_place)
+
+
+def _is_immutable(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_immutable, value))
+    return type(value) in (Ref, Held, slice, type(...)) or type(value) in ATOMS

@@ -1,0 +1,279 @@
+"""The calls of the current step, kept so that they can be run again.
+
+An entry is a call of an outermost module, of a custom Function, or of an op outside both. A tensor that an
+earlier entry made is stored as a `Ref` and is not kept alive. Only those from elsewhere, the batch above all,
+are held. The tape is bounded: what can no longer reach a loss is dropped, and past MAX_ENTRIES it starts
+again.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tensorsight import torch_private
+from tensorsight.capture import frames, measure
+from tensorsight.capture.patches import Args, Kwargs
+from tensorsight.capture.readings import Reading
+from tensorsight.capture.structures import Rebuilder
+from tensorsight.capture.weak import WeakIdMap
+from tensorsight.step.model_snapshot import ModelSnapshot
+from tensorsight.step.modes import Modes
+from tensorsight.step.randomness import Randomness, copy_of_generator, generator_types
+
+MAX_ENTRIES = 8192
+MAX_COPY_BYTES = 64 << 20
+_CALL_WEIGHT, _BYTES_PER_WEIGHT, _MIN_PRUNE_WEIGHT = 16, 1 << 20, 128
+_MAX_IDLE_WEIGHT, _MAX_DROPPED_WEIGHT, _RECENT = 512, 96, 256
+
+
+class Ref(NamedTuple):
+    """Stands for an output of an earlier entry."""
+
+    entry: Entry
+    position: int
+
+
+class Probe(NamedTuple):
+    """The range of an output, to be judged if no backward comes for it."""
+
+    position: int
+    reading: Reading
+    is_loss: bool
+
+
+class Held:
+    """A tensor from outside the tape, and its value at the time if that was likely to be overwritten."""
+
+    __slots__ = ("batch_bytes", "copy", "is_dense", "tensor", "version")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.version = tensor, torch_private.version(tensor)
+        self.copy: Tensor | None = None
+        self.is_dense = measure.is_dense(tensor)
+        self.batch_bytes = tensor.nbytes if self.is_dense and not _is_parameter(tensor) else 0
+
+    @property
+    def value(self) -> Tensor:
+        return self.tensor if self.copy is None else self.copy
+
+    def is_outdated(self) -> bool:
+        if type(self.tensor) is Tensor:
+            return torch_private.version(self.tensor) != self.version
+        with torch_private.without_function_modes():  # a subclass would see the question
+            return torch_private.version(self.tensor) != self.version
+
+
+class Entry:
+    """One call on the tape, with all that is needed to run it again."""
+
+    function: Callable[..., Any] | None = None  # None: the root of `models[0]`
+    arguments: tuple[Args, Kwargs]
+    modes: Modes
+    randomness: Randomness | None = None
+    is_call = False  # of a module
+    batch_bytes = 0  # of what is held
+    elements = 0  # of its outputs
+    differentiable = failed = returns_scalar = is_in_place = is_compiled = False
+    ends_in_backward = False  # a compiled function that calls one: its outputs are the losses
+    is_checked = False  # its buffers have been read since it ran
+    writes = False  # to a weight or a gradient
+    returns_argument = False  # it returned None, so its outputs are its first argument
+
+    def __init__(self, name: str, step: int, stack: frames.Stack | None = None) -> None:
+        self.name, self.step = name, step
+        self.stack = frames.user_stack() if stack is None else stack
+        self.arguments = (), {}
+        self.refs: list[Ref] = []
+        self.parents: list[Entry] = []  # of its refs
+        self.writers: list[Entry] = []  # later entries that wrote into a view of its output
+        self.held: list[Held] = []
+        self.models: list[ModelSnapshot] = []
+        self.devices: set[torch.device] = set()
+        self.outputs: list[weakref.ref[Tensor]] = []
+        self.probes: list[Probe] = []
+
+    def is_alive(self) -> bool:
+        return any(output() is not None for output in self.outputs)
+
+    def weight(self) -> float:
+        """A rough measure of the memory that it pins."""
+        return (_CALL_WEIGHT if self.models else 1) + self.batch_bytes / _BYTES_PER_WEIGHT
+
+
+def _is_parameter(tensor: Tensor) -> bool:
+    """Most tensors are plain, and `isinstance` runs Python code for this class."""
+    return type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)
+
+
+class Tape:
+    """The entries of a step, in the order in which they returned. Use it inside `without_function_modes`."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.running: Entry | None = None  # a custom Function or a compiled function that has yet to return
+        self.copied_bytes = 0
+        self.saw_overwrite = False  # some held tensor has been changed in place
+        self.raised_in_backward: Entry | None = None
+        self.received_in: int | None = None  # the latest step in which a collective wrote to a tensor
+        self.received: WeakIdMap[int] = WeakIdMap()  # those tensors, with their step
+        self._refs: WeakIdMap[Ref] = WeakIdMap()
+        self._held: dict[int, Held] = {}
+        self._dropped: list[Entry] = []
+        self._weight, self._prune_at = 0.0, float(_MIN_PRUNE_WEIGHT)
+
+    def earlier(self) -> Tape:
+        """The model calls that left the tape last, with what led to them."""
+        tape = Tape()
+        tape.entries = self._dropped
+        return tape
+
+    def ref_of(self, tensor: Tensor) -> Ref | None:
+        return self._refs.get(tensor)
+
+    def note_received(self, tensors: list[Tensor], step: int) -> None:
+        """A replay cannot receive them again, so from now on they count as coming from outside."""
+        self.received_in = step
+        for tensor in tensors:
+            self.received.set(tensor, step)
+            if not tensor.requires_grad:
+                self._refs.remove(tensor)
+
+    def capture(self, entry: Entry, args: Args, kwargs: Kwargs, copies: Callable[[Held], bool]) -> None:
+        """Store the arguments and modes of an entry that is about to run."""
+
+        def store(value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return copy_of_generator(value)
+            entry.devices.add(value.device)
+            if (ref := self._refs.get(value)) is not None:
+                entry.refs.append(ref)
+                entry.parents.append(ref.entry)
+                return ref
+            held = self._held.get(id(value))
+            if held is None or held.is_outdated() or (held.version is None and entry.is_call):
+                held = Held(value)
+            if held.copy is None and held.is_dense and copies(held) and value.nbytes <= MAX_COPY_BYTES:
+                with torch_private.Unobserved():
+                    held.copy = value.clone()
+                self.copied_bytes += value.nbytes
+            entry.held.append(held)
+            entry.batch_bytes += held.batch_bytes
+            return held
+
+        entry.arguments = Rebuilder((Tensor, *generator_types()), store).arguments(args, kwargs)
+
+    def append(self, entry: Entry, outputs: list[Tensor]) -> None:
+        if self.entries and self.entries[-1].failed:
+            self.entries.pop()  # the exception was caught
+        self.entries.append(entry)
+        self.raised_in_backward = None
+        for held in entry.held:
+            self._held[id(held.tensor)] = held
+        for position, tensor in enumerate(outputs):
+            if not _is_parameter(tensor):
+                self._refs.set(tensor, Ref(entry, position))
+                entry.outputs.append(weakref.ref(tensor))
+            entry.differentiable |= tensor.requires_grad
+            entry.elements += (elements := tensor.numel())
+            entry.returns_scalar |= elements == 1 and not tensor.dim()
+        self._weight += entry.weight()
+
+    def models(self) -> list[ModelSnapshot]:
+        return [state for entry in self.entries for state in entry.models]
+
+    def calls_of(self, module: nn.Module) -> list[Entry]:
+        """Only among the latest entries, so that a long recurrence does not take quadratic time."""
+        return [
+            entry for entry in self.entries[-_RECENT:] if entry.is_call and entry.models[0].root is module
+        ]
+
+    def parameters(self) -> list[Tensor]:
+        """What a backward through these entries may leave a gradient in."""
+        found: dict[int, Tensor] = {}
+        seen: set[int] = set()
+        for entry in self.entries:
+            for state in entry.models:
+                if id(state.root) not in seen:
+                    seen.add(id(state.root))
+                    found.update(
+                        {id(item): item for item in state.parameters if item.requires_grad and item.is_leaf}
+                    )
+            for held in entry.held:
+                if held.tensor.requires_grad and held.tensor.is_leaf:
+                    found[id(held.tensor)] = held.tensor
+        return list(found.values())
+
+    def awaiting_backward(self) -> set[Entry]:
+        return ancestors(entry for entry in self.entries if entry.differentiable and entry.is_alive())
+
+    def worth_keeping(self) -> set[Entry]:
+        """All that may yet reach a loss; if that pins much memory, only what has a graph."""
+        kept = ancestors(entry for entry in self.entries if entry.is_alive())
+        return kept if sum(entry.weight() for entry in kept) < _MAX_IDLE_WEIGHT else self.awaiting_backward()
+
+    def is_due_for_pruning(self) -> bool:
+        return self._weight >= self._prune_at
+
+    def keep_ancestors_of(self, wanted: Iterable[Entry]) -> None:
+        kept = ancestors(wanted)
+        self._keep(kept if len(kept) < MAX_ENTRIES // 2 else set())
+
+    def drop_with_descendants(self, dropped: set[Entry]) -> None:
+        kept: set[Entry] = set()
+        for entry in self.entries:
+            if entry not in dropped and kept.issuperset(entry.parents):
+                kept.add(entry)
+        self._keep(kept)
+
+    def clear(self) -> None:
+        self.raised_in_backward = None
+        self._keep(set())
+        self._dropped = []
+
+    def _keep(self, kept: set[Entry]) -> None:
+        if any(entry.is_call and entry not in kept for entry in self.entries):
+            self._dropped = self.entries if self._weight < _MAX_DROPPED_WEIGHT else []
+        for entry in self.entries:
+            if entry in kept:
+                continue
+            for state in entry.models:
+                state.release()
+            entry.writers.clear()  # a cycle would keep the batch alive until the next collection
+            for held in entry.held if entry.is_call else ():
+                self.saw_overwrite |= held.batch_bytes > 0 and held.is_outdated()
+            for output in entry.outputs:
+                if (
+                    (tensor := output()) is not None
+                    and (ref := self._refs.get(tensor))
+                    and ref.entry is entry
+                ):
+                    self._refs.remove(tensor)
+        self.entries = [entry for entry in self.entries if entry in kept] if kept else []
+        self._held, self._weight = {}, 0.0
+        for entry in self.entries:
+            self._held.update({id(held.tensor): held for held in entry.held})
+            self._weight += entry.weight()
+        self._prune_at = max(2 * self._weight, _MIN_PRUNE_WEIGHT)
+        self.copied_bytes = 0
+
+
+def meets_model(entry: Entry) -> bool:
+    """False while the data is only being prepared."""
+    models = (state for item in ancestors([entry]) for state in item.models)
+    return entry.differentiable or any(state.parameters for state in models)
+
+
+def ancestors(entries: Iterable[Entry], *, differentiable: bool = False) -> set[Entry]:
+    """These and all that they were computed from; with `differentiable`, only as far as gradients flow."""
+    found, pending = set(), list(entries)
+    while pending:
+        entry = pending.pop()
+        if entry not in found and (entry.differentiable or not differentiable):
+            found.add(entry)
+            pending += entry.parents + entry.writers
+    return found

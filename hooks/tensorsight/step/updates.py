@@ -1,0 +1,96 @@
+"""Follows what changes weights: an optimizer's step, one inside compiled code, and the user's own ops."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from tensorsight import torch_private
+from tensorsight.capture.frames import StackCache, outward, torch_part
+from tensorsight.step.counter import StepCounter
+from tensorsight.step.events import Subscriber, Update
+from tensorsight.step.step_check import BackwardCheck
+from tensorsight.step.tape import Tape
+
+
+class Updates:
+    def __init__(self, counter: StepCounter, edits: Tape, publish: Subscriber) -> None:
+        self.current: Update | None = None  # an optimizer may run a closure meanwhile
+        self.gradients_are_finite = True  # as the latest backward left them
+        self._counter, self._edits, self._publish = counter, edits, publish
+        self._stacks, self._has_inner_steps, self._meets_compiler = StackCache(), False, False
+        self._trained: list[weakref.ref[Tensor]] = []
+        self._awaited: tuple[weakref.ref[Tensor], int | None] | None = None  # a weight, and its version
+
+    def trained(self) -> list[Tensor]:
+        """The parameters that the latest backward could reach."""
+        return [parameter for ref in self._trained if (parameter := ref()) is not None]
+
+    def note_trained(self, parameters: list[Tensor]) -> None:
+        self._trained = list(map(weakref.ref, parameters))
+
+    def backward_ended(self, check: BackwardCheck) -> None:
+        self.gradients_are_finite = not check.spoiled_parameters
+        if self._meets_compiler:
+            self._await_change(check.graded)
+
+    def began(self, optimizer: Optimizer) -> None:
+        if self.current is not None and _is_nested():
+            self._has_inner_steps = True
+            return
+        self._counter.update_began()
+        self._awaited, self._has_inner_steps = None, False
+        self.end_edits()
+        update = Update(optimizer, self._counter.current, self._stacks.user_stack())
+        self._publish.update_began(update)
+        self.current = update
+
+    def ended(self, optimizer: Optimizer) -> None:
+        if (update := self.current) is None or (self._has_inner_steps and _is_nested()):
+            return
+        self.current = None
+        found_inf = getattr(optimizer, "found_inf", None)  # a GradScaler leaves skipping to a fused optimizer
+        if found_inf is None or self.gradients_are_finite:
+            self._counter.update_ended()
+        self._publish.update_ended(update)
+
+    def end_edits(self) -> None:
+        """Announce what the user's own code has done to weights and gradients since this was last called."""
+        if self._edits.entries:
+            try:
+                self._publish.weights_edited(self._edits)
+            finally:
+                self._edits.clear()
+
+    def compiled_began(self) -> None:
+        if not self._meets_compiler:
+            self._meets_compiler = True
+            self._await_change(self.trained())
+
+    def compiled_ended(self) -> bool:
+        """Whether a compiled function held an optimizer's step. Only the weights tell."""
+        awaited = self._awaited
+        if awaited is None or (parameter := awaited[0]()) is None:
+            return False
+        with torch_private.without_function_modes():
+            if torch_private.version(parameter) == awaited[1] or not self._counter.has_optimizer:
+                return False
+        self._awaited, update = None, Update(None, self._counter.current, self._stacks.user_stack())
+        self._counter.update_ended()
+        self._publish.update_ended(update)
+        return True
+
+    def _await_change(self, parameters: list[Tensor]) -> None:
+        last = parameters[-1] if parameters else None
+        with torch_private.without_function_modes():
+            self._awaited = None if last is None else (weakref.ref(last), torch_private.version(last))
+
+
+def _is_nested() -> bool:
+    """Whether this `step` runs inside another, as a wrapper's or a subclass's does."""
+    codes = (frame.f_code for frame in outward(sys._getframe()))
+    steps = (code for code in codes if code.co_name == "wrapper")
+    return sum(torch_part(code.co_filename) == "optim/optimizer.py" for code in steps) > 1
