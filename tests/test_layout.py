@@ -36,6 +36,20 @@ IMPORTS = {name: set(imports_of(name, path)) for name, path in PATHS.items()}
 # The layers of a package, lowest first. A module imports only from its own layer and from lower ones.
 # Names that share a string are peers, and import nothing of each other. Every member must be listed.
 LAYERS = {
+    "tensorsight": [
+        "_version torch_private demo",
+        "trace",
+        "options console view",
+        "capture",
+        "step",
+        "sampling",
+        "nan health observe",
+        "session",
+        "watching",
+        "launcher jupyter _selftest",
+        "__main__",
+    ],
+    "tensorsight.nan": ["explain", "replay", "locate", "risk", "weights", "judge"],
     "tensorsight_server": ["syntax", "dims project", "values runs", "rules", "interp", "ide", "lsp", "cli"],
     "tensorsight_server.rules": ["core", "ops", "layers", "catalog", "calls"],
     "tensorsight_server.interp": [
@@ -69,14 +83,13 @@ def test_no_import_goes_up_a_packages_layers(package):
     assert upward == []
 
 
-def test_no_class_of_the_server_shares_its_name():
+def test_no_class_shares_its_name():
     homes = defaultdict(list)
     for name, path in PATHS.items():
         for node in ast.parse(path.read_text(encoding="utf-8")).body:
             if isinstance(node, ast.ClassDef):
                 homes[node.name].append(name)
-    shared = {cls: names for cls, names in homes.items() if names[1:]}
-    assert {cls: names for cls, names in shared.items() if "tensorsight_server" in str(names)} == {}
+    assert {cls: names for cls, names in homes.items() if names[1:]} == {}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +99,8 @@ def test_no_class_of_the_server_shares_its_name():
         (r"tensorsight_server|tensorsight\.(trace|view)", r"(pickle|marshal|shelve|runpy)\b"),
         (r"(?!tensorsight_server\.lsp)", r"pygls|lsprotocol"),
         (r"tensorsight\b(?!\.jupyter)", r"tensorsight_server"),
-        (r"tensorsight_server", r"tensorsight\.(capture|nan|observe|health|jupyter|session)"),
+        (r"tensorsight_server", r"tensorsight\.(capture|step|sampling|nan|observe|health|jupyter|session)"),
+        (r"(?!tensorsight\.step)", r"tensorsight\.step\.fast_path"),
         (r"tensorsight_server\.(dims|values|rules)", r"tensorsight_server\.project"),
     ],
 )

@@ -28,7 +28,7 @@ from tensorsight.observe.observer import VariableObserver
 from tensorsight.options import NanError, Options
 from tensorsight.sampling.curve import Curve
 from tensorsight.sampling.sampling import Sampling
-from tensorsight.step.events import Rest, Subscriber
+from tensorsight.step.events import RestPoint, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.listener import LoopListener
 from tensorsight.trace import text
@@ -119,7 +119,7 @@ class Session(Subscriber):
     def _settle(self, error: BaseException | None, is_final: bool) -> None:
         self._listener.forget_calls()
         crash = describe_crash(error, self._lifecycle.counter.current, self.layers) if error else None
-        self._lifecycle.come_to_rest(rest := Rest(error, crash, is_final))
+        self._lifecycle.come_to_rest(rest := RestPoint(error, crash, is_final))
         if rest.crash is not None:
             self.writer.write(rest.crash)
             report(rest.crash, text.crash_report(rest.crash))

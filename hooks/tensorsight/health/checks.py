@@ -15,7 +15,7 @@ from tensorsight.health.optimizers import Optimizers
 from tensorsight.health.values import Values
 from tensorsight.options import Options
 from tensorsight.sampling.sampling import Sampling
-from tensorsight.step.events import Rest, Subscriber, Update
+from tensorsight.step.events import RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.trace.records import LayerSample, Limits, NanSource
@@ -84,7 +84,7 @@ class HealthChecks(Subscriber):
         if trains:
             self._values.check_kinds(step, rows)
 
-    def came_to_rest(self, rest: Rest) -> None:
+    def came_to_rest(self, rest: RestPoint) -> None:
         for check in () if self._has_nan else (self._norms, self._optimizers, self._modes):
             check.came_to_rest()
 

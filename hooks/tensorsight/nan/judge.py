@@ -23,7 +23,7 @@ from tensorsight.options import Options
 from tensorsight.sampling.sampling import Sampling
 from tensorsight.step import outputs
 from tensorsight.step.counter import parameters_of
-from tensorsight.step.events import Rest, Subscriber, Update
+from tensorsight.step.events import RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, Buffer, spoiled_among
 from tensorsight.step.tape import Entry, ancestors
@@ -121,7 +121,7 @@ class Judge(Subscriber):
             is_on_tape = set(alarm.entry.parents) <= set(self._tape.entries)
             self._response.handle(alarm, self._tape if is_on_tape else self._tape.earlier())
 
-    def came_to_rest(self, rest: Rest) -> None:
+    def came_to_rest(self, rest: RestPoint) -> None:
         """If a NaN is what caused an error, its report takes the place of the error's."""
         if not isinstance(rest.error, Exception) or self._response.source is not None:
             return

@@ -18,7 +18,7 @@ from tensorsight.nan.locate.response import Response
 from tensorsight.nan.replay.update import UpdateReplay
 from tensorsight.nan.risk import TRIAL_UPDATES, Risk
 from tensorsight.step.counter import parameters_of
-from tensorsight.step.events import Rest, Subscriber, Update
+from tensorsight.step.events import RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, spoiled_among
 from tensorsight.step.tape import Entry, Tape
@@ -77,7 +77,7 @@ class Weights(Subscriber):
             if not self._is_unchecked:
                 self._check(parameters + self._frozen_among(edits.entries))
 
-    def came_to_rest(self, rest: Rest) -> None:
+    def came_to_rest(self, rest: RestPoint) -> None:
         self._checked = None
         if self._is_unchecked:
             self._is_unchecked = False

@@ -16,7 +16,7 @@ from torch.nn.modules import module as registration
 from tensorsight.console import say
 from tensorsight.observe.tracing import LineTracer
 from tensorsight.step.counter import StepCounter
-from tensorsight.step.events import Rest, Subscriber
+from tensorsight.step.events import RestPoint, Subscriber
 from tensorsight.trace.records import Record
 
 FIRST_BACKWARDS = 3
@@ -49,7 +49,7 @@ class VariableObserver(Subscriber):
         if not self._is_over:
             self._guarded(self._count_backward, self._steps.current)
 
-    def came_to_rest(self, rest: Rest) -> None:
+    def came_to_rest(self, rest: RestPoint) -> None:
         if not rest.is_final:
             self._guarded(self._publish_news)
 

@@ -49,7 +49,7 @@ class Update:
 
 
 @dataclass(slots=True)
-class Rest:
+class RestPoint:
     """The end of a script, of a `with` block or of a notebook's cell."""
 
     error: BaseException | None
@@ -108,7 +108,7 @@ class Subscriber:
     def replay_began(self, undo: contextlib.ExitStack) -> None:
         """The user's code is about to run a second time. `undo` closes when it has."""
 
-    def came_to_rest(self, rest: Rest) -> None:
+    def came_to_rest(self, rest: RestPoint) -> None:
         """The user's code has stopped, for now or for good. The tape is emptied afterwards."""
 
     def resumed(self) -> None:

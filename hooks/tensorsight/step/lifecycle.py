@@ -21,7 +21,7 @@ from tensorsight.capture.structures import tensors_in
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.step import outputs
 from tensorsight.step.counter import StepCounter
-from tensorsight.step.events import Broadcast, Rest
+from tensorsight.step.events import Broadcast, RestPoint
 from tensorsight.step.model_snapshot import ModelSnapshot
 from tensorsight.step.opaque import OpaqueCalls
 from tensorsight.step.passes import Passes
@@ -209,7 +209,7 @@ class Lifecycle:
         if self.updates.current is None:
             self.recorder.resume("after update")
 
-    def come_to_rest(self, rest: Rest) -> None:
+    def come_to_rest(self, rest: RestPoint) -> None:
         """Announce all that is pending, and empty the tape."""
         self.recorder.pause()
         self.tape.running = self.updates.current = None

@@ -17,10 +17,10 @@ from tensorsight.nan.explain import derivatives
 from tensorsight.nan.explain.causes import RULES, Fault, Rule
 from tensorsight.nan.explain.ops import OpCall
 from tensorsight.nan.explain.phrases import Explanation, count, number
-from tensorsight.nan.explain.provenance import OpSite
+from tensorsight.nan.explain.provenance import TracedOp
 
 
-def explain(call: OpCall, site: OpSite, output: Tensor, where: Tensor) -> Explanation:
+def explain(call: OpCall, site: TracedOp, output: Tensor, where: Tensor) -> Explanation:
     is_derivative = site.phase == "backward" and not (site.inside or site.is_hook)
     title = f"the backward of {site.op}" if is_derivative else call.title if site.inside else site.op
     fault = Fault(call, title, output, where, site.phase == "optimizer", is_derivative)

@@ -33,7 +33,7 @@ _serials = itertools.count(1)
 
 
 @dataclass(slots=True)
-class OpSite:
+class TracedOp:
     """Where an op ran. For a backward op, that is where its forward op ran."""
 
     op: str
@@ -50,7 +50,7 @@ class OpSite:
 @dataclass(slots=True, eq=False)
 class Origin:
     order: int
-    site: OpSite
+    site: TracedOp
     how: Literal["made", "deliberate", "external"]
     result: TensorInfo
     first_index: tuple[int, ...] | None
@@ -63,13 +63,13 @@ class Origin:
 
 class Taint(NamedTuple):
     origin: Origin
-    site: OpSite
+    site: TracedOp
     previous: Taint | None
 
     def rank(self) -> tuple[bool, bool, int]:
         return self.origin.how == "deliberate", self.origin.is_like_mask, self.origin.order
 
-    def path(self) -> list[OpSite]:
+    def path(self) -> list[TracedOp]:
         sites = []
         taint: Taint | None = self
         while taint is not None:
@@ -133,7 +133,9 @@ class Provenance:
         self.made_here: set[StorageKey | None] = set()
         self._marks: WeakIdMap[list[_Mark]] = WeakIdMap()
 
-    def suspects(self, tensor: Tensor, operand: int, order: int, site: Callable[[], OpSite]) -> list[Suspect]:
+    def suspects(
+        self, tensor: Tensor, operand: int, order: int, site: Callable[[], TracedOp]
+    ) -> list[Suspect]:
         values = measure.floats_of(tensor)
         if values is None:
             return []

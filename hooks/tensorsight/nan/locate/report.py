@@ -16,7 +16,7 @@ from tensorsight.capture.layers import Layers
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.nan.explain.ops import title_in_source
 from tensorsight.nan.explain.phrases import bad_values, sample_of
-from tensorsight.nan.explain.provenance import OpSite, Origin, Taint
+from tensorsight.nan.explain.provenance import Origin, Taint, TracedOp
 from tensorsight.nan.locate.alarm import Alarm
 from tensorsight.nan.replay.replay import Replay
 from tensorsight.step.step_check import Buffer
@@ -117,7 +117,7 @@ class Reporter:
             fix=fix,
         )
 
-    def _imported(self, origin: Origin, site: OpSite) -> NanSource:
+    def _imported(self, origin: Origin, site: TracedOp) -> NanSource:
         """For an array or a list that became a tensor in the middle of the step."""
         entry, values = site.entry, bad_values(origin.result)
         if entry.is_call and _has_bad_array(entry.arguments):
@@ -153,7 +153,7 @@ class Reporter:
             fix=origin.explanation.fix,
         )
 
-    def _from_outside(self, origin: Origin, path: list[OpSite], real: Tensor | None) -> NanSource:
+    def _from_outside(self, origin: Origin, path: list[TracedOp], real: Tensor | None) -> NanSource:
         """The value was there before the first op of the replay."""
         alarm, site, values = self._alarm, origin.site, bad_values(origin.result)
         name = None if real is None else self._layers.name_of_tensor(real) or self._attribute(real)
@@ -240,7 +240,7 @@ def _is_argument(tensor: Tensor, entry: Entry) -> bool:
     return entry.is_call and any(held.tensor is tensor for held in entry.held)
 
 
-def _handover(start: OpSite, path: list[OpSite]) -> Entry | None:
+def _handover(start: TracedOp, path: list[TracedOp]) -> Entry | None:
     """The call of a model that got the value as an argument, if the loop's own code made it from data."""
     if start.entry.models or start.phase != "forward" or meets_model(start.entry):
         return None
@@ -249,11 +249,11 @@ def _handover(start: OpSite, path: list[OpSite]) -> Entry | None:
     return call if is_model and call is not None and start.entry in ancestors([call]) else None
 
 
-def _is_same_call(site: OpSite, other: OpSite | None) -> bool:
+def _is_same_call(site: TracedOp, other: TracedOp | None) -> bool:
     return other is not None and (site.stack, site.phase) == (other.stack, other.phase)
 
 
-def _hops(path: list[OpSite], start: OpSite | None) -> tuple[Hop, ...]:
+def _hops(path: list[TracedOp], start: TracedOp | None) -> tuple[Hop, ...]:
     """One hop for each line. A long path keeps its two ends."""
     lines = itertools.groupby(path, key=lambda site: (frames.innermost(site.stack), site.module, site.phase))
     hops = []

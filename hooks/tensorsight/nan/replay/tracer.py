@@ -22,13 +22,13 @@ from tensorsight.nan.explain.inheritance import Inheritance
 from tensorsight.nan.explain.ops import OpCall, is_fill, title_in_source
 from tensorsight.nan.explain.provenance import (
     Kind,
-    OpSite,
     Origin,
     Provenance,
     Share,
     StorageKey,
     Suspect,
     Taint,
+    TracedOp,
     first_index,
     non_finite,
     storage_key,
@@ -63,19 +63,19 @@ class OpTracer(torch_private.DispatchMode):
         self.entry: Entry
         self.modules: list[str] = []  # the names of those being called
         self.refused: list[Tensor] = []  # the inputs of the latest op that raised
-        self.imports: dict[StorageKey | None, OpSite] = {}  # where arrays and lists became tensors
+        self.imports: dict[StorageKey | None, TracedOp] = {}  # where arrays and lists became tensors
         self.saw_unwritten_memory = self.poisons_unwritten_memory = False
         self.on_output: Callable[[Tensor], None] | None = None
         self.on_origin: Callable[[int, OpCall, Tensor], None] | None = None
         self._sandbox, self._boundary, self._phase = sandbox, boundary, phase
         self._order = 0
-        self._nodes: dict[int, OpSite] = {}  # where each autograd node was made, by its number
+        self._nodes: dict[int, TracedOp] = {}  # where each autograd node was made, by its number
         self._next_node = torch_private.next_node_number()
-        self._last_site: OpSite | None = None
+        self._last_site: TracedOp | None = None
 
     def taint_of(self, tensor: Tensor) -> Taint | None:
         """What best explains the non-finite elements of a tensor, if it has any."""
-        site = OpSite(self.entry.name, self._phase, self.entry.stack, None, self.entry)
+        site = TracedOp(self.entry.name, self._phase, self.entry.stack, None, self.entry)
         suspects = self.provenance.suspects(tensor, 0, self._order, lambda: site)
         return min((suspect.taint for suspect in suspects), key=Taint.rank, default=None)
 
@@ -139,7 +139,7 @@ class OpTracer(torch_private.DispatchMode):
     def _follow(
         self,
         call: OpCall,
-        site: Callable[[], OpSite],
+        site: Callable[[], TracedOp],
         inputs: list[Tensor],
         suspects: list[Suspect],
         results: list[Tensor],
@@ -172,7 +172,7 @@ class OpTracer(torch_private.DispatchMode):
     def _shares(
         self,
         call: OpCall,
-        site: Callable[[], OpSite],
+        site: Callable[[], TracedOp],
         output: Tensor,
         suspects: list[Suspect],
         position: int | None,
@@ -188,7 +188,7 @@ class OpTracer(torch_private.DispatchMode):
                     shares.append(Share(kind, Taint(earlier.origin, site(), earlier), part))
         return shares
 
-    def _origin(self, call: OpCall, site: OpSite, output: Tensor, kind: Kind, where: Tensor) -> Origin:
+    def _origin(self, call: OpCall, site: TracedOp, output: Tensor, kind: Kind, where: Tensor) -> Origin:
         if site.is_direct and site.stack and (title := title_in_source(site.stack[0])):
             site = dataclasses.replace(site, op=title)
         origin = Origin(self._order, site, "made", measure.examine(output), first_index(where))
@@ -203,7 +203,7 @@ class OpTracer(torch_private.DispatchMode):
             self.on_origin(self._order, shown, output)
         return origin
 
-    def _assign_nodes(self, site: OpSite | None) -> None:
+    def _assign_nodes(self, site: TracedOp | None) -> None:
         """Autograd makes an op's node just before it, and those of an in-place op on a view just after."""
         end = torch_private.next_node_number()
         for number in range(self._next_node, end):
@@ -212,7 +212,7 @@ class OpTracer(torch_private.DispatchMode):
                 self._nodes.setdefault(number, owner)
         self._next_node, self._last_site = end, site or self._last_site
 
-    def _site(self, title: str, call: OpCall | None) -> OpSite:
+    def _site(self, title: str, call: OpCall | None) -> TracedOp:
         stack: list[frames.Instruction] = []
         parts, is_direct = set(), call is not None
         node = torch_private.running_node()
@@ -231,13 +231,13 @@ class OpTracer(torch_private.DispatchMode):
         forward = call if call and derivatives.can_fail(call.name) else None
         if node is None:
             whole = (*stack, *self.entry.stack)
-            return OpSite(title, self._phase, whole, module, self.entry, forward, is_direct=is_direct)
+            return TracedOp(title, self._phase, whole, module, self.entry, forward, is_direct=is_direct)
         maker = self._nodes.get(torch_private.node_number(node))
         if maker is not None and "utils/checkpoint.py" in parts:  # a recomputation
             module = module or maker.module
-            return OpSite(title, "forward", (*stack, *maker.stack), module, maker.entry, forward)
+            return TracedOp(title, "forward", (*stack, *maker.stack), module, maker.entry, forward)
         if maker is None or (stack and "autograd/function.py" not in parts):  # a hook
-            return OpSite(
+            return TracedOp(
                 title, "backward", (*stack, *self.entry.stack), module, self.entry, is_hook=bool(stack)
             )
         return dataclasses.replace(maker, phase="backward", inside=tuple(stack))
