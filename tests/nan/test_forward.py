@@ -191,7 +191,7 @@ def test_a_distribution_that_raises_on_the_nan():
         def loss_of(x, step):
             scores = net(x).exp() * (step != 4)
             probs = scores / scores.sum(1, keepdim=True)  # <-
-            return torch.distributions.Categorical(probs).entropy().mean()
+            return torch.distributions.Categorical(probs, validate_args=True).entropy().mean()
         train(net, loss_of)
         """,
         "div", 4, raises=True,
