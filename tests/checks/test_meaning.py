@@ -107,7 +107,7 @@ def test_only_an_import_statement_makes_a_caller(tmp_path):
 def test_a_string_is_no_shape_comment():
     check("""
         def pool(x, sign="# (B, T)"):
-            y = x.view_as(x)  # y: [...]
+            y = x.view(x.shape)  # y: [...]
     """)
 
 

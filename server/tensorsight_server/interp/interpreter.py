@@ -10,7 +10,7 @@ from .core.budget import Cancelled, Idle, OutOfBudget, Restart, StepBudget
 from .core.containers import Dict, Items, Keywords, List
 from .core.machine import Focus, Machine
 from .core.module_cache import ModuleCache
-from .core.objects import UNSUPPORTED, Class, Either, Function, Module, Object
+from .core.objects import UNSUPPORTED, Either, Module, Object
 from .core.path import Raised
 from .core.sites import CallSite
 from .drivers.construction import construct
@@ -83,14 +83,7 @@ class Interpreter(Machine):
     ) -> Value:
         return call(self, callee, args, kwargs or {}, site or self.site.with_operands(()))
 
-    def find_attribute(self, value: Value, name: str) -> Value | None:
-        return find_attribute(self, value, name)
-
-    def items(self, value: Value) -> Items:
-        return items_of(self, value)
-
-    def construct(self, cls: Class) -> Value:
-        return construct(self, cls)
-
-    def optional_input(self, function: Function, name: str) -> Value:
-        return optional_input(self, function, name)
+    find_attribute = find_attribute
+    items = items_of
+    construct = construct
+    optional_input = optional_input

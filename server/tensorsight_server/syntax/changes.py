@@ -2,12 +2,13 @@
 
 import ast
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from itertools import compress, count
+from operator import ne
 
 
 def common_start(old: Sequence[object], new: Sequence[object]) -> int:
     """How many leading items are equal."""
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
+    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
 
 
 class Change:

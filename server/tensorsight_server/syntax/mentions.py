@@ -43,6 +43,6 @@ def mentions(node: ast.AST) -> Mentions:
                 calls.add(dotted_name(each.func) or f".{getattr(each.func, 'attr', '')}")
             elif type(each) is ast.BinOp:
                 operators.add(type(each.op))
-            waiting += [getattr(each, field, None) for field in each._fields]
+            waiting += map(each.__dict__.get, each._fields)
     names |= attributes
     return found

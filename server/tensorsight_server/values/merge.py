@@ -77,7 +77,7 @@ class Facts:
 
 def substitute(value: Value, facts: Facts) -> Value:
     """The value with the facts put in: the same object if none applies."""
-    if not facts:
+    if not (facts.axes or facts.sizes):
         return value
     if isinstance(value, Tensor):
         return _substitute_tensor(value, facts)

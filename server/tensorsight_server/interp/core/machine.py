@@ -79,7 +79,7 @@ class Machine(ABC):
         finally:
             self._running.pop()
             self.frame = outer
-            self.trail.release(frame.exit.mark, frame.scope.variables)
+            self.path.trail.release(frame.exit.mark, frame.scope.variables)
 
     @contextmanager
     def diverted(self, path: PathState, frame: Frame) -> Iterator[None]:
@@ -151,7 +151,7 @@ class Machine(ABC):
 
     def current(self, value: Value) -> Value:
         """A stored value, with what has been learnt or changed in place since."""
-        if type(value) not in _WITH_SIZES:
+        if type(value) not in _WITH_SIZES or (type(value) is Int and type(value.dim.form) is int):
             return value
         successors = self.aliasing.successors
         if successors and type(value) is Tensor:
@@ -163,7 +163,7 @@ class Machine(ABC):
         """Every variable that holds `tensor` holds `successor` from now on."""
         self.aliasing.superseded.append(tensor)
         self.aliasing.successors.setdefault(id(tensor), tensor)  # what it is on a path without the change
-        self.trail.write(self.aliasing.successors, id(tensor), successor)
+        self.path.trail.write(self.aliasing.successors, id(tensor), successor)
 
     def note_read(self, value: Value) -> None:
         if type(value) is List:
@@ -175,11 +175,11 @@ class Machine(ABC):
         return made
 
     def set_items(self, container: List | Object, items: Items) -> None:
-        self.trail.write(container.attributes, CONTENT, Seq(items, "list"))
+        self.path.trail.write(container.attributes, CONTENT, Seq(items, "list"))
 
     def new_dict(self, entries: Entries) -> Dict:
         made = Dict()
-        self.trail.write(made.attributes, CONTENT, entries)
+        self.path.trail.write(made.attributes, CONTENT, entries)
         return made
 
     def is_certain(self) -> bool:

@@ -5,7 +5,7 @@ may be reported, so whatever casts doubt on that goes through the context manage
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
@@ -14,6 +14,8 @@ from ...dims import Dim, Symbol
 from ...rules.core.records import TorchModes
 from ...values import Facts
 from .trail import Changes, Trail
+
+_CERTAIN = nullcontext()
 
 
 class Raised(Exception):
@@ -103,32 +105,29 @@ class PathState:
         """A path that starts from this one's variables, is never certain, and has no handler around it."""
         return PathState(root, self.trail, replace(self.modes), self.is_isolated, _doubt=1)
 
-    @contextmanager
-    def uncertain(self, applies: object = True) -> Iterator[None]:
+    def uncertain(self, applies: object = True) -> AbstractContextManager[None]:
         """For code that may not run, or whose errors may be caught. Nothing in it is reported."""
-        self._doubt += bool(applies)
-        try:
-            yield
-        finally:
-            self._doubt -= bool(applies)
+        return self._doubted() if applies else _CERTAIN
 
-    @contextmanager
-    def branch(self) -> Iterator[None]:
+    def branch(self) -> AbstractContextManager[None]:
         """For one side of an undecided choice: it is uncertain, and the other side outlives its `raise`."""
-        self._doubt, self._branches = self._doubt + 1, self._branches + 1
-        try:
-            yield
-        finally:
-            self._doubt, self._branches = self._doubt - 1, self._branches - 1
+        return self._doubted(branches=1)
+
+    def guarded(self) -> AbstractContextManager[None]:
+        """For the body of a `try`: it is uncertain, and an op that fails in it raises `Raised`."""
+        return self._doubted(handlers=1)
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """For the body of a `try`: it is uncertain, and an op that fails in it raises `Raised`."""
-        self._doubt, self._handlers = self._doubt + 1, self._handlers + 1
+    def _doubted(self, branches: int = 0, handlers: int = 0) -> Iterator[None]:
+        self._doubt += 1
+        self._branches += branches
+        self._handlers += handlers
         try:
             yield
         finally:
-            self._doubt, self._handlers = self._doubt - 1, self._handlers - 1
+            self._doubt -= 1
+            self._branches -= branches
+            self._handlers -= handlers
 
     @contextmanager
     def with_modes(self, **changes: Any) -> Iterator[None]:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from ...syntax.mentions import mentions
-from ...syntax.outline import Def, lines_of, own_statements
+from ...syntax.outline import Def, lines_of, once_per_node, own_statements
 from ...syntax.parse import Parsed
 from ..core.machine import Focus
 from .conventions import OP_PREFIXES
@@ -22,6 +22,7 @@ def methods(cls: ast.ClassDef) -> list[Def]:
     return [node for node in definitions(cls.body) if isinstance(node, Def)]
 
 
+@once_per_node
 def _words(node: ast.stmt) -> set[str]:
     return mentions(node).names | mentions(node).texts
 

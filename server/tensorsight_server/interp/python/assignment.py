@@ -51,7 +51,7 @@ def bind(m: Machine, name: str, value: Value | None) -> None:
         scope = scope.declared[name]
         if name not in scope.variables:
             m.imports.borrowed.append((scope.variables, name))
-    m.trail.write(scope.variables, name, value)
+    m.path.trail.write(scope.variables, name, value)
 
 
 def name_size(size: Dim, label: str, origin: SizeOrigin | None, owner: object) -> Dim:

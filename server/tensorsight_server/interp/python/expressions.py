@@ -31,6 +31,7 @@ SIGNS: dict[type, str] = {
     ast.USub: "-", ast.UAdd: "+", ast.Invert: "~", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=",
     ast.Gt: ">", ast.GtE: ">=", ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
+_WITHOUT_SIZES = frozenset([Object, External, Const, Function, Unknown])
 # Using one of these on a value shows that it is a tensor.
 _TENSOR_WORDS = frozenset([
     "shape", "view", "permute", "unsqueeze", "contiguous", "masked_fill", "type_as", "expand_as", "view_as",
@@ -45,6 +46,8 @@ def _constant(m: Machine, node: ast.Constant) -> Value:
 
 def _name(m: Machine, node: ast.Name) -> Value:
     stored = lookup(m, node.id)
+    if type(stored) in _WITHOUT_SIZES:
+        return stored
     value = m.current(stored)
     if value is not stored and isinstance(value, Tensor) and m.frame.scope.variables.get(node.id) is stored:
         bind(m, node.id, value)  # so that a change in place finds the tensor that the variable holds
