@@ -63,8 +63,7 @@ class Session(Subscriber):
         patches.guarded(CompilerHook(patches).install, self.undo)
         self._variables: VariableObserver | None = None
         if options.observe and writer.header.rank == 0:
-            self._variables = VariableObserver(writer.write, lifecycle.counter)
-            self.publish.set(self._variables)
+            self._variables = VariableObserver(writer.write, lifecycle)
 
     @property
     def undo(self) -> contextlib.ExitStack:
@@ -113,7 +112,6 @@ class Session(Subscriber):
 
     def _stop_observing(self) -> None:
         if self._variables is not None:
-            self.publish.set(self._variables, listens=False)
             self._variables.stopped()
 
     def _settle(self, error: BaseException | None, is_final: bool) -> None:

@@ -20,6 +20,8 @@ class Backward(NamedTuple):
 
     @classmethod
     def of_backward(cls, args: Args, kwargs: Kwargs) -> Backward:
+        if len(args) == 4 and isinstance(args[0], Tensor):  # as `Tensor.backward` calls it
+            return cls([args[0]], args[1], bool(args[2] or args[3]), [])
         given = _bind(("tensors", "grad_tensors", "retain_graph", "create_graph"), args, kwargs)
         return cls(tensors_in(given.get("tensors")), given.get("grad_tensors"), _keeps_graph(given), [])
 

@@ -57,7 +57,7 @@ class HealthChecks(Subscriber):
             self.stopped()
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if self._lifecycle.tape.running is None:
+        if (self._modes.suspects or not torch.is_grad_enabled()) and self._lifecycle.tape.running is None:
             self._modes.model_called(module, args, kwargs, self._lifecycle.counter.current)
 
     def backward_began(self) -> None:

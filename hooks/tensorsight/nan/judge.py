@@ -105,13 +105,13 @@ class Judge(Subscriber):
 
     def update_began(self, update: Update) -> None:
         assert update.optimizer is not None
-        self._check_overflow(update.optimizer)
+        if self._overflow is not None:
+            self._check_overflow(self._overflow, update.optimizer)
         self._response.before_update(update.optimizer)
 
-    def _check_overflow(self, optimizer: Optimizer) -> None:
+    def _check_overflow(self, alarm: Alarm, optimizer: Optimizer) -> None:
         """An overflow under a GradScaler is harmless only if the update goes through the scaler."""
-        alarm = self._overflow
-        if alarm is None or alarm.entry is None or hasattr(optimizer, "found_inf"):
+        if alarm.entry is None or hasattr(optimizer, "found_inf"):
             return
         with Unobserved():
             gradients = [item.grad for item in parameters_of(optimizer) if item.grad is not None]

@@ -15,8 +15,8 @@ from torch.nn.modules import module as registration
 
 from tensorsight.console import say
 from tensorsight.observe.tracing import LineTracer
-from tensorsight.step.counter import StepCounter
 from tensorsight.step.events import RestPoint, Subscriber
+from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.trace.records import Record
 
 FIRST_BACKWARDS = 3
@@ -27,8 +27,8 @@ MAX_CALLS = 100
 class VariableObserver(Subscriber):
     """Works on the thread that made it. A fault costs one warning and the observed shapes, nothing else."""
 
-    def __init__(self, write: Callable[[Record], None], steps: StepCounter) -> None:
-        self._write, self._steps = write, steps
+    def __init__(self, write: Callable[[Record], None], lifecycle: Lifecycle) -> None:
+        self._write, self._lifecycle = write, lifecycle
         self._tracer = LineTracer(self._fault)
         self._home = os.getpid(), threading.get_ident()
         self._calls: Counter[tuple[int, bool]] = Counter()
@@ -39,15 +39,14 @@ class VariableObserver(Subscriber):
             registration.register_module_parameter_registration_hook(self._registered),
             registration.register_module_buffer_registration_hook(self._registered),
         ]
+        lifecycle.publish.set(self)
         self._guarded(self._tracer.start)
 
     def model_called(self, module: Any, args: Any, kwargs: Any) -> None:
-        if not self._is_over:
-            self._guarded(self._admit, (id(module), torch.is_grad_enabled()))
+        self._guarded(self._admit, (id(module), torch.is_grad_enabled()))
 
     def backward_began(self) -> None:
-        if not self._is_over:
-            self._guarded(self._count_backward, self._steps.current)
+        self._guarded(self._count_backward, self._lifecycle.counter.current)
 
     def came_to_rest(self, rest: RestPoint) -> None:
         if not rest.is_final:
@@ -62,12 +61,16 @@ class VariableObserver(Subscriber):
             undo.enter_context(self._tracer.paused())
 
     def stopped(self) -> None:
-        for hook in self._hooks:
-            hook.remove()
         if not self._is_over and os.getpid() == self._home[0]:
             self._finish()
+        self._end()
+
+    def _end(self) -> None:
         self._is_over = True
         self._tracer.stop()
+        self._lifecycle.publish.set(self, listens=False)
+        for hook in self._hooks:
+            hook.remove()
 
     def _registered(self, module: Any, name: str, member: Any) -> None:
         if not is_compiling() and not self._followed:
@@ -104,8 +107,7 @@ class VariableObserver(Subscriber):
                 self._publish(final=False)
 
     def _finish(self) -> None:
-        self._is_over = True
-        self._tracer.stop()
+        self._end()
         self._publish(final=True)
         self._tracer = LineTracer(self._fault)  # lets go of all that the other one had gathered
 

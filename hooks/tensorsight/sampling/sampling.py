@@ -61,14 +61,14 @@ class Sampling(Subscriber):
         if self._budget.admits(current.step):
             current.sampler = self.new_sampler()
 
-    def pass_ended(self, current: Pass, check: BackwardCheck | None) -> None:
-        if current.sampler is not None:
-            started = time.perf_counter()
-            rows = rows_of(current.sampler, check)
-            self.write(current.step, rows)
-            self._publish.layers_sampled(current.step, rows, bool(check and check.graded))
-            encoding = WRITER_SECONDS_PER_LAYER * len(rows)
-            self._budget.spend(current.sampler.seconds + time.perf_counter() - started + encoding)
+    def pass_sampled(self, current: Pass, check: BackwardCheck | None) -> None:
+        assert current.sampler is not None
+        started = time.perf_counter()
+        rows = rows_of(current.sampler, check)
+        self.write(current.step, rows)
+        self._publish.layers_sampled(current.step, rows, bool(check and check.graded))
+        encoding = WRITER_SECONDS_PER_LAYER * len(rows)
+        self._budget.spend(current.sampler.seconds + time.perf_counter() - started + encoding)
 
     def write(self, step: int, rows: list[LayerSample], *, keep: bool = False) -> None:
         if step != self._step:

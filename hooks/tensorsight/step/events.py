@@ -2,7 +2,7 @@
 
 A training step is this sequence, in which all but the update may repeat:
 
-    model_called, pass_began ... backward_began, pass_ended, backward_ended ... update_began, update_ended
+    model_called, pass_began ... backward_began, backward_ended ... update_began, update_ended
 
 Every event comes from the watched thread, and none from a replay. Events that a subscriber does not override
 cost it nothing.
@@ -40,12 +40,9 @@ class Update:
     """One call of an optimizer's `step`."""
 
     optimizer: Optimizer | None  # None inside compiled code, where only the changed weights give it away
+    name: str
     step: int
     stack: Stack
-
-    @property
-    def name(self) -> str:
-        return "a compiled update" if self.optimizer is None else f"{type(self.optimizer).__name__}.step"
 
 
 @dataclass(slots=True)
@@ -81,8 +78,8 @@ class Subscriber:
     def pass_began(self, current: Pass) -> None:
         """Before the first model call of a pass."""
 
-    def pass_ended(self, current: Pass, check: BackwardCheck | None) -> None:
-        """Its sampler's statistics have been read. `check` is that of its backward, if it had one."""
+    def pass_sampled(self, current: Pass, check: BackwardCheck | None) -> None:
+        """It has ended, and its sampler's statistics are read. `check` is that of its backward, if any."""
 
     def layers_sampled(self, step: int, rows: list[LayerSample], trains: bool) -> None:
         """The statistics of a sampled pass are known."""

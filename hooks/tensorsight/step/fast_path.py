@@ -32,6 +32,7 @@ from tensorsight.step.tape import Entry, Held, Ref, Tape
 # Results live a little longer than they would unwatched, and keep their model alive. So both must be small.
 MAX_ELEMENTS, MAX_PARAMETER_ELEMENTS = 1 << 18, 1 << 22
 MAX_ENTRIES = 32
+_SMALL_BYTES = 1 << 16
 
 _gradient_of = operator.attrgetter("grad")
 _form_of = operator.attrgetter("shape", "dtype", "device")
@@ -52,6 +53,8 @@ class _Call:
 
     def copy_of(self, position: int, value: Tensor) -> Tensor:
         """It goes where that of the step before last was. Freeing a large one would make the heap shrink."""
+        if value.nbytes <= _SMALL_BYTES:
+            return value.clone()
         recent, form = self._copies[position], (_form_of(value), value.stride())
         spare_form, spare = recent.pop(0) if len(recent) == 2 else (None, value)
         recent.append((form, copy := spare.copy_(value) if spare_form == form else value.clone()))

@@ -69,7 +69,8 @@ class Lifecycle:
             self.passes.begin()
             return None
         self.recorder.pause()
-        self.updates.end_edits()
+        if self.recorder.edits.entries:
+            self.updates.end_edits()
         if self._fast.expects(module):
             self.passes.begin()
             is_routine = self.passes.sampler is None and self.recorder.is_wanted
@@ -204,7 +205,8 @@ class Lifecycle:
         self.updates.began(optimizer)
 
     def update_returned(self, optimizer: Optimizer) -> None:
-        self.recorder.pause()
+        if self.recorder.stage is not None:  # after a closure
+            self.recorder.pause()
         self.updates.ended(optimizer)
         if self.updates.current is None:
             self.recorder.resume("after update")

@@ -74,8 +74,7 @@ class LoopListener(Listener):
 
     def tensor_backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         # A mode that is handed this call is put back after it, and would slow every op up to the update.
-        if self._is_in_loop():
-            self._recorder.pause()
+        self._recorder.suspend()
         return None
 
     def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
@@ -85,7 +84,7 @@ class LoopListener(Listener):
             return None
         for module in self._open:
             self._loops.set(module, True)
-        self.forget_calls()
+            self.forget_calls()
         return self._lifecycle.backward_called(Backward.of_backward(args, kwargs))
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
@@ -108,7 +107,8 @@ class LoopListener(Listener):
             self._lifecycle.update_called(args[0])
 
     def after_update(self, args: Args, kwargs: Kwargs) -> None:
-        if self._is_in_loop():
+        update = self._lifecycle.updates.current
+        if (update and update.optimizer is args[0]) or self._is_in_loop():
             self._lifecycle.update_returned(args[0])
 
     def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:

@@ -43,10 +43,11 @@ class Passes:
 
     def end(self, step: int, check: BackwardCheck | None = None) -> None:
         """Once `readings` have been read."""
-        if (current := self._current) is not None:
+        current, self._current = self._current, None
+        if current is not None and current.sampler is not None:
             current.step = step
             self.abandon()
-            self._publish.pass_ended(current, check)
+            self._publish.pass_sampled(current, check)
 
     def abandon(self) -> None:
         if self.sampler is not None:

@@ -56,7 +56,7 @@ class Recorder(TorchFunctionMode):
         self._steps, self._passes, self._guarded = steps, passes, guarded
         self._thread = self._ops = self._calls = self._holds = 0
         self._held_stage: Stage | None = None
-        self._handling = False
+        self.is_handling = False  # inside an op that torch has handed to the mode
         self._saw_transform = False  # such as `vmap`, whose results have a history that is not on the tape
         self._gradients: WeakIdMap[bool] = WeakIdMap()
         self._busy_gaps: set[Stage | None] = {"start", "forward"}
@@ -73,7 +73,7 @@ class Recorder(TorchFunctionMode):
             self.pause()
             return
         self.stage, self._thread, self._ops = stage, threading.get_ident(), 0
-        if not self._handling:
+        if not self.is_handling:
             torch_private.insert_mode(self)
 
     def pause(self) -> None:
@@ -106,7 +106,7 @@ class Recorder(TorchFunctionMode):
     def suspend(self) -> Finish | None:
         """Pause until the result is called."""
         stage = self.stage
-        if stage is None or self._handling or threading.get_ident() != self._thread:
+        if stage is None or self.is_handling or threading.get_ident() != self._thread:
             return None
         self.pause()
         return lambda result, error: self.resume(stage)
@@ -142,11 +142,11 @@ class Recorder(TorchFunctionMode):
         if (
             is_dynamo_compiling()
             or self.stage is None
-            or self._handling
+            or self.is_handling
             or threading.get_ident() != self._thread
         ):
             return func(*args, **kwargs)
-        finish, self._handling = None, True
+        finish, self.is_handling = None, True
         try:
             try:
                 finish = self._guarded(self._begin, func, args, kwargs)
@@ -160,11 +160,7 @@ class Recorder(TorchFunctionMode):
                 self._guarded(finish, result, None)
             return result
         finally:
-            self._handling = False
-
-    @property
-    def is_handling(self) -> bool:
-        return self._handling
+            self.is_handling = False
 
     def _begin(self, function: Any, args: Args, kwargs: Kwargs) -> Finish | None:
         self._ops += 1

@@ -43,8 +43,10 @@ class Updates:
             return
         self._counter.update_began()
         self._awaited, self._has_inner_steps = None, False
-        self.end_edits()
-        update = Update(optimizer, self._counter.current, self._stacks.user_stack())
+        if self._edits.entries:
+            self.end_edits()
+        name = f"{type(optimizer).__name__}.step"
+        update = Update(optimizer, name, self._counter.current, self._stacks.user_stack())
         self._publish.update_began(update)
         self.current = update
 
@@ -78,7 +80,8 @@ class Updates:
         with torch_private.without_function_modes():
             if torch_private.version(parameter) == awaited[1] or not self._counter.has_optimizer:
                 return False
-        self._awaited, update = None, Update(None, self._counter.current, self._stacks.user_stack())
+        update = Update(None, "a compiled update", self._counter.current, self._stacks.user_stack())
+        self._awaited = None
         self._counter.update_ended()
         self._publish.update_ended(update)
         return True
