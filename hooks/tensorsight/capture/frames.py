@@ -127,6 +127,12 @@ def is_standard(file: str) -> bool:
     return file.startswith(sysconfig.get_path("stdlib") + os.sep) and not is_installed(file)
 
 
+@functools.cache
+def is_own(file: str) -> bool:
+    """Whether a file is the user's, and no library's."""
+    return is_users(file) and not _is_foreign(file)
+
+
 def _is_foreign(file: str) -> bool:
     return is_standard(file) or is_installed(file) or file.startswith(sysconfig.get_path("scripts") + os.sep)
 

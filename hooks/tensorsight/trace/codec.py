@@ -15,9 +15,10 @@ import typing
 from collections.abc import Callable
 from typing import Any, Literal
 
-from tensorsight.trace.records import RECORD_TYPES, Record
+from tensorsight.trace.records import INFERENCE, LATER_NAN, RECORD_TYPES, NanSource, Record, Sample
 
 _TYPE_NAMES = {cls: name for name, cls in RECORD_TYPES.items()}
+_CLASSES = RECORD_TYPES | {LATER_NAN: NanSource, INFERENCE: Sample}
 _PLAIN = {str, int, bool, type(None)}  # a large sample has too many of these to make a call for each
 _Decoder = Callable[[Any], Any]
 
@@ -47,8 +48,14 @@ def to_json(value: Any, *, defaults: bool = False) -> Any:
 
 def encode(record: Record) -> bytes:
     """One line of a log, with its newline."""
-    data = {"type": _TYPE_NAMES[type(record)], **to_json(record)}
+    data = {"type": _type_name(record), **to_json(record)}
     return json.dumps(data, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+
+def _type_name(record: Record) -> str:
+    if isinstance(record, NanSource) and record.number:
+        return LATER_NAN
+    return INFERENCE if isinstance(record, Sample) and record.inference else _TYPE_NAMES[type(record)]
 
 
 def parse(line: bytes) -> dict[str, Any]:
@@ -65,7 +72,7 @@ def parse(line: bytes) -> dict[str, Any]:
 def decode(line: bytes) -> Record | None:
     """The record on a line, or None for a type that a later release added."""
     data = parse(line)
-    cls: Any = RECORD_TYPES.get(data["type"])
+    cls: Any = _CLASSES.get(data["type"])
     if cls is None:
         return None
     try:

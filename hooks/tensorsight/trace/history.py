@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from tensorsight.trace.codec import DamagedLineError, decode
 from tensorsight.trace.lines import TraceError, open_file, require_known_version, snapshot_lines, whole_lines
-from tensorsight.trace.records import Layer, Point, Record, Sample
+from tensorsight.trace.records import Layer, Point, Record, Sample, Validation
 
 R = TypeVar("R")
 
@@ -37,6 +37,7 @@ class History:
         self.layers: dict[int, Layer] = {}
         self.damaged = 0
         self._points: dict[int, Point] = {}
+        self._validation: dict[tuple[int, str, int], Validation] = {}
         self._others: list[Record] = []
         self._spans: dict[int, tuple[int, int]] = {}  # a sample's step, and where its line starts and ends
         self._offset, self._first_line = 0, b""
@@ -68,6 +69,9 @@ class History:
         latest = {self._latest_point.step: self._latest_point} if self._latest_point else {}
         points = self._points | latest
         return [points[step] for step in sorted(points)]
+
+    def validation(self) -> list[Validation]:
+        return [self._validation[key] for key in sorted(self._validation)]
 
     def records(self, cls: type[R]) -> list[R]:
         """The records of a type other than layers, points and samples, in the order written."""
@@ -128,6 +132,8 @@ class History:
                 self._spans[record.step] = end - len(line), end
             case Point():
                 self._points[record.step] = record
+            case Validation():
+                self._validation[record.step, record.name, record.instance] = record
             case Layer():
                 self.layers[record.id] = record
             case _ if record is not None:

@@ -31,13 +31,17 @@ class Outline:
     """What one rank's log amounts to: its header, its outcomes and how far it got."""
 
     header: Header | None = None
-    nan: NanSource | None = None
+    nans: dict[int, NanSource] = field(default_factory=dict)  # by their numbers
     crash: Crash | None = None
     findings: list[Finding] = field(default_factory=list)
     end: End | None = None
     point: Point | None = None
     modified: float = 0.0
     damaged: int = 0  # lines that were skipped, and that may have been any of the above
+
+    @property
+    def nan(self) -> NanSource | None:
+        return self.nans[min(self.nans)] if self.nans else None
 
     @property
     def status(self) -> Status:
@@ -56,7 +60,7 @@ class Outline:
             case Header():
                 self.header = record
             case NanSource():
-                self.nan = record
+                self.nans[record.number] = record
             case Crash():
                 self.crash = record
             case Finding() if record not in self.findings:

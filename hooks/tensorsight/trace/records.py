@@ -72,6 +72,8 @@ class Layer:
     called: Location | None = None  # the innermost line outside torch that calls it
     defined: Location | None = None  # its `forward`, unless that is torch's own
     settings: dict[str, Any] = field(default_factory=dict)  # plain attributes, such as `n_head`
+    variable: str | None = None  # for a root, what the user's code calls it
+    instance: int = 0  # for a root, how many earlier ones were called the same
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,16 +107,35 @@ class Sample:
     step: int
     time: float
     layers: tuple[LayerSample, ...] = ()
+    models: tuple[int, ...] = ()  # the roots of those layers
+    untrained: tuple[int, ...] = ()  # those of them that this step's optimizer did not update
+    inference: bool = False  # no backward followed these calls
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """One step on the loss curve."""
+    """One training step. The points of one `optimizer` and `instance` are a curve."""
 
     step: int
     time: float
-    loss: float | None = None
+    loss: float | None = None  # the sum of the unscaled losses whose backward passes fed this update
     grad_norm: float | None = None
+    optimizer: str | None = None  # as the user's code names it, else its class
+    update: int | None = None  # that optimizer's own count of steps, from 0
+    lr: float | None = None  # of its first group
+    instance: int = 0  # how many earlier optimizers had that name; without one, earlier models that trained
+
+
+@dataclass(frozen=True, slots=True)
+class Validation:
+    """The mean loss over a round of calls without gradients. A `name` and an `instance` make a curve."""
+
+    step: int
+    time: float
+    loss: float
+    name: str = ""  # tells the curves of one run apart
+    instance: int = 0
+    batches: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +149,7 @@ class Hop:
 
 @dataclass(frozen=True, slots=True)
 class NanSource:
-    """Where the first NaN was born. A later record in the same log refines it."""
+    """Where a first NaN was born. A later record of the same `number` in the same log refines it."""
 
     step: int
     phase: Phase
@@ -151,6 +172,9 @@ class NanSource:
     fix: str = ""
     note: str = ""  # why the op was not reproduced, or another limit of this report
     batch_file: str | None = None
+    number: int = 0  # how many models had failed before this one, independently of it
+    layer: int | None = None  # the id of `module`, whose name may be that of another model's layer too
+    label: str = ""  # `module` as the user's code reaches it, where the run has several models
 
     @property
     def location(self) -> Location | None:
@@ -171,6 +195,7 @@ class Crash:
     module: str | None = None
     operands: tuple[TensorInfo, ...] = ()
     stack: tuple[Location, ...] = ()
+    label: str = ""  # as in NanSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +208,7 @@ class Finding:
     module: str | None = None
     location: Location | None = None
     fix: str = ""
+    label: str = ""  # as in NanSource
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,6 +306,8 @@ class End:
     steps: int
     error: str | None = None  # the exception's class or "exit 3", if the run failed
     dropped: int = 0  # samples lost because the disk fell behind
+    message: str = ""  # of that exception
+    location: Location | None = None  # the user's line at which it was raised
 
 
 @dataclass(frozen=True, slots=True)
@@ -290,8 +318,22 @@ class Covers:
 
 
 Record = (
-    Header | Layer | Sample | Point | NanSource | Crash | Finding | Limits | Cell | Observed | End | Covers
+    Header
+    | Layer
+    | Sample
+    | Point
+    | Validation
+    | NanSource
+    | Crash
+    | Finding
+    | Limits
+    | Cell
+    | Observed
+    | End
+    | Covers
 )
 
 # A line's `type` is its class's name, so that name is part of the format too.
 RECORD_TYPES = {"nan" if cls is NanSource else cls.__name__.lower(): cls for cls in get_args(Record)}
+# These have types of their own, which earlier releases pass over. Else they would take them for replacements.
+LATER_NAN, INFERENCE = "later_nan", "inference"

@@ -10,9 +10,23 @@ from tensorsight.trace import layout
 from tensorsight.trace.history import History
 from tensorsight.trace.lines import TraceError, snapshot_lines
 from tensorsight.trace.outline import Outline, Stamp, Status, read_outline, stamp
-from tensorsight.trace.records import Crash, Finding, Header, Layer, NanSource, Phase, Point, Sample
+from tensorsight.trace.records import (
+    Crash,
+    Finding,
+    Header,
+    Layer,
+    NanSource,
+    Phase,
+    Point,
+    Sample,
+    Validation,
+)
 
 _PHASES = typing.get_args(Phase)
+
+
+def _precedence(source: NanSource) -> tuple[float, ...]:
+    return source.step, source.inherited, _PHASES.index(source.phase), not source.reproduced, source.time
 
 
 class Run:
@@ -44,14 +58,18 @@ class Run:
         return max((outline.steps for outline in self._all_outlines()), default=0)
 
     @property
+    def nan_sources(self) -> list[NanSource]:
+        """One for each model that failed independently, in order.
+
+        Each is the earliest on any rank. A rank that only received the value is the last resort.
+        """
+        sources = [source for outline in self._all_outlines() for source in outline.nans.values()]
+        earliest = {source.number: source for source in sorted(sources, key=_precedence)[::-1]}
+        return [earliest[number] for number in sorted(earliest)]
+
+    @property
     def nan_source(self) -> NanSource | None:
-        """The earliest source on any rank. A rank that only received the value is the last resort."""
-        sources = [outline.nan for outline in self._all_outlines() if outline.nan]
-        return min(
-            sources,
-            key=lambda nan: (nan.step, nan.inherited, _PHASES.index(nan.phase), not nan.reproduced, nan.time),
-            default=None,
-        )
+        return next(iter(self.nan_sources), None)
 
     @property
     def crash(self) -> Crash | None:
@@ -75,6 +93,9 @@ class Run:
 
     def points(self, rank: int | None = None) -> list[Point]:
         return self.history(rank).points()
+
+    def validation(self, rank: int | None = None) -> list[Validation]:
+        return self.history(rank).validation()
 
     def samples(self, rank: int | None = None) -> Iterator[Sample]:
         history = self.history(rank)

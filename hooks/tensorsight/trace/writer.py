@@ -31,6 +31,7 @@ from tensorsight.trace.records import (
     Point,
     Record,
     Sample,
+    Validation,
 )
 
 FLUSH_SECONDS = 5.0
@@ -78,7 +79,7 @@ class TraceWriter:
         self._records: deque[Record | threading.Event] = deque()
         self._moves: deque[tuple[Header, bool]] = deque()
         self._samples: deque[tuple[Sample, bool]] = deque()
-        self._points: deque[Point] = deque(maxlen=MAX_WAITING_POINTS)
+        self._points: deque[Point | Validation] = deque(maxlen=MAX_WAITING_POINTS)
         self._wake = threading.Event()
         # From here on, the thread's own.
         self._sample_thinner = thinning.for_samples(self._encoded)
@@ -124,8 +125,8 @@ class TraceWriter:
         self._samples.append((sample, keep))
         self._wake.set()
 
-    def point(self, point: Point) -> None:
-        """Add to the loss curve. Cheap enough for every step."""
+    def point(self, point: Point | Validation) -> None:
+        """Add to a loss curve. Cheap enough for every step."""
         self._points.append(point)
 
     def flush(self) -> None:
