@@ -81,3 +81,28 @@ def test_real_files_whole_and_cut(name):
         start = cuts.randrange(len(text) // 2, len(text))
         project.set_text(path, text[:start] + text[start + cuts.choice([20, len(text)]) :])
         assert analyze(project, path, strict=True).entries()
+
+
+def test_nested_loops_do_not_multiply_the_work():
+    loops = "".join(f"{' ' * depth}for i{depth} in range(5):\n" for depth in range(10))
+    analysis = check(f"\nx = torch.ones(4, 8)\n{loops}{' ' * 10}x = torch.cat([x, x])")
+    assert analysis.steps < 5_000
+
+
+STACK = """
+    class Block(nn.Module):
+        def __init__(self, width, out):
+            super().__init__()
+            self.layers = nn.Sequential(nn.Linear(width, 32), nn.ReLU(), nn.Linear(32, out))
+        def forward(self, x):
+            return self.layers(x)
+    x = torch.ones(2, 8)
+    for block in nn.ModuleList([Block(8, 8) for _ in range(20)] + [Block(*sizes) for sizes in {}]):
+        x = block(x){}
+    y = x  # y: [2, {}]
+"""
+
+
+def test_identical_layers_are_not_all_run_and_hide_no_other():
+    check(STACK.format("[(8, 8), (8, 5), (5, 5), (5, 5)]", "", 5))
+    check(STACK.replace("layers(x)", "layers(x)  # error: size-mismatch").format("[(9, 8), (8, 8)]", "", 8))

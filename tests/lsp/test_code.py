@@ -70,7 +70,11 @@ async def test_a_script_that_is_not_open_is_found_in_the_background(tmp_path):
     (tmp_path / "train.py").write_text(TRAIN)
     async with editor_in(tmp_path) as editor:
         await editor.until(lambda: len(editor.heard[types.PROGRESS]) == 2)
-        assert "= [4, 7, 10]" in await editor.hover(editor.open(tmp_path / "model.py"), 7, 8)
+        model = editor.open(tmp_path / "model.py")
+        refreshes = editor.heard[types.WORKSPACE_INLAY_HINT_REFRESH]
+        while "= [4, 7, 10]" not in await editor.hover(model, 7, 8):
+            await editor.until(lambda: refreshes)
+            refreshes.clear()
 
 
 @pytest.mark.parametrize(("encoding", "codec"), [("utf-16", "utf-16-le"), ("utf-8", "utf-8")])
@@ -142,3 +146,16 @@ async def test_a_place_in_a_closed_latin_1_file_has_the_clients_columns(tmp_path
         )
         (at,) = [note.location.range for note in problem.related_information if "old.py" in note.location.uri]
         assert at.start == types.Position(2, width + len(" = "))
+
+
+async def test_a_hover_is_answered_while_a_slow_closed_caller_is_read(tmp_path):
+    (tmp_path / "model.py").write_text(MODEL)
+    busy = "def busy(x):\n" + "    x = x + 1\n" * 100 + "busy(torch.ones(2))\n" * 700
+    (tmp_path / "train.py").write_text(f"{TRAIN}\n{busy}")
+    async with editor_in(tmp_path) as editor:
+        await editor.until(lambda: len(editor.heard[types.PROGRESS]) == 2)
+        model = editor.open(tmp_path / "model.py")
+        await editor.until(lambda: len(editor.heard[types.PROGRESS]) > 2)
+        assert await editor.problems(model) == []
+        assert "y: [B, T, 10]\n```" in await editor.hover(model, 7, 8)
+        assert "the scripts that call model.py" in str(editor.heard[types.PROGRESS][2])

@@ -33,6 +33,7 @@ def main(options: argparse.Namespace) -> int:
 
 def print_shapes(workspace: Workspace, path: Path) -> None:
     open_notebook(workspace, path)
+    workspace.refine(path)
     analysis = workspace.analysis(path)
     lines = analysis.source.lines[:-1] if analysis.source.lines[-1] == "" else analysis.source.lines
     shapes, problems = shapes_by_line(workspace.shapes(path)), workspace.diagnostics(path)

@@ -1,5 +1,8 @@
 """A user's files and runs, and the answers about them. The editor, the commands and the kernel all ask here.
 
+A hover takes in the calls of open files only. `refine` analyses the closed scripts that call a file, which
+can take seconds, and later answers use that for as long as it is current.
+
 Texts may be set from any thread. Analyses are asked for from one thread at a time.
 """
 
@@ -26,6 +29,7 @@ from tensorsight_server.project.walk import walk
 from tensorsight_server.runs.library import RunLibrary
 
 MAX_CACHED_STEPS = 20_000  # of the analyses kept beside the latest; a step leaves about 1 KB behind
+MAX_REFINED_STEPS = 100_000  # the same, of those with closed callers
 MAX_SURVEY_SECONDS = 60
 
 IsCancelled = Callable[[], bool]
@@ -68,13 +72,14 @@ class Workspace:
         self._observations = Observations(self.runs, self.project)
         self._open: dict[Path, None] = {}  # replaced, never changed: another thread may be reading it
         self._cache: dict[Path, _Cached] = {}
+        self._refined: dict[Path, _Cached] = {}
         self._checks: dict[Path, _Checked] = {}
         self.configure(roots, python)
 
     def configure(self, roots: Iterable[Path], python: str | None) -> None:
         self.project.roots = list(roots)
         self.project.search_paths = search_paths(python, self.project.roots)
-        self._cache, self._checks = {}, {}
+        self._cache, self._refined, self._checks = {}, {}, {}
         self.revision += 1
 
     def set_text(self, path: Path, text: str) -> None:
@@ -88,6 +93,7 @@ class Workspace:
         self.project.drop_text(path)
         self._open = {file: None for file in self._open if file != path}
         self._cache.pop(path, None)
+        self._refined.pop(path, None)
         self._checks.pop(path, None)
         self.revision += 1
 
@@ -116,14 +122,23 @@ class Workspace:
     def hints(self, path: Path, lines: range | None = None, cancelled: IsCancelled = _never) -> list[Hint]:
         return hints.hints(self.shapes(path, cancelled), lines)
 
-    def diagnostics(self, path: Path, cancelled: IsCancelled = _never) -> list[Diagnostic]:
-        """They have a short analysis of their own, which owes nothing to any run."""
+    def has_closed_callers(self, path: Path) -> bool:
+        return any(caller not in self._open for caller in self._callers.callers(path, self._open))
+
+    def diagnostics(
+        self, path: Path, cancelled: IsCancelled = _never, *, only_open: bool = False
+    ) -> list[Diagnostic]:
+        """They have a short analysis of their own, which owes nothing to any run.
+
+        With `only_open`, closed callers count only if their analysis is at hand.
+        """
         revision, settings = self.revision, settings_for(path)
         if settings.excludes(path):
             return []
         callers, checked = self._callers.callers(path, self._open), self._checks.get(path)
         if checked and checked.inputs == (callers, settings) and self._is_current(checked.stamps):
             return checked.found
+        callers = self._opened(callers) if only_open else callers
         analysis = analyze(self.project, path, callers, cancelled=cancelled, only_reports=True)
         found = diagnostics.diagnostics(self.project, analysis, settings)
         if revision == self.revision and path in self._open:
@@ -135,31 +150,56 @@ class Workspace:
 
     def shapes(self, path: Path, cancelled: IsCancelled = _never, focus: int | None = None) -> Shapes:
         """With `focus`, they are good for that line and may leave out the rest."""
-        revision, observation = self.revision, self._observations.observation(path)
-        calls = observation.seeds if observation else []
         callers = self._callers.callers(path, self._open)
-        cached = self._cache.get(path)
-        if (
-            cached
-            and cached.serves((callers, calls), focus)
-            and self._is_current(cached.shapes.analysis.stamps)
-        ):
-            if cached.shapes.observation is not observation:
-                cached.shapes = Shapes(cached.shapes.analysis, observation)
-            return cached.shapes
-        analysis = analyze(self.project, path, callers, seeds_of(calls), focus, cancelled)
-        shapes = Shapes(analysis, observation)
+        opened = self._opened(callers)
+        found = self._kept(self._refined, path, callers, None) or self._kept(self._cache, path, opened, focus)
+        if found:
+            return found
+        revision, latest = self.revision, self._analysed(path, opened, focus, cancelled)
         if revision == self.revision:
-            self._cache = _with(self._cache, path, _Cached(shapes, (callers, calls), focus is None))
-        return shapes
+            self._cache = _with(self._cache, path, latest, MAX_CACHED_STEPS)
+        return latest.shapes
+
+    def refine(self, path: Path, cancelled: IsCancelled = _never) -> bool:
+        """Analyse the file with its closed callers too. Returns whether later answers may differ."""
+        callers = self._callers.callers(path, self._open)
+        if callers == self._opened(callers) or self._kept(self._refined, path, callers, None):
+            return False
+        revision, latest = self.revision, self._analysed(path, callers, None, cancelled)
+        if revision == self.revision:
+            self._refined = _with(self._refined, path, latest, MAX_REFINED_STEPS)
+        return True
+
+    def _opened(self, callers: list[Path]) -> list[Path]:
+        return [caller for caller in callers if caller in self._open]
+
+    def _kept(
+        self, cache: dict[Path, _Cached], path: Path, callers: list[Path], focus: int | None
+    ) -> Shapes | None:
+        if (cached := cache.get(path)) is None or not self._is_current(cached.shapes.analysis.stamps):
+            return None
+        observation = self._observations.observation(path)
+        if not cached.serves((callers, observation.seeds if observation else []), focus):
+            return None
+        if cached.shapes.observation is not observation:
+            cached.shapes = Shapes(cached.shapes.analysis, observation)
+        return cached.shapes
+
+    def _analysed(
+        self, path: Path, callers: list[Path], focus: int | None, cancelled: IsCancelled
+    ) -> _Cached:
+        observation = self._observations.observation(path)
+        calls = observation.seeds if observation else []
+        analysis = analyze(self.project, path, callers, seeds_of(calls), focus, cancelled)
+        return _Cached(Shapes(analysis, observation), (callers, calls), focus is None)
 
     def _is_current(self, stamps: dict[Path, object]) -> bool:
         return all(self.project.stamp(file) == stamp for file, stamp in stamps.items())
 
 
-def _with(cache: dict[Path, _Cached], path: Path, latest: _Cached) -> dict[Path, _Cached]:
+def _with(cache: dict[Path, _Cached], path: Path, latest: _Cached, room: int) -> dict[Path, _Cached]:
     """A new cache, with as many of the newer entries as there is room for."""
-    kept, room = [(path, latest)], MAX_CACHED_STEPS
+    kept = [(path, latest)]
     for file, cached in reversed(cache.copy().items()):
         if file != path and cached.shapes.analysis.steps <= room:
             kept.append((file, cached))

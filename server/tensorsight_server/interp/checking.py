@@ -37,6 +37,10 @@ class CheckingInterpreter(Interpreter):
                 self._certain_at = self.budget.steps
             elif root.assumed or root.guess or self.budget.steps - self._certain_at > DOUBTFUL_STEPS:
                 raise OutOfBudget
+        elif root.assumed and root.evidence is Evidence.SCRIPT and not self.path.is_isolated:
+            *_, script = self.frame.stack()
+            if script.scope.module is not self.module:  # a caller that can report nothing more
+                raise OutOfBudget
         return super().run_block(body)
 
 

@@ -10,6 +10,7 @@ from pygls.lsp.server import LanguageServer
 
 from tensorsight_server.ide.workspace import IsCancelled
 from tensorsight_server.lsp.documents import Document
+from tensorsight_server.lsp.scheduler import Priority
 from tensorsight_server.lsp.session import ClientSession
 from tensorsight_server.syntax.source import SourceError
 
@@ -26,7 +27,10 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
             return None
         line, column = document.from_client(uri, params.position)
         found = await answer(
-            session(), document, lambda stop: workspace.hover(document.path, line, column, stop), urgent=True
+            session(),
+            document,
+            lambda stop: workspace.hover(document.path, line, column, stop),
+            Priority.HOVER,
         )
         sections = [found.markdown] if found else []
         explained = [(each.diagnostic.location, each.explanation) for each in session().publisher.findings]
@@ -60,7 +64,10 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
 
 
 async def answer(
-    session: ClientSession, document: Document, job: Callable[[IsCancelled], T], *, urgent: bool = False
+    session: ClientSession,
+    document: Document,
+    job: Callable[[IsCancelled], T],
+    priority: Priority = Priority.NORMAL,
 ) -> T | None:
     """A crash costs one request, and an answer about a text that has since changed is never given."""
 
@@ -68,7 +75,7 @@ async def answer(
         return job(cancelled) if session.documents.get(document.path) is document else None
 
     try:
-        result = await session.scheduler.run(unless_outdated, urgent=urgent)
+        result = await session.scheduler.run(unless_outdated, priority)
     except SourceError:
         return None
     except Exception:

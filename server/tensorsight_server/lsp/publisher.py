@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from lsprotocol import types
@@ -11,13 +12,16 @@ from pygls.lsp.server import LanguageServer
 from tensorsight_server.ide.common.records import Diagnostic
 from tensorsight_server.ide.common.settings import Settings, SettingsError, settings_for
 from tensorsight_server.ide.observed.run_findings import RunFinding, run_findings
-from tensorsight_server.ide.workspace import Workspace
+from tensorsight_server.ide.workspace import IsCancelled, Workspace
+from tensorsight_server.interp import Cancelled
 from tensorsight_server.lsp.documents import Document, Documents
-from tensorsight_server.lsp.scheduler import Scheduler
+from tensorsight_server.lsp.progress import shown_progress
+from tensorsight_server.lsp.scheduler import Priority, Scheduler
 from tensorsight_server.syntax.source import SourceError
 from tensorsight_server.syntax.spans import FileSpan, Span
 
 TYPING_PAUSE_SECONDS = 0.3
+CALLER_PATIENCE_SECONDS = 0.7  # if closed callers take longer, the diagnostics without them are sent first
 
 _SEVERITIES = {
     "error": types.DiagnosticSeverity.Error,
@@ -36,15 +40,18 @@ def _settings_or_complaint(path: Path) -> Settings | str:
 
 
 class Publisher:
+    """It also has each document's closed callers analysed, and calls `refined` when that changes shapes."""
+
     def __init__(
-        self, server: LanguageServer, workspace: Workspace, documents: Documents, scheduler: Scheduler
+        self,
+        server: LanguageServer,
+        workspace: Workspace,
+        documents: Documents,
+        scheduler: Scheduler,
+        refined: Callable[[], None],
     ) -> None:
-        self._server, self._workspace, self._documents, self._scheduler = (
-            server,
-            workspace,
-            documents,
-            scheduler,
-        )
+        self._server, self._workspace, self._documents = server, workspace, documents
+        self._scheduler, self._refined = scheduler, refined
         self._pending: dict[Path, asyncio.Task[None]] = {}
         self._analysed: dict[Path, tuple[Document, list[Diagnostic]]] = {}
         self._sent: dict[Path, dict[str, types.PublishDiagnosticsParams]] = {}
@@ -67,10 +74,10 @@ class Publisher:
         self._send(document.path)
         self.refresh()
 
-    def refresh(self) -> None:
+    def refresh(self, *, only_settled: bool = False) -> None:
         """Any document may depend on what changed. One that does not costs only a look at the cache."""
         for document in self._documents:
-            if document.path in self._analysed:
+            if document.path in self._analysed and (not only_settled or self._pending[document.path].done()):
                 self._schedule(document.path, TYPING_PAUSE_SECONDS)
 
     async def refresh_findings(self) -> None:
@@ -102,8 +109,35 @@ class Publisher:
 
     async def _analyse(self, path: Path, delay: float) -> None:
         await asyncio.sleep(delay)
+        found, has_more = await self._scheduler.run(partial(self._check, path, True))
+        if has_more:
+            refining = asyncio.ensure_future(self._with_closed_callers(path))
+            try:
+                if not (await asyncio.wait([refining], timeout=CALLER_PATIENCE_SECONDS))[0]:
+                    await self._publish(path, found)
+                    async with shown_progress(self._server, f"reading the scripts that call {path.name}"):
+                        await refining
+                found = refining.result()
+            finally:
+                refining.cancel()
+        await self._publish(path, found)
+
+    async def _with_closed_callers(self, path: Path) -> list[Diagnostic]:
+        found, _ = await self._scheduler.run(partial(self._check, path, False), Priority.BACKGROUND)
         try:
-            found = await self._scheduler.run(lambda cancelled: self._workspace.diagnostics(path, cancelled))
+            if await self._scheduler.run(partial(self._workspace.refine, path), Priority.BACKGROUND):
+                self._refined()
+        except Exception:
+            logger.exception("the analysis of %s with its callers failed", path)
+        return found
+
+    def _check(self, path: Path, only_open: bool, cancelled: IsCancelled) -> tuple[list[Diagnostic], bool]:
+        """The diagnostics, and whether the file has closed callers."""
+        try:
+            found = self._workspace.diagnostics(path, cancelled, only_open=only_open)
+            return found, self._workspace.has_closed_callers(path)
+        except Cancelled:
+            raise
         except SettingsError as error:  # nothing is checked until it is mended, so it must be seen
             found = [Diagnostic("not-analysed", "warning", str(error), FileSpan(path, Span(1, 0, 1, 1)))]
         except SourceError as error:
@@ -111,6 +145,9 @@ class Publisher:
         except Exception:
             logger.exception("the analysis of %s failed", path)
             found = []
+        return found, False
+
+    async def _publish(self, path: Path, found: list[Diagnostic]) -> None:
         if document := self._documents.get(path):
             self._analysed[path] = document, found
             self._send(path)

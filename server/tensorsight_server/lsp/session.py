@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tensorsight_server.ide.observed.layer_lines import LayerLine, layer_lines
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.lsp.collector import Collector
 from tensorsight_server.lsp.documents import Columns, Document, Documents
+from tensorsight_server.lsp.progress import shown_progress
 from tensorsight_server.lsp.publisher import TYPING_PAUSE_SECONDS, Publisher
 from tensorsight_server.lsp.scheduler import Scheduler
 
@@ -38,7 +40,9 @@ class ClientSession:
         encoding = types.PositionEncodingKind(server.workspace.position_encoding or "utf-16").value
         self.documents = Documents(Columns(encoding), next(iter(self._roots()), Path.home()))
         self.scheduler = Scheduler(self.workspace)
-        self.publisher = Publisher(server, self.workspace, self.documents, self.scheduler)
+        self.publisher = Publisher(
+            server, self.workspace, self.documents, self.scheduler, self._refresh_hints
+        )
         self._tasks: list[asyncio.Task[None]] = []
         self._hint_refresh: asyncio.TimerHandle | None = None
         self._run_state: object = None
@@ -103,27 +107,17 @@ class ClientSession:
             self._lines_state = self._run_state, workspace.revision
             earlier, cells = self.layer_lines, self.documents.cell_lines()
             self.layer_lines = await asyncio.to_thread(layer_lines, workspace.runs, workspace.project, cells)
+            if run_state != self._run_state:
+                self.publisher.refresh(only_settled=True)  # closed callers are analysed with the run's shapes
             if run_state != self._run_state or (
                 self.layer_lines != earlier and any(each.hint for each in earlier)
             ):
                 self._refresh_hints()
 
     async def _survey(self) -> None:
-        window = self._capabilities.window
-        shown = not self._surveyed and bool(window and window.work_done_progress)
-        self._surveyed = True
-        progress, token = self._server.work_done_progress, "tensorsight-survey"
-        if shown:
-            try:
-                await asyncio.wait_for(progress.create_async(token), 1)
-                progress.begin(
-                    token, types.WorkDoneProgressBegin("tensorsight", message="finding scripts and runs")
-                )
-            except Exception:  # a client may refuse or ignore the request, and the search is still wanted
-                shown = False
-        changed = await asyncio.to_thread(self._survey_politely)
-        if shown:
-            progress.end(token, types.WorkDoneProgressEnd())
+        is_first, self._surveyed = not self._surveyed, True
+        async with shown_progress(self._server, "finding scripts and runs") if is_first else nullcontext():
+            changed = await asyncio.to_thread(self._survey_politely)
         if changed:
             self._refresh_all()
 

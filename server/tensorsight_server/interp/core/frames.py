@@ -37,6 +37,8 @@ class Frame:
         self.exit = Exit(mark)
         self.results: list[Value] = []
         self.loops: list[tuple[Exit, Exit]] = []  # where `break` and `continue` lead
+        self.summaries = 0  # how many of those loops are being summarised
+        self.looping_since = 0  # the step at which the outermost of them began
         self.yielded: List | None = None
 
     @property

@@ -1,17 +1,33 @@
 """What one iteration of a summarised loop has changed, and whether another iteration would tell more."""
 
+from collections.abc import Callable
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
 from ...dims import Dim
-from ...values import Int, Rest, Seq, Tensor, Unknown, Value, substitute
-from ..core.containers import Entries, ItemRun, Items, List
+from ...values import Int, Rest, Seq, Tensor, TorchLayer, Unknown, Value, substitute
+from ..core.containers import Dict, Entries, ItemRun, Items, List
 from ..core.joining import join
 from ..core.letters import VARIES, lettered
 from ..core.machine import Machine
 from ..core.objects import Either, Object
 from ..core.trail import Store
 from .induction import Effect
+from .module_tree import walk
 
 _CHANGES = Unknown("it changes from one iteration of a loop to the next")
 
+_MAX_DEPTH = 40  # an object may hold itself
+_PARTS: dict[type, Callable[[Any], object]] = {
+    Tensor: attrgetter("shape", "dtype", "device", "requires_grad", "layout", "kind"),
+    TorchLayer: attrgetter("name", "settings", "tensors"),
+    Object: attrgetter("cls", "made_at", "attributes"),
+    Seq: attrgetter("items", "fields"),
+    Entries: attrgetter("known", "others"),
+    Int: attrgetter("dim"),
+    **dict.fromkeys((List, Dict), attrgetter("attributes")),
+}
 Growth = tuple[Store, object, Seq, Seq]
 
 
@@ -35,6 +51,36 @@ def effects_of_iteration(
         else:
             covered.append((store, key, before, after))
     return grown, carried, covered
+
+
+def was_widened(effect: Effect) -> bool:
+    return _covers(effect[2], effect[3], is_widened=True)
+
+
+def changes_no_shape(m: Machine, mark: int, layer: Object) -> bool:
+    """Whether running a layer since `mark` has left it, and the shape of every variable, as they were."""
+    own = {id(module.attributes) for _, module, _ in walk(layer)}
+    return all(
+        id(store) not in own and (before is None or are_alike(m.current(before), m.current(after)))
+        for store, _, before, after in m.trail.changes(mark).values()
+    )
+
+
+def are_alike(left: object, right: object, room: int = _MAX_DEPTH) -> bool:
+    """Whether two values differ at most in the numbers that their tensors hold."""
+    if left is right or type(left) is not type(right) or not room:
+        return left is right
+    match left, right:
+        case (Dim() as size, Dim() as other):
+            return size.form == other.form or (size.is_unknown and other.is_unknown)
+        case (Rest(), Rest()):
+            return True
+        case (dict(first), dict(second)):
+            return first.keys() == second.keys() and are_alike((*first.values(),), (*second.values(),), room)
+        case (tuple(firsts), tuple(seconds)):
+            return len(firsts) == len(seconds) and all(map(are_alike, firsts, seconds, repeat(room - 1)))
+    parts = _PARTS.get(type(left))
+    return are_alike(parts(left), parts(right), room) if parts else left == right
 
 
 def _extends(longer: Items, shorter: Items) -> bool:

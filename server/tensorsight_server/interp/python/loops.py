@@ -2,19 +2,21 @@
 
 Known items are unrolled while that is cheap. The rest is summarised: the body runs on a typical item until
 the variables that it carries from one iteration to the next stop changing, each time knowing less of them.
+In a stack of identical layers that keep their input's shape, the first two and the last stand for all.
 """
 
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 from ...dims import at_most, bounds, unknown_size
 from ...values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value
-from ..core.budget import LOOP_STEPS, MAX_PASSES, MAX_UNROLL
+from ..core.budget import LOOP_STEPS, MAX_PASSES, MAX_SUMMARY_DEPTH, MAX_UNROLL, MIN_STACK
 from ..core.containers import ItemRun, Items, Range
 from ..core.joining import count_items, typical_item
 from ..core.machine import Machine
-from ..core.objects import Scope
+from ..core.objects import Object, Scope
 from ..core.path import Exit
 from ..core.sequences import bounded, compact, range_items, range_length
 from .assignment import assign
@@ -22,7 +24,8 @@ from .comparisons import settle
 from .conditions import narrow, test
 from .forking import close, fork, hand_over
 from .induction import Induction
-from .loop_effects import effects_of_iteration, widened
+from .loop_effects import are_alike, changes_no_shape, effects_of_iteration, was_widened, widened
+from .module_tree import is_module
 
 Body = Callable[[Value], bool]
 
@@ -62,6 +65,7 @@ def run_while(m: Machine, node: ast.While) -> bool:
 
 def _loop(m: Machine, orelse: Sequence[ast.stmt], iterations: Callable[[], bool]) -> bool:
     leave, loops = Exit(m.trail.mark()), m.frame.loops
+    m.frame.looping_since = m.frame.looping_since if loops else m.budget.steps
     loops.append((leave, leave))
     try:
         alive = iterations()
@@ -83,6 +87,9 @@ def each(m: Machine, iterable: Value, body: Body) -> bool:
     """Runs the body on every item. Returns whether some path gets to the end."""
     items = range_items(iterable, MAX_UNROLL) if isinstance(iterable, Range) else m.items(iterable)
     start, layers = m.budget.steps, m.budget.layers_built
+    if len(m.frame.loops) > MAX_SUMMARY_DEPTH + 1:  # so that the work does not multiply with each level
+        start = m.frame.looping_since
+    settled: Value | None = None  # the last item, if it was a layer that left every shape as it was
     for position, item in enumerate(items):
         m.budget.spend()
         is_long = m.budget.steps - start > LOOP_STEPS and m.budget.layers_built == layers
@@ -90,8 +97,13 @@ def each(m: Machine, iterable: Value, body: Body) -> bool:
             return _summarise(m, rest, body)
         if isinstance(item, Rest):
             item = ItemRun((Int(unknown_size()),), unknown_size())
+        if settled and position < len(items) - 1 and are_alike(settled, item):
+            continue
+        mark = m.trail.mark()
         if not (_summarise(m, item, body) if isinstance(item, ItemRun) else body(item)):
             return False
+        is_stack = len(items) >= MIN_STACK and 0 < position < len(items) - 2 and is_module(item)
+        settled = item if is_stack and changes_no_shape(m, mark, cast(Object, item)) else None
     return True
 
 
@@ -115,10 +127,15 @@ def _holds_objects(value: Value) -> bool:
 
 def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
     def iteration() -> bool:
-        return all(
-            _summarise(m, item, body) if isinstance(item, ItemRun) else body(item) for item in run.items
-        )
+        frame.summaries += 1
+        try:
+            return all(
+                _summarise(m, item, body) if isinstance(item, ItemRun) else body(item) for item in run.items
+            )
+        finally:
+            frame.summaries -= 1
 
+    frame = m.frame
     if bounds(run.count) == (0, 1):
         return fork(m, [iteration, lambda: True])
     # A loop of unknown length is taken to run at least once, but nothing in it is then certain.
@@ -141,9 +158,11 @@ def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
                 [*carried, *read],
             )
         if carried and run.count.value != 1:
+            # Passes multiply with nesting, so one is enough deep down if it began with sizes that vary.
+            is_final = frame.summaries >= MAX_SUMMARY_DEPTH and all(map(was_widened, carried))
             for store, key, before, after in carried:
                 m.trail.write(store, key, widened(m, before, after, last=number >= MAX_PASSES - 2))
-            if number < MAX_PASSES - 1:
+            if number < MAX_PASSES - 1 and not is_final:
                 for store, key, before, _ in (*grown, *(covered if number else ())):
                     m.trail.write(store, key, before)
                 induction.write(m, at_end=False)

@@ -179,7 +179,8 @@ def set_child(m: Machine, children: Object, name: Value, module: Value) -> Value
 
 @native(f"{SEQUENTIAL}.forward")
 def run_stages(m: Machine, container: Object, input: Value) -> Value:
-    site, state = m.site, {"value": input}
+    site, state = m.site, dict[str, Value]()
+    m.trail.write(state, "value", input)  # so that a loop around the call sees no variable that changes
 
     def stage(module: Value) -> bool:
         made_at = module.made_at if isinstance(module, Object) else None
