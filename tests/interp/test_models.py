@@ -311,3 +311,21 @@ def test_rows_that_meet_a_layer_of_their_width_have_no_more_axes():
             def forward(self, x):
                 y = self.head(self.norm(x))  # y: [B, 2]
     """)
+
+
+def test_a_setting_of_which_only_the_name_is_known_may_be_a_float_or_a_sequence():
+    check("""
+        from typing import List, Optional, Sequence, Tuple, Union
+
+        class Filters(nn.Module):
+            def __init__(
+                self, taps: Union[List[Union[float, int]], Tuple[Union[float, int], ...]], sigma, mean,
+                widths: Optional[Sequence[int]], either: Union[int, Sequence[int]], gain,
+            ):
+                super().__init__()
+                self.tail = torch.tensor(taps)[1:].mean()
+                self.first = nn.Parameter(torch.tensor(sigma[0]))
+                self.last = torch.tensor(widths)[-1], torch.tensor(either)[0], torch.tensor(mean)[:, None]
+                self.ramp = nn.Parameter(torch.arange(4) * gain)
+                scaled = torch.ones(4) * gain  # scaled: [4] float32
+    """)

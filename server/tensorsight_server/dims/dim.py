@@ -46,10 +46,12 @@ class Symbol(Leaf):
     """A root size. `values` lists the sizes that it really takes in turn, if it is known to vary.
 
     A `free` symbol stands for an input's size that nothing has pinned down, so ops may teach what it is.
-    One that `may_be_tuple` stands for a setting of which only the name is known.
+    One that `may_be_tuple` stands for a setting of which only the name is known, so it may be a float too.
+    One that `counts` grows as a loop goes on: its index, a total that it adds to, or a queue's length.
     """
 
-    __slots__ = ("free", "may_be_tuple", "origin", "values")
+    __slots__ = ("counts", "free", "may_be_tuple", "origin", "values")
+    counts: bool
     free: bool
     may_be_tuple: bool
     origin: SizeOrigin | None
@@ -242,11 +244,13 @@ def symbol(
     high: float = inf,
     free: bool = False,
     guessed: bool = False,
+    may_be_tuple: bool = False,
+    counts: bool = False,
 ) -> Dim:
     """A new root size. Give `low=0` for a count that may be none, and `-inf` for any integer."""
     root = Symbol(low, high)
     root.label, root.origin, root.free, root.values = label, origin, free, ()
-    root.may_be_tuple = False
+    root.may_be_tuple, root.counts = may_be_tuple, counts
     return Dim(poly.of_atom(root), None, origin, guessed)
 
 

@@ -23,6 +23,7 @@ problem rests on a guessed size or rank, but it is the caller's to drop those in
 
 from .calls import (
     Outcome,
+    as_guess,
     binary,
     call_function,
     call_method,
@@ -39,7 +40,7 @@ from .core.names import canonical, constant
 from .core.records import CALLEE, Fix, Key, OpSite, Problem, TorchModes
 
 __all__ = [
-    "CALLEE", "Fix", "Key", "OpSite", "Outcome", "Problem", "TorchModes", "binary", "call_function",
-    "call_method", "canonical", "constant", "get_attribute", "get_item", "has_function", "is_layer",
-    "parameters", "set_attribute", "set_item", "unary",
+    "CALLEE", "Fix", "Key", "OpSite", "Outcome", "Problem", "TorchModes", "as_guess", "binary",
+    "call_function", "call_method", "canonical", "constant", "get_attribute", "get_item", "has_function",
+    "is_layer", "parameters", "set_attribute", "set_item", "unary",
 ]  # fmt: skip

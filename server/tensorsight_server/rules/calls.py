@@ -35,7 +35,8 @@ class Outcome:
     )
 
 
-def _as_guess(value: Value, sizes_too: bool) -> Value:
+def as_guess(value: Value, sizes_too: bool = True) -> Value:
+    """The value with its rank, and its sizes too, marked so that nothing is reported from them."""
     if isinstance(value, Tensor):
         if value.guessed and not sizes_too:
             return value
@@ -45,10 +46,19 @@ def _as_guess(value: Value, sizes_too: bool) -> Value:
             marked.shape = tuple(axis.as_guess() if isinstance(axis, Dim) else axis for axis in value.shape)
         return marked
     if isinstance(value, Seq):
-        return Seq(tuple(_as_guess(item, sizes_too) for item in value.items), value.kind, value.fields)
+        return Seq(tuple(as_guess(item, sizes_too) for item in value.items), value.kind, value.fields)
     if isinstance(value, Repeated):
-        return Repeated(_as_guess(value.item, sizes_too), value.count.as_guess(), value.is_list)
+        return Repeated(as_guess(value.item, sizes_too), value.count.as_guess(), value.is_list)
     return Int(value.dim.as_guess()) if isinstance(value, Int) else value
+
+
+def _excused(op: Op, value: Value) -> Value:
+    """A size that an error has blamed may be the wrong one, so no second error rests on it."""
+    blamed = set(map(id, op.culprits))
+    if not isinstance(value, Tensor) or blamed.isdisjoint(map(id, value.shape)):
+        return value
+    axes = (axis.as_guess() if isinstance(axis, Dim) and id(axis) in blamed else axis for axis in value.shape)
+    return value.with_shape(tuple(axes))
 
 
 def _run(
@@ -60,10 +70,14 @@ def _run(
             raise Unsure(TOO_MANY_AXES)
     except Unsure as unsure:
         value = unknown_tensor(str(unsure)) if gives_tensor else Unknown(str(unsure))
+    if op.culprits:
+        is_target = value is op.updated
+        op.updated = op.updated and _excused(op, op.updated)
+        value = op.updated if is_target and op.updated else _excused(op, value)
     if op.numpy and value is not op.updated:
         value = as_returned(op, value, is_pointwise)
     if op.guessed and value is not op.updated:
-        value = _as_guess(value, op.positional)
+        value = as_guess(value, op.positional)
     if "out" in op.kwargs and not is_none(op.kwargs["out"]):
         value = write_out(op, value, op.kwargs["out"])
     return Outcome(value, op.problems, op.facts or None, op.updated, op)

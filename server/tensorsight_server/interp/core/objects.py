@@ -190,3 +190,5 @@ class Context(Value):
 
 MODULE = "torch.nn.Module"
 UNSUPPORTED = Unknown("it comes from Python that is not followed")
+# What is stored on it may replace a layer, and it is not known which.
+PART_OF_MODULE = Unknown("it is some part of a module")

@@ -26,7 +26,7 @@ def known_int(value: Value) -> int | None:
 def counter(count: Dim) -> Dim:
     """Any position below `count`. It stands for several numbers at once, so no report may rest on it."""
     limits = bounds(count)
-    index = symbol(None, low=0, high=max(limits[1] - 1, 0) if limits else inf, guessed=True)
+    index = symbol(None, low=0, high=max(limits[1] - 1, 0) if limits else inf, guessed=True, counts=True)
     if count.value and index.symbol:
         index.symbol.values = range(count.value)
     return index

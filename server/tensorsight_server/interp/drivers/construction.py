@@ -114,7 +114,7 @@ def setting_for(m: Machine, parameter: Parameter, default: Value | None, depth: 
         return open_tensor(parameter)
     if words[:1] and words[0] in _PLAIN:
         return _PLAIN[words[0]]
-    if "int" in words and words[0].lower() not in ("list", "tuple", "sequence", "dict"):
+    if "int" in words and not parameter.is_collection:
         return size_for(m, parameter)
     uses = parameter.uses
     if uses & TENSOR_USES:
@@ -124,12 +124,8 @@ def setting_for(m: Machine, parameter: Parameter, default: Value | None, depth: 
     ):
         return open_config(m) if usage.KEYED not in uses and CONFIG.fullmatch(name) else not_given(name)
     if uses & {usage.ITERATED, usage.INDEXED} or "int" in words:
-        count = symbol(None)
-        return (
-            Seq((ItemRun((Int(symbol(None, guessed=True)),), count),))
-            if "int" in words or not words
-            else not_given(name)
-        )
+        item = Int(symbol(None, guessed=True, may_be_tuple=not words or "float" in words))
+        return Seq((ItemRun((item,), symbol(None)),)) if "int" in words or not words else not_given(name)
     if words or uses & {usage.CALLED, usage.KEYED}:
         return not_given(name)
     return BOOL if uses == {usage.TESTED} else size_for(m, parameter, by_name=True)

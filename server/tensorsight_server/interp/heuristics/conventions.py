@@ -17,6 +17,11 @@ OBSERVERS = (
     "print", "repr", "logging", "warnings", "os", "sys", "json", "time", "pprint", "inspect", "re",
     "wandb", "tqdm", "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref",
 )  # fmt: skip
+# The parts of those that may rebuild a model that they are given.
+REBUILDERS = (
+    "torch.ao.", "torch.quantization.", "torch.fx.", "torch.distributed.tensor.",
+    "torch.nn.utils.parametrize.", "torch.nn.utils.stateless.",
+)  # fmt: skip
 OP_LIBRARIES = ("torch.", "numpy.", "einops.")
 OP_PREFIXES = (*OP_LIBRARIES, "F.", "nn.", "np.")  # as code usually imports them
 WEIGHT_LOADERS = ("from_pretrained",)  # class methods that build a model from files

@@ -20,6 +20,7 @@ TENSOR_USES = {usage.OPERAND} | {
         "masked_fill", "expand", "T", "detach", "clone", "pow", "abs",
     )
 }  # fmt: skip
+_COLLECTIONS = ("list", "tuple", "sequence", "dict", "iterable", "collection", "set", "mapping")
 
 
 @once_per_node
@@ -38,6 +39,20 @@ def _words(annotation: ast.expr) -> list[str]:
     return [*chain(*inner_words), *([annotation.attr] if isinstance(annotation, ast.Attribute) else ())]
 
 
+def _is_collection(annotation: ast.expr) -> bool:
+    """Whether each alternative that it allows, None aside, is a collection."""
+    match annotation:
+        case ast.Constant(None):
+            return True
+        case ast.BinOp(left, ast.BitOr(), right):
+            return _is_collection(left) and _is_collection(right)
+        case ast.Subscript(head, inner) if _words(head)[-1:] in (["Union"], ["Optional"]):
+            return all(map(_is_collection, inner.elts if isinstance(inner, ast.Tuple) else [inner]))
+        case ast.Subscript(head):
+            return _is_collection(head)
+    return any(word.lower() in _COLLECTIONS for word in _words(annotation)[-1:])
+
+
 class Parameter:
     """A function's parameter or a dataclass's field."""
 
@@ -54,6 +69,10 @@ class Parameter:
     def is_int(self) -> bool:
         """By its annotation, which may also allow None."""
         return set(self.words) - {"Optional", "None", "Union", "typing"} == {"int"}
+
+    @property
+    def is_collection(self) -> bool:
+        return self.annotation is not None and _is_collection(self.annotation)
 
     @property
     def uses(self) -> set[str]:

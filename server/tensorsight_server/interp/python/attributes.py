@@ -15,6 +15,7 @@ from ..core.objects import (
     LAYER,
     MODULE,
     OPAQUE,
+    PART_OF_MODULE,
     Bound,
     Class,
     Context,
@@ -27,6 +28,7 @@ from ..core.objects import (
     Object,
     Super,
 )
+from ..core.sequences import item_at
 from ..heuristics.size_settings import field_setting
 from .forking import for_each_option
 from .rule_bridge import call_layer, finish, layer_of, operand, thaw
@@ -37,6 +39,7 @@ _TYPE_NAMES: dict[type, str] = {List: "list", Dict: "dict", Seq: "tuple", Int: "
 _TYPES = {cls.__name__: cls for cls in (str, list, dict, tuple, int, range, set)}
 ABSENT = Unknown("the attribute is not set")  # what the built-in lookups give where Python would raise
 _CONTAINERS = ("torch.nn.Sequential", "torch.nn.ModuleList", "torch.nn.ModuleDict")
+_COPY = "<copy>"  # present in a child of a built-in layer
 _UNIVERSAL = frozenset(["__dict__", "__class__"])
 _KNOWN_TO_RULES = (Tensor, DType, Device)
 
@@ -266,6 +269,8 @@ def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
     content = instance.attributes.get(CONTENT)
     if isinstance(content, Seq) and name in content.fields:
         return content.items[content.fields.index(name)]
+    if isinstance(content, Seq) and name.isdecimal() and instance.is_a(MODULE):
+        return (not content.fields and item_at(content.items, int(name[:9]))) or PART_OF_MODULE
     if isinstance(content, Entries) and Const(name) in content.known and instance.is_a(MODULE):
         return content.known[Const(name)]
     found = _from_ancestors(m, instance.ancestors, name, instance, instance.cls)
@@ -276,7 +281,11 @@ def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
             if not instance.is_a(MODULE) or rules.has_function(f"{layer.name}.{name}"):
                 return Native(lambda m, *args, **kwargs: call_layer(m, instance, name, args, kwargs, m.site))
             return Unknown(f"`{name}` of `{instance.class_name}` is not followed")
-        return thaw(m, outcome.value) if outcome else found
+        if outcome:
+            found = thaw(m, outcome.value)
+            for child in found.items if isinstance(found, List) else (found,):
+                if isinstance(child, Object) and LAYER in child.attributes:
+                    child.attributes[_COPY] = NONE
     return found
 
 
@@ -298,10 +307,21 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
         m.trail.write(store, name, value)
     elif isinstance(owner, Either):
         for_each_option(m, owner, lambda option: set_attribute(m, option, name, value))
+    else:
+        store_on_unknown(m, owner, value)
+
+
+def store_on_unknown(m: Machine, owner: Value, value: Value) -> None:
+    """Nothing is certain once some unknown part of a model has been replaced."""
+    if owner is PART_OF_MODULE and isinstance(value, Object | Tensor | Unknown):
+        m.root.assumed = True
 
 
 def store_attribute(m: Machine, instance: Object, name: str, value: Value) -> None:
     """As `object.__setattr__` does."""
+    # Neither change would be seen: a built-in layer hands out copies of its children.
+    if name == "__class__" or (_COPY in instance.attributes and isinstance(value, Tensor | Object)):
+        m.root.assumed = True
     if name not in instance.attributes:
         member = user_member(m, instance.ancestors, name)
         if isinstance(member, Descriptor) and member.setter:
@@ -333,7 +353,7 @@ def delete_attribute(m: Machine, instance: Object, name: str) -> None:
 
 
 def set_any_attribute(m: Machine, instance: Object, value: Value) -> None:
-    """Some attribute is set, and it is not known which. Layers are taken to stay."""
+    """Some attribute is set, and it is not known which."""
     m.trail.write(instance.attributes, OPAQUE, NONE)
     for name, held in list(instance.attributes.items()):
         if (

@@ -16,7 +16,7 @@ from ..core.machine import Machine
 from ..core.objects import MODULE, OPAQUE, Function, Object
 from ..core.path import Evidence
 from ..core.sites import CallSite
-from .effects import forget
+from .effects import doubt_layers, forget
 from .module_tree import is_module
 
 _RESHAPING = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "set_", "append"}
@@ -74,9 +74,15 @@ def _unless_idle(
             value.is_a(MODULE) or (is_receiver and site.node is not m.frame.discarded)
         ):
             m.trail.write(value.attributes, OPAQUE, NONE)
+            if m.only_reports and _enters_package(m, function) and value is not m.frame.owner:
+                doubt_layers(m, value)  # as `resize_token_embeddings` would need
         elif site.node is m.frame.discarded:
             forget(m, value)
     return None
+
+
+def _enters_package(m: Machine, function: Function) -> bool:
+    return m.frame.scope.module.package != function.scope.module.package
 
 
 def changes_only_values(m: Machine, function: Function, bound: Keywords) -> bool:

@@ -12,10 +12,10 @@ from ..core.machine import Machine
 from ..core.natives import BASES, NATIVES
 from ..core.objects import MODULE, Bound, Class, Context, Either, External, Function, Native, Object
 from ..core.sites import CallSite
-from ..heuristics.conventions import OBSERVERS, OP_LIBRARIES, WEIGHT_LOADERS
+from ..heuristics.conventions import OBSERVERS, OP_LIBRARIES, REBUILDERS, WEIGHT_LOADERS
 from .attributes import ancestors_of, is_layer_class
 from .classes import instantiate
-from .effects import forget, forget_placement
+from .effects import doubt_layers, forget, forget_placement
 from .forking import fork_values
 from .functions import call_function
 from .rule_bridge import call_rule, call_tensor_method
@@ -78,7 +78,7 @@ def _call_external(m: Machine, callee: External, args: Items, kwargs: Keywords, 
         return instantiate(m, callee, args, kwargs, site, ancestors_of(callee))
     if rules.has_function(name):
         return call_rule(m, name, args, kwargs, site)
-    if name.partition(".")[0] in OBSERVERS:
+    if name.partition(".")[0] in OBSERVERS and not name.startswith(REBUILDERS):
         m.path.may_raise()
     else:
         _unfollowed(m, args, kwargs, site)
@@ -93,6 +93,8 @@ def _unfollowed(m: Machine, args: Items, kwargs: Keywords, site: CallSite) -> No
     for value in values:
         if not computes:
             forget_placement(m, value)
+            if m.only_reports and site.node is m.frame.discarded:
+                doubt_layers(m, value)
         if site.node is m.frame.discarded and not isinstance(value, Object):
             forget(m, value)
 

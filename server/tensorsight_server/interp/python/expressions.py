@@ -57,6 +57,8 @@ def _name(m: Machine, node: ast.Name) -> Value:
 def _attribute(m: Machine, node: ast.Attribute) -> Value:
     owner = m.evaluate(node.value)
     if isinstance(owner, Unknown):
+        if owner.of_op and node.attr == "astype":
+            return m.attribute(Tensor((Rest(owner.reason),), kind="array"), node.attr)
         if node.attr not in _TENSOR_WORDS:
             return owner
         owner = Tensor((Rest(owner.reason),), guessed=True)

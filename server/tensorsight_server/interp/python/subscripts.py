@@ -26,6 +26,7 @@ from ..core.machine import Machine
 from ..core.objects import OPAQUE, UNSUPPORTED, Bound, Class, Either, External, Object
 from ..core.path import Raised
 from ..core.sequences import counter, item_at, known_int, range_items, slice_items, some_items
+from .attributes import store_on_unknown
 from .forking import for_each_option, fork_values
 from .rule_bridge import call_tensor_method, finish, operand, tensor_unary
 from .scopes import registered
@@ -152,6 +153,8 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
         m.call_method(owner, "__setitem__", index, value)
     elif isinstance(owner, Either):
         for_each_option(m, owner, lambda option: set_item(m, option, index, value))
+    else:
+        store_on_unknown(m, owner, value)
 
 
 def with_item(m: Machine, items: Items, index: Value, value: Value | None) -> Items:

@@ -12,7 +12,7 @@ from ...values import Axis, Const, Int, Repeated, Rest, Seq, Shape, Unknown, Val
 from ...values.tensor import Tensor, unknown_tensor
 from .axes import MOST_AXES, TOO_MANY_AXES
 from .crossing import require_tensor
-from .literals import measure, number, scalar_number
+from .literals import doubt_if_tuple, measure, number, scalar_number
 from .op import Op, Unsure
 from .wording import describe
 
@@ -120,14 +120,8 @@ def items_of(op: Op, value: Value) -> Sequence[Value]:
         return (value.item,) * value.count.value
     if not isinstance(value, Int):
         op.unsure(value, "the length of its list argument")
-    _doubt_if_tuple(op, value)
+    doubt_if_tuple(op, value)
     return (value,)
-
-
-def _doubt_if_tuple(op: Op, lone: Value) -> None:
-    """For one number in the place of a sequence."""
-    if isinstance(lone, Int) and (root := lone.dim.symbol) and root.may_be_tuple:
-        op.rank_is_guess = True
 
 
 def to_ints(op: Op, value: Value) -> Ints:
@@ -168,7 +162,7 @@ def to_shape(op: Op, *values: Value) -> Shape:
     for value in values:
         require_whole(op, value)
     if len(values) == 1 and isinstance(values[0], Int):
-        _doubt_if_tuple(op, values[0])
+        doubt_if_tuple(op, values[0])
     elif len(values) == 1 and not isinstance(values[0], Rest):
         whole = values[0]
         if isinstance(whole, Tensor) and whole.rank == 0:

@@ -18,7 +18,8 @@ _ANY_NUMBER = replace(_NUMBERS["float"], dtype=None)
 
 def number(value: Value) -> Tensor | None:
     if isinstance(value, Int):
-        return _NUMBERS["int"]
+        is_untyped = value.dim.value is None and any(root.may_be_tuple for root in value.dim.symbols())
+        return _ANY_NUMBER if is_untyped else _NUMBERS["int"]
     if flavour_of(value) == "either":
         return _ANY_NUMBER
     if isinstance(value, Const):
@@ -34,7 +35,9 @@ def scalar_number(dtype: DType | None) -> Tensor:
 
 def literal_type(op: Op, value: Value) -> DType | None:
     """The dtype that a Python number asks for. A setting that is taken for a size may really be a float."""
-    if isinstance(value, Int) and any(root.label and not root.free for root in value.dim.symbols()):
+    if isinstance(value, Int) and any(
+        root.may_be_tuple or (root.label and not root.free) for root in value.dim.symbols()
+    ):
         return None
     scalar = number(value)
     if scalar is None or is_exact(scalar.dtype) or flavour_of(value) != "python":
@@ -56,6 +59,12 @@ def require_readable(op: Op, tensor: Tensor) -> None:
         op.report("dtype-mismatch", message, tensor, fix=op.method_fix(tensor, "float()"), anchored=True)
 
 
+def doubt_if_tuple(op: Op, lone: Value) -> None:
+    """For one number in the place of a sequence."""
+    if isinstance(lone, Int) and (root := lone.dim.symbol) and root.may_be_tuple:
+        op.rank_is_guess = True
+
+
 def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
     """The shape and dtype of nested Python data."""
     if isinstance(data, Tensor):
@@ -64,6 +73,7 @@ def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
         op.inputs.append(data)
         return data.shape, data.dtype
     if number(data):
+        doubt_if_tuple(op, data)
         return (), literal_type(op, data)
     if isinstance(data, Repeated):
         inner, dtype = _measure_item(op, data.item)
@@ -97,6 +107,8 @@ def measure(op: Op, data: Value) -> tuple[Shape, DType | None]:
 
 def _measure_item(op: Op, item: Value) -> tuple[Shape, DType | None]:
     """torch reads a tensor inside a list as one number; NumPy reads it as a row."""
+    if number(item):
+        return (), literal_type(op, item)
     shape, dtype = measure(op, item)
     if not isinstance(item, Tensor) or item.kind == "array" or op.numpy:
         return shape, dtype

@@ -23,7 +23,7 @@ class Op:
     """What a rule is given: the call's arguments, and methods that compare sizes and report problems."""
 
     __slots__ = (
-        "args", "case", "facts", "inputs", "kwargs", "name", "numpy", "positional", "problems",
+        "args", "case", "culprits", "facts", "inputs", "kwargs", "name", "numpy", "positional", "problems",
         "rank_is_guess", "replaced", "site", "updated", "writes",
     )  # fmt: skip
 
@@ -35,6 +35,7 @@ class Op:
         self.numpy = False
         self.inputs: list[Tensor] = []
         self.problems: list[Problem] = []
+        self.culprits: tuple[Dim, ...] = ()  # the sizes that its error rests on
         self.facts = Facts()
         self.updated: Value | None = None
         self.replaced: tuple[
@@ -142,7 +143,7 @@ class Op:
                 related.append(
                     SizeOrigin(root.origin.location, f"it is {value} at times: {root.origin.note}")
                 )
-        unique = tuple(dict.fromkeys(related))
+        unique, self.culprits = tuple(dict.fromkeys(related)), sizes if severity == "error" else ()
         self.problems[:] = [Problem(code, severity, message, self.key_of(at), unique, fix, case and case[0])]
 
     def _may_be_no_tensor(self) -> bool:

@@ -87,6 +87,10 @@ def promote_arrays(left: DType, right: DType) -> DType:
     return promote(left, right)
 
 
+def _is_inexact_tensor(operand: Tensor) -> bool:
+    return operand.kind != "number" and operand.dtype is not None and not is_exact(operand.dtype)
+
+
 def result_type(op: Op, operands: Sequence[Tensor]) -> DType | None:
     """Tensors with axes decide, then those without, then Python numbers; but a higher category wins."""
     first = operands[0].dtype
@@ -95,6 +99,8 @@ def result_type(op: Op, operands: Sequence[Tensor]) -> DType | None:
     tiers: tuple[list[DType], ...] = ([], [], [])
     for operand in operands:
         if operand.dtype is None:
+            if operand.kind == "number" and not op.numpy and any(map(_is_inexact_tensor, operands)):
+                continue  # an integer and a float would both adapt to it
             return None
         if operand.kind == "number":
             tiers[2].append(operand.dtype)

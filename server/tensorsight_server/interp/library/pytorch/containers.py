@@ -6,7 +6,7 @@ from itertools import zip_longest
 from ....values import NONE, Const, Int, Seq, Slice, Unknown, Value
 from ...core.constants import text_of
 from ...core.containers import CONTENT, Dict, Entries, Items
-from ...core.joining import count_items, is_fixed
+from ...core.joining import count_items, is_fixed, typical_item
 from ...core.machine import Machine
 from ...core.natives import ALIASES, members, model_class, native, native_property
 from ...core.objects import MODULE, OPAQUE, External, Object
@@ -14,6 +14,8 @@ from ...core.reporting import StageSite
 from ...core.sequences import slice_items
 from ...python.attributes import ancestors_of
 from ...python.classes import new_object
+from ...python.effects import doubt_layers, is_building
+from ...python.expressions import mapping_entries
 from ...python.loops import each
 from ...python.module_tree import as_parameter, is_module, members_of
 from ...python.subscripts import sequence_item, with_item
@@ -84,6 +86,8 @@ def extend(m: Machine, container: Object, modules: Value) -> Value:
 @native(*members(_LISTS, "add_module"))
 def add_module(m: Machine, container: Object, name: Value, module: Value) -> Value:
     items, names, text = content(container), _names(container), text_of(name)
+    if text is None and not is_building(m):  # the name may be taken
+        doubt_layers(m, container)
     if text and text.isdecimal() and is_fixed(items):
         names = _all_names(container)
     if text in names:
@@ -175,6 +179,13 @@ def children_by_name(m: Machine, module: Object) -> Value:
 def set_child(m: Machine, children: Object, name: Value, module: Value) -> Value:
     m.call_method(children.attributes["<of>"], "add_module", name, module)
     return mappings.set_item(m, children, name, module)
+
+
+@native(f"{_CHILDREN}.update")
+def set_some_children(m: Machine, children: Object, modules: Value) -> Value:
+    for pair in m.items(mappings.pairs(m, m.new_dict(mapping_entries(m, modules)))):
+        set_child(m, children, *m.items(typical_item((pair,))))
+    return NONE
 
 
 @native(f"{SEQUENTIAL}.forward")

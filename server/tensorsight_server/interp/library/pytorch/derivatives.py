@@ -29,7 +29,7 @@ def each_tensor(m: Machine, value: Value, change: Callable[[Tensor], Value]) -> 
     return value if isinstance(value, Unknown) else Unknown("it is not known to hold tensors")
 
 
-def _transformed(m: Machine, function: Value, args: Items, kwargs: Keywords) -> Value:
+def transformed(m: Machine, function: Value, args: Items, kwargs: Keywords) -> Value:
     """Inside a transform autograd follows other rules, so nothing is claimed of it."""
     with m.path.with_modes(grad_enabled=None):
         return m.call(function, args, kwargs)
@@ -66,7 +66,7 @@ def vmap(m: Machine, func: Value, in_dims: Value = _ZERO, out_dims: Value = _ZER
             arg if axis == NONE else each_tensor(m, arg, lambda tensor, at=axis: one(tensor, at))  # type: ignore[misc]
             for arg, axis in zip(args, axes, strict=True)
         )
-        output = _transformed(m, func, inner, kwargs)
+        output = transformed(m, func, inner, kwargs)
         if not sizes or not isinstance(sizes[0], Int):
             return Unknown("the axes that `vmap` maps over are not known")
         batch = Tensor((sizes[0].dim,))
@@ -87,7 +87,7 @@ def _derivative(order: int) -> Callable[..., Value]:
     def make(m: Machine, func: Value, argnums: Value = _ZERO, has_aux: Value = FALSE) -> Value:
         def model(m: Machine, /, *args: Value, **kwargs: Value) -> Value:
             args = tuple(map(untracked, args))
-            output = _transformed(m, func, args, kwargs)
+            output = transformed(m, func, args, kwargs)
             at = known_int(argnums)
             if has_aux != FALSE or at is None or not 0 <= at < len(args) or not is_fixed(args):
                 return _NOT_TENSORS
@@ -109,24 +109,10 @@ def jacobian(m: Machine, func: Value, inputs: Value, *flags: Value, **options: V
     given = each_tensor(m, inputs, untracked)
     if not isinstance(given, Tensor | Seq):
         return _NOT_TENSORS
-    return _jacobian(m, _transformed(m, func, given.items if isinstance(given, Seq) else (given,), {}), given)
+    return _jacobian(m, transformed(m, func, given.items if isinstance(given, Seq) else (given,), {}), given)
 
 
 @native("torch.autograd.functional.hessian")
 def hessian(m: Machine, func: Value, inputs: Value, *flags: Value, **options: Value) -> Value:
     jacobian(m, func, inputs)
     return _jacobian(m, inputs, inputs)
-
-
-@native("torch.func.functional_call")
-def functional_call(
-    m: Machine, module: Value, parameter_and_buffer_dicts: Value, args: Value = NONE, kwargs: Value = NONE
-) -> Value:
-    """The given parameters are taken to be shaped like the module's own, so no failure is certain."""
-    if kwargs != NONE:
-        return Unknown("its keyword arguments are not followed")
-    given = args.items if isinstance(args, Seq) else () if args == NONE else (args,)
-    with m.path.uncertain():
-        return each_tensor(
-            m, _transformed(m, module, given, {}), lambda t: Tensor(t.shape, guessed=t.guessed)
-        )

@@ -16,6 +16,7 @@ from ...core.objects import BUFFERS, LAYER, MODULE, OPAQUE, Bound, External, Fun
 from ...core.path import Evidence
 from ...core.reporting import report
 from ...python.attributes import is_layer_class, set_any_attribute, set_attribute
+from ...python.effects import doubt_layers, is_building
 from ...python.module_tree import is_module, members_of, move, parameters_of, walk
 from ...python.rule_bridge import call_layer, layer_of, operands
 from .hooks import HOOKS, call_with_hooks
@@ -46,7 +47,7 @@ gives(
 )
 gives(
     Unknown("a module's state and hooks are not followed"),
-    *members(MODULE, "load_state_dict get_submodule get_parameter get_buffer buffers named_buffers"),
+    *members(MODULE, "buffers named_buffers"),
     *members(MODULE, "register_full_backward_hook compile"),
     *members(MODULE, "_register_load_state_dict_pre_hook register_load_state_dict_pre_hook"),
 )
@@ -177,6 +178,8 @@ def add_member(m: Machine, module: Value, name: Value, value: Value = NONE, **na
     if (text := text_of(name)) is not None:
         set_attribute(m, module, text, value)
     elif isinstance(module, Object):
+        if not is_building(m):
+            doubt_layers(m, module)
         set_any_attribute(m, module, value)
         m.trail.write(module.attributes, f"member {len(module.attributes)}", value)
     return NONE

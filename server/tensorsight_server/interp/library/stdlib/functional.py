@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from ....values import Seq, Unknown, Value
+from ....values import Const, Seq, Unknown, Value
 from ...core.containers import List
 from ...core.joining import is_fixed
 from ...core.machine import Machine
 from ...core.natives import ALIASES, NATIVES, members, model_class, native
-from ...core.objects import External, Function, Native
+from ...core.objects import PART_OF_MODULE, External, Function, Native
 from ...python.arithmetic import binary
 from .instances import instance_of
 
@@ -67,11 +67,18 @@ def member(m: Machine) -> Value:
 def reduced(m: Machine, function: Value, iterable: Value, *initial: Value) -> Value:
     items = (*initial, *m.items(iterable))
     if not items or not is_fixed(items):
-        return Unknown("it is reduced from a sequence of unknown length")
+        is_lookup = function == External("getattr")
+        return PART_OF_MODULE if is_lookup else Unknown("it is reduced from a sequence of unknown length")
     result = items[0]
     for item in items[1:]:
         result = m.call(function, (result, item))
     return result
+
+
+@native("operator.attrgetter")
+def attribute_getter(m: Machine, path: Value) -> Value:
+    names = m.call_method(path, "split", Const("."))
+    return Native(lambda m, owner: reduced(m, External("getattr"), names, owner))
 
 
 def _operator(sign: str) -> Callable[..., Value]:

@@ -10,6 +10,7 @@ from ...core.natives import model_class, native
 from ...core.objects import (
     FIELDS,
     OPAQUE,
+    PART_OF_MODULE,
     UNSUPPORTED,
     Assumed,
     Bound,
@@ -28,7 +29,10 @@ from ...python.attributes import (
     set_any_attribute,
     set_attribute,
     store_attribute,
+    store_on_unknown,
 )
+from ...python.effects import doubt_layers, is_building
+from ...python.module_tree import is_module
 from ...python.scopes import force, is_known_without_source
 
 
@@ -47,6 +51,8 @@ def get_attribute(m: Machine, owner: Value, name: Value, default: Value | None =
     text = text_of(name)
     if text is None:
         m.path.may_raise()
+        if owner is PART_OF_MODULE or is_module(owner):
+            return PART_OF_MODULE
         return name if isinstance(name, Unknown) else Unknown("the attribute's name is not known")
     if default is None:
         return m.attribute(owner, text)
@@ -86,12 +92,16 @@ def has_attribute(m: Machine, owner: Value, name: Value) -> Value:
     )
 
 
-@native("setattr")
+@native("setattr", "torch.nn.Module.__setattr__")
 def set_named(m: Machine, owner: Value, name: Value, value: Value) -> Value:
     if (text := text_of(name)) is not None:
         set_attribute(m, owner, text, value)
     elif isinstance(owner, Object):
+        if is_module(value) and not is_building(m):
+            doubt_layers(m, owner)
         set_any_attribute(m, owner, value)
+    else:
+        store_on_unknown(m, owner, value)
     return NONE
 
 
