@@ -16,7 +16,7 @@ from torch import nn
 
 from tensorsight import torch_private
 from tensorsight.capture.compiler import CompilerHook
-from tensorsight.capture.crash import describe_crash
+from tensorsight.capture.crash import describe_crash, describe_ending
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.membership import Membership
 from tensorsight.capture.patches import Patches
@@ -49,7 +49,7 @@ class Session(Subscriber):
         self._lifecycle = lifecycle = Lifecycle(layers, patches.guarded)
         self._listener = patches.listener = LoopListener(lifecycle, layers)
         self.publish = lifecycle.publish
-        self._sampling = Sampling(writer, layers, self.publish, patches.guarded)
+        self._sampling = Sampling(writer, layers, lifecycle, patches.guarded)
         self._judge = Judge(writer, layers, lifecycle, self._sampling, patches)
         self._health = HealthChecks(writer, layers, lifecycle, self._sampling)
         for subscriber in self._sampling, Curve(writer), self:
@@ -94,6 +94,7 @@ class Session(Subscriber):
         try:
             self.settle(error, is_final=True)
         finally:
+            is_whole = self._is_up
             self._stand_down()
             self._patches.remove()
             for pattern in self._sampling.unmatched_patterns():
@@ -103,7 +104,8 @@ class Session(Subscriber):
                     self._judge.wait_for_peers()
             finally:
                 steps = self._lifecycle.counter.completed
-                self.membership.close(steps, _failure(error), is_idle=not self.layers)
+                self.membership.close(steps, *describe_ending(error), is_idle=not self.layers)
+                self.membership.sum_up(is_whole=is_whole)
 
     def group_joined(self) -> None:
         self.membership.join_group()
@@ -141,12 +143,6 @@ class Session(Subscriber):
             self.publish.set(subscriber, listens=False)
             with contextlib.suppress(Exception):
                 subscriber.stopped()
-
-
-def _failure(error: BaseException | None) -> str | None:
-    if isinstance(error, SystemExit):
-        return f"exit {error.code if isinstance(error.code, int) else 1}" if error.code else None
-    return None if error is None else type(error).__name__
 
 
 def _stand_down_in_child() -> None:

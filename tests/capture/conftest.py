@@ -3,7 +3,7 @@ import gc
 import pytest
 import torch
 
-from tensorsight.sampling import budget
+from tensorsight.sampling import budget, loop_end
 
 
 @pytest.fixture(autouse=True)
@@ -21,3 +21,4 @@ def trace_folder(tmp_path, monkeypatch):
 def no_samples_by_time(monkeypatch):
     monkeypatch.setattr(budget, "MIN_SECONDS", 1e9)
     monkeypatch.setattr(budget, "MAX_SECONDS", 1e9)
+    monkeypatch.setattr(loop_end.LoopEnd, "step_ended", lambda *arguments: None)

@@ -52,6 +52,7 @@ class Watched:
     names: dict[str, Any]
     error: BaseException | None
     path: Path
+    summary: list[str]  # the closing lines, which `stderr` is without
 
     def line_of(self, marker: str) -> int:
         return line_with(self.path, marker)
@@ -118,7 +119,8 @@ def watched(source: str, *, same: bool = True, raises: bool = False, **options: 
     if expected is not None:
         changed = [name for name in expected | outcome if expected.get(name) != outcome.get(name)]
         assert not changed, f"watching changed {changed}\n{stderr.getvalue()}"
-    return Watched(open_run(watch.run_folder), stderr.getvalue(), names, error, path)
+    said, start, closing = stderr.getvalue().partition("tensorsight: the trace is in ")
+    return Watched(open_run(watch.run_folder), said, names, error, path, (start + closing).splitlines())
 
 
 def finds(source: str, op: str | None, step: int, phase: str = "forward", cause: str = "", **options: Any):

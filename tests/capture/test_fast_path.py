@@ -111,7 +111,7 @@ def test_a_buffer_that_alone_is_spoiled():
     model = mlp(nn.BatchNorm1d(8), Tracker())
     train(model, lambda x, step: F.cross_entropy(model(x), labels), 14)
     """
-    assert finds(NET + source, "div", 11).spoiled == "the buffer Sequential.2.inverse"
+    assert finds(NET + source, "div", 11).spoiled == "the buffer model.2.inverse"
 
 
 def test_a_buffer_that_each_call_replaces():

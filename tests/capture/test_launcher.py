@@ -108,7 +108,7 @@ def test_a_shape_error_keeps_its_traceback_and_is_recorded(tmp_path, trace_folde
     (tmp_path / "train.py").write_text(textwrap.dedent(source))
     code, stdout, ours = both(tmp_path, "train.py")
     assert (code, stdout) == (1, "1 None\n")
-    assert ours.startswith("RuntimeError at step 1 in Net.0: ") and "mat1 and mat2" in ours
+    assert ours.startswith("RuntimeError at step 1 in net.0: ") and "mat1 and mat2" in ours
     assert only_run(trace_folder).crash.location.line == 8
 
 

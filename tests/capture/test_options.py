@@ -22,7 +22,9 @@ def test_layers_are_chosen_by_name_or_class(capsys):
     run = open_run(watch.run_folder)
     names = [run.layers()[row.layer].name for row in next(run.samples()).layers]
     assert names == ["Sequential", "Sequential.0", "Sequential.1.layers.0.self_attn"]
-    assert capsys.readouterr().err == "tensorsight: no layer's name or class matched 'typo'\n"
+    assert capsys.readouterr().err.splitlines()[:-2] == [
+        "tensorsight: no layer's name or class matched 'typo'"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -74,5 +74,5 @@ def test_the_view_has_a_column_and_a_heat_map_of_it(measured, cli, browser, tmp_
     page.get_by_label("Metric").select_option(label="Output mean")
     heat = page.get_by_role("img", name="Output mean of 3 layers")
     heat.hover(position={"x": 5, "y": 5})
-    expect(page.locator(".ts-reading").last).to_have_text(f"{cells[0]} · Sequential.0")
+    expect(page.locator(".ts-reading").last).to_have_text(f"{cells[0]} · net.0")
     page.close()

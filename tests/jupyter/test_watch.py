@@ -252,7 +252,7 @@ def test_an_interrupt_ends_the_run_and_leaves_no_hook(kernel, model_cell):
             interrupted.append(kernel.manager.interrupt_kernel())
 
     result = kernel.run(f"%%watch\nwhile True:\n    {STEP}", status="error", on_message=interrupt)
-    assert result.text.startswith("tensorsight · ended by KeyboardInterrupt")
+    assert result.text.startswith("tensorsight · interrupted")
     assert hooks(kernel) == before
     assert kernel.value("torch.is_grad_enabled()")
 

@@ -377,4 +377,4 @@ def test_a_projection_after_the_update():
     """)
     source = result.run.nan_source
     assert (source.line, source.op, source.phase) == (result.line_of("# <-"), "div_", "optimizer")
-    assert (source.step, source.spoiled) == (5, "Sequential.0.weight")
+    assert (source.step, source.spoiled) == (5, "net.0.weight")

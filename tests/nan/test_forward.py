@@ -288,7 +288,7 @@ def test_bad_data_that_poisons_only_batch_norm():
         """,
         None, 4, "input",
     )  # fmt: skip
-    assert source.spoiled == "the buffer Sequential.0.running_mean"
+    assert source.spoiled == "the buffer net.0.running_mean"
 
 
 def test_a_weight_that_is_bad_from_the_start_is_named():
@@ -299,7 +299,7 @@ def test_a_weight_that_is_bad_from_the_start_is_named():
     """)
     source = result.run.nan_source
     assert (source.step, source.reproduced, source.module) == (0, False, "Sequential.1")
-    assert "Sequential.1.bias already had 1 NaN" in source.cause
+    assert "net.1.bias already had 1 NaN" in source.cause
 
 
 def test_divergence_blames_the_learning_rate():

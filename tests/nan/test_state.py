@@ -88,7 +88,7 @@ def test_state_that_the_step_before_did_not_spoil_is_only_named():
     """)
     source = result.run.nan_source
     assert (source.step, source.op, source.reproduced) == (5, None, False)
-    assert source.cause.startswith("Scaled.scale already had 1 NaN")
+    assert source.cause.startswith("net.scale already had 1 NaN")
 
 
 def test_statistics_that_the_loop_updates_before_the_call():
@@ -124,7 +124,7 @@ def test_a_moving_average_of_the_weights():
         """,
         "div", 5, "optimizer",
     )  # fmt: skip
-    assert source.spoiled.startswith("Sequential#2.")
+    assert source.spoiled.startswith("average.")
 
 
 def test_advantages_that_are_normalised_before_the_call():

@@ -147,7 +147,7 @@ def test_the_view_keeps_a_spike_and_marks_the_nan(tmp_path):
     for step in range(2000):
         trace.write(Point(step, 0.0, 50.0 if step == 777 else 1.0))
     trace.close(2000)
-    curve = Summarizer(Run(trace.run_folder)).view()["curve"]
+    (curve,) = Summarizer(Run(trace.run_folder)).view()["curves"]
     assert len(curve["steps"]) <= 601 and curve["steps"][curve["loss"].index(50.0)] == 777
 
     run = write_run(tmp_path, sample(3, forward="nan", grad_norm=math.nan), Sample(4, 0.0))

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from tensorsight.trace import files, list_runs, thinning, writer
-from tensorsight.trace.records import Finding, Layer, Point
+from tensorsight.trace.records import Finding, Layer, Point, Sample
 from tensorsight.trace.run import Run
 from tests.trace.making import LAYERS, NAN, sample, start, write_run
 
@@ -67,9 +67,12 @@ def test_the_snapshot_has_the_latest_sample_although_the_history_is_thinned(tmp_
 
 @pytest.mark.parametrize("sample_bytes", [2_000, 200_000, 1_000_000])
 def test_a_day_of_history_stays_under_100_mb(sample_bytes):
-    samples, points, sample_line = thinning.for_samples(), thinning.for_points(), b"x" * sample_bytes
-    ages = [tick / 2 for tick in range(2 * 86_400)]
-    written = sum(len(samples.admit(sample_line, age)) + len(points.admit(b"x" * 110, age)) for age in ages)
+    samples = thinning.Thinner(thinning.SAMPLES, lambda _, line=b"x" * sample_bytes: line)
+    points = thinning.Thinner(thinning.POINTS, lambda _: b"x" * 150)
+    written = 0
+    for step in range(86_400):
+        written += len(samples.admit(Sample(step, 0.0), step))
+        written += len(points.admit(Point(step, 0.0, math.sin(step)), step))
     assert 40e6 < written < 90e6
 
 

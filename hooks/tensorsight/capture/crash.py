@@ -1,23 +1,25 @@
-"""The tensors behind the error that ended a run, from its traceback. No user code runs."""
+"""The tensors behind the error that ended a run, and its line, from its traceback."""
 
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 from types import TracebackType
-from typing import Any
 
 from torch import Tensor, nn
 
 from tensorsight.capture import frames, measure
 from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
-from tensorsight.capture.objects import stored_attribute
 from tensorsight.capture.structures import tensors_in
-from tensorsight.trace.records import Crash, TensorInfo
+from tensorsight.capture.variables import value_of
+from tensorsight.trace.records import Crash, Location, TensorInfo
 
 MAX_OPERANDS = 8
+MAX_MESSAGE = 2_000
 _ABOUT_TENSORS = re.compile(
     r"shape|size|dimension|\bdims?\b|\d-?D\b|broadcast|channels|dtype|scalar ?type|device|subscript|stride"
     r"|input type|result type|weight type|not implemented for '|but (got|found)|values to unpack"
@@ -49,16 +51,35 @@ def describe_crash(error: BaseException, step: int, layers: Layers) -> Crash | N
         return None
     modules = [owner for entry in entries if isinstance(owner := _self_of(entry), nn.Module)]
     stack = tuple(frames.location(entry.tb_frame.f_code, entry.tb_lineno) for entry in users)
+    module, label = layers.name_and_label(layers.label_of(modules[-1]) if modules else None)
     return Crash(
         step=step,
         error=type(error).__name__,
         message=str(error),
         location=stack[-1],
         op=_op_name(node),
-        module=layers.name_of(modules[-1]) if modules else None,
+        module=module,
         operands=tuple(operands[:MAX_OPERANDS]),
         stack=stack,
+        label=label,
     )
+
+
+def describe_ending(error: BaseException | None) -> tuple[str | None, str, Location | None]:
+    """The `error`, `message` and `location` of the record that ends a log."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return None, "", None
+    if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
+        error = error.__context__  # a trainer has shut down in good order
+    name, message = type(error).__name__, ""
+    with contextlib.suppress(Exception):
+        message = str(error)[:MAX_MESSAGE]
+    if isinstance(error, SystemExit):
+        name, message = (f"exit {error.code}", "") if isinstance(error.code, int) else ("exit 1", message)
+    sites = [(entry.tb_frame.f_code, entry.tb_lineno) for entry in frames.traceback_entries(error)]
+    users = [site for site in sites if frames.is_users(site[0].co_filename)]
+    own = [site for site in users if frames.is_own(site[0].co_filename)] or users
+    return name, message, frames.location(*own[-1]) if own else None
 
 
 def tensors_in_frames(error: BaseException) -> list[Tensor]:
@@ -91,7 +112,7 @@ def _is_method_of_result(node: ast.expr) -> bool:
 
 
 def _named_tensors(node: ast.AST, entry: TracebackType) -> Iterator[tuple[str, Tensor]]:
-    value = _look_up(node, entry)
+    value = value_of(node, ChainMap(entry.tb_frame.f_locals, entry.tb_frame.f_globals))
     if isinstance(value, Tensor):
         yield ast.unparse(node), value
     elif isinstance(value, (list, tuple)):
@@ -103,19 +124,6 @@ def _named_tensors(node: ast.AST, entry: TracebackType) -> Iterator[tuple[str, T
                 yield from _named_tensors(child, entry)
             elif isinstance(child, ast.Subscript):
                 yield from _named_tensors(child.value, entry)
-
-
-def _look_up(node: ast.AST, entry: TracebackType) -> Any:
-    """The value of a name, or of a chain of attributes and constant keys. None if code would have to run."""
-    if isinstance(node, ast.Name):
-        return entry.tb_frame.f_locals.get(node.id, entry.tb_frame.f_globals.get(node.id))
-    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
-        container = _look_up(node.value, entry)
-        return dict.get(container, node.slice.value) if isinstance(container, dict) else None
-    if not isinstance(node, ast.Attribute):
-        return None
-    owner = _look_up(node.value, entry)
-    return None if owner is None else stored_attribute(owner, node.attr)
 
 
 def _arguments(entry: TracebackType) -> list[tuple[str, Tensor]]:

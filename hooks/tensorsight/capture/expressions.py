@@ -10,13 +10,14 @@ from types import CodeType
 
 _EXPRESSIONS = (ast.Call, ast.BinOp, ast.Subscript, ast.Compare)
 _STATEMENTS = (ast.Assign, ast.AugAssign, ast.Assert, ast.Expr, ast.Return, ast.If)
+_KINDS = (*_EXPRESSIONS, *_STATEMENTS, ast.For)
 
 
 @functools.lru_cache(maxsize=4)
-def _candidates(source: str) -> list[ast.expr | ast.stmt]:
-    """Outer nodes first."""
+def nodes_in(source: str) -> list[ast.expr | ast.stmt]:
+    """The loops, and the expressions and statements that can raise an error. Outer nodes come first."""
     try:
-        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, _EXPRESSIONS + _STATEMENTS)]
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, _KINDS)]
     except (SyntaxError, ValueError):
         return []
 
@@ -26,12 +27,12 @@ def expression_at(code: CodeType, offset: int) -> ast.AST | None:
     spans = itertools.islice(code.co_positions(), max(offset, 0) // 2, None)
     line, end_line, column, end_column = next(spans, (None, None, None, None))
     statement: ast.AST | None = None
-    for node in _candidates("".join(linecache.getlines(code.co_filename))):
+    for node in nodes_in("".join(linecache.getlines(code.co_filename))):
         if isinstance(node, ast.expr):
             # A method call that is spread over lines starts at the method's name.
             starts = node.lineno != line or node.col_offset == column
             if starts and (node.end_lineno, node.end_col_offset) == (end_line, end_column):
                 return node
-        elif node.lineno <= (line or 0) <= (node.end_lineno or 0):
+        elif not isinstance(node, ast.For) and node.lineno <= (line or 0) <= (node.end_lineno or 0):
             statement = node.test if isinstance(node, ast.If) else node
     return statement

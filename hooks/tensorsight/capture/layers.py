@@ -1,7 +1,8 @@
 """Gives modules their ids and names, without keeping any alive.
 
-A module that is made anew on every step, such as `nn.Softmax()(x)`, takes the place of the dead one that its
-line called before, so the number of layers stays bounded.
+A model that is built again, as in a sweep, is a new model. But a module that is made anew on every step, such
+as `nn.Softmax()(x)`, takes the place of the dead one like it that its line called before, so the number of
+layers stays bounded.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import inspect
 import itertools
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -19,10 +21,14 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import frames
 from tensorsight.capture.objects import may_be_secret
+from tensorsight.capture.variables import variable_for, variables_of
 from tensorsight.capture.weak import WeakIdMap
-from tensorsight.trace.records import Layer, Location
+from tensorsight.trace import labels
+from tensorsight.trace.records import Layer, Location, NanSource
 
 MAX_SETTINGS = 32
+MAX_REBUILDS = 100  # of one model at one line; beyond that it is a copy for each step, not a sweep
+NAMING_TRIES = 4  # a model may be called before it is assigned, as in its own constructor
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
@@ -34,6 +40,10 @@ class Layers:
         self._modules: dict[int, weakref.ref[nn.Module]] = {}
         self._records: dict[int, Layer] = {}
         self._written: set[int] = set()
+        self._roots: dict[int, int] = {}
+        self._naming_tries: Counter[int] = Counter()
+        self._models = 0  # roots with parameters
+        self._labelled: dict[str, int] = {}
 
     def __getitem__(self, layer: int) -> Layer:
         return self._records[layer]
@@ -53,6 +63,31 @@ class Layers:
     def name_of(self, module: nn.Module) -> str:
         layer = self._known.get(module)
         return type(module).__name__ if layer is None else self._records[layer].name
+
+    def label_of(self, module: nn.Module) -> str:
+        layer = self._known.get(module)
+        return type(module).__name__ if layer is None else self.label(layer)
+
+    def label(self, layer: int) -> str:
+        """What messages call a layer. Unlike its name, this tells it from the layers of other models."""
+        root = self._records[self._roots[layer]]
+        text = labels.label(self._records[layer], root, is_one_of_many=self._models > 1)
+        self._labelled[text] = layer
+        return text
+
+    def name_and_label(self, label: str | None) -> tuple[str | None, str]:
+        """For a record, from a label: its `module`, and its `label` if that says more."""
+        name = self._records[self._labelled[label]].name if label in self._labelled else label
+        return name, label if label and label != name else ""
+
+    def attributed(self, source: NanSource) -> NanSource:
+        """A source whose `module` is a label, with its name there as the format has it."""
+        name, label = self.name_and_label(source.module)
+        layer = self._labelled.get(source.module or "")
+        return dataclasses.replace(source, module=name, label=label, layer=layer)
+
+    def root_of(self, layer: int) -> int:
+        return self._roots[layer]
 
     def module(self, layer: int) -> nn.Module | None:
         return self._modules[layer]()
@@ -79,7 +114,7 @@ class Layers:
     def name_of_tensor(self, tensor: Tensor) -> str | None:
         """`blocks.0.norm.weight`, for a parameter, a buffer or a plain attribute."""
         for layer, name in self._holders(tensor):
-            return f"{self._records[layer].name}.{name}"
+            return f"{self.label(layer)}.{name}"
         return None
 
     def parameter_owners(self) -> dict[int, tuple[int, str]]:
@@ -88,7 +123,7 @@ class Layers:
         for layer, reference in reversed(self._modules.items()):
             if (module := reference()) is not None:
                 for name, item in torch_private.own_members(module)[1].items():
-                    owners[id(item)] = layer, f"{self._records[layer].name}.{name}"
+                    owners[id(item)] = layer, f"{self.label(layer)}.{name}"
         return owners
 
     def _holders(self, tensor: Tensor) -> Iterator[tuple[int, str]]:
@@ -100,6 +135,9 @@ class Layers:
     def identify(self, module: nn.Module, caller: int | None = None) -> int:
         """The id of a module that is being called, from inside the layer `caller` if there is one."""
         layer = self._known.get(module)
+        if layer is None and caller is not None:
+            self._add_newcomers(self._roots[caller], module)
+            layer = self._known.get(module)
         if layer is None:
             self._add_tree(module if caller is not None else _owner(module), caller)
             layer = self._known.get(module)
@@ -108,6 +146,8 @@ class Layers:
 
     def announce(self, layer: int) -> None:
         """Write the record of a layer that is being called, and those of its ancestors, once."""
+        if self._records[layer].parent is None and self._find_variable(layer) and layer in self._written:
+            self._write(self._records[layer])
         if layer in self._written and self._records[layer].called is not None:
             return
         called = frames.innermost(frames.user_stack(limit=1))
@@ -122,11 +162,43 @@ class Layers:
         self._written.add(layer)
         self._write(record)
 
+    def _find_variable(self, root: int, *wrappers: nn.Module) -> bool:
+        """Returns whether it has just been found."""
+        if self._records[root].variable is not None or self._naming_tries[root] >= NAMING_TRIES:
+            return False
+        self._naming_tries[root] += 1
+        if (variable := variable_for(self.module(root), *wrappers)) is not None:
+            instance = sum(record.variable == variable for record in self._records.values())
+            self._records[root] = dataclasses.replace(
+                self._records[root], variable=variable, instance=instance
+            )
+        return variable is not None
+
+    def _add_newcomers(self, root: int, module: nn.Module) -> None:
+        """Describe what a model has been given since its first call, if that is how it has this module."""
+        model = self.module(root)
+        if model is None or not any(part is module for part in model.modules()):
+            return
+        for part in model.modules():
+            if (layer := self._known.get(part)) is not None and self.module(layer) is part:
+                record, count = self._records[layer], _parameter_count(part)
+                if record.parameters != count:
+                    self._records[layer] = dataclasses.replace(record, parameters=count)
+                    if layer in self._written:
+                        self._write(self._records[layer])
+                self._add_children(part, (layer,), layer, "" if record.parent is None else f"{record.name}.")
+
     def _add_tree(self, root: nn.Module, caller: int | None) -> None:
-        site, cls = frames.user_stack(limit=1), _class_name(_unwrapping(root)[-1])
-        keys = ((cls, site, caller, number) for number in itertools.count())
-        key = next(key for key in keys if key not in self._ids or self.module(self._ids[key]) is None)
-        if key in self._ids:
+        site, inner = frames.user_stack(limit=1), _unwrapping(root)[-1]
+        cls, is_model = _class_name(inner), caller is None and _parameter_count(inner) > 0
+        structure = _structure(inner)
+        for number in itertools.count():
+            key = cls, site, caller, structure, number
+            is_free = key in self._ids and self.module(self._ids[key]) is None
+            if key not in self._ids or (is_free and (not is_model or number >= MAX_REBUILDS)):
+                break
+        is_new = key not in self._ids
+        if not is_new:
             name = self._records[self._ids[key]].name
         elif caller is not None:
             name = f"{self._records[caller].name}.{cls}"
@@ -135,6 +207,9 @@ class Layers:
             names = itertools.chain([cls], (f"{cls}#{number}" for number in itertools.count(2)))
             name = next(name for name in names if name not in taken)
         self._add(root, key, name, caller, prefix="" if caller is None else f"{name}.")
+        if is_new and caller is None:
+            self._models += is_model
+            self._find_variable(self._ids[key], *_unwrapping(root))
 
     def _add(
         self, module: nn.Module, key: tuple[Any, ...], name: str, parent: int | None, prefix: str
@@ -144,15 +219,31 @@ class Layers:
             self._known.set(inner, layer)
         self._modules[layer] = weakref.ref(inner)
         if layer not in self._records:
-            sizes = (item.numel() for item in inner.parameters() if not nn.parameter.is_lazy(item))
-            cls, defined = _class_name(inner), _forward_of(inner)
+            cls, count = _class_name(inner), _parameter_count(inner)
             self._records[layer] = Layer(
-                layer, name, cls, parent, sum(sizes), None, defined, _settings(inner)
+                layer, name, cls, parent, count, None, _forward_of(inner), _settings(inner)
             )
-        for part, child in inner.named_children():
+            self._roots[layer] = layer if parent is None else self._roots[parent]
+        self._add_children(inner, key, layer, prefix)
+
+    def _add_children(self, module: nn.Module, key: tuple[Any, ...], layer: int, prefix: str) -> None:
+        for part, child in module.named_children():
             if self._known.get(child) is None:
-                path = f"{name}.{part}" if not prefix and part.isdigit() else prefix + part
-                self._add(child, (*key, part), path, layer, f"{path}.")
+                path = (
+                    f"{self._records[layer].name}.{part}" if not prefix and part.isdigit() else prefix + part
+                )
+                kind = _structure(child) if len(key) == 1 else None  # a newcomer may replace another layer
+                self._add(child, (*key, part, kind), path, layer, f"{path}.")
+
+
+def _parameter_count(module: nn.Module) -> int:
+    return sum(item.numel() for item in module.parameters() if not nn.parameter.is_lazy(item))
+
+
+def _structure(module: nn.Module) -> int:
+    """Equal for modules that have the same layers with the same sizes."""
+    layers = [(name, _class_name(part)) for name, part in module.named_modules()]
+    return hash((*layers, *(item.shape for item in module.parameters() if not nn.parameter.is_lazy(item))))
 
 
 def _unwrapping(module: nn.Module) -> list[nn.Module]:
@@ -170,7 +261,7 @@ def _owner(module: nn.Module) -> nn.Module:
     for frame in frames.outward(sys._getframe()):
         code = frame.f_code
         if code.co_varnames[:1] == ("self",) and frames.is_users(code.co_filename):
-            candidate = frame.f_locals.get("self")
+            candidate = variables_of(frame).get("self")
             if issubclass(type(candidate), nn.Module) and "_modules" in vars(candidate):
                 assert candidate is not None
                 if any(part is module for part in candidate.modules()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import multiprocessing
 import sys
@@ -11,8 +12,12 @@ import torch
 
 from tensorsight import torch_private
 from tensorsight.capture.ranks import RankInRun, agree_on_name, from_environment
-from tensorsight.console import say
+from tensorsight.console import presenters, say
 from tensorsight.trace import layout
+from tensorsight.trace.closing import closing_lines
+from tensorsight.trace.lines import TraceError
+from tensorsight.trace.records import Location
+from tensorsight.trace.run import Run
 from tensorsight.trace.writer import TraceWriter, new_header
 
 
@@ -44,10 +49,23 @@ class Membership:
         if is_idle and self.writer.header.world_size == 1:
             self.writer.move(self.writer.header, withdrawn=True)
 
-    def close(self, steps: int, failure: str | None, *, is_idle: bool) -> None:
+    def close(
+        self, steps: int, error: str | None, message: str, location: Location | None, *, is_idle: bool
+    ) -> None:
         if (self.folder / "runs" / self.run_of_children).exists():
             self.make_way(is_idle=is_idle)
-        self.writer.close(steps, failure)
+        self.writer.close(steps, error, message, location)
+
+    def sum_up(self, *, is_whole: bool) -> None:
+        """Print the closing lines, on rank 0 and on any that failed. A notebook has its view instead."""
+        rank = self.writer.header.rank
+        if presenters or self.writer.is_withdrawn:
+            return
+        with contextlib.suppress(TraceError):  # the writer has said why it could not write
+            outline = (run := Run(self.writer.run_folder)).outline(rank)
+            if outline.end and (rank == 0 or (outline.end.error and not outline.is_interrupted)):
+                for line in closing_lines(run, rank, is_whole=is_whole):
+                    say(line)
 
 
 def _new_name() -> str:

@@ -56,11 +56,17 @@ def _norms_of_alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return norms
 
 
-def metric_of(metric: Metric, values: Tensor) -> Reading:
+def metric_of(metric: Metric, values: Tensor, *others: Tensor) -> Reading:
     """What a result of `floats_of` contributes to a metric."""
     if metric.measure is None:
         return Reading([torch.linalg.vector_norm(values, dtype=_WIDER.get(values.dtype))])
-    return Reading(metric.measure(values), values.numel())
+    return Reading(metric.measure(values, *others), values.numel())
+
+
+def pooled(metric: Metric, readings: Mapping[int, Reading], keys: Iterable[int]) -> float | None:
+    """The metric over those of some tensors that were measured, once they have been read."""
+    parts = [readings[key].values for key in keys if key in readings]
+    return (metric.pool or total_norm)(*zip(*parts, strict=True)) if parts else None
 
 
 def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtype], Sequence[int]]:

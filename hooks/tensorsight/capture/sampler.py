@@ -8,7 +8,7 @@ import math
 import time
 import weakref
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ from tensorsight import torch_private
 from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
-from tensorsight.capture.readings import Reading, metric_of, range_of, state_of, total_norm
+from tensorsight.capture.readings import Reading, metric_of, pooled, range_of, state_of, total_norm
 from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.metrics import GRAD_NORM, METRICS, Subject
@@ -132,7 +132,7 @@ class Sampler:
         """All that is to be read. The parameters are measured now, when they have their gradients."""
         if self._subjects & {"parameter", "parameter gradient"}:
             with Unobserved():
-                for key, parameter in ChainMap(*self._parameters()).items():
+                for key, parameter in ChainMap(*parameters_below(self._layers, self._rows)).items():
                     self._measure("parameter", key, measure.floats_of(parameter))
                     if parameter.grad is not None:
                         self._measure("parameter gradient", key, measure.floats_of(parameter.grad))
@@ -145,21 +145,16 @@ class Sampler:
 
     def rows(self, norms: dict[int, float], scale: float) -> list[LayerSample]:
         """Once the readings are read. `norms` are those of the gradients, by the id of their parameter."""
-        below = self._parameters()
+        below = parameters_below(self._layers, self._rows)
         outputs = [[id(output) for call in row.outputs for output in call] for row in self._rows.values()]
         own_norms = ([norms[key] for key in keys if key in norms] for keys in below)
         values = [{GRAD_NORM.name: total_norm(own)} if own else {} for own in own_norms]
         for metric in self._metrics:
-            measured, pool = self._measured[metric.name], metric.pool or total_norm
             factor = scale if metric.is_proportional and metric.of.endswith("gradient") else 1.0
             for own, keys in zip(values, outputs if metric.of.startswith("output") else below, strict=True):
-                if parts := [measured[key].values for key in keys if key in measured]:
-                    own[metric.name] = pool(*zip(*parts, strict=True)) / factor
+                if (value := pooled(metric, self._measured[metric.name], keys)) is not None:
+                    own[metric.name] = value / factor
         return [_summarise(*item, own, scale) for item, own in zip(self._rows.items(), values, strict=True)]
-
-    def _parameters(self) -> list[dict[int, Tensor]]:
-        known: dict[int, dict[int, Tensor]] = {}
-        return [_parameters_below(self._layers.module(layer), known) for layer in self._rows]
 
 
 class _GradientHook:
@@ -174,8 +169,14 @@ class _GradientHook:
             sampler._guarded(sampler._gradient_arrived, self._output, gradient)
 
 
+def parameters_below(layers: Layers, ids: Iterable[int]) -> list[dict[int, Tensor]]:
+    """For each layer its parameters and its descendants', by their ids."""
+    known: dict[int, dict[int, Tensor]] = {}
+    return [_parameters_below(layers.module(layer), known) for layer in ids]
+
+
 def _parameters_below(module: nn.Module | None, known: dict[int, dict[int, Tensor]]) -> dict[int, Tensor]:
-    """Its parameters and its descendants', by id. `known` has them by the id of the modules met so far."""
+    """`known` has them by the id of the modules met so far."""
     if module is not None and id(module) not in known:
         children, parameters, _ = torch_private.own_members(module)
         found = known[id(module)] = {id(item): item for item in parameters.values() if item is not None}

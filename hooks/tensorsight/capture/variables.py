@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import dis
 import functools
 import inspect
 import itertools
 import sys
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from tensorsight import torch_private
 from tensorsight.capture import frames
-from tensorsight.capture.objects import is_module, is_tensor, own_attributes
+from tensorsight.capture.objects import is_module, is_tensor, own_attributes, stored_attribute
 
 MAX_ITEMS = 64  # a longer container is data
 MAX_OBJECTS = 5_000  # looked into at each depth
@@ -32,6 +33,19 @@ def variables_of(frame: types.FrameType) -> dict[str, Any]:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             snapshot.pop(name, None)
     return variables
+
+
+def value_of(node: ast.AST, scope: Mapping[str, Any]) -> Any:
+    """The value of a name, or of a chain of attributes and constant keys. None if code would have to run."""
+    if isinstance(node, ast.Name):
+        return scope.get(node.id)
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant):
+        container = value_of(node.value, scope)
+        return dict.get(container, node.slice.value) if issubclass(type(container), dict) else None
+    if not isinstance(node, ast.Attribute):
+        return None
+    owner = value_of(node.value, scope)
+    return None if owner is None else stored_attribute(owner, node.attr)
 
 
 def own_frames() -> list[types.FrameType]:

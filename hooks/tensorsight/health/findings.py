@@ -24,8 +24,8 @@ class Findings:
         if layer in told or len(told) >= MAX_PER_CODE:
             return
         told.add(layer)
-        name = None if layer is None else self._layers[layer].name
-        finding = Finding(code, step, message, name, place or self.place_of(layer), fix)
+        name, label = self._layers.name_and_label(None if layer is None else self._layers.label(layer))
+        finding = Finding(code, step, message, name, place or self.place_of(layer), fix, label)
         self._writer.write(finding)
         if self._writer.header.rank == 0:  # the others would mostly say the same
             report(finding, text.finding_report(finding))

@@ -59,7 +59,7 @@ class Norms:
         above = {layer: norm for layer, norm in self._by_layer(checked).items() if norm > high}
         if above:
             self._has_exploded, layer = True, max(above, key=above.__getitem__)
-            whose = self._layers[layer].name + and_more(len(above) - 1, "layer")
+            whose = self._layers.label(layer) + and_more(len(above) - 1, "layer")
             message = f"The gradient of {whose} explodes: its norm is {above[layer]:.3g}, above {high:g}"
             fix = (
                 "lower the learning rate or clip the gradients; if the loss is a large sum, raise grad_limits"
@@ -91,7 +91,7 @@ class Norms:
         stuck = {layer: streak for layer, streak in self._streaks.items() if streak.is_stuck(steps)}
         if stuck and not self._has_vanished:
             self._has_vanished, layer = True, min(stuck, key=lambda layer: stuck[layer].latest)
-            whose, streak = self._layers[layer].name + and_more(len(stuck) - 1, "layer"), stuck[layer]
+            whose, streak = self._layers.label(layer) + and_more(len(stuck) - 1, "layer"), stuck[layer]
             message = (
                 f"The gradient of {whose} vanishes: its norm is {streak.latest:.3g},"
                 f" below {self.limits.low:g} for {streak.steps} steps"

@@ -33,7 +33,7 @@ class Values:
         earlier, self._peak = self._peak, max([self._peak, *peaks.values()])
         near = (layer for layer, peak in peaks.items() if peak >= NEAR)
         if (layer := self._layers.first_to_end(near)) is not None:
-            name = self._layers[layer].name
+            name = self._layers.label(layer)
             message = (
                 f"The output of {name} reaches {peaks[layer]:,.0f}, and float16 ends at {FLOAT16_MAX:,.0f}"
             )
@@ -61,7 +61,9 @@ class Values:
             ("device-changed", devices, "look for a .to() or .cpu() that moves the model and is not undone"),
         ):
             if (layer := self._layers.first_to_end(changes)) is not None:
-                message = f"The output of {self._layers[layer].name} changed {changes[layer]} during training"
+                message = (
+                    f"The output of {self._layers.label(layer)} changed {changes[layer]} during training"
+                )
                 self._findings.add(code, step, layer, message, fix)
 
 

@@ -114,10 +114,11 @@ class Panel:
     def _summary(self) -> str:
         run = self._summarizer.run
         history = run.history()
-        size = max([1, *map(history.sample_size, history.steps()[:2])])
-        occasion = time.monotonic() // FRAMES_SECONDS, len(history.steps()).bit_length(), run.nan_source
+        occasion = time.monotonic() // FRAMES_SECONDS, len(history.steps()).bit_length(), run.nan_sources
         if self._is_resting or self._frames[0] != occasion:
-            summary = self._summarizer.view(frames=max(1, min(MAX_FRAMES, FRAME_BYTES // size)))
+            summary = self._summarizer.view(
+                frames=max(1, min(MAX_FRAMES, FRAME_BYTES // history.table_size()))
+            )
             self._frames = occasion, summary["frames"]
         else:
             summary = self._summarizer.view() | {"frames": self._frames[1]}

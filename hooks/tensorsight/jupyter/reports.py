@@ -39,7 +39,9 @@ def report(record: NanSource | Crash | Finding, cells: Sequence[Cell]) -> Output
 
 def _crash_headline(crash: Crash) -> str:
     """The traceback above has the message."""
-    return f"The tensors at this {crash.error}" + (f", in {crash.module}" if crash.module else "")
+    return f"The tensors at this {crash.error}" + (
+        f", in {crash.label or crash.module}" if crash.module else ""
+    )
 
 
 def _context(location: Location, cells: Sequence[Cell], reach: int, colour: str) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from tensorsight.trace import layout
@@ -65,4 +67,20 @@ def _latest(folder: Path) -> Run:
     runs = list_runs(folder)
     if not runs:
         raise TraceError(f"no runs in {folder}; start one with `tensorsight run train.py`")
-    return runs[-1]
+    return latest_of(runs[::-1])
+
+
+def latest_of(newest_first: Iterable[Run]) -> Run:
+    """A script that has ended without running a model is the latest run only if there is no other."""
+    runs, again = itertools.tee(newest_first)
+    for run in runs:
+        try:
+            if (
+                run.ran_a_model
+                or run.status == "live"
+                or any(run.outline(rank).damaged for rank in run.ranks)
+            ):
+                return run
+        except TraceError:  # whoever opens it is told why
+            return run
+    return next(again)

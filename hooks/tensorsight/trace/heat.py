@@ -8,6 +8,7 @@ from typing import Any
 from tensorsight.trace.codec import parse
 from tensorsight.trace.history import History
 from tensorsight.trace.metrics import GRAD_NORM, Metric, with_columns
+from tensorsight.trace.sample_index import SampleKey
 from tensorsight.trace.thinning import spread
 
 MAX_COLUMNS = 160
@@ -21,18 +22,18 @@ class HeatMap:
     """Builds the heat map's columns, and keeps them, so following a live run costs one sample at a time."""
 
     def __init__(self) -> None:
-        self._columns: dict[tuple[int, int], _Column] = {}
+        self._columns: dict[Hashable, _Column] = {}
 
     def columns(self, history: History, focus: int | None) -> list[_Column]:
         """The steps that lead up to `focus`, or else to the end, are always included."""
         steps = history.steps()
-        size = max(map(history.sample_size, steps[:3] + steps[-3:]), default=1)
-        limit = max(RECENT_COLUMNS, min(MAX_COLUMNS, MAX_BYTES // max(size, 1)))
+        limit = max(RECENT_COLUMNS, min(MAX_COLUMNS, MAX_BYTES // history.table_size()))
         lead_up = [step for step in steps if focus is None or step <= focus][-RECENT_COLUMNS:]
-        keys = [(step, history.sample_size(step)) for step in sorted({*spread(steps, limit), *lead_up})]
-        self._columns = {
-            key: self._columns.get(key) or _column(key[0], history.sample_line(key[0])) for key in keys
-        }
+        earlier, self._columns = self._columns, {}
+        for step in sorted({*spread(steps, limit), *lead_up}):
+            sources = history.index.table(step)
+            key = step, *sources.items(), *map(history.sample_size, sources.values())
+            self._columns[key] = earlier.get(key) or _column(history, step, sources)
         return list(self._columns.values())
 
 
@@ -41,15 +42,23 @@ def content_key(content: Hashable) -> str:
     return f"{hash(content):x}"
 
 
-def _column(step: int, line: bytes) -> _Column:
+def _column(history: History, step: int, sources: dict[int, SampleKey]) -> _Column:
     """Read from the bare JSON: building the records would cost several times more."""
+    lines = {key: history.sample_line(key) for key in sources.values()}
     try:
-        rows = {int(row["layer"]): row | row.get("metrics", {}) for row in parse(line).get("layers", ())}
+        samples = {key: parse(line).get("layers", ()) for key, line in lines.items()}
+        own = (
+            row
+            for model, key in sources.items()
+            for row in samples[key]
+            if history.is_in(row["layer"], model, key)
+        )
+        rows = {int(row["layer"]): row | row.get("metrics", {}) for row in own}
         metrics = {metric.name: [_cell(row, metric) for row in rows.values()] for metric in with_columns()}
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
         rows, metrics = {}, {}
     values = {"layers": [*rows], "norms": metrics.pop(GRAD_NORM.name, []), "metrics": metrics}
-    return {"key": content_key((step, line)), "step": step} | values
+    return {"key": content_key((step, *sources, *lines.values())), "step": step} | values
 
 
 def _cell(row: dict[str, Any], metric: Metric) -> float | str | None:

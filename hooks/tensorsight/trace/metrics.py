@@ -7,7 +7,7 @@ An entry of METRICS is all there is to a metric: the sampler measures it, the tr
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-Subject = Literal["output", "output gradient", "parameter", "parameter gradient"]
+Subject = Literal["output", "output gradient", "parameter", "parameter gradient", "update"]
 
 
 class Metric(NamedTuple):
@@ -15,13 +15,13 @@ class Metric(NamedTuple):
 
     `measure` turns one floating-point tensor into scalar tensors, and must not wait for the device. `pool` is
     then given a list for each of those scalars, and last a list of the tensors' element counts. Without the
-    two, the metric is the 2-norm.
+    two, the metric is the 2-norm. For an update, `measure` takes a parameter's change and its earlier value.
     """
 
     name: str  # its key in the trace, which never changes once released
     title: str
     of: Subject
-    measure: Callable[[Any], Sequence[Any]] | None = None
+    measure: Callable[..., Sequence[Any]] | None = None
     pool: Callable[..., float] | None = None
     is_proportional: bool = True  # doubling the tensor doubles it, so a gradient's loss scale is divided out
     has_column: bool = True

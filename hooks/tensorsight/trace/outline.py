@@ -36,6 +36,7 @@ class Outline:
     findings: list[Finding] = field(default_factory=list)
     end: End | None = None
     point: Point | None = None
+    has_layers: bool = False
     modified: float = 0.0
     damaged: int = 0  # lines that were skipped, and that may have been any of the above
 
@@ -48,6 +49,10 @@ class Outline:
         if self.end is not None:
             return "died" if self.end.error else "finished"
         return "live" if time.time() - self.modified < SILENCE_SECONDS else "died"
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.end is not None and self.end.error == "KeyboardInterrupt"
 
     @property
     def steps(self) -> int:
@@ -100,7 +105,7 @@ def _read_into(outline: Outline, path: Path, start: int) -> int:
     """Returns how much of the log this file covers, if it is a whole and undamaged snapshot."""
     covered = 0
     with open_file(path) as file:
-        for line in _wanted_lines(file, start):
+        for line in _wanted_lines(file, start, outline):
             if outline.header is None:
                 require_known_version(path, line)
             try:
@@ -114,12 +119,14 @@ def _read_into(outline: Outline, path: Path, start: int) -> int:
     return 0 if outline.damaged else covered
 
 
-def _wanted_lines(file: BinaryIO, start: int) -> Iterator[bytes]:
+def _wanted_lines(file: BinaryIO, start: int, outline: Outline) -> Iterator[bytes]:
     """Without the bulk of a log. Of the points only the last ones count, since they may be out of order."""
     points: deque[bytes] = deque(maxlen=LAST_POINTS)
     for line, _ in whole_lines(file, start):
         if line.startswith(b'{"type":"point"'):
             points.append(line)
-        elif not line.startswith((b'{"type":"sample"', b'{"type":"layer"', b'{"type":"observed"')):
+        elif line.startswith((b'{"type":"sample"', b'{"type":"inference"', b'{"type":"layer"')):
+            outline.has_layers = True
+        elif not line.startswith((b'{"type":"observed"', b'{"type":"validation"')):
             yield line
     yield from points

@@ -174,7 +174,7 @@ class NanSource:
     batch_file: str | None = None
     number: int = 0  # how many models had failed before this one, independently of it
     layer: int | None = None  # the id of `module`, whose name may be that of another model's layer too
-    label: str = ""  # `module` as the user's code reaches it, where the run has several models
+    label: str = ""  # `module` by way of its model's variable, if that differs: `q1.fc`
 
     @property
     def location(self) -> Location | None:

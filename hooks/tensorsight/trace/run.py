@@ -54,6 +54,17 @@ class Run:
         return "finished" if statuses == {"finished"} else "died"
 
     @property
+    def shown_status(self) -> str:
+        """The status, but "interrupted" for a run that Ctrl+C ended."""
+        is_interrupted = self.status == "died" and any(each.is_interrupted for each in self._all_outlines())
+        return "interrupted" if is_interrupted else self.status
+
+    @property
+    def ran_a_model(self) -> bool:
+        """Or trained plain tensors, or has something to report about them."""
+        return any(each.has_layers or each.steps or each.nans or each.crash for each in self._all_outlines())
+
+    @property
     def steps(self) -> int:
         return max((outline.steps for outline in self._all_outlines()), default=0)
 
@@ -77,12 +88,23 @@ class Run:
         return min(crashes, key=lambda crash: crash.step, default=None)
 
     @property
+    def failure(self) -> Crash | None:
+        """The crash, or else any error that a rank died of, unless it was raised to report the NaN."""
+        ends = [each.end for each in self._all_outlines() if each.end and not each.is_interrupted]
+        errors = (
+            Crash(end.steps, end.error, end.message, end.location)
+            for end in sorted(ends, key=lambda end: end.time)
+            if end.error and end.error != "NanError"
+        )
+        return self.crash or next(errors, None)
+
+    @property
     def findings(self) -> list[Finding]:
         """Those of all ranks; what several ranks found stands once."""
         unique: dict[tuple[str, str | None], Finding] = {}
         for outline in self._all_outlines():
             for finding in outline.findings:
-                unique.setdefault((finding.code, finding.module), finding)
+                unique.setdefault((finding.code, finding.label or finding.module), finding)
         return sorted(unique.values(), key=lambda finding: finding.step)
 
     def header(self, rank: int | None = None) -> Header | None:
@@ -98,8 +120,7 @@ class Run:
         return self.history(rank).validation()
 
     def samples(self, rank: int | None = None) -> Iterator[Sample]:
-        history = self.history(rank)
-        return filter(None, map(history.sample_at, history.steps()))
+        return self.history(rank).samples()
 
     def damaged_lines(self, rank: int | None = None) -> int:
         """How many lines were skipped. Damage inside a sample counts once that sample has been read."""

@@ -1,16 +1,19 @@
 """The data of the layer view: one JSON object, the same for the editor, the widget and the HTML report.
 
     run       name, status, steps, started, command, rank, ranks, damaged
-    model     key, and layers of id, name, cls, parent, parameters, called, defined; in first calls' order
-    sample    the chosen or latest Sample with a key, or null
-    frames    further Samples, for a host that cannot ask for a step later
+    model     key, and layers of id, name, label, cls, parent, parameters, called, defined
+    sample    the table of the chosen or latest step, or null: key, step, layers (LayerSamples), the models
+              that they belong to, and notes on the models whose values are from another step
+    inference the same for the latest calls without a backward, if the run has training too
+    frames    further tables, for a host that cannot ask for a step later
     steps     the steps that can be asked for
-    curve     steps and loss: two lists of one length
+    curves    label, family, instance, validation, and lists of one length: steps, loss, update, lr
     metrics   name, title, of and fallback of each metric that has a column; the gradient norm first
     history   columns of key, step, layers, their gradient norms, and their other metrics by name
     limits    low and high: the gradient norms that count as healthy
     nan       the NanSource with headline, details, place and the places that the details mention, or null
-    crash     the Crash with headline, details and place, or null
+    later_nans  the same for the models that failed after it
+    crash     the Crash, or any other error that ended the run, with headline, details and place, or null
     findings  the Findings, each with its place
 
 Records are spelled as in the log: fields at their default are left out, and non-finite numbers are strings.
@@ -20,22 +23,25 @@ Every location is a Place. Of a part whose key the viewer knows, only the key is
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 from tensorsight.trace import text
 from tensorsight.trace.codec import to_json
+from tensorsight.trace.curves import LossCurve, thinned
 from tensorsight.trace.heat import HeatMap, content_key
-from tensorsight.trace.history import History
+from tensorsight.trace.history import History, LayerTable
+from tensorsight.trace.labels import labels
 from tensorsight.trace.metrics import with_columns
 from tensorsight.trace.places import Place, Places
-from tensorsight.trace.records import Cell, Crash, Finding, Layer, Limits, Location, NanSource, Point
+from tensorsight.trace.records import Cell, Crash, Finding, Layer, Limits, Location, NanSource
+from tensorsight.trace.rows import source_notes
 from tensorsight.trace.run import Run
 from tensorsight.trace.thinning import spread
 
 MAX_STEPS = 2_000
 MAX_CURVE_POINTS = 600
+MAX_CURVES = 100  # the latest, of a long sweep
 MAX_FRAME_BYTES = 8 << 20
 _LAYER_FIELDS = ("id", "name", "cls", "parent", "parameters")
 _METRIC_FIELDS = ("name", "title", "of", "fallback")
@@ -47,7 +53,7 @@ def describe_run(run: Run) -> Json:
     header, source = run.header(), run.nan_source
     return {
         "name": run.name,
-        "status": run.status,
+        "status": run.shown_status,
         "steps": run.steps,
         "started": to_json(header.started) if header else None,
         "command": " ".join(header.argv) if header else "",
@@ -87,21 +93,28 @@ class Summarizer:
         known: Collection[str] = (),
     ) -> Json:
         """The object described at the top. `frames` adds up to that many samples from across the run."""
-        source, crash = self.run.nan_source, self.run.crash
+        source, crash = self.run.nan_source, self.run.failure
         rank = self.rank_to_show(rank)
         history, places = self.run.history(rank), self.places(rank)
-        focus = source.step if source else None
-        columns = self._heat_maps.setdefault(rank, HeatMap()).columns(history, focus)
+        foci = [each.step for each in self.run.nan_sources]
+        columns = self._heat_maps.setdefault(rank, HeatMap()).columns(
+            history, source.step if source else None
+        )
+        latest = history.table(step)
         return {
             "model": _unless_known(self._model(list(history.layers.values()), places), known),
-            "sample": _sample(history, step, known),
-            "frames": _frames(history, frames, focus),
-            "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, focus),
-            "curve": _curve(history.points()),
+            "sample": _table(history, latest, known),
+            "inference": _table(history, history.table(inference=True), known)
+            if latest and latest.trains
+            else None,
+            "frames": _frames(history, frames, foci),
+            "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, foci),
+            "curves": list(map(_curve, history.curves()[-MAX_CURVES:])),
             "metrics": [{key: getattr(metric, key) for key in _METRIC_FIELDS} for metric in with_columns()],
             "history": [_unless_known(column, known) for column in columns],
             "limits": to_json([Limits(), *history.records(Limits)][-1], defaults=True),
             "nan": describe_nan(source, places) if source else None,
+            "later_nans": [describe_nan(later, self.places_of(later)) for later in self.run.nan_sources[1:]],
             "crash": _crash(crash, places) if crash else None,
             "findings": [_placed(finding, places) for finding in self.run.findings],
             "run": describe_run(self.run) | {"rank": rank, "damaged": history.damaged},
@@ -142,46 +155,44 @@ def _unless_known(part: Json, known: Collection[str]) -> Json:
     return {"key": part["key"]} if part["key"] in known else part
 
 
-def _sample(history: History, step: int | None, known: Collection[str]) -> Json | None:
-    if (sample := history.sample(step)) is None:
+def _table(history: History, table: LayerTable | None, known: Collection[str] = ()) -> Json | None:
+    if table is None:
         return None
-    key = content_key(history.sample_line(sample.step))
-    return {"key": key} | ({} if key in known else to_json(sample))
+    key = content_key((*table.sources.items(), *map(history.sample_line, set(table.sources.values()))))
+    if key in known:
+        return {"key": key}
+    models = [model for model in table.sources if model in history.layers]
+    about = {"step": table.step, "models": models, "notes": to_json(source_notes(table))}
+    return {"key": key, "layers": to_json(table.layers)} | about
 
 
 def _describe_model(layers: list[Layer], places: dict[Location, Place]) -> Json:
     placed: dict[Location | None, Json] = {location: to_json(place) for location, place in places.items()}
+    names = labels({layer.id: layer for layer in layers})
     described = [
         {key: getattr(layer, key) for key in _LAYER_FIELDS}
-        | {"called": placed.get(layer.called), "defined": placed.get(layer.defined)}
+        | {"label": names[layer.id], "called": placed.get(layer.called), "defined": placed.get(layer.defined)}
         for layer in layers
     ]
     return {"key": content_key(json.dumps(described)), "layers": described}
 
 
-def _with_focus(chosen: list[int], history: History, focus: int | None) -> list[int]:
-    return sorted({*chosen, focus}) if focus is not None and focus in history.steps() else chosen
+def _with_focus(chosen: list[int], history: History, foci: list[int]) -> list[int]:
+    return sorted({*chosen, *set(foci).intersection(history.steps())})
 
 
-def _frames(history: History, limit: int, focus: int | None) -> list[Json]:
-    steps = history.steps()
-    if not limit or not steps:
+def _frames(history: History, limit: int, foci: list[int]) -> list[Json | None]:
+    if not limit:
         return []
-    limit = min(limit, MAX_FRAME_BYTES // max(history.sample_size(steps[0]), 1))
-    chosen = _with_focus(spread(steps, limit), history, focus)
-    return [to_json(sample) for sample in map(history.sample_at, chosen) if sample]
+    chosen = spread(history.steps(), min(limit, MAX_FRAME_BYTES // history.table_size()))
+    tables = {table.step: table for table in map(history.table, _with_focus(chosen, history, foci)) if table}
+    return [_table(history, table) for table in tables.values()]
 
 
-def _curve(points: list[Point]) -> Json:
-    """Of each stretch of points the one with the worst loss stands, so that no spike is thinned away."""
-    width = math.ceil(len(points) / MAX_CURVE_POINTS) or 1
-    kept = [max(points[start : start + width], key=_badness) for start in range(0, len(points), width)]
-    if kept and kept[-1] is not points[-1]:
-        kept.append(points[-1])
-    return {"steps": [point.step for point in kept], "loss": [to_json(point.loss) for point in kept]}
-
-
-def _badness(point: Point) -> float:
-    if point.loss is None:
-        return -math.inf
-    return point.loss if math.isfinite(point.loss) else math.inf
+def _curve(curve: LossCurve) -> Json:
+    points = thinned(curve, MAX_CURVE_POINTS)
+    about = {"label": curve.label, "family": curve.family, "instance": curve.instance}
+    lists = {
+        key: to_json([getattr(point, key, None) for point in points]) for key in ("loss", "update", "lr")
+    }
+    return about | {"validation": curve.is_validation, "steps": [point.step for point in points]} | lists

@@ -26,13 +26,17 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def place(location: Location) -> str:
-    """`train.py:21`, relative to the working directory for a file below it."""
+def short_path(path: str) -> str:
+    """Relative to the working directory, if it is below that."""
     try:
-        relative = os.path.relpath(location.file)
+        relative = os.path.relpath(path)
     except (ValueError, OSError):
-        relative = os.pardir
-    return f"{location.file if relative.startswith(os.pardir) else relative}:{location.line}"
+        return path
+    return path if relative.startswith(os.pardir) else relative
+
+
+def place(location: Location) -> str:
+    return f"{short_path(location.file)}:{location.line}"
 
 
 def number(value: float | None) -> str:
@@ -85,16 +89,17 @@ def trouble(sample: LayerSample) -> str:
 
 def nan_headline(source: NanSource) -> str:
     """One sentence that never presents a guess as exact."""
-    when = f"at step {source.step:,}, {_PHASES[source.phase]}"
+    start = f"{'Another' if source.number else 'First'} NaN at step {source.step:,}, {_PHASES[source.phase]}"
+    layer = source.label or source.module
     if source.inherited:
-        return f"First NaN {when}: it came from another rank"
+        return f"{start}: it came from another rank"
     if source.phase == "input":
         what = "the data was already bad" if source.reproduced else "it was there before the first step"
-        return f"First NaN {when}: {what}"
+        return f"{start}: {what}"
     if source.reproduced and source.op:
-        return f"First NaN {when}: made by {source.op}" + (f" in {source.module}" if source.module else "")
-    near = f"near {source.module}, " if source.module else ""
-    return f"First NaN {when}: {near}exact op not reproduced"
+        return f"{start}: made by {source.op}" + (f" in {layer}" if layer else "")
+    near = f"near {layer}, " if layer else ""
+    return f"{start}: {near}exact op not reproduced"
 
 
 def nan_details(source: NanSource, name: Namer = place) -> list[tuple[str, str]]:
@@ -122,10 +127,13 @@ def nan_report(source: NanSource, *, world_size: int = 1, name: Namer = place) -
     return _report(nan_headline(source) + rank, source.location, nan_details(source, name), name)
 
 
+def error_line(error: str, message: str) -> str:
+    return ": ".join(filter(None, [error, message.strip().partition("\n")[0]]))
+
+
 def crash_headline(crash: Crash) -> str:
-    layer = f" in {crash.module}" if crash.module else ""
-    first_line = crash.message.strip().partition("\n")[0]
-    return f"{crash.error} at step {crash.step:,}{layer}: {first_line}"
+    layer = f" in {crash.label or crash.module}" if crash.module else ""
+    return error_line(f"{crash.error} at step {crash.step:,}{layer}", crash.message)
 
 
 def crash_details(crash: Crash) -> list[tuple[str, str]]:

@@ -27,6 +27,7 @@ from tensorsight.trace.records import (
     Finding,
     Header,
     Layer,
+    Location,
     NanSource,
     Point,
     Record,
@@ -82,11 +83,11 @@ class TraceWriter:
         self._points: deque[Point | Validation] = deque(maxlen=MAX_WAITING_POINTS)
         self._wake = threading.Event()
         # From here on, the thread's own.
-        self._sample_thinner = thinning.for_samples(self._encoded)
-        self._point_thinner = thinning.for_points(self._encoded)
+        self._sample_thinner = thinning.Thinner(thinning.SAMPLES, self._encoded)
+        self._point_thinner = thinning.Thinner(thinning.POINTS, self._encoded)
         self._essentials: list[bytes] = []  # all but samples and points, to begin a deleted log again
         self._essentials_written, self.is_withdrawn = 0, withdrawn
-        self._outcomes = self._last_point = self._last_sample = b""
+        self._outcomes = b""
         self._guarded(self._write_out, [])
         self._thread = threading.Thread(target=self._work, name="tensorsight-writer", daemon=True)
         self._guarded(self._thread.start)
@@ -136,9 +137,13 @@ class TraceWriter:
             self._wake.set()
             done.wait(FLUSH_SECONDS)
 
-    def close(self, steps: int, error: str | None = None) -> None:
+    def close(
+        self, steps: int, error: str | None = None, message: str = "", location: Location | None = None
+    ) -> None:
         if self._is_active():
-            self._records.append(End(time.time(), steps, error, self._dropped))
+            self._records.extend(
+                self.prepare(End(time.time(), steps, error, self._dropped, message, location))
+            )
             self._closed = True
             self._wake.set()
             self._thread.join(FLUSH_SECONDS)
@@ -178,14 +183,10 @@ class TraceWriter:
 
     def _take_history(self) -> bytes:
         started, lines = self._files.header.started, []
-        if points := [self._points.popleft() for _ in range(len(self._points))]:
-            lines += [self._point_thinner.admit(point, point.time - started) for point in points]
-            self._last_point = lines[-1] or self._encoded(points[-1])
-        if samples := [self._samples.popleft() for _ in range(len(self._samples))]:
-            lines += [
-                self._sample_thinner.admit(item, item.time - started, force=keep) for item, keep in samples
-            ]
-            self._last_sample = lines[-1] or self._encoded(samples[-1][0])
+        for point in [self._points.popleft() for _ in range(len(self._points))]:
+            lines.append(self._point_thinner.admit(point, point.time - started))
+        for sample, keep in [self._samples.popleft() for _ in range(len(self._samples))]:
+            lines.append(self._sample_thinner.admit(sample, sample.time - started, force=keep))
         return b"".join(lines)
 
     def _store(self, history: bytes) -> None:
@@ -196,7 +197,9 @@ class TraceWriter:
         last = pending.pop() if pending and pending[-1].startswith(b'{"type":"end"') else b""
         self._files.append(b"".join(pending) + history + last)
         self._essentials_written = len(self._essentials)
-        self._files.replace_snapshot(self._outcomes + self._last_point + self._last_sample)
+        self._files.replace_snapshot(
+            self._outcomes + self._point_thinner.latest() + self._sample_thinner.latest()
+        )
 
     def _encoded(self, record: Record) -> bytes:
         try:

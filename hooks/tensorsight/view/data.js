@@ -13,6 +13,7 @@
  * @typedef {object} Layer
  * @property {number} id
  * @property {string} name
+ * @property {string} label By way of its model's variable.
  * @property {string} cls
  * @property {number | null} parent
  * @property {number} parameters
@@ -33,7 +34,27 @@
 
 /** @typedef {{name: string, title: string, of: string, fallback: string}} Metric See trace/metrics.py. */
 
-/** @typedef {{step: number, layers?: LayerSample[], key?: string}} Sample */
+/**
+ * Every model's latest values as of a step.
+ * @typedef {object} Sample
+ * @property {string} key
+ * @property {number} step
+ * @property {LayerSample[]} layers
+ * @property {number[]} models Their roots; empty if the trace does not tell.
+ * @property {Record<number, string>} notes For a model whose values are from another step, or from inference.
+ */
+
+/**
+ * @typedef {object} Curve
+ * @property {string} label
+ * @property {string} family The label without its `instance`.
+ * @property {number} instance
+ * @property {boolean} validation
+ * @property {number[]} steps
+ * @property {Num[]} loss
+ * @property {(number | null)[]} update
+ * @property {Num[]} lr
+ */
 
 /**
  * The first NaN, or the error that ended a run.
@@ -44,6 +65,7 @@
  * @property {Place | null} place
  * @property {Place[]} [mentions] The places that the details name, in their order.
  * @property {string} [module]
+ * @property {number} [layer]
  * @property {number} [rank]
  */
 
@@ -53,7 +75,7 @@
  * @typedef {object} Run
  * @property {string} [id] Given by hosts that have several runs.
  * @property {string} name
- * @property {"live" | "finished" | "died"} status
+ * @property {"live" | "finished" | "died" | "interrupted"} status
  * @property {number} steps
  * @property {Num} started
  * @property {string} command
@@ -69,13 +91,15 @@
  * @property {Run[]} [runs]
  * @property {{key: string, layers: Layer[]}} model
  * @property {Sample | null} sample
+ * @property {Sample | null} inference
  * @property {Sample[]} frames
  * @property {number[]} steps
- * @property {{steps: number[], loss: Num[]}} curve
+ * @property {Curve[]} curves
  * @property {Metric[]} metrics The first is the gradient norm.
  * @property {Column[]} history
  * @property {{low: Num, high: Num}} limits
  * @property {Failure | null} nan
+ * @property {Failure[]} later_nans
  * @property {Failure | null} crash
  * @property {Finding[]} findings
  */

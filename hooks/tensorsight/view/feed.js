@@ -20,6 +20,8 @@ export class Feed {
   held = null;
   /** @type {Query} */
   choice = {};
+  /** Whether the latest inference is on show, in place of training. */
+  inference = false;
   /** @type {Map<string, () => Promise<void>>} */
   #waiting = new Map();
   #busy = false;
@@ -54,6 +56,13 @@ export class Feed {
     this.refresh();
   }
 
+  /** @param {boolean} inference */
+  showInference(inference) {
+    this.inference = inference;
+    this.held = null;
+    this.#changed();
+  }
+
   togglePause() {
     this.held = this.held ? null : this.#hold();
     this.#changed();
@@ -65,6 +74,7 @@ export class Feed {
     if (!held) return;
     const { frames, sample, run } = held.summary;
     held.step = step;
+    this.inference = false;
     const pushed = [sample, ...frames].find((frame) => frame?.step === step);
     if (pushed) held.sample = pushed;
     else {
@@ -86,17 +96,17 @@ export class Feed {
   /** Asks only for the parts that are new. @param {Query} query @returns {Promise<Answer>} */
   async #ask(query) {
     const last = summaryOf(this.latest);
-    const columns = new Map(last?.history.map((column) => [column.key, column]));
-    const known = last ? [last.model.key, last.sample?.key ?? "", ...columns.keys()] : [];
+    const parts = last ? [last.model, last.sample, last.inference, ...last.history] : [];
+    const known = new Map(parts.flatMap((part) => (part ? [[part.key, part]] : [])));
+    /** @template {{key: string} | null} T @param {T} part @returns {T} */
+    const whole = (part) => /** @type {T} */ (known.get(part?.key ?? "") ?? part);
     try {
-      const answer = (await this.#host.request?.({ ...query, known })) ?? null;
+      const answer = (await this.#host.request?.({ ...query, known: [...known.keys()] })) ?? null;
       const summary = summaryOf(answer);
       if (!summary) return answer;
-      const model = summary.model.key === last?.model.key ? last.model : summary.model;
-      const sample =
-        summary.sample && summary.sample.key === last?.sample?.key ? (last?.sample ?? null) : summary.sample;
-      const history = summary.history.map((part) => columns.get(part.key) ?? part);
-      return { ...summary, model, sample, history };
+      const { model, sample, inference, history } = summary;
+      const tables = { sample: whole(sample), inference: whole(inference) };
+      return { ...summary, ...tables, model: whole(model), history: history.map(whole) };
     } catch (error) {
       return { error: error instanceof Error ? error.message : String(error) };
     }

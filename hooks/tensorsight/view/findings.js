@@ -75,12 +75,14 @@ export function createFindings(host, seek) {
 
   const render = whenChanged(
     (
-      /** @type {Pick<Summary, "nan" | "crash" | "findings"> & {ranks: number, damaged: number}} */ content,
+      /** @type {Pick<Summary, "nan" | "later_nans" | "crash" | "findings"> & {ranks: number, damaged: number}} */ content,
     ) => {
-      const { nan, crash, findings, ranks, damaged } = content;
+      const { nan, later_nans: later, crash, findings, ranks, damaged } = content;
       fill(
         element,
-        nan && failureCard(nan, ranks > 1 ? ` (rank ${nan.rank ?? 0})` : ""),
+        ...(nan ? [nan, ...later] : []).map((one) =>
+          failureCard(one, ranks > 1 ? ` (rank ${one.rank ?? 0})` : ""),
+        ),
         crash && failureCard(crash, ""),
         ...findings.map(findingCard),
         damaged > 0 && html("div", "ts-finding", `Damaged lines skipped in this trace: ${integer(damaged)}.`),
@@ -89,7 +91,7 @@ export function createFindings(host, seek) {
   );
 
   /** @param {Summary} summary */
-  const show = ({ nan, crash, findings, run }) =>
-    render({ nan, crash, findings, ranks: run.ranks.length, damaged: run.damaged });
+  const show = ({ nan, later_nans, crash, findings, run }) =>
+    render({ nan, later_nans, crash, findings, ranks: run.ranks.length, damaged: run.damaged });
   return { element, show };
 }

@@ -4,7 +4,7 @@
  * Healthy values share one quiet ramp, and each kind of trouble has a pattern of its own besides a colour.
  * Where several cells fall on one pixel the worst wins, so one bad layer in thousands still shows.
  */
-import { createPicker, html, set, setText } from "./dom.js";
+import { createPicker, fill, html, set, setText } from "./dom.js";
 import { integer, number } from "./format.js";
 import { health, SIGNS, worse } from "./norms.js";
 import { createPlot, extent, fraction, nearest } from "./plot.js";
@@ -131,6 +131,7 @@ export function createHeatMap(pick) {
   const picker = createPicker("Metric", (at) => ((chosen = Number(at)), show(scene)));
   const canvas = html("canvas", { role: "img" });
   const spot = html("div", { class: "ts-nan-spot", title: "The layer of the first NaN" });
+  const bounds = html("div", "ts-models");
   const band = html("div", { class: "ts-band", hidden: "" });
   const [low, high, firstStep, lastStep] = Array.from({ length: 4 }, () => html("span"));
 
@@ -140,14 +141,20 @@ export function createHeatMap(pick) {
   const read = (step, y) => {
     const [layer, { columns, limits }] = [layerAt(y), scene.metrics[chosen]];
     const norm = columns[nearest(scene.sampled, step)]?.get(layer?.id) ?? null;
-    return layer ? `${SIGNS[health(norm, limits)]}${number(norm) || "none"} · ${layer.name}` : "";
+    return layer ? `${SIGNS[health(norm, limits)]}${number(norm) || "none"} · ${layer.label}` : "";
   };
   const heading = html("span", {}, title, picker.element);
-  const plot = createPlot(heading, [canvas, band, spot], read, (step, y) => pick(step, layerAt(y)));
+  const plot = createPlot(heading, [canvas, bounds, band, spot], read, (step, y) => pick(step, layerAt(y)));
   const ramp = Array.from({ length: 32 }, (_, at) => Math.exp(at / 32));
   const signs = Object.entries(LEGEND).map(([word, norm]) => html("span", {}, swatch([norm], 9), word));
   const legend = html("div", "ts-legend", html("span", {}, low, swatch(ramp, 32), high), ...signs);
   plot.element.append(html("div", "ts-axis", firstStep, lastStep), legend);
+
+  /** The first and the last row of a branch's layers. @param {Branch} branch */
+  const rowsOf = (branch) => {
+    const ids = new Set(inOrder([branch]).map(({ id }) => id));
+    return extent(layers.map(({ id }, row) => (ids.has(id) ? row : null)));
+  };
 
   /** @param {Scene} shown */
   const show = (shown) => {
@@ -182,6 +189,13 @@ export function createHeatMap(pick) {
     const subject = isJudged ? title.textContent : metric.title;
     set(canvas, { "aria-label": `${subject} of ${counted} by step: ${trouble || "none unhealthy"}` });
 
+    const names = scene.roots.flatMap((root) => {
+      const [rows, name] = [rowsOf(root), html("span", {}, root.label)];
+      name.style.top = `${(100 * (rows?.[0] ?? 0)) / layers.length}%`;
+      return rows ? [name] : [];
+    });
+    fill(bounds, ...(names.length > 1 ? names : []));
+
     const guilty = scene.source?.branch;
     const from = guilty ? new Set(all.slice(all.indexOf(guilty.layer))) : null;
     const row = layers.findIndex(
@@ -190,13 +204,12 @@ export function createHeatMap(pick) {
     spot.hidden = !guilty || !layers.length;
     spot.style.left = `${100 * fraction(scene.source?.step ?? 0, scene.span)}%`;
     spot.style.top = `${(100 * ((row < 0 ? layers.length - 1 : row) + 0.5)) / layers.length}%`;
-    plot.show(scene, layers.length ? counted : isJudged ? "no gradients seen" : "not measured");
+    plot.show(scene, () => (layers.length ? counted : isJudged ? "no gradients seen" : "not measured"));
   };
 
   /** Draws a frame round the rows of a branch's layers. @param {Branch | undefined} branch */
   const frame = (branch) => {
-    const ids = new Set(inOrder(branch ? [branch] : []).map(({ id }) => id));
-    const rows = extent(layers.map(({ id }, row) => (ids.has(id) ? row : null)));
+    const rows = branch ? rowsOf(branch) : null;
     band.hidden = !rows;
     if (!rows) return;
     band.style.top = `${(100 * rows[0]) / layers.length}%`;

@@ -31,9 +31,10 @@ export const fraction = (value, [low, high]) => (high > low ? (value - low) / (h
  * @param {(number | null)[]} values
  * @param {[number, number]} span
  * @param {[number, number]} range
+ * @param {boolean} marked Whether each value also gets a dot.
  */
-export function linePaths(steps, values, span, range) {
-  const paths = { line: "", broken: "" };
+export function linePaths(steps, values, span, range, marked = false) {
+  const paths = { line: "", broken: "", dots: "" };
   let last = "";
   for (const [at, value] of values.entries()) {
     if (value === null) continue;
@@ -41,6 +42,7 @@ export function linePaths(steps, values, span, range) {
     const kind = Number.isFinite(value) ? "line" : "broken";
     const y = (kind === "line" ? 94 - 88 * fraction(value, range) : 6).toFixed(1);
     paths[kind] += kind === last ? `L${x} ${y}` : `M${x} ${y}h0`;
+    if (marked && kind === "line") paths.dots += `M${x} ${y}h0`;
     last = kind;
   }
   return paths;
@@ -48,11 +50,14 @@ export function linePaths(steps, values, span, range) {
 
 /** An image that draws the result of `linePaths`. @param {string} style */
 export function createLine(style) {
-  const [line, broken] = ["ts-line", "ts-line ts-broken"].map((name) => svg("path", { class: name }));
+  const kinds = /** @type {const} */ (["line", "dots", "broken"]);
+  const parts = kinds.map((kind) =>
+    svg("path", { class: kind === "line" ? "ts-line" : `ts-line ts-${kind}` }),
+  );
   const box = { class: style, viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" };
   /** @param {ReturnType<typeof linePaths>} paths */
-  const draw = (paths) => [set(line, { d: paths.line }), set(broken, { d: paths.broken })];
-  return { element: svg("svg", box, line, broken), draw };
+  const draw = (paths) => kinds.forEach((kind, at) => set(parts[at], { d: paths[kind] }));
+  return { element: svg("svg", box, ...parts), draw };
 }
 
 /**
@@ -69,7 +74,7 @@ export function createPlot(title, content, read, pick) {
   const element = html("figure", "ts-chart", html("figcaption", {}, html("span", {}, title), reading), area);
   /** @type {[number, number]} */
   let span = [0, 0];
-  let resting = "";
+  let resting = () => "";
   /** @type {MouseEvent | null} */
   let pointer = null;
 
@@ -82,17 +87,17 @@ export function createPlot(title, content, read, pick) {
   /** @param {MouseEvent | null} event */
   const point = (event) => {
     pointer = event;
-    setText(reading, event ? read(...under(event)) : resting);
+    setText(reading, event ? read(...under(event)) : resting());
   };
   area.addEventListener("pointermove", point);
   area.addEventListener("pointerleave", () => point(null));
   area.addEventListener("click", (event) => pick(...under(event)));
 
-  /** @param {Scene} scene @param {string} text What to read out when nothing is pointed at. */
+  /** @param {Scene} scene @param {() => string} text What to read out when nothing is pointed at. */
   const show = (scene, text) => {
     span = scene.span;
     resting = text;
-    cursor.hidden = scene.step === null || scene.step >= (scene.steps.at(-1) ?? 0);
+    cursor.hidden = scene.isLatest;
     cursor.style.left = `${100 * fraction(scene.step ?? 0, span)}%`;
     point(pointer);
   };

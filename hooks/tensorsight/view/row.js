@@ -92,8 +92,10 @@ export function createRow(metrics) {
   const cells = Object.fromEntries(
     Object.keys(COLUMNS).map((name) => [name, html("div", { class: `ts-${name}`, role: "gridcell" })]),
   );
-  const [name, cls, badge] = ["ts-name", "ts-class", "ts-badge"].map((style) => html("span", style));
-  cells.layer.append(html("span", { class: "ts-twisty", "aria-hidden": "true" }), name, badge, cls);
+  const [name, cls, badge, note] = ["ts-name", "ts-class", "ts-badge", "ts-note"].map((style) =>
+    html("span", style),
+  );
+  cells.layer.append(html("span", { class: "ts-twisty", "aria-hidden": "true" }), name, badge, note, cls);
   const element = html("div", { class: "ts-row", role: "row" }, ...Object.values(cells));
   const metricCells = metrics.map(() => ({ value: html("span", "ts-norm"), spark: createLine("ts-spark") }));
   for (const { value, spark } of metricCells)
@@ -116,12 +118,13 @@ export function createRow(metrics) {
     cells.layer.style.paddingLeft = `${depth * INDENT}px`;
     cells.layer.title = branch.fold
       ? `${layers.length} more like the one above`
-      : `${branch.layer.name} (${branch.layer.cls})`;
+      : `${branch.layer.label} (${branch.layer.cls})`;
     setText(name, branch.label);
     setText(cls, branch.label === branch.layer.cls ? "" : branch.layer.cls);
     const calls = samples[0]?.calls ?? 1;
     const repeats = branch.fold ? `×${layers.length}` : calls > 1 ? `${calls} calls` : "";
-    setText(badge, isSource ? "first NaN" : repeats);
+    setText(badge, isSource ? (scene.source?.badge ?? "") : repeats);
+    setText(note, scene.notes[branch.layer.id] ?? "");
 
     const outputs = samples.flatMap((sample) => sample.outputs ?? []);
     /** @type {Record<string, {text: string, title?: string}>} */

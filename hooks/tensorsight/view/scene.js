@@ -3,7 +3,7 @@ import { toNumber } from "./format.js";
 import { extent } from "./plot.js";
 import { buildTree } from "./tree.js";
 
-/** @import { LayerSample, Num, Sample, Summary } from "./data.js" */
+/** @import { Layer, LayerSample, Num, Sample, Summary } from "./data.js" */
 
 /** @typedef {ReturnType<typeof buildScene>} Scene */
 /** @typedef {Scene["metrics"][number]} Series */
@@ -23,33 +23,55 @@ function byLayer(layers, values = []) {
 }
 
 /**
+ * Without the models that are not in the table, nor the layers that another of the same name has replaced.
+ * @param {Layer[]} layers Each stands after its parent.
+ * @param {number[]} models
+ * @param {Set<number>} called
+ */
+function layersAt(layers, models, called) {
+  if (!models.length) return layers;
+  /** @param {Layer} layer */
+  const place = ({ parent, name }) => `${parent}/${name}`;
+  const taken = new Set(layers.filter(({ id }) => called.has(id)).map(place));
+  const kept = new Set(models);
+  for (const layer of layers) {
+    if (kept.has(layer.parent ?? NaN) && (called.has(layer.id) || !taken.has(place(layer))))
+      kept.add(layer.id);
+  }
+  return layers.filter(({ id }) => kept.has(id));
+}
+
+/**
  * @param {Summary} summary
  * @param {Sample | null} sample The one to show, which need not be the summary's own.
  */
-export function buildScene(
-  { run, model, steps, frames, curve, metrics, history, limits, nan, sample: latest },
-  sample,
-) {
-  const { layers } = model;
-  const called = sample?.layers ?? [];
+export function buildScene(summary, sample) {
+  const { run, model, steps, frames, curves, metrics, history, limits, sample: latest } = summary;
+  const nans = summary.nan ? [summary.nan, ...summary.later_nans] : [];
+  const nan = nans.findLast(({ step }) => step <= (sample?.step ?? 0)) ?? summary.nan;
+  const called = (sample?.layers ?? []).map(({ layer }) => layer);
+  const layers = layersAt(model.layers, sample?.models ?? [], new Set(called));
   const bornHere = nan && (nan.rank ?? 0) === run.rank;
-  const guilty = bornHere ? layers.find(({ name }) => name === nan.module) : undefined;
-  const { roots, byId } = buildTree(
-    layers,
-    called.map(({ layer }) => layer),
-    guilty,
-  );
+  const guilty = bornHere
+    ? layers.find(({ id, name }) => (nan.layer === undefined ? name === nan.module : id === nan.layer))
+    : undefined;
+  const { roots, byId } = buildTree(layers, called, guilty);
   const sampled = history.map(({ step }) => step);
   const reachable = frames.length ? frames.map(({ step }) => step) : steps;
+  const ends = curves.flatMap(({ steps }) => [steps[0], steps[steps.length - 1]]);
   return {
     roots,
     byId,
     step: sample?.step ?? null,
-    sample: new Map(called.map((layer) => [layer.layer, layer])),
+    isLatest: !sample || !latest || sample.step >= latest.step,
+    sample: new Map(sample?.layers.map((layer) => [layer.layer, layer])),
+    notes: sample?.notes ?? {},
     /** The steps that the scrubber can reach. */
     steps: [...new Set([...reachable, ...(latest ? [latest.step] : [])])].sort((a, b) => a - b),
-    span: extent([...curve.steps, ...sampled, nan?.step ?? null]) ?? /** @type {[number, number]} */ ([0, 0]),
-    loss: { steps: curve.steps, values: curve.loss.map(toNumber) },
+    span:
+      extent([...ends, ...sampled, ...nans.map(({ step }) => step)]) ??
+      /** @type {[number, number]} */ ([0, 0]),
+    curves,
     sampled,
     /** Each with its values in the `sampled` steps. Only the first, the gradient norm, is judged by limits. */
     metrics: metrics.map((metric, at) => ({
@@ -62,8 +84,9 @@ export function buildScene(
     })),
     source: nan && {
       step: nan.step,
+      badge: nan === summary.nan ? "first NaN" : "another NaN",
       branch: guilty && byId.get(guilty.id),
-      hasSpread: Boolean(latest && latest.step > nan.step && latest.layers?.some(isSpoiled)),
+      hasSpread: Boolean(latest && latest.step > nan.step && latest.layers.some(isSpoiled)),
     },
   };
 }

@@ -8,7 +8,7 @@ import { nearest } from "./plot.js";
 /** @import { Feed } from "./feed.js" */
 /** @import { Scene } from "./scene.js" */
 
-const STATUS = { live: "● live", finished: "✓ finished", died: "✕ died" };
+const STATUS = { live: "● live", finished: "✓ finished", died: "✕ died", interrupted: "■ interrupted" };
 
 /** @param {Run} run */
 function runLabel({ name, command, started, nan_step: nanStep }) {
@@ -46,7 +46,9 @@ export function createToolbar(feed, canAsk, onFilter) {
   const scrubber = html("input", { class: "ts-scrubber", type: "range", min: 0, "aria-label": "Step" });
   const step = html("span", "ts-step");
   const pause = html("button", { class: "ts-pause", type: "button" });
-  const time = html("div", "ts-time", scrubber, step, pause);
+  const kinds = createPicker("Samples", (kind) => feed.showInference(kind === "inference"));
+  const stale = html("span", "ts-dim ts-stale");
+  const time = html("div", "ts-time", kinds.element, scrubber, step, stale, pause);
   const element = html("div", "ts-toolbar", status, title, runs.element, ranks.element, filter, time);
 
   filter.addEventListener("input", () => onFilter(filter.value));
@@ -79,6 +81,13 @@ export function createToolbar(feed, canAsk, onFilter) {
     scrubber.valueAsNumber = Math.max(nearest(steps, feed.held?.step ?? Infinity), 0);
     scrubber.disabled = steps.length < 2;
     setText(step, label);
+    const choices = summaryOf(feed.latest)?.inference ? ["training", "inference"] : [];
+    kinds.show({
+      options: choices.map((kind) => [kind, kind]),
+      chosen: feed.inference ? "inference" : "training",
+    });
+    const isStale = scene.step !== null && scene.step < run.steps - 1 && (scene.isLatest || feed.inference);
+    setText(stale, isStale ? `the last sampled; the run reached step ${integer(run.steps - 1)}` : "");
     const live = run.status === "live";
     setText(pause, live ? (feed.held ? "Resume" : "Pause") : "Latest");
     pause.disabled = !live && !feed.held;

@@ -30,7 +30,14 @@ export function buildTree(layers, callOrder, guilty) {
   for (const layer of layers) {
     const key = keys.has(layer.name) ? `${layer.name} #${layer.id}` : layer.name;
     keys.add(key);
-    byId.set(layer.id, { key, label: layer.name, layer, fold: false, parent: null, children: [] });
+    byId.set(layer.id, {
+      key,
+      label: layer.parent === null ? layer.label : layer.name,
+      layer,
+      fold: false,
+      parent: null,
+      children: [],
+    });
   }
 
   /** @type {Branch[]} */
@@ -146,7 +153,7 @@ export function visibleRows(roots, isOpen, filter) {
     const length = rows.push(row);
     for (const child of branch.children) filtered(child, depth + 1);
     row.open = rows.length > length;
-    const text = `${branch.layer.name} ${branch.layer.cls}`.toLowerCase();
+    const text = `${branch.layer.label} ${branch.layer.name} ${branch.layer.cls}`.toLowerCase();
     if (!row.open && !words.every((word) => text.includes(word))) rows.pop();
   };
   for (const root of roots) (words.length ? filtered : unfolded)(root, 0);

@@ -3,7 +3,7 @@ import { fill, html, whenChanged } from "./dom.js";
 import { Feed, identity, summaryOf } from "./feed.js";
 import { createFindings, placeLink } from "./findings.js";
 import { createHeatMap } from "./heat.js";
-import { createLossChart } from "./loss.js";
+import { createLossCharts } from "./loss.js";
 import { nearest } from "./plot.js";
 import { buildScene } from "./scene.js";
 import { Table } from "./table.js";
@@ -63,7 +63,7 @@ export function mount(parent, host = {}) {
       definition || depth ? [defined, called] : [called, defined],
     );
     const place = places.find(Boolean);
-    const missing = `No source was recorded for ${branch.layer.name}.`;
+    const missing = `No source was recorded for ${branch.layer.label}.`;
     if (place && host.open) host.open(place);
     else fill(sourceBar, place ? placeLink(place, host) : missing).hidden = false;
   };
@@ -71,7 +71,7 @@ export function mount(parent, host = {}) {
   const table = new Table(goToSource, (branch) => heat.frame(branch));
   const toolbar = createToolbar(feed, Boolean(host.request), (text) => table.filter(text));
   const findings = createFindings(host, seek);
-  const loss = createLossChart(seek);
+  const loss = createLossCharts(seek);
   const heat = createHeatMap((step, layer) => {
     seek(step);
     const branch = layer && scene?.byId.get(layer.id);
@@ -93,7 +93,9 @@ export function mount(parent, host = {}) {
   function render() {
     frame = 0;
     const latest = summaryOf(feed.latest);
-    scene = latest && buildScene(feed.held?.summary ?? latest, (feed.held ?? latest).sample);
+    const summary = feed.held?.summary ?? latest;
+    const inferred = feed.inference ? summary?.inference : null;
+    scene = latest && summary && buildScene(summary, inferred ?? (feed.held ?? latest).sample);
     toolbar.show(scene);
     findings.element.hidden = body.hidden = !scene;
     empty.element.hidden = Boolean(scene);

@@ -1,10 +1,13 @@
-"""Write a run as TensorBoard events: the loss, and each layer's metrics and output range."""
+"""Write a run as TensorBoard events: the loss curves, and each layer's metrics and output range."""
 
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
+from tensorsight.trace.curves import curves_of
+from tensorsight.trace.labels import has_many_models, labels, root_of
 from tensorsight.trace.metrics import METRICS
+from tensorsight.trace.records import Point
 from tensorsight.trace.run import Run
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.opening import add_run_argument, open_here
@@ -30,17 +33,41 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _scalars(run: Run, rank: int) -> Iterator[Scalars]:
-    for point in run.points(rank):
-        yield point.step, point.time, {"loss": point.loss, "grad_norm": point.grad_norm}
-    names = {layer.id: layer.name for layer in run.layers(rank).values()}
+    curves = curves_of([*run.points(rank), *run.validation(rank)])
+    has_many = sum(not curve.is_validation for curve in curves) > 1
+    for curve in curves:
+        own = f"/{curve.label}" if has_many else ""
+        for point in curve.points:
+            if isinstance(point, Point):
+                values = {"loss": point.loss, "grad_norm": point.grad_norm, "lr": point.lr}
+                yield point.step, point.time, {tag + own: value for tag, value in values.items()}
+            else:
+                yield (
+                    point.step,
+                    point.time,
+                    {
+                        curve.label.replace("validation", "validation_loss", 1).replace(
+                            " ", "/", 1
+                        ): point.loss
+                    },
+                )
+    layers = run.layers(rank)
+    names = labels(layers) if has_many_models(layers) else {at: layer.name for at, layer in layers.items()}
+    index = run.history(rank).index
+    training = [index.models[key] for key in index.keys if key.is_training]
+    trained = {model for models in training for model in models.present if model not in models.untrained}
     for sample in run.samples(rank):
-        values: dict[str, float | None] = {}
+        values = {}
         for row in sample.layers:
+            root = root_of(layers[row.layer], layers).id if row.layer in layers else None
+            if root in trained and root in sample.untrained:  # its gradients are those of another's loss
+                continue
             name = names.get(row.layer, row.layer)
             values |= {f"{metric.tag or metric.name}/{name}": row.value(metric.name) for metric in METRICS}
             for output in row.outputs[:1]:
                 values |= {f"output_min/{name}": output.min, f"output_max/{name}": output.max}
-        yield sample.step, sample.time, values
+        prefix = "inference_" if sample.inference and training else ""
+        yield sample.step, sample.time, {prefix + tag: value for tag, value in values.items()}
 
 
 def _write(folder: Path, scalars: Iterator[Scalars]) -> None:

@@ -1,6 +1,7 @@
-"""Draws a run's latest sample for a terminal. What comes from the trace is text, never markup."""
+"""Draws a run's curves and layers for a terminal. What comes from the trace is text, never markup."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
@@ -8,66 +9,122 @@ from rich.table import Table
 from rich.text import Text
 
 from tensorsight.trace import text
+from tensorsight.trace.curves import SPIKE_RATIO, AnyPoint, LossCurve, stretches
 from tensorsight.trace.metrics import with_columns
-from tensorsight.trace.records import Point
-from tensorsight.trace.rows import Row, most_telling, rows_of
-from tensorsight.trace.thinning import spread
+from tensorsight.trace.records import Location, Point
+from tensorsight.trace.rows import Row, caption, most_telling, rows_of
 from tensorsight_server.runs.library import OpenRun
 
 _BARS = "▁▂▃▄▅▆▇█"
-_STATUS_STYLES = {"live": "green", "finished": "dim", "died": "red"}
+_STATUS_STYLES = {"live": "green", "finished": "dim", "died": "red", "interrupted": "yellow"}
 _CURVE_WIDTH = 48
+_MAX_CURVES = 6  # the latest, where height is limited
 _MAX_FINDINGS = 3
 
 
 def draw(
-    opened: OpenRun, *, rank: int | None = None, height: int | None = None, pattern: str = ""
+    opened: OpenRun,
+    *,
+    rank: int | None = None,
+    height: int | None = None,
+    pattern: str = "",
+    step: int | None = None,
+    inference: bool = False,
 ) -> RenderableType:
     """With a `height`, the deepest layers are left out until the rest fits."""
-    run, source = opened.run, opened.run.nan_source
-    rank = opened.summarizer.rank_to_show(rank)
+    run, rank = opened.run, opened.summarizer.rank_to_show(rank)
     history = run.history(rank)
-    sample = history.sample()
-    above = [_title(opened, rank), _curve(history.points())]
-    if source:
-        place = opened.summarizer.places_of(source).name(source.location) if source.location else ""
-        above.append(_line(f"✖ {text.nan_headline(source)}  {place}", "bold red"))
-    if crash := run.crash:
-        above.append(_line(f"✖ {text.crash_headline(crash)}", "bold red"))
-    above += [_line(f"▲ {finding.message}", "yellow") for finding in run.findings[:_MAX_FINDINGS]]
+    curves = history.curves()[-_MAX_CURVES if height else 0 :]
+    table = history.table(step, inference=inference)
+    above = [_title(opened, rank), *(_curves(curves, step) or [Text()]), *_outcomes(opened)]
     if history.damaged:
         above.append(_line(f"skipped {text.counted(history.damaged, 'damaged line')}", "dim"))
-    if sample is None:
-        return Group(*above, _line("No layer has run yet.", "dim"))
-    rows = rows_of(sample, history.layers)
-    rows = [row for row in rows if pattern.lower() in f"{row.layer.name} {row.layer.cls}".lower()]
+    if table is None:
+        limits = " in inference" * inference + ("" if step is None else f" by step {step:,}")
+        words = f"No layer was sampled{limits}." if limits else "No layer has run yet."
+        return Group(*above, _line(words, "dim"))
+    rows = rows_of(table, history.layers)
+    rows = [row for row in rows if pattern.lower() in f"{row.label} {row.layer.name} {row.layer.cls}".lower()]
     if pattern and not rows:
         return Group(*above, _line(f"No layer has '{pattern}' in its name or class.", "dim"))
     room = len(rows) if height is None else max(height - len(above) - 3, 1)
-    shown = most_telling(rows, room, source.module if source else None)
-    hidden = f"; no room for {len(rows) - room:,} more (try --filter)" if len(rows) > room else ""
-    return Group(*above, _table(shown), _line(f"layers at step {sample.step:,}{hidden}", "dim"))
+    source = max(
+        (each for each in run.nan_sources if each.step <= table.step),
+        key=lambda each: each.step,
+        default=run.nan_source,
+    )
+    words = caption(table, run.steps, step)
+    if len(rows) > room:
+        words += f"; no room for {len(rows) - room:,} more (try --filter)"
+    return Group(*above, _table(most_telling(rows, room, source)), _line(words, "dim"))
 
 
 def _title(opened: OpenRun, rank: int) -> Text:
     run = opened.run
     ranks = f" · rank {rank} of {len(run.ranks)}" if len(run.ranks) > 1 else ""
     title = _line(f"{run.name}{ranks} · {text.counted(run.steps, 'step')} · ", "bold")
-    return title.append(run.status, _STATUS_STYLES[run.status])
+    return title.append(run.shown_status, _STATUS_STYLES[run.shown_status])
 
 
-def _curve(points: Sequence[Point]) -> Text:
-    losses = [point.loss for point in points if point.loss is not None]
-    if not losses:
-        return Text()
-    chosen = spread(losses, _CURVE_WIDTH)
+def _outcomes(opened: OpenRun) -> list[Text]:
+    def failure(headline: str, location: Location | None, rank: int | None = None) -> Text:
+        places = opened.summarizer.places(rank if rank in opened.run.ranks else None)
+        return _line(f"✖ {headline}  {places.name(location) if location else ''}", "bold red")
+
+    sources, crash = opened.run.nan_sources[:_MAX_FINDINGS], opened.run.failure
+    lines = [failure(text.nan_headline(source), source.location, source.rank) for source in sources]
+    if crash:
+        lines.append(failure(text.crash_headline(crash), crash.location))
+    return lines + [
+        _line(f"▲ {finding.message}", "yellow") for finding in opened.run.findings[:_MAX_FINDINGS]
+    ]
+
+
+def _curves(curves: list[LossCurve], step: int | None) -> list[Text]:
+    """A line for each, up to `step`."""
+    shown = []
+    for curve in curves:
+        points = [
+            point for point in curve.points if point.loss is not None and (step is None or point.step <= step)
+        ]
+        shown += [(curve.label if curve.is_validation or len(curves) > 1 else "loss", points)] * bool(points)
+    width = max((len(label) for label, _ in shown), default=0)
+    length = max(_CURVE_WIDTH - 2 * (width - len("loss")), _CURVE_WIDTH // 2)  # so that the numbers still fit
+    bars = [_bars(points, length) for _, points in shown]
+    length = max(map(len, bars), default=0)
+    return [
+        _line(f"{label:<{width}} {each:<{length}} {_numbers(points[-1])}")
+        for (label, points), each in zip(shown, bars, strict=True)
+    ]
+
+
+def _numbers(point: AnyPoint) -> str:
+    facts = [text.number(point.loss)]
+    if isinstance(point, Point):
+        facts += [f"update {point.update:,}" if point.update is not None else ""]
+        facts += [f"lr {text.number(point.lr)}" if point.lr is not None else ""]
+        facts += [f"gradient norm {text.number(point.grad_norm)}" if point.grad_norm is not None else ""]
+    else:
+        facts.append(f"at step {point.step:,}")
+    return "   ".join(filter(None, facts))
+
+
+def _bars(points: Sequence[AnyPoint], length: int) -> str:
+    chosen = [_extreme([point.loss or 0.0 for point in part]) for part in stretches(points, length)]
     finite = list(filter(math.isfinite, chosen))
     low, high = min(finite, default=0), max(finite, default=0)
     span, top = high / 2 - low / 2 or 1, len(_BARS) - 1  # halves, whose difference cannot overflow
-    bars = "".join(
+    return "".join(
         _BARS[round((loss / 2 - low / 2) / span * top)] if math.isfinite(loss) else "✖" for loss in chosen
     )
-    return _line(f"loss {bars} {text.number(losses[-1])}   gradient norm {text.number(points[-1].grad_norm)}")
+
+
+def _extreme(losses: list[float]) -> float:
+    """A bar has one height: that of the greatest loss, unless there is a NaN, or the least is a spike."""
+    if not all(map(math.isfinite, losses)):
+        return math.nan
+    low, median, high = min(losses), statistics.median_low(losses), max(losses)
+    return low if median - low > SPIKE_RATIO * (high - median) and len(losses) > 4 else high
 
 
 def _table(rows: list[Row]) -> Table:
@@ -75,10 +132,15 @@ def _table(rows: list[Row]) -> Table:
     numeric = ["min", "max", *(metric.name.replace("_", " ") for metric in with_columns())]
     for name in ("layer", "output", "dtype", "device", *numeric, "state"):
         table.add_column(name, justify="right" if name in numeric else "left", no_wrap=name != "layer")
-    for layer, row in rows:
+    for _, row, label, note in rows:
         bounds = (row.outputs[0].min, row.outputs[0].max) if row.outputs else (None, None)
         numbers = map(text.number, (*bounds, *map(row.shown, with_columns())))
-        cells = [layer.name, *text.output_kind(row), *numbers, text.trouble(row) or "ok"]
+        cells = [
+            f"{label} ({note})" if note else label,
+            *text.output_kind(row),
+            *numbers,
+            text.trouble(row) or "ok",
+        ]
         table.add_row(*map(_line, cells), style="red" if text.trouble(row) else "")
     return table
 

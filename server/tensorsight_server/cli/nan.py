@@ -5,6 +5,7 @@ import json
 
 from tensorsight.trace import text
 from tensorsight.trace.codec import to_json
+from tensorsight.trace.records import NanSource
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.opening import add_run_argument, open_here
 from tensorsight_server.runs.library import OpenRun
@@ -25,24 +26,28 @@ def main(options: argparse.Namespace) -> int:
 
 def report(opened: OpenRun) -> str:
     run = opened.run
-    if source := run.nan_source:
-        header = run.header()
-        places = opened.summarizer.places_of(source)
-        return text.nan_report(source, world_size=header.world_size if header else 1, name=places.name)
+    if sources := run.nan_sources:
+        header, places_of = run.header(), opened.summarizer.places_of
+        size = header.world_size if header else 1
+        return "\n\n".join(
+            text.nan_report(each, world_size=size, name=places_of(each).name) for each in sources
+        )
     so_far = " so far" if run.status == "live" else ""
     steps = text.counted(run.steps, "step")
-    lines = [f"No NaN in {text.printable(run.name)}{so_far} ({steps}, {run.status})."]
-    if crash := run.crash:
+    lines = [f"No NaN in {text.printable(run.name)}{so_far} ({steps}, {run.shown_status})."]
+    if crash := run.failure:
         lines.append(text.crash_report(crash, name=opened.summarizer.places().name))
     return "\n".join(lines)
 
 
 def _as_json(opened: OpenRun) -> dict[str, object]:
-    source = opened.run.nan_source
-    if source is None:
-        return {"source": None}
+    sources = [_source_as_json(opened, source) for source in opened.run.nan_sources]
+    return {"source": next(iter(sources), None)} | ({"later": sources[1:]} if sources[1:] else {})
+
+
+def _source_as_json(opened: OpenRun, source: NanSource) -> dict[str, object]:
     data = to_json(source, defaults=True)
     if source.location:
         place = opened.summarizer.places_of(source).resolve(source.location)
         data |= {"file": place.file, "line": place.line}
-    return {"source": data}
+    return data

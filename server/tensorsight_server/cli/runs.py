@@ -55,16 +55,19 @@ def _row(run: Run) -> tuple[str, ...]:
         size = text.byte_size(sum(file.stat().st_size for file in run.folder.iterdir()))
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(start_time(run.folder)))
     try:
-        return run.name, started, run.status, f"{run.steps:,}", str(len(run.ranks)), size, _outcome(run)
+        return run.name, started, run.shown_status, f"{run.steps:,}", str(len(run.ranks)), size, _outcome(run)
     except TraceError as error:
         return run.name, started, "unreadable", "", "", size, str(error)
 
 
 def _outcome(run: Run) -> str:
-    if source := run.nan_source:
-        return f"NaN at step {source.step:,}"
-    end, findings = run.outline().end, len(run.findings)
-    return (end and end.error) or (text.counted(findings, "finding") if findings else "")
+    steps = [f"{source.step:,}" for source in run.nan_sources]
+    parts = [f"NaN at step{'s' * (len(steps) > 1)} {', '.join(steps)}"] * bool(steps)
+    if crash := run.failure:
+        parts.append(crash.error + (f" at {text.place(crash.location)}" if crash.location else ""))
+    if not parts and run.findings:
+        parts.append(text.counted(len(run.findings), "finding"))
+    return "; ".join(parts) or ("" if run.ran_a_model or run.status == "live" else "no model ran")
 
 
 def _print_table(rows: list[tuple[str, ...]]) -> None:

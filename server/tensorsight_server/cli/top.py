@@ -8,6 +8,8 @@ from collections.abc import Callable
 from rich.console import Console, RenderableType
 from rich.live import Live
 
+from tensorsight.trace.text import counted
+from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.layer_table import draw
 from tensorsight_server.cli.opening import add_run_argument, open_here
 
@@ -21,13 +23,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--filter", default="", metavar="TEXT", help="only layers with TEXT in their name or class"
     )
+    parser.add_argument(
+        "--step", type=int, metavar="N", help="print the layers as they were at this step, and exit"
+    )
+    parser.add_argument("--inference", action="store_true", help="show the calls that no backward followed")
     parser.add_argument("--once", action="store_true", help="print every layer once and exit")
 
 
 def main(options: argparse.Namespace) -> int:
     opened, console = open_here(options.run), terminal()
-    screen = functools.partial(draw, opened, rank=options.rank, pattern=options.filter)
-    if options.once or not console.is_terminal:
+    if options.step is not None and not 0 <= options.step <= opened.run.steps:
+        steps = counted(opened.run.steps, "step")
+        raise CommandError(f"{opened.run.name} has no step {options.step:,}: it has {steps}, counted from 0")
+    screen = functools.partial(
+        draw,
+        opened,
+        rank=options.rank,
+        pattern=options.filter,
+        step=options.step,
+        inference=options.inference,
+    )
+    if options.once or options.step is not None or not console.is_terminal:
         console.print(screen())
     else:
         follow(console, screen, lambda: opened.run.status == "live")

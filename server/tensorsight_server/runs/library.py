@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorsight.trace import layout
-from tensorsight.trace.catalog import start_time
+from tensorsight.trace.catalog import latest_of, start_time
 from tensorsight.trace.lines import TraceError
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer, describe_nan, describe_run
@@ -68,20 +68,20 @@ class RunLibrary:
     def reading(self, folder: Path | None = None) -> Iterator[OpenRun | None]:
         """A run, by default the latest, for this thread alone. Reading it may raise TraceError."""
         with self._lock:
-            folders = self.folders()
+            folders = self._latest_first()
             folder = folder if folder in folders else next(iter(folders), None)
             yield None if folder is None else self._opened(folder)
 
     def state(self) -> State:
         """Differs from an earlier answer if there is anything new to show."""
         with self._lock:
-            folders = self.folders()
+            folders = self._latest_first()
             watched = [self._run(folder) for folder in {*folders[:1], *self._open} if folder in folders]
             return State(folders[:MAX_LISTED_RUNS], {run.folder: _progress(run) for run in watched})
 
     def describe_runs(self) -> list[Json]:
         with self._lock:
-            return [_describe(self._run(folder)) for folder in self.folders()[:MAX_LISTED_RUNS]]
+            return [_describe(self._run(folder)) for folder in self._latest_first()[:MAX_LISTED_RUNS]]
 
     def view(
         self, folder: Path | None, rank: int | None, step: int | None, known: Collection[str] = ()
@@ -102,6 +102,12 @@ class RunLibrary:
             if opened and (source := opened.run.nan_source):
                 return describe_nan(source, opened.summarizer.places_of(source))
         return None
+
+    def _latest_first(self) -> list[Path]:
+        """`folders`, but for the latest run, which need not be the newest."""
+        folders = self.folders()
+        latest = [latest_of(map(self._run, folders)).folder] if folders else []
+        return list(dict.fromkeys([*latest, *folders]))
 
     def _runs_in(self, traces: Path) -> list[Path]:
         try:

@@ -95,13 +95,14 @@ class Investigator:
             if isinstance(error, StayedFiniteError) and _may_be_sum(alarm):
                 why += "; if gradients add up over several backward passes, their sum overflowed float16"
             self._write_sample(alarm, None)
-            return Verdict(nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why), None)
+            source = nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why)
+            return Verdict(self._layers.attributed(source), None)
         finally:
             self._wholes = {}
         if _is_excused(alarm, verdict):
             return None
         self._write_sample(alarm, sampler)
-        return verdict
+        return verdict and verdict._replace(source=self._layers.attributed(verdict.source))
 
     def _inherited(self, alarm: Alarm, reporter: Reporter, evidence: str) -> Verdict | None:
         """Only the rank that made the value can tell whether a GradScaler will recover from it."""

@@ -8,7 +8,7 @@ import math
 from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
 from tensorsight.nan.locate.alarm import Alarm
-from tensorsight.nan.locate.report import source_at
+from tensorsight.nan.locate.report import label_of, source_at
 from tensorsight.step.tape import Entry, Tape, ancestors
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.records import LayerSample, NanSource, Phase
@@ -30,13 +30,13 @@ def locate(
             layer = layers.id_of(alarm.buffers[0].module)
     source = dataclasses.replace(
         source_at(entry.stack if entry else (), alarm.step, phase),
-        module=entry.name if entry and entry.is_call else None,
+        module=label_of(entry, layers) if entry and entry.is_call else None,
         spoiled=spoiled,
         note=why,
     )
     if layer is None:
         return source
-    source = dataclasses.replace(source, module=layers[layer].name)
+    source = dataclasses.replace(source, module=layers.label(layer))
     if (place := layers[layer].called) is None:
         return source
     return dataclasses.replace(source, file=place.file, line=place.line, code=place.code, stack=())

@@ -34,6 +34,12 @@ def source_at(stack: Stack, step: int, phase: Phase) -> NanSource:
     return dataclasses.replace(source, file=place.file, line=place.line, code=place.code) if place else source
 
 
+def label_of(entry: Entry, layers: Layers) -> str:
+    """What a message calls the op or the model of an entry."""
+    model = entry.models[0].root if entry.is_call else None
+    return entry.name if model is None else layers.label_of(model)
+
+
 class Reporter:
     """Names are looked up in the real modules, so not while a replay has swapped their members."""
 
@@ -51,7 +57,7 @@ class Reporter:
         if alarm.kind == "buffer":
             return self.buffer(alarm.buffers[0])
         if alarm.kind == "output" and alarm.entry is not None:
-            return f"the output of {alarm.entry.name}"
+            return f"the output of {label_of(alarm.entry, self._layers)}"
         if alarm.kind in ("loss", "exception"):
             return "the loss" if alarm.kind == "loss" else "a value that the program then raised an error on"
         if alarm.checked is not None and alarm.checked.share_is_spoiled:
@@ -121,7 +127,7 @@ class Reporter:
         """For an array or a list that became a tensor in the middle of the step."""
         entry, values = site.entry, bad_values(origin.result)
         if entry.is_call and _has_bad_array(entry.arguments):
-            return self._bad_data(origin, entry.stack, entry.name, entry.name)
+            return self._bad_data(origin, entry.stack, label := label_of(entry, self._layers), label)
         op = site.op if site.phase == "backward" else title_in_source(site.stack[0]) or site.op
         return dataclasses.replace(
             source_at(site.stack, self._alarm.step, site.phase),
@@ -143,13 +149,13 @@ class Reporter:
         )
 
     def _badly_prepared(self, origin: Origin, call: Entry) -> NanSource:
-        place = _line(origin.site.stack, call.stack)
+        place, model = _line(origin.site.stack, call.stack), label_of(call, self._layers)
         return dataclasses.replace(
             source_at(call.stack, self._alarm.step, "input"),
-            module=call.name,
+            module=model,
             reproduced=True,
             operands=origin.operands,
-            cause=f"the data given to {call.name} was spoiled on {place}: {origin.explanation.cause}",
+            cause=f"the data given to {model} was spoiled on {place}: {origin.explanation.cause}",
             fix=origin.explanation.fix,
         )
 
@@ -183,7 +189,7 @@ class Reporter:
         entry = handover.entry
         is_passed = entry.is_call and (real is not None or handover is not site or bool(entry.parents))
         if is_passed:
-            return self._bad_data(origin, entry.stack, entry.name, entry.name)
+            return self._bad_data(origin, entry.stack, label := label_of(entry, self._layers), label)
         return self._bad_data(origin, handover.stack, handover.op, handover.module)
 
     def _already_bad(self, origin: Origin, name: str | None) -> NanSource:
@@ -208,7 +214,7 @@ class Reporter:
             for module, part in state.modules():
                 for name, value in (*part.attributes.items(), *part.buffers.items()):
                     if value is tensor:
-                        return f"{self._layers.name_of(module)}.{name}"
+                        return f"{self._layers.label_of(module)}.{name}"
         return None
 
 

@@ -191,7 +191,7 @@ class Replay(Listener):
             return None
         sampler = None if torch_private.in_backward() else self._sampler
         sampled = sampler.module_called(args, kwargs) if sampler else None
-        self.tracer.modules.append(self._layers.name_of(args[0]))
+        self.tracer.modules.append(self._layers.label_of(args[0]))
 
         def finish(result: Any, error: BaseException | None) -> None:
             self.tracer.modules.pop()

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tensorsight.trace import records, text
+from tensorsight.trace.history import LayerTable
+from tensorsight.trace.labels import labels, root_of
 from tensorsight.trace.lines import TraceError
 from tensorsight_server.ide.common import markdown
 from tensorsight_server.ide.observed.locator import CellLines, Locator
@@ -18,7 +20,7 @@ MAX_LAYERS_IN_HOVER = 6
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
-Rows = dict[str, records.LayerSample]  # by the layer's name
+Rows = dict[str, records.LayerSample]  # by the layer's label
 
 
 @dataclass(frozen=True)
@@ -32,36 +34,45 @@ def layer_lines(runs: RunLibrary, project: Project, cells: CellLines) -> list[La
     with contextlib.suppress(TraceError), runs.reading() as opened:
         if opened is not None:
             history = opened.run.history(opened.summarizer.rank_to_show(None))
-            if sample := history.sample():
+            if table := history.table():
                 locator, is_live = Locator(opened, project, cells), opened.run.status == "live"
                 return [
-                    _line(location, list(groups.values()), sample.step, is_live=is_live)
-                    for called, groups in _by_line(sample, history.layers).items()
+                    _line(
+                        location, list(groups.values()), _step(table, groups, history.layers), is_live=is_live
+                    )
+                    for called, groups in _by_line(table, history.layers).items()
                     if (location := locator.locate(called))
                 ]
     return []
 
 
 def _by_line(
-    sample: records.Sample, layers: Mapping[int, records.Layer]
+    table: LayerTable, layers: Mapping[int, records.Layer]
 ) -> dict[records.Location, dict[str, Rows]]:
     """A line's layers, those of repeated blocks together. A Sequential stands for its children."""
     found: dict[records.Location, dict[str, Rows]] = {}
-    for row in sample.layers:
+    names = labels(layers)
+    for row in table.layers:
         if (layer := layers.get(row.layer)) and layer.called:
             parent = None if layer.parent is None else layers.get(layer.parent)
             if parent is None or parent.called != layer.called:
-                found.setdefault(layer.called, {}).setdefault(_INDEX.sub("*", layer.name), {})[layer.name] = (
-                    row
-                )
+                name = names[layer.id]
+                found.setdefault(layer.called, {}).setdefault(_INDEX.sub("*", name), {})[name] = row
     return found
 
 
-def _line(location: FileSpan, groups: list[Rows], step: int, *, is_live: bool) -> LayerLine:
+def _step(table: LayerTable, groups: dict[str, Rows], layers: Mapping[int, records.Layer]) -> str:
+    """Each model's values may be from a step of its own."""
+    roots = {root_of(layers[row.layer], layers).id for rows in groups.values() for row in rows.values()}
+    steps = sorted({table.sources[root].step if root in table.sources else table.step for root in roots})
+    return f"Step {steps[0]:,}" if len(steps) == 1 else f"Steps {steps[0]:,} to {steps[-1]:,}"
+
+
+def _line(location: FileSpan, groups: list[Rows], step: str, *, is_live: bool) -> LayerLine:
     items = [
         f"- {markdown.prose(f'{_name(rows)}: {_facts(rows)}')}" for rows in groups[-MAX_LAYERS_IN_HOVER:]
     ]
-    heading = f"**Step {step:,}{', live' if is_live else ' of the latest run'}**"
+    heading = f"**{step}{', live' if is_live else ' of the latest run'}**"
     # The call that began last is the outermost one, which gives the line its value.
     return LayerLine(location, _facts(groups[-1]) if is_live else "", "\n".join([heading, "", *items]))
 

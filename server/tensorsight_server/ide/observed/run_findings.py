@@ -29,15 +29,15 @@ def run_findings(runs: RunLibrary, project: Project, cells: CellLines) -> list[R
     with contextlib.suppress(TraceError), runs.reading() as opened:
         if opened is not None:
             locate = Locator(opened, project, cells).locate
-            found = [_nan(opened, locate), _crash(opened.run.crash, locate)]
+            found = [_nan(opened, source, locate) for source in opened.run.nan_sources]
+            found.append(_crash(opened.run.crash, locate))
             found += [_health(finding, locate) for finding in opened.run.findings]
             return list(filter(None, found))
     return []
 
 
-def _nan(opened: OpenRun, locate: _Locate) -> RunFinding | None:
-    source = opened.run.nan_source
-    if source is None or (location := locate(source.location)) is None:
+def _nan(opened: OpenRun, source: records.NanSource, locate: _Locate) -> RunFinding | None:
+    if (location := locate(source.location)) is None:
         return None
     places = opened.summarizer.places_of(source)
     headline = text.nan_headline(source) + (f" (rank {source.rank})" if len(opened.run.ranks) > 1 else "")
