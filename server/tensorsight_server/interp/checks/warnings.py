@@ -24,7 +24,7 @@ _CHECKS: dict[str, Check] = {
 
 def review(m: Machine, op: Op, value: object, site: CallSite) -> None:
     """Adds any warning to the op's problems."""
-    if op.problems or m.path.doubt:
+    if op.problems or not m.path.is_sure:
         return
     if op.numpy or m.aliasing or op.name in sharing.STARTS:
         sharing.follow(m, op, value, site)

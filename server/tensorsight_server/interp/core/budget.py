@@ -74,6 +74,16 @@ class StepBudget:
         self._checkpoint = 0
         self.deadline = inf
 
+    @contextmanager
+    def reserving(self) -> Iterator[None]:
+        """Keeps a quarter of what is left of the present share for the code after this block."""
+        limit = self._limit
+        self._limit -= max(limit - self.steps, 0) // 4
+        try:
+            yield
+        finally:
+            self._limit, self._checkpoint = limit, 0
+
     def note_progress(self) -> None:
         self.progress += 1
         self.deadline = inf

@@ -60,12 +60,19 @@ class AnalysisLog:
     frames: list[Frame] = field(default_factory=list)  # the calls of the analysed file's own code
     stages: list[tuple[ast.AST, Frame, Value]] = field(default_factory=list)  # outputs within a Sequential
     reports: list[Report] = field(default_factory=list)
+    awaited: list[Report] = field(default_factory=list)  # those from behind a guard that waits
     fitted: set[FileSpan | None] = field(default_factory=set)  # each `in_features` that an input has matched
     unexplored: list[range] = field(default_factory=list)  # lines of the focus in branches that were left out
     entered: dict[ast.AST, None] = field(default_factory=dict)  # first statements of the branches that ran
     defined: dict[ast.AST, tuple[Function | Class, Root]] = field(default_factory=dict)  # by definition
     instances: dict[ast.AST, tuple[Object, Root]] = field(default_factory=dict)  # the first of each class
     last_read: dict[int, int] = field(default_factory=dict)  # the step of each list's, by its store's id
+
+    def retract(self, kept: int) -> None:
+        """Takes back the awaited reports, except for the first few."""
+        if dropped := set(map(id, self.awaited[kept:])):
+            self.reports[:] = [report for report in self.reports if id(report) not in dropped]
+            del self.awaited[kept:]
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns a function that forgets the shapes seen from now on, so that a call can be run again."""

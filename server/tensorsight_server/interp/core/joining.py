@@ -146,8 +146,9 @@ def one_of_many(item: Value) -> Value:
     if type(item) is not Int or all(root.label or root.free for root in item.dim.symbols()):
         return item
     low = next((low for low in (1, 0) if at_most(low, item.dim)), -inf)
-    is_untyped = any(root.may_be_tuple for root in item.dim.symbols())
-    return Int(symbol(None, low=low, guessed=item.dim.guessed, may_be_tuple=is_untyped))
+    roots = item.dim.symbols()
+    is_untyped, counts = any(root.may_be_tuple for root in roots), all(root.counts for root in roots)
+    return Int(symbol(None, low=low, guessed=item.dim.guessed, may_be_tuple=is_untyped, counts=counts))
 
 
 def count_items(items: Items) -> Dim:

@@ -184,9 +184,22 @@ class Machine(ABC):
 
     def is_certain(self) -> bool:
         """Whether the code that is running now is sure to, on inputs that are no guess."""
-        if self.path.doubt or self.root.guess or self.root.assumed or self.root.evidence is Evidence.RUN:
+        if (
+            not self.path.is_sure
+            or self.root.guess
+            or self.root.assumed
+            or self.root.evidence is Evidence.RUN
+        ):
             return False
         return not any(
+            frame.exit.jumps
+            or any(leave.jumps > leave.excused or skip.jumps > skip.excused for leave, skip in frame.loops)
+            for frame in self.frame.stack()
+        )
+
+    def is_awaited(self) -> bool:
+        """For certain code: whether it runs only when its time has come, and not at once."""
+        return bool(self.path.doubt) or any(
             frame.exit.paths or any(leave.paths or skip.paths for leave, skip in frame.loops)
             for frame in self.frame.stack()
         )

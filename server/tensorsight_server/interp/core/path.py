@@ -13,7 +13,7 @@ from typing import Any
 from ...dims import Dim, Symbol
 from ...rules.core.records import TorchModes
 from ...values import Facts
-from .trail import Changes, Trail
+from .trail import Changes, Store, Trail
 
 _CERTAIN = nullcontext()
 
@@ -45,6 +45,9 @@ class Root:
     assumed: bool = False  # set once a path was chosen without proof, after which nothing is reported
     settings: dict[Symbol, int | None] = field(default_factory=dict)  # constructors' sizes, with defaults
     symbols: dict[object, Dim] = field(default_factory=dict)  # by name, or by the formula that they replace
+    tested: dict[object, Dim] = field(default_factory=dict)  # what each operand of a loop's guards first was
+    last_counts: dict[object, Dim] = field(default_factory=dict)  # at which a guard ends a loop, by names
+    world: Store = field(default_factory=dict)  # what the code has changed outside itself, such as files
     takes_defaults: bool = False  # for some flag or option that a real caller may set otherwise
 
     def variant(self, evidence: Evidence) -> "Root":
@@ -55,11 +58,14 @@ class Root:
 class Exit:
     """A place where paths meet: the end of a function, of a loop or of one iteration."""
 
-    __slots__ = ("mark", "paths")
+    __slots__ = ("earlier", "excused", "jumps", "mark", "paths")
 
     def __init__(self, mark: int) -> None:
         self.mark = mark
         self.paths: list[Changes] = []
+        self.jumps = 0  # of those paths, the ones after which the code that follows may never run
+        self.earlier = 0  # of those jumps, the ones from earlier iterations of its loop
+        self.excused = 0  # the same, once this iteration has waited for a count
 
 
 @dataclass(slots=True)
@@ -72,7 +78,12 @@ class PathState:
     is_isolated: bool = False  # what it computes is kept for later analyses, so nothing is recorded
     pending: Exit | None = None  # the exit that the present state is on its way to
     should_restart: Callable[[], bool] | None = None  # whether the entry point now knows its inputs' ranks
+    turns: float = 1  # how often, at most, the loops around this code run it
+    is_summarising: bool = False  # one iteration stands for many
+    relied_on: int = 0  # of the doubts about later iterations, those that a guard's waiting has lifted
     _doubt: int = 0
+    _later: int = 0
+    _awaited: int = 0
     _branches: int = 0
     _handlers: int = 0
     _risks: int = 0
@@ -81,6 +92,11 @@ class PathState:
     def doubt(self) -> int:
         """How many reasons there are why this code may not run, or its errors may be caught."""
         return self._doubt
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether no doubt remains, other than of when this code will run."""
+        return self._doubt == self._awaited + min(self._later, self.relied_on)
 
     @property
     def trying(self) -> bool:
@@ -109,23 +125,49 @@ class PathState:
         """For code that may not run, or whose errors may be caught. Nothing in it is reported."""
         return self._doubted() if applies else _CERTAIN
 
-    def branch(self) -> AbstractContextManager[None]:
-        """For one side of an undecided choice: it is uncertain, and the other side outlives its `raise`."""
-        return self._doubted(branches=1)
+    def branch(self, is_awaited: bool = False) -> AbstractContextManager[None]:
+        """For one side of an undecided choice: it is uncertain, and the other side outlives its `raise`.
+
+        A side that `is_awaited` will be taken sooner or later, so its failures count.
+        """
+        return self._doubted(branches=1, awaited=is_awaited)
+
+    def later(self, applies: bool) -> AbstractContextManager[None]:
+        """For iterations that follow one that ran. They are uncertain, unless the code waits for them."""
+        return self._doubted(later=1) if applies else _CERTAIN
+
+    def rely_on_later(self) -> None:
+        self.relied_on = self._later
+
+    @contextmanager
+    def looping(self, turns: float, is_summarising: bool = False) -> Iterator[None]:
+        """For the body of a loop that runs it at most so many times."""
+        before = self.turns, self.is_summarising
+        self.turns, self.is_summarising = self.turns * max(turns, 1), self.is_summarising or is_summarising
+        try:
+            yield
+        finally:
+            self.turns, self.is_summarising = before
 
     def guarded(self) -> AbstractContextManager[None]:
         """For the body of a `try`: it is uncertain, and an op that fails in it raises `Raised`."""
         return self._doubted(handlers=1)
 
     @contextmanager
-    def _doubted(self, branches: int = 0, handlers: int = 0) -> Iterator[None]:
+    def _doubted(
+        self, branches: int = 0, handlers: int = 0, later: int = 0, awaited: int = 0
+    ) -> Iterator[None]:
         self._doubt += 1
+        self._later += later
+        self._awaited += awaited
         self._branches += branches
         self._handlers += handlers
         try:
             yield
         finally:
             self._doubt -= 1
+            self._later -= later
+            self._awaited -= awaited
             self._branches -= branches
             self._handlers -= handlers
 

@@ -47,6 +47,8 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     m.log.reports.append(
         Report(problem.code, problem.severity, problem.message, location, notes, calls[::-1], problem)
     )
+    if m.is_awaited():
+        m.log.awaited.append(m.log.reports[-1])
 
 
 def note_fit(m: Machine, op: Op) -> None:

@@ -22,6 +22,7 @@ from .assignment import assign
 from .comparisons import all_of, any_of, comparison, settle, truth_of
 from .conditions import is_about_shapes, learn_ranks, learn_sizes, narrow, peek, test, tests_rank
 from .forking import fork, fork_values
+from .waiting import awaited_outcomes
 
 T = TypeVar("T")
 _JUMPS = (ast.Return, ast.Continue, ast.Break)
@@ -36,11 +37,11 @@ def run_if(m: Machine, node: ast.If, block: Sequence[ast.stmt]) -> bool:
     if node.orelse and type(node.orelse[-1]) is ast.Raise and _only_raises(node.orelse):
         return _guard(m, node, verdict, fails_if=False)
     answer = settle(m, verdict)
+    outcomes = awaited_outcomes(m, node)
     if answer is None:
         sides = ((True, node.body), (False, node.orelse))
-        return fork(
-            m, [partial(_side, m, node.test, holds, partial(_enter, m, body)) for holds, body in sides]
-        )
+        branches = [partial(_side, m, node.test, holds, partial(_enter, m, body)) for holds, body in sides]
+        return fork(m, branches, [position for position, side in enumerate(sides) if side[0] in outcomes])
     taken, skipped = (node.body, node.orelse) if answer else (node.orelse, node.body)
     if m.frame.values is not None:
         if taken and isinstance(taken[-1], _JUMPS):

@@ -15,9 +15,10 @@ from ..core.sites import CallSite
 from ..heuristics.conventions import OBSERVERS, OP_LIBRARIES, REBUILDERS, WEIGHT_LOADERS
 from .attributes import ancestors_of, is_layer_class
 from .classes import instantiate
+from .confinement import confined, is_confined
 from .effects import doubt_layers, forget, forget_placement
 from .forking import fork_values
-from .functions import call_function
+from .functions import CONSTRUCTORS, call_function
 from .rule_bridge import call_rule, call_tensor_method
 
 
@@ -28,9 +29,14 @@ def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSit
             site = site.with_operands([getattr(site.callee, "value", None), *site.operands], site.callee)
             return call_tensor_method(m, receiver, callee.name, args, kwargs, site)
         if isinstance(receiver, Class) and _loads_weights(m, receiver, callee):
-            return _pretrained(m, receiver, site)
+            build = partial(_pretrained, m, receiver, site)
+            return confined(m, (), build) if is_confined(m, receiver.scope.module) else build()
         args = (receiver, *args)
     if isinstance(callee, Function):
+        if callee.name not in CONSTRUCTORS and is_confined(m, callee.scope.module):
+            return confined(
+                m, (*args, *kwargs.values()), partial(call_function, m, callee, args, kwargs, site)
+            )
         return call_function(m, callee, args, kwargs, site)
     if isinstance(callee, External):
         return _call_external(m, callee, args, kwargs, site)
@@ -38,6 +44,8 @@ def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSit
         m.frame.current_site = site
         return call(m, m.attribute(callee, "__call__"), args, kwargs, site)
     if isinstance(callee, Class):
+        if is_confined(m, callee.scope.module):
+            return confined(m, (*args, *kwargs.values()), partial(instantiate, m, callee, args, kwargs, site))
         return instantiate(m, callee, args, kwargs, site)
     if isinstance(callee, Native):
         return _call_native(m, callee.function, args, kwargs, site)

@@ -214,7 +214,12 @@ def _sizes(m: Machine, sign: str, left: Dim, right: Dim) -> Value:
         answer = at_most(low, high) if sign.endswith("=") else less(low, high)
     if answer is None:
         return _usual_answer(m, sign, left, right)
-    return Assumed(answer) if left.guessed or right.guessed else truth(answer)
+    return Assumed(answer) if _is_guess(left) or _is_guess(right) else truth(answer)
+
+
+def _is_guess(size: Dim) -> bool:
+    """What the bounds of a loop's index decide holds in every iteration."""
+    return size.guessed and not (size.symbols() and all(root.counts for root in size.symbols()))
 
 
 def _usual_answer(m: Machine, sign: str, left: Dim, right: Dim) -> Value:

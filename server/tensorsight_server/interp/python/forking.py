@@ -4,7 +4,7 @@ A jump (`return`, `break`, `continue`) only names its exit in `pending`. Whoever
 present state first hands it to that exit, so straight-line code never copies anything.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -17,17 +17,20 @@ from ..core.trail import Changes, Store
 from .scopes import force
 
 
-def fork(m: Machine, branches: Iterable[Callable[[], bool]]) -> bool:
-    """Whether some branch reaches its end. Raises `Raised` if all of them raise."""
+def fork(m: Machine, branches: Iterable[Callable[[], bool]], awaited: Collection[int] = ()) -> bool:
+    """Whether some branch reaches its end. Raises `Raised` if all of them raise.
+
+    `awaited` are the positions of those, of two, that will be taken sooner or later.
+    """
     mark = m.trail.mark()
     paths: list[Changes] = []
     all_raise = True
-    for branch in branches:
+    for position, branch in enumerate(branches):
         try:
-            with m.path.branch():
+            with m.path.branch(position in awaited):
                 if branch():
                     paths.append(m.trail.changes(mark))
-            hand_over(m)
+            hand_over(m, only_delays=1 - position in awaited)
             all_raise = False
         except Raised:
             m.path.may_raise()
@@ -59,8 +62,9 @@ def for_each_option(m: Machine, either: Either, change: Callable[[Value], object
     fork(m, [partial(changed, option) for option in either.options])
 
 
-def hand_over(m: Machine) -> None:
+def hand_over(m: Machine, only_delays: bool = False) -> None:
     if m.path.pending:
+        m.path.pending.jumps += not only_delays
         m.path.pending.paths.append(m.trail.changes(m.path.pending.mark))
         m.path.pending = None
 
@@ -75,7 +79,7 @@ def close(m: Machine, exit: Exit, alive: bool) -> bool:
     if alive:
         exit.paths.append(m.trail.changes(exit.mark))
     merge(m, exit.mark, exit.paths)
-    exit.paths = []
+    exit.paths, exit.jumps = [], 0
     return True
 
 

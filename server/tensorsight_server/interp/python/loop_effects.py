@@ -5,7 +5,7 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from ...dims import Dim
+from ...dims import Dim, at_most, less, symbol
 from ...values import Int, Rest, Seq, Tensor, TorchLayer, Unknown, Value, substitute
 from ..core.containers import Dict, Entries, ItemRun, Items, List
 from ..core.joining import join
@@ -129,6 +129,21 @@ def _covers(before: Value, after: Value, is_widened: bool, depth: int = 0) -> bo
 
 
 def widened(m: Machine, before: Value, after: Value, last: bool) -> Value:
+    if (
+        isinstance(before, Int)
+        and isinstance(after, Int)
+        and at_most(0, before.dim)
+        and less(before.dim, after.dim)
+    ):
+        return Int(symbol(None, low=0, counts=True))
+    if (
+        isinstance(before, Seq)
+        and isinstance(after, Seq)
+        and after.kind == "list"
+        and _extends(after.items, before.items)
+    ):
+        added = ItemRun(after.items[len(before.items) :], symbol(None, low=0, counts=True))
+        return Seq((*before.items, added), "list")
     joined = join(substitute(before, m.root.facts), substitute(after, m.root.facts))
     if isinstance(joined, Tensor) and isinstance(before, Tensor) and isinstance(after, Tensor):
         return lettered(joined, before, after, numbers_too=True)

@@ -8,6 +8,7 @@ In a stack of identical layers that keep their input's shape, the first two and 
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from typing import cast
 
 from ...dims import at_most, bounds, unknown_size
@@ -26,6 +27,7 @@ from .forking import close, fork, hand_over
 from .induction import Induction
 from .loop_effects import are_alike, changes_no_shape, effects_of_iteration, was_widened, widened
 from .module_tree import is_module
+from .waiting import most_turns
 
 Body = Callable[[Value], bool]
 
@@ -47,7 +49,7 @@ def run_while(m: Machine, node: ast.While) -> bool:
         return _iteration(m, node.body)
 
     def iterations() -> bool:
-        start = m.budget.steps
+        start, has_run = m.budget.steps, False
         for _ in range(MAX_UNROLL):
             answer = settle(m, test(m, node.test))
             if answer is False:
@@ -56,11 +58,13 @@ def run_while(m: Machine, node: ast.While) -> bool:
                 break
             if not _iteration(m, node.body):
                 return False
-        alive = _summarise(m, ItemRun((NONE,), unknown_size()), body)
+            has_run = True
+        alive = _summarise(m, ItemRun((NONE,), unknown_size()), body, is_later=has_run)
         leaves = m.frame.loops[-1][0].paths or m.frame.exit.paths
         return alive and not (isinstance(node.test, ast.Constant) and leaves)
 
-    return _loop(m, node.orelse, iterations)
+    with m.path.looping(most_turns(m, node.test)):
+        return _loop(m, node.orelse, iterations)
 
 
 def _loop(m: Machine, orelse: Sequence[ast.stmt], iterations: Callable[[], bool]) -> bool:
@@ -79,13 +83,22 @@ def _loop(m: Machine, orelse: Sequence[ast.stmt], iterations: Callable[[], bool]
 
 def _iteration(m: Machine, body: Sequence[ast.stmt]) -> bool:
     loops, skip = m.frame.loops, Exit(m.trail.mark())
-    loops[-1] = loops[-1][0], skip
-    return close(m, skip, m.run_block(body))
+    leave, path, relied_on = loops[-1][0], m.path, m.path.relied_on
+    loops[-1], leave.earlier, leave.excused = (leave, skip), leave.jumps, 0
+    try:
+        return close(m, skip, m.run_block(body))
+    finally:
+        path.relied_on = relied_on
 
 
 def each(m: Machine, iterable: Value, body: Body) -> bool:
     """Runs the body on every item. Returns whether some path gets to the end."""
     items = range_items(iterable, MAX_UNROLL) if isinstance(iterable, Range) else m.items(iterable)
+    with m.path.looping(count_items(items).value or inf):
+        return _each_item(m, iterable, items, body)
+
+
+def _each_item(m: Machine, iterable: Value, items: Items, body: Body) -> bool:
     start, layers = m.budget.steps, m.budget.layers_built
     if len(m.frame.loops) > MAX_SUMMARY_DEPTH + 1:  # so that the work does not multiply with each level
         start = m.frame.looping_since
@@ -125,7 +138,9 @@ def _holds_objects(value: Value) -> bool:
     return not isinstance(value, Tensor | Int | Unknown | Const | Scalar)
 
 
-def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
+def _summarise(m: Machine, run: ItemRun, body: Body, is_later: bool = False) -> bool:
+    """With `is_later`, these iterations follow one that has run."""
+
     def iteration() -> bool:
         frame.summaries += 1
         try:
@@ -139,13 +154,13 @@ def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
     if bounds(run.count) == (0, 1):
         return fork(m, [iteration, lambda: True])
     # A loop of unknown length is taken to run at least once, but nothing in it is then certain.
-    in_doubt = not at_most(1, run.count)
+    in_doubt = not is_later and not at_most(1, run.count)
     induction = Induction(run, ())
     for number in range(MAX_PASSES):
-        mark, start = m.trail.mark(), m.budget.steps
-        with m.path.uncertain(in_doubt):
+        mark, start, awaited = m.trail.mark(), m.budget.steps, len(m.log.awaited)
+        with m.path.uncertain(in_doubt), m.path.later(is_later), m.path.looping(1, is_summarising=True):
             if not iteration():
-                return in_doubt and not number and _skip(m, mark)
+                return (in_doubt or is_later) and not number and _skip(m, mark)
         grown, carried, covered = effects_of_iteration(m, mark, is_widened=number > 0)
         if number:
             carried = induction.unexplained(carried)
@@ -158,6 +173,7 @@ def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
                 [*carried, *read],
             )
         if carried and run.count.value != 1:
+            m.log.retract(awaited)  # by the time that they are reached, the variables are others
             # Passes multiply with nesting, so one is enough deep down if it began with sizes that vary.
             is_final = frame.summaries >= MAX_SUMMARY_DEPTH and all(map(was_widened, carried))
             for store, key, before, after in carried:
@@ -166,7 +182,7 @@ def _summarise(m: Machine, run: ItemRun, body: Body) -> bool:
                 for store, key, before, _ in (*grown, *(covered if number else ())):
                     m.trail.write(store, key, before)
                 induction.write(m, at_end=False)
-                in_doubt = True
+                is_later = True
                 continue
         induction.write(m, at_end=True)
         for store, key, before, after in grown:

@@ -1,6 +1,8 @@
 """`deque` and `Counter`, and drawing from a sequence at random."""
 
-from ....dims import ONE, Dim, unknown_size
+from math import inf
+
+from ....dims import ONE, Dim, symbol, unknown_size
 from ....rules.core.arguments import as_size
 from ....values import NONE, Int, Seq, Value
 from ...core.constants import as_key
@@ -9,7 +11,7 @@ from ...core.joining import count_items, is_fixed, typical_item
 from ...core.machine import Machine
 from ...core.natives import model_class, native
 from ...core.objects import Object
-from ...core.sequences import compact, known_int, reverse, some_items
+from ...core.sequences import compact, known_int, reverse
 from ...python.subscripts import entries_of, store_entries, with_entry
 from . import lists, mappings
 from .builtins import content
@@ -42,15 +44,15 @@ def typical_record(m: Machine, items: Items) -> Value:
 
 
 def _hold(m: Machine, queue: Object, items: Items, at_front: bool = False) -> Value:
-    """A bounded queue that is not full has an unknown length, so that a loop cannot add past the bound."""
+    """A summarised loop leaves an unknown length, so that it cannot add past the bound."""
     bound = queue.attributes.get("maxlen", NONE)
     if bound != NONE and items:
         limit = known_int(bound)
         is_full = limit and is_fixed(items) and len(items) >= limit
         if limit and is_full:
             items = items[:limit] if at_front else items[-limit:]
-        else:
-            items = some_items(typical_record(m, items))
+        elif not limit or not is_fixed(items) or m.path.is_summarising:
+            items = (ItemRun((typical_record(m, items),), symbol(None, high=limit or inf, counts=True)),)
     m.set_items(queue, compact(items))
     return NONE
 

@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from ....dims import ZERO, Dim, at_most, unknown_size
+from ....dims import ZERO, Dim, at_most, symbol, unknown_size
 from ....rules.core.arguments import as_size
 from ....values import NONE, Int, Seq, Slice, Unknown, Value
 from ...core.budget import MAX_ITEMS
@@ -52,7 +52,8 @@ def cycled(m: Machine, iterable: Value) -> Value:
 @native("itertools.count")
 def counted(m: Machine, *args: Value) -> Value:
     rises = all(isinstance(arg, Int) and at_most(0, arg.dim) for arg in args)
-    return iterator(m, some_items(Int(unknown_size()) if rises else Unknown("it is a running count")))
+    item = Int(symbol(None, low=0, counts=True)) if rises else Unknown("it is a running count")
+    return iterator(m, (ItemRun((item,), Dim(MAX_ITEMS) + unknown_size()),))
 
 
 @native("itertools.islice")

@@ -92,7 +92,7 @@ def has_attribute(m: Machine, owner: Value, name: Value) -> Value:
     )
 
 
-@native("setattr", "torch.nn.Module.__setattr__")
+@native("setattr")
 def set_named(m: Machine, owner: Value, name: Value, value: Value) -> Value:
     if (text := text_of(name)) is not None:
         set_attribute(m, owner, text, value)
@@ -112,7 +112,7 @@ def delete_named(m: Machine, owner: Value, name: Value) -> Value:
     return NONE
 
 
-@native("object.__setattr__")
+@native("object.__setattr__", "torch.nn.Module.__setattr__")
 def store(m: Machine, owner: Value, name: Value, value: Value) -> Value:
     if not isinstance(owner, Object) or (text := text_of(name)) is None:
         return set_named(m, owner, name, value)
