@@ -50,7 +50,13 @@ class Membership:
             self.writer.move(self.writer.header, withdrawn=True)
 
     def close(
-        self, steps: int, error: str | None, message: str, location: Location | None, *, is_idle: bool
+        self,
+        steps: int,
+        error: str | None,
+        message: str = "",
+        location: Location | None = None,
+        *,
+        is_idle: bool,
     ) -> None:
         if (self.folder / "runs" / self.run_of_children).exists():
             self.make_way(is_idle=is_idle)
