@@ -139,6 +139,8 @@ def analyze(
                 with suppress(SourceError):
                     scripts.append(imports.load(caller))
                     run_script(m, scripts[-1])
+            if scripts[1:]:
+                budget.renew()
             (UncalledChecks if only_reports else Uncalled)(m).run()
             run_observed(m, seeds.modules)
         finally:

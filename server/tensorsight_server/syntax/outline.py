@@ -21,7 +21,7 @@ P = ParamSpec("P")
 def once_per_node(function: Callable[Concatenate[N, P], T]) -> Callable[Concatenate[N, P], T]:
     """Keeps the answer on the node itself, so that it goes when the node does.
 
-    It may depend on nothing but the node: an edit elsewhere keeps the node.
+    It may depend on nothing but the node and its own lines of text: an edit elsewhere keeps the node.
     """
     key = f"_{function.__name__}"
 

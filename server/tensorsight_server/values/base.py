@@ -63,7 +63,7 @@ class Rest(Value):
         self.reason = reason
         self.label = label
         self.free = free
-        self.count = symbol(None)
+        self.count = symbol(None, free=free)
 
     def __str__(self) -> str:
         return f"*{self.label}" if self.label else "..."

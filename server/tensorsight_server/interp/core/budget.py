@@ -13,6 +13,8 @@ STEPS_PER_LINE = 20
 SCRIPT_STEPS = 80_000  # one file's top-level code
 MODEL_STEPS = 30_000  # one module class that nothing builds, or that a run has seen
 FUNCTION_STEPS = 6_000  # one function or method that nothing calls
+BUILDER_STEPS = 3_000  # of a function that is run only to see what it gives a constructor
+MAX_RESTARTS = 2  # of a call on made-up inputs, as their ranks become known
 DOUBTFUL_STEPS = 200  # of code that may not run, after which a check of what nothing calls is given up
 LOOP_STEPS = 600  # after this many, a loop that builds nothing is summarised instead of unrolled
 IDLE_STEPS = 700  # of a call into a package, before it has made a layer or a tensor
@@ -64,9 +66,13 @@ class StepBudget:
         self.progress = 0  # layers built and ops run
         self.layers_built = 0
         self.exhausted = False
-        self._total = self._limit = TOTAL_STEPS + STEPS_PER_LINE * lines
+        self._share = self._total = self._limit = TOTAL_STEPS + STEPS_PER_LINE * lines
         self._checkpoint = 0
         self._cancelled = cancelled
+
+    def renew(self) -> None:
+        """Start the total again, so that other files' scripts take nothing from the analysed file's code."""
+        self._total = self.steps + self._share
 
     def allow(self, steps: int) -> None:
         """Set the share of the next entry point."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ...dims import Dim
 from ...syntax.spans import FileSpan
 from ...values import Rest, Value
-from .containers import Keywords, List
+from .containers import Items, Keywords, List
 from .objects import Class, Function, Object, Scope
 from .path import Exit, Root
 from .results import Report
@@ -66,6 +66,7 @@ class AnalysisLog:
     entered: dict[ast.AST, None] = field(default_factory=dict)  # first statements of the branches that ran
     defined: dict[ast.AST, tuple[Function | Class, Root]] = field(default_factory=dict)  # by definition
     instances: dict[ast.AST, tuple[Object, Root]] = field(default_factory=dict)  # the first of each class
+    constructions: dict[object, tuple[Items, Keywords]] = field(default_factory=dict)  # the first of each
     last_read: dict[int, int] = field(default_factory=dict)  # the step of each list's, by its store's id
 
     def retract(self, kept: int) -> None:

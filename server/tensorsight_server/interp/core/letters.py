@@ -12,9 +12,8 @@ def letter_for(index: int, rank: int) -> str:
 
 def axis_letter(roots: list[Symbol], otherwise: str = "N") -> str:
     """The conventional name of a size that is computed from these."""
-    letters = {
-        root.label.upper()[0] for root in roots if root.label in ("H", "W", "h", "w", "height", "width")
-    }
+    labels = {root.label.rpartition("_")[2] if root.free else root.label[:2] for root in roots if root.label}
+    letters = {label[0].upper() for label in labels if label in ("H", "W", "h", "w", "height", "width")}
     return letters.pop() if len(letters) == 1 else otherwise
 
 

@@ -6,19 +6,22 @@ from functools import cached_property
 from typing import cast
 
 from ...dims import Dim
+from ...syntax.mentions import mentions
 from ...syntax.outline import FunctionNode, is_target
 from ...syntax.source import Positioned, Source
 from ...syntax.spans import FileSpan, Span
-from ...values import Int, Tensor, Unknown, Value, substitute
+from ...values import Int, Tensor, Value, substitute
 from ..core.frames import Frame
 from ..core.objects import MODULE, Object
 from ..core.path import Evidence
 from ..core.results import Instance, Role, ShapeEntry
+from ..heuristics.guesses import works_on_images
+from ..heuristics.shape_comments import stated_shapes
 from ..python.module_tree import describe_module
+from .choosing import Chooser, Observation, tier_of
 from .generalise import MAX_CALLS, Generaliser
+from .lettering import Lettering
 from .naming import Namer, sizes_in
-
-Observation = tuple[Frame, Value]
 
 
 class Calls:
@@ -33,7 +36,7 @@ class Calls:
         self.frames: list[Frame] = []
         self._namers: dict[Frame, Namer] = {}
         self._generalisers: dict[object, Generaliser] = {}
-        self._generals: dict[ast.AST, tuple[Value, Generaliser, Frame]] = {}
+        self._generals: dict[ast.AST, tuple[Value, Generaliser, Frame, bool]] = {}
         self.stages: list[tuple[ast.AST, Frame, Value]] = []
 
     @cached_property
@@ -48,13 +51,29 @@ class Calls:
         return seen
 
     @cached_property
+    def _chooser(self) -> Chooser:
+        return Chooser(self.frames or [frame for _, frame, _ in self.stages])
+
+    @cached_property
+    def _lettering(self) -> Lettering:
+        function = self.frames[0].function if self.frames else None
+        declared = {alias.name for frame in self.frames for alias in frame.aliases}
+        variables = mentions(function.node).names if function else ()
+        return Lettering(variables, declared, on_images=bool(function and works_on_images(function)))
+
+    @cached_property
+    def _stated(self) -> dict[ast.AST, list[str]]:
+        return stated_shapes(self.function, self.source) if self.function else {}
+
+    @cached_property
     def _declared(self) -> Iterator[ast.AST]:
-        """Those that have yet to be given their names."""
-        return (
+        """Those that have yet to be given their names, first those for which a comment has some."""
+        nodes = [
             node
             for node, observations in self.seen.items()
             if self.role(node) in _DECLARING and not isinstance(observations[0][1], Object)
-        )
+        ]
+        return iter(sorted(nodes, key=lambda node: node not in self._stated))
 
     def role(self, node: ast.AST) -> Role:
         if self.stages:
@@ -75,7 +94,7 @@ class Calls:
         # Short names are given in one order, whichever entry is asked for first.
         while node not in self._generals and (known := next(self._declared, None)):
             self._general(known)
-        value, generaliser, frame = self._general(node)
+        value, generaliser, frame, is_confirmed = self._general(node)
         span = self.span(node)
         labels = {name.label for dim, _ in sizes_in(value) for name in dim.names()}
         formulas = {label: formula for label, formula in generaliser.formulas.items() if label in labels}
@@ -91,8 +110,8 @@ class Calls:
             value,
             instances,
             formulas,
-            frame.root.guess,
-            frame.root.takes_defaults and frame.root.evidence > Evidence.RUN,
+            None if is_confirmed else frame.root.guess,
+            frame.root.takes_defaults and frame.root.evidence > Evidence.RUN and not is_confirmed,
         )
 
     def _namer(self, frame: Frame) -> Namer:
@@ -100,22 +119,21 @@ class Calls:
             self._namers[frame] = Namer(frame, self._namer(frame.original) if frame.original else None)
         return self._namers[frame]
 
-    def _general(self, node: ast.AST) -> tuple[Value, Generaliser, Frame]:
+    def _general(self, node: ast.AST) -> tuple[Value, Generaliser, Frame, bool]:
         if node not in self._generals:
-            tiers: dict[object, list[Observation]] = {}
-            for frame, value in self.seen[node]:
-                tiers.setdefault(_tier(frame), []).append((frame, value))
-            best = _best(tiers) if len(tiers) > 1 else self.seen[node]
+            best, is_confirmed = self._chooser.best(self.seen[node])
             frame = best[0][0]
             best = _distinct(best)
-            key = _tier(frame.original or frame)
-            generaliser = self._generalisers.setdefault(key, Generaliser())
+            key = tier_of(frame.original or frame)
+            generaliser = self._generalisers.setdefault(key, Generaliser(self._lettering))
             value = best[0][1]
             if isinstance(value, Object):
                 general = self._module(value, frame)
             else:
-                general = generaliser.value([(self._namer(call), seen) for call, seen in best])
-            self._generals[node] = general, generaliser, frame
+                general = generaliser.value(
+                    [(self._namer(call), seen) for call, seen in best], self._stated.get(node, ())
+                )
+            self._generals[node] = general, generaliser, frame, is_confirmed
         return self._generals[node]
 
     def _module(self, module: Object, frame: Frame) -> Value:
@@ -141,47 +159,6 @@ _ROLES = {
     ast.Attribute: Role.ATTRIBUTE,
 }
 _DECLARING = (Role.PARAMETER, Role.TARGET, Role.RETURN, Role.STAGE)
-
-
-def _tier(frame: Frame) -> object:
-    """Calls from scripts are taken together, as are those from a run. Each other entry point stands alone."""
-    return frame.root.evidence if frame.root.evidence <= Evidence.RUN else frame.root
-
-
-def _best(tiers: dict[object, list[Observation]]) -> list[Observation]:
-    """A run has sizes but no names for its inputs, so it comes last. What it contradicts is left out."""
-    real = [value for _, value in tiers.get(Evidence.RUN, ()) if isinstance(value, Tensor) and value.dims]
-    agreeing = [
-        seen
-        for key, seen in tiers.items()
-        if not real or key is Evidence.RUN or any(_may_be(*pair, tensor) for pair in seen for tensor in real)
-    ]
-    return min(agreeing, key=lambda seen: (_vagueness(seen), seen[0][0].root.evidence))
-
-
-def _may_be(frame: Frame, value: Value, real: Tensor) -> bool:
-    shape = frame.root.facts.shape(value.shape) if isinstance(value, Tensor) else ()
-    return len(shape) == len(real.shape) and all(
-        isinstance(axis, Dim) and isinstance(size, Dim) and (axis.names() or axis.form == size.form)
-        for axis, size in zip(shape, real.shape, strict=True)
-    )
-
-
-def _vagueness(seen: list[Observation]) -> int:
-    def of(frame: Frame, value: Value) -> int:
-        if isinstance(value, Unknown):
-            return 100
-        shape = frame.root.facts.shape(value.shape) if isinstance(value, Tensor) else ()
-        if not all(isinstance(axis, Dim) for axis in shape):
-            return 50 - len(shape)
-        if frame.root.evidence is Evidence.RUN:
-            return 20
-        return sum(
-            isinstance(axis, Dim) and not all(s.label or s.free for s in frame.root.facts.dim(axis).symbols())
-            for axis in shape
-        )
-
-    return min(of(frame, value) for frame, value in seen[:8])
 
 
 def _distinct(seen: list[Observation], limit: int = MAX_CALLS) -> list[Observation]:

@@ -12,6 +12,7 @@ from ...values import Int, Mapping, Repeated, Seq, Tensor, Value
 from ..core.frames import Frame
 from ..core.letters import letter_for
 from ..core.objects import MODULE, Module, Object
+from .lettering import MADE_UP
 
 _MAX_UNWRAPPING = 40
 
@@ -41,6 +42,7 @@ class Namer:
 
     def __init__(self, frame: Frame, original: "Namer | None" = None) -> None:
         self.facts = frame.root.facts
+        self.builds_weights = isinstance(frame.owner, Object) and frame.owner.is_a(MODULE)  # in a constructor
         receiver = frame.receiver if isinstance(frame.receiver, Object) else None
         self._local = {id(frame.original or frame), id(frame.owner), id(frame), id(receiver or frame)}
         self._visible = {
@@ -56,7 +58,7 @@ class Namer:
                 self._by_identity.setdefault(id(name.definition), alias)
         log = frame.values or ()
         for _, value in log:
-            if isinstance(value, Int) and self._is_local(value.dim) and value.dim.name:
+            if isinstance(value, Int) and self.is_local(value.dim) and value.dim.name:
                 self._offer(value.dim)
         for dim in receiver.names if receiver else ():
             self._offer(dim)
@@ -66,7 +68,7 @@ class Namer:
                     if isinstance(leaf, Name) and id(leaf.owner) in self._local:
                         self._offer(_leaf_dim(leaf))
 
-    def _is_local(self, dim: Dim) -> bool:
+    def is_local(self, dim: Dim) -> bool:
         return all(isinstance(leaf, Name) and id(leaf.owner) in self._local for leaf in dim.names())
 
     def _claim(self, dim: Dim) -> bool:
@@ -98,12 +100,16 @@ class Namer:
     def _respell(self, dim: Dim, letter: str, depth: int) -> Dim | None:
         is_ours = (
             not isinstance(dim.spelling, int)
-            and self._is_local(dim)
+            and self.is_local(dim)
             and all(self._claim(_leaf_dim(leaf)) for leaf in dim.names())
         )
         if is_ours:
             return dim
-        if alias := self._by_identity.get(id(dim)) or self._by_form.get(self.form(dim)):
+        if (
+            alias := self._by_identity.get(id(dim))
+            or self._passed_on(dim)
+            or self._by_form.get(self.form(dim))
+        ):
             return alias
         if isinstance(dim.spelling, int):
             return dim
@@ -118,6 +124,14 @@ class Namer:
         if form.spelling != dim.spelling and depth < _MAX_UNWRAPPING:
             return self._respell(form, letter, _MAX_UNWRAPPING)
         return None if None in parts.values() else form
+
+    def _passed_on(self, dim: Dim) -> Dim | None:
+        """The name under which this function gave a size to another, where it has several for that size."""
+        while dim.name and isinstance(name := dim.names()[0], Name):
+            dim = name.definition
+            if dim.name and self.is_local(dim) and self._claim(dim):
+                return dim
+        return None
 
     def _leaf(self, leaf: Name | Symbol, letter: str, depth: int) -> Dim | None:
         if leaf not in self._leaves:
@@ -153,7 +167,7 @@ class Namer:
         if not root.label and not root.free:
             return dim
         stem = root.label if root.label and len(root.label) == 1 else letter
-        named = dim.named(unused(stem, self.claims), root.origin)
+        named = dim.named(unused(stem, self.claims), root.origin, MADE_UP)
         self._offer(named)
         return named
 

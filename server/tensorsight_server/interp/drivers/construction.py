@@ -8,8 +8,9 @@ import ast
 import re
 from collections.abc import Collection, Iterator
 from functools import partial
+from typing import cast
 
-from ...dims import SizeOrigin, symbol
+from ...dims import Dim, SizeOrigin, symbol
 from ...syntax.outline import parameters
 from ...values import BOOL, FLOAT, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Unknown, Value
 from ..core.constants import TEXT, text_of
@@ -19,7 +20,7 @@ from ..core.objects import FIELDS, MODULE, Class, Descriptor, External, Function
 from ..core.sites import locate
 from ..heuristics import usage
 from ..heuristics.examples import example_arguments
-from ..heuristics.known_names import CONFIG, IMAGE_SIZE, MAY_BE_NONE_OF, NOT_A_SIZE
+from ..heuristics.known_names import CONFIG, IMAGE_SIZE, MAY_BE_NONE_OF, NOT_A_SIZE, RANK, SPATIAL_RANK
 from ..heuristics.signatures import TENSOR_USES, Parameter, Signature
 from ..heuristics.size_settings import setting_by_name, size_setting, untyped_size
 from ..library.stdlib.records import record_fields
@@ -29,6 +30,7 @@ from ..python.classes import find_initialiser, new_object
 from ..python.config_cache import copy_of
 from ..python.functions import default_of
 from ..python.scopes import in_isolation
+from .builders import adopt_fields, is_config
 from .configs import declared_class
 
 _MAX_EXAMPLES = 4
@@ -36,8 +38,10 @@ _PLAIN = {"bool": BOOL, "float": FLOAT, "str": TEXT}
 MAX_BUILT_DEPTH = 2  # of objects that are built to be arguments
 
 
-def construct(m: Machine, cls: Class, given: Keywords | None = None, depth: int = 0) -> Value:
-    """An instance with symbols for its sizes, except those that are `given`."""
+def construct(
+    m: Machine, cls: Class, given: Keywords | None = None, depth: int = 0, like: Keywords | None = None
+) -> Value:
+    """An instance with symbols for its sizes, except those that are `given`. `like` replaces defaults."""
     given = given or {}
     arguments: Keywords = {}
     for initialiser, position, node, default in _constructor_parameters(m, cls.ancestors):
@@ -45,8 +49,12 @@ def construct(m: Machine, cls: Class, given: Keywords | None = None, depth: int 
         signature = Signature([home.node if home and home.node else initialiser.node], cls)
         parameter = Parameter(node.arg, node, node.annotation, initialiser.scope, signature)
         if node.arg not in arguments and node.arg not in given:
-            value = default_of(m, initialiser, default) if default else _example(m, parameter, position)
-            arguments[node.arg] = setting_for(m, parameter, value, depth)
+            value = default_of(m, initialiser, default) if default else None
+            if like and node.arg in like:
+                arguments[node.arg] = _setting_like(m, parameter, like[node.arg], value, depth)
+            else:
+                value = value or _example(m, parameter, position)
+                arguments[node.arg] = setting_for(m, parameter, value, depth)
         arguments.setdefault(node.arg, given.get(node.arg, NONE))
     if not arguments:
         for field in record_fields(m, cls):
@@ -60,6 +68,25 @@ def construct(m: Machine, cls: Class, given: Keywords | None = None, depth: int 
                 if value is not field.default and not (field.factory and value == NONE):
                     arguments[field.name] = value
     return m.call(cls, (), arguments)
+
+
+def _setting_like(m: Machine, parameter: Parameter, real: Value, default: Value | None, depth: int) -> Value:
+    """A setting for which some caller gives the `real` value."""
+    if isinstance(real, Const) or _is_rank(parameter, real):
+        return real
+    if not is_config(real):
+        return generalised(m, parameter, real)
+    made = setting_for(m, parameter, default, depth)
+    if not (isinstance(made, Object) and isinstance(real, Object) and is_config(made)):
+        return real
+    adopt_fields(m, made, real)
+    return made
+
+
+def _is_rank(parameter: Parameter, value: Value) -> bool:
+    """Whether it says how many spatial axes a model works on, as `dims=2` does."""
+    is_small = isinstance(value, Int) and value.dim.value in (1, 2, 3)
+    return is_small and bool(RANK.fullmatch(parameter.name)) and usage.AXIS not in parameter.uses
 
 
 def _constructor_parameters(
@@ -87,7 +114,10 @@ def _example(m: Machine, parameter: Parameter, position: int) -> Value | None:
     if not cls or not parsed or is_plain:
         return None
     wants_class = parameter.words[:1] in (["type"], ["Type"])
-    if not (parameter.words or parameter.uses & {usage.CALLED, usage.INDEXED, usage.ITERATED, usage.HANDED}):
+    if not (
+        parameter.words
+        or parameter.uses & {usage.CALLED, usage.INDEXED, usage.ITERATED, usage.MEASURED, usage.HANDED}
+    ):
         return None
     nodes = example_arguments(parsed.tree, cls.name, position, parameter.name)[:_MAX_EXAMPLES]
     if wants_class and parameter.annotation:
@@ -107,6 +137,8 @@ def setting_for(m: Machine, parameter: Parameter, default: Value | None, depth: 
         return generalised(m, parameter, default)
     if (default is None or CONFIG.fullmatch(name)) and (config := _instance(m, parameter, depth)):
         return config
+    if default is None and SPATIAL_RANK.fullmatch(name):
+        return generalised(m, parameter, Int(Dim(2)))
     if default is not None:
         is_size = parameter.is_int and not NOT_A_SIZE.fullmatch(name)
         return size_setting(m, name, parameter.origin) if is_size else default
@@ -122,8 +154,10 @@ def setting_for(m: Machine, parameter: Parameter, default: Value | None, depth: 
     if CONFIG.fullmatch(name) or (
         not words and usage.CALLED not in uses and any(use[0] == "." for use in uses)
     ):
-        return open_config(m) if usage.KEYED not in uses and CONFIG.fullmatch(name) else not_given(name)
-    if uses & {usage.ITERATED, usage.INDEXED} or "int" in words:
+        return open_config(m) if CONFIG.fullmatch(name) or parameter.is_read_like_config else not_given(name)
+    if parameter.is_read_like_config:
+        return open_config(m)
+    if uses & {usage.ITERATED, usage.MEASURED, usage.INDEXED} or "int" in words:
         item = Int(symbol(None, guessed=True, may_be_tuple=not words or "float" in words))
         return Seq((ItemRun((item,), symbol(None)),)) if "int" in words or not words else not_given(name)
     if words or uses & {usage.CALLED, usage.KEYED}:
@@ -145,6 +179,10 @@ def generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
     name = parameter.name
     if isinstance(default, Const) and isinstance(default.value, bool | str):
         m.root.takes_defaults = True
+    if _is_rank(parameter, default):
+        rank = cast(Int, default).dim
+        m.root.guess = m.root.guess or f"`{name}` is taken to be {rank}, as no call says otherwise"
+        return default
     may_be_pair = IMAGE_SIZE.fullmatch(name) and parameter.words not in ([], ["int"])
     if isinstance(default, Int) and may_be_pair and not m.only_reports:  # the code may not take a pair
         default = default if parameter.words == ["Optional", "int"] else Seq((default, default))

@@ -68,7 +68,8 @@ def _input(m: Machine, parameter: Parameter, is_forward: bool) -> Value:
         )
     if CONFIG.fullmatch(name) and usage.KEYED not in uses:
         return open_config(m)
-    if uses - {usage.INDEXED, usage.HANDED} or not is_forward:
+    is_list = usage.MEASURED in uses and name != "x"
+    if is_list or uses - {usage.INDEXED, usage.HANDED, usage.MEASURED} or not is_forward:
         return not_given(name)
     return open_tensor(parameter)
 

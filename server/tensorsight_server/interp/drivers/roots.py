@@ -52,7 +52,7 @@ def run_script(m: Machine, module: Module, seed: Callable[[bool], None] | None =
                 seed(is_main)
             m.run_block(block)
 
-    root, start = Root(Evidence.SCRIPT), len(m.log.frames)
+    root, start = Root(Evidence.SCRIPT, is_foreign=module is not m.module), len(m.log.frames)
     enter(m, module.scope, root, run, m.owns(module))
     if _is_self_test(m, module):
         aside = root.variant(Evidence.FUNCTION)

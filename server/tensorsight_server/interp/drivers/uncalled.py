@@ -1,21 +1,26 @@
 """Runs a file's classes and functions on made-up arguments, users before what they use."""
 
 import ast
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from ...syntax.mentions import mentions
 from ...syntax.outline import Def, parameters
 from ...values import Rest, Tensor, Unknown, Value
-from ..core.budget import Restart
+from ..core.budget import BUILDER_STEPS, MAX_RESTARTS, Restart
 from ..core.containers import Keywords
 from ..core.machine import Machine
 from ..core.objects import MODULE, OPAQUE, Bound, Class, Descriptor, Function, Object
-from ..core.path import Evidence, Root
+from ..core.path import Evidence, Raised, Root
 from ..heuristics.definitions import Definition, definitions, handles_tensors, holds, methods, users_first
-from ..heuristics.guesses import guess_input
+from ..heuristics.guesses import guess_from_comments, guess_input
 from ..heuristics.known_names import IDS
 from ..python.attributes import own_member, user_member
 from ..python.functions import CONSTRUCTORS, innermost
+from ..python.scopes import own_value
+from .builders import given_arguments
 from .construction import construct
 from .coverage import Coverage, is_complete
 from .inputs import arguments_for
@@ -76,7 +81,7 @@ class Uncalled:
         instance, root = m.log.instances.get(node, (None, None))
         # Only a script's own instance can be at fault, and only if no unseen code may have changed it.
         is_built = root is not None and root.evidence is Evidence.SCRIPT
-        if instance and is_built and not self.coverage.frames(main):
+        if instance and is_built and not self.coverage.has_run(main):
             root = Root(Evidence.MODEL, assumed=OPAQUE in instance.attributes)
             enter(m, cls.scope.closure, root, partial(self._forward, instance))
         if not self.coverage.is_good(main, Evidence.MODEL):
@@ -85,10 +90,28 @@ class Uncalled:
 
     def _build(self, cls: Class) -> Value:
         m = self.m
-        instance = construct(m, cls)
+        if not m.only_reports and cls.node not in m.log.constructions:
+            self._run_builder(cls)
+        instance = construct(m, cls, like=None if m.only_reports else given_arguments(m, cls))
         if isinstance(instance, Object) and cls.node:
             m.log.instances[cls.node] = instance, m.root
         return instance
+
+    def _run_builder(self, cls: Class) -> None:
+        """Run the first function of the file that constructs the class, as far as that construction."""
+        m = self.m
+        nodes = (node for node in definitions(self.parsed.tree.body) if isinstance(node, Def))
+        node = next((node for node in nodes if cls.name in mentions(node).calls), None)
+        function = node and innermost(own_value(m, self.module.scope, node.name))
+        if not function:
+            return
+        limit, rewind = m.budget.steps + BUILDER_STEPS, m.log.checkpoint()
+        path = m.path.aside(m.root)
+        path.should_restart = lambda: cls.node in m.log.constructions or m.budget.steps > limit
+        with suppress(Restart, Raised), m.diverted(path, m.frame):
+            self._apply(function, function, 0, arguments_for(m, function, 0, False))
+        rewind()
+        m.root.takes_defaults = True  # another builder may choose otherwise
 
     def _forward(self, instance: Value) -> None:
         if isinstance(instance, Object):
@@ -98,7 +121,7 @@ class Uncalled:
                 self._call(Bound(forward, instance), inner, 1, is_forward=True)
 
     def _call(self, callee: Value, function: Function, skip: int, is_forward: bool) -> None:
-        """Once to learn the inputs' shapes from their uses, and again if that, or a guess, has told more."""
+        """Call a function on made-up arguments, and again whenever uses or guesses tell more of them."""
         m = self.m
         arguments = arguments_for(m, function, skip, is_forward)
         inputs = [
@@ -109,26 +132,31 @@ class Uncalled:
         for node, tensor in inputs:
             if IDS.fullmatch(node.arg):
                 guess_input(m, function, node, tensor)
-        before = [m.root.facts.shape(tensor.shape) for _, tensor in inputs]
         mark, assumed, frames, rewind = m.trail.mark(), m.root.assumed, len(m.log.frames), m.log.checkpoint()
-        facts = m.root.facts
-        rests = [axis for shape in before for axis in shape if isinstance(axis, Rest)]
+        for _ in range(MAX_RESTARTS):
+            again = self._learn(partial(self._apply, callee, function, skip, arguments), inputs)
+            again |= any([guess_input(m, function, node, tensor) for node, tensor in inputs])  # noqa: C419
+            if not (guess_from_comments(m, m.log.frames[frames:]) or again):
+                return
+            m.trail.undo(mark)
+            rewind()
+            m.root.assumed = assumed
+        self._apply(callee, function, skip, arguments)
+
+    def _learn(self, run: Callable[[], None], inputs: list[tuple[ast.arg, Tensor]]) -> bool:
+        """Make a call. Returns whether it has taught ranks of its inputs that would have told more before."""
+        m, facts, frames = self.m, self.m.root.facts, len(self.m.log.frames)
+        rests = [axis for _, tensor in inputs for axis in facts.shape(tensor.shape) if isinstance(axis, Rest)]
 
         def knows_ranks() -> bool:
             return all(rest in facts.axes and Rest not in map(type, facts.shape((rest,))) for rest in rests)
 
         try:
             with m.diverted(replace(m.path, should_restart=knows_ranks if rests else None), m.frame):
-                self._apply(callee, function, skip, arguments)
-            has_learnt = any(rest in facts.axes for rest in rests)
-            again = has_learnt and not all(map(is_complete, m.log.frames[frames:]))
+                run()
         except Restart:
-            again = True
-        if any([guess_input(m, function, node, tensor) for node, tensor in inputs]) or again:  # noqa: C419
-            m.trail.undo(mark)
-            rewind()
-            m.root.assumed = assumed
-            self._apply(callee, function, skip, arguments)
+            return True
+        return any(rest in facts.axes for rest in rests) and not all(map(is_complete, m.log.frames[frames:]))
 
     def _apply(self, callee: Value, function: Function, skip: int, arguments: Keywords) -> None:
         signature, m = function.node.args, self.m

@@ -1,22 +1,20 @@
 """The weakest evidence for an input's shape: comments, docstrings and well-known names."""
 
 import ast
-import re
+from collections.abc import Sequence
 
 from ...dims import Dim, SizeOrigin, symbol
-from ...syntax.comments import comments
 from ...syntax.mentions import mentions
-from ...syntax.outline import FunctionNode, parameters
-from ...syntax.source import Source
-from ...values import Shape, Tensor
+from ...syntax.outline import parameters
+from ...values import Rest, Shape, Tensor
+from ..core.frames import Frame
 from ..core.machine import Machine
 from ..core.objects import Function
 from ..core.sites import locate
-from .known_names import INPUT_SHAPES
+from .known_names import INPUT_SHAPES, TIME
+from .shape_comments import parameter_shape, stated_shapes
 
 _ON_IMAGES = ("Conv2d", "ConvTranspose2d", "Pool2d", "pool2d", "conv2d")
-_LEAD_IN = r"(?:\([^)\n]*?(?=shape)|\([^)\n]*\)\s*:|[:=-]|\s)[^(\[\n]{0,60}"
-_AXES = r"[(\[]\s*((?:[\w*+/. -]{1,24},\s*){1,7}[\w*+/. -]{1,24}),?\s*[)\]]"
 
 
 def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tensor) -> bool:
@@ -25,7 +23,7 @@ def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tens
     rest, module = tensor.with_shape(shape).rest, function.scope.module
     if rest is None or m.only_reports or not module.parsed:
         return False
-    axes = _commented_shape(module.parsed.source, function.node, parameter)
+    axes = parameter_shape(module.parsed.source, function.node, parameter)
     source = "a comment" if axes else "its name"
     axes = axes or _conventional(function, parameter.arg, shape)
     if not axes or len(axes) < len(shape) - 1:
@@ -43,15 +41,39 @@ def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tens
     return True
 
 
+def guess_from_comments(m: Machine, frames: Sequence[Frame]) -> bool:
+    """Teaches the rank of an open input from a comment on a tensor made from it. Returns whether any did."""
+    facts, parsed = m.root.facts, m.module.parsed
+    before = len(facts.axes)
+    for frame in frames if parsed and not m.only_reports else ():
+        stated = stated_shapes(frame.function.node, parsed.source) if frame.function and parsed else {}
+        for node, value in frame.values or () if stated and not frame.original else ():
+            if node in stated and isinstance(value, Tensor):
+                tensor = value.with_shape(facts.shape(value.shape))
+                if (rest := tensor.rest) and rest.free and len(stated[node]) >= len(tensor.shape) - 1:
+                    at, origin = tensor.shape.index(rest), SizeOrigin(locate(m.module, node), "guessed")
+                    labels = stated[node][at : at + len(stated[node]) - len(tensor.shape) + 1]
+                    facts.learn_axes(rest, tuple(_size(m, label, origin) for label in labels))
+                    m.root.guess = m.root.guess or "the number of an input's axes is taken from a comment"
+    return len(facts.axes) > before
+
+
+def works_on_images(function: Function) -> bool:
+    """Whether it, or its class, convolves or pools over two axes."""
+    home = (function.scope.owner and function.scope.owner.node) or function.node
+    return any(call.endswith(_ON_IMAGES) for call in mentions(home).calls)
+
+
 def _conventional(function: Function, name: str, known: Shape) -> list[str] | None:
     names = {node.arg for node, _ in parameters(function.node)}
     is_projected = function.name == "forward" and isinstance(known[-1], Dim)
     for trio in (("query", "key", "value"), ("q", "k", "v")):
         if is_projected and name in trio and names.issuperset(trio):
             return ["B", "T" if name == trio[0] else "S", "_"]
-    home = function.scope.owner and function.scope.owner.node
-    if name == "hidden_states" and home and any(call.endswith(_ON_IMAGES) for call in mentions(home).calls):
+    if name == "hidden_states" and works_on_images(function):
         return ["B", "C", "H", "W"]
+    if TIME.fullmatch(name) and len(known) <= 2 and isinstance(known[-1], Rest):
+        return ["B"]
     if name == "attention_mask" and "input_ids" in names:
         return ["B", "T"]
     return next((axes.split() for pattern, axes in INPUT_SHAPES if pattern.fullmatch(name)), None)
@@ -65,35 +87,3 @@ def _size(m: Machine, label: str, origin: SizeOrigin) -> Dim:
     if label not in m.root.symbols:
         m.root.symbols[label] = symbol(label, origin, free=True, guessed=True)
     return m.root.symbols[label]
-
-
-def _commented_shape(source: Source, function: FunctionNode, parameter: ast.arg) -> list[str] | None:
-    """The axes that a comment or the docstring gives for a parameter, as in `# x: (B, T, C)`."""
-    if isinstance(function, ast.Lambda):
-        return None
-    name = re.escape(parameter.arg)
-    code = next((statement for statement in function.body if not _is_docstring(statement)), function.body[-1])
-    remarks = comments(source, lines=range(function.lineno, max(code.lineno, function.lineno + 1)))
-    prose = [remark.text for remark in remarks.values() if remark.is_alone]
-    prose += (ast.get_docstring(function, clean=False) or "").split("\n")
-    on_line = [node for node, _ in parameters(function) if node.lineno == parameter.lineno]
-    beside = remarks.get(parameter.lineno) if on_line[-1] is parameter else None
-    patterns = [
-        (rf"(?m)^[\s#*-]*(?::param\s+)?`?{name}`?(?:\.shape)?\s*{_LEAD_IN}{_AXES}", prose),
-        (rf"^#[^(\[\n]{{0,20}}{_AXES}", [beside.text] if beside else []),
-    ]
-    for pattern, lines in patterns:
-        if found := re.search(pattern, "\n".join(line[:300] for line in lines)):
-            axes = [axis.strip() for axis in found[1].split(",")]
-            if not any(
-                axis in ("optional", "int", "float", "Tensor", "torch.Tensor")
-                or "..." in axis
-                or axis[:1] == "*"
-                for axis in axes
-            ):
-                return axes
-    return None
-
-
-def _is_docstring(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)

@@ -75,6 +75,15 @@ class Parameter:
         return self.annotation is not None and _is_collection(self.annotation)
 
     @property
+    def is_read_like_config(self) -> bool:
+        """Whether fields are read from it, by name or by key, and none is called as a method."""
+        fields = [use for use in self.uses if use[0] == "."]
+        calls = [use for use in fields if usage.CALLED in self.owner.uses.get(self.name + use, ())]
+        is_only_read = self.uses.isdisjoint({usage.CALLED, usage.ITERATED, *TENSOR_USES})
+        is_plain = not self.words or (usage.KEYED in self.uses and self.words[0].lower() == "dict")
+        return is_plain and is_only_read and not calls and bool(fields or usage.KEYED in self.uses)
+
+    @property
     def uses(self) -> set[str]:
         return self.owner.uses[self.name]
 

@@ -3,7 +3,7 @@
 from ...dims import SizeOrigin, symbol
 from ...values import BOOL, FLOAT, Int, Unknown, Value
 from ..core.machine import Machine
-from ..core.objects import Object
+from ..core.objects import FIELDS, External, Object
 from .known_names import FLAG, FRACTION, NOT_A_NUMBER, ONE_NUMBER, PLAINLY_A_SIZE
 
 
@@ -42,3 +42,14 @@ def untyped_size(m: Machine, name: str, origin: SizeOrigin | None) -> Int:
 def field_setting(m: Machine, config: Object, name: str, origin: SizeOrigin | None) -> Value:
     value = config.attributes[name] = setting_by_name(m, name, origin)
     return value
+
+
+def is_open_config(value: Value) -> bool:
+    """Whether it is a made-up config of no class, which has any field that is asked for."""
+    return isinstance(value, Object) and FIELDS in value.attributes and value.cls == External("object")
+
+
+def is_untyped_setting(m: Machine, value: Value) -> bool:
+    """Whether it was made a size for want of anything that says what it is."""
+    root = value.dim.symbol if isinstance(value, Int) else None
+    return root is not None and root.may_be_tuple and root in m.root.settings

@@ -16,6 +16,7 @@ _TAKES_AXES = frozenset([
     "chunk", "cat", "stack", "softmax", "log_softmax", "unsqueeze", "squeeze", "transpose", "mean", "sum",
     "size", "flatten",
 ])  # fmt: skip
+MEASURED = "len"
 _ITERATES = frozenset(["len", "enumerate", "zip", "sum", "reversed", "list", "tuple"])
 
 
@@ -85,7 +86,7 @@ def _argument_uses(
     if "make_" in name or "build_" in name:
         return [(arg, HANDED) for arg in args]
     if name in _ITERATES and isinstance(callee, ast.Name):
-        return [(arg, ITERATED) for arg in args]
+        return [(arg, MEASURED if name == "len" else ITERATED) for arg in args]
     found = [(arg, ITERATED if name in ("cat", "stack") else OPERAND) for arg in args[:1] if is_op]
     if name in _TAKES_AXES or name in ("Softmax", "LogSoftmax", "GLU"):
         found += [(arg, AXIS) for arg in args[is_op + (name == "chunk") :]]

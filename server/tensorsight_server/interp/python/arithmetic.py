@@ -45,6 +45,8 @@ _MAX_DENOMINATOR = 1024  # of a float that is kept as an exact fraction
 
 def binary(m: Machine, sign: str, left: Value, right: Value, in_place: bool = False) -> Value:
     if type(left) is Int and type(right) is Int:
+        if sign == "//" and (left.dim.form, right.dim.form) in m.root.multiples:
+            return Int(left.dim.divided_exactly(right.dim))
         return _integers(sign, left.dim, right.dim)
     if sign == "|" and all(
         isinstance(side, Class | External | Seq) or side == NONE for side in (left, right)

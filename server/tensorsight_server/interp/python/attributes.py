@@ -29,7 +29,7 @@ from ..core.objects import (
     Super,
 )
 from ..core.sequences import item_at
-from ..heuristics.size_settings import field_setting
+from ..heuristics.size_settings import field_setting, is_untyped_setting, setting_by_name
 from .forking import for_each_option
 from .rule_bridge import call_layer, finish, layer_of, operand, thaw
 from .scopes import external, module_attribute, own_value
@@ -84,6 +84,8 @@ def find_attribute(m: Machine, value: Value, name: str) -> Value | None:
             return find_attribute(m, value, name)
         candidates = [find_attribute(m, option, name) for option in value.options]
         return join_all(filter(None, candidates)) if any(candidates) else None
+    if is_untyped_setting(m, value) and not hasattr(int, name):  # it is a section, as in `config.model.width`
+        return setting_by_name(m, name, SizeOrigin(m.site.location))
     return _plain_attribute(m, value, name)
 
 

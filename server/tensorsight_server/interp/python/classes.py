@@ -4,6 +4,7 @@ import ast
 
 from ...syntax.outline import binding_statements
 from ...values import NONE, TRUE, Unknown, Value
+from ..core.budget import Restart
 from ..core.containers import Items, Keywords
 from ..core.joining import options
 from ..core.machine import Machine
@@ -74,6 +75,10 @@ def instantiate(
     m.frame.current_site = site
     if isinstance(cls, Class) and cls.is_a("enum.Enum"):
         return args[0] if args else Unknown("it is a member of an enum")
+    if isinstance(cls, Class) and m.owns(cls.scope.module) and not m.path.is_isolated:
+        m.log.constructions.setdefault(cls.node, (args, kwargs))
+        if m.path.should_restart and m.path.should_restart():
+            raise Restart
     instance = new_object(m, cls, ancestors)
     if user_member(m, instance.ancestors, "__new__"):
         m.trail.write(instance.attributes, OPAQUE, NONE)

@@ -228,6 +228,7 @@ def _usual_answer(m: Machine, sign: str, left: Dim, right: Dim) -> Value:
     roots = left.symbols() + right.symbols()
     if not settings or not all(root in settings for root in roots):
         return BOOL
+    m.root.takes_defaults |= sign == "==" and (left.value or right.value or 0) > 0  # it may choose a variant
     defaults = {root: Dim(default) for root in roots if (default := settings[root]) is not None}
     first, second = (substitute_symbols(side, defaults) for side in (left, right))
     if first.value is not None and second.value is not None:

@@ -166,6 +166,10 @@ def learn_sizes(m: Machine, node: ast.expr, holds: bool) -> None:
     """Takes in what an assertion says of the inputs' shapes."""
     learn_ranks(m, node, holds)
     for left, right in equalities(node, holds):
+        match left, right:
+            case ast.BinOp(size, ast.Mod(), divisor), ast.Constant(0):
+                sides = peek(m, size), peek(m, divisor)
+                m.root.multiples.add(tuple(side.dim.form for side in sides if isinstance(side, Int)))
         if not any(
             isinstance(inner, ast.Call) and not is_about_shapes(inner.func) for inner in (left, right)
         ):

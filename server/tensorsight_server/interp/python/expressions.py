@@ -22,6 +22,7 @@ from .conditions import test
 from .functions import define
 from .loops import comprehension
 from .scopes import lookup
+from .size_arguments import with_named_sizes
 from .slice_lengths import window
 from .subscripts import get_item, with_entry
 
@@ -165,6 +166,8 @@ def evaluate_items(m: Machine, nodes: Sequence[ast.expr]) -> Items:
 def _call(m: Machine, node: ast.Call) -> Value:
     callee = m.evaluate(node.func)
     args = evaluate_items(m, node.args)
+    if Unknown in map(type, args):
+        args = with_named_sizes(m, node, args)
     kwargs: Keywords = {}
     for keyword in node.keywords:
         value = m.evaluate(keyword.value)

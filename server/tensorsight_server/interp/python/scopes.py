@@ -143,6 +143,9 @@ def import_module(m: Machine, importer: Module, name: str, level: int = 0) -> Va
     path = m.imports.find(name, importer.path, level)
     if path is None and not level and any(package.startswith(f"{name}.") for package in UNREAD_PACKAGES):
         return External(name)
+    package = name.partition(".")[0]
+    if path is None and not level and m.imports.find(package, importer.path, 0) is None:
+        return Unknown(f"`{package}` is not installed for the selected Python: install it to see this shape")
     return _imported(m, importer, path) or Unknown(f"the source of `{'.' * level}{name}` was not found")
 
 

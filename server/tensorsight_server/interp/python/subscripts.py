@@ -26,6 +26,7 @@ from ..core.machine import Machine
 from ..core.objects import OPAQUE, UNSUPPORTED, Bound, Class, Either, External, Object
 from ..core.path import Raised
 from ..core.sequences import counter, item_at, known_int, range_items, slice_items, some_items
+from ..heuristics.size_settings import is_open_config, is_untyped_setting
 from .attributes import store_on_unknown
 from .forking import for_each_option, fork_values
 from .rule_bridge import call_tensor_method, finish, operand, tensor_unary
@@ -45,6 +46,8 @@ def get_item(m: Machine, owner: Value, index: Value) -> Value:
         if FACTORY in owner.attributes and as_key(index) not in owner.entries.known:
             set_item(m, owner, index, found := found or m.call(owner.attributes[FACTORY]))
         return found or missing(m, "KeyError")
+    if (name := text_of(index)) and (is_open_config(owner) or is_untyped_setting(m, owner)):
+        return m.attribute(owner, name)
     if isinstance(owner, Object):
         return m.call_method(owner, "__getitem__", index)
     if isinstance(owner, Either):

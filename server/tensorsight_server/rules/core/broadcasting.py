@@ -5,7 +5,7 @@ from typing import cast
 
 from ...dims import DIFFERENT, EQUAL, Dim, OriginKind, SizeOrigin, cases, compare, maximum, unknown_size
 from ...values import Axis, Rest, Shape, Tensor
-from .axes import find_rest
+from .axes import exactly, find_rest
 from .op import Op
 from .wording import describe
 
@@ -80,11 +80,31 @@ def broadcast_shapes(op: Op, left: Shape, right: Shape, first: Tensor, second: T
             op.report("broadcast-mismatch", message, None, (a, b), notes=[alignment(op, left, right)])
             joined.append(a.as_guess())
         else:
+            if len(joined) + 1 == len(left) == len(right):
+                _learn_batch(op, a, b)
             _learn_features(op, a, b, second)
             _learn_features(op, b, a, first)
             joined.append(meet(a, b))
     longer = left if len(left) >= len(right) else right
     return (*longer[: len(longer) - len(joined)], *reversed(joined))
+
+
+def _learn_batch(op: Op, left: Dim, right: Dim) -> None:
+    """The guessed first axis of an input is taken to be the batch that it meets."""
+    for size, other in ((right, left), (left, right)):
+        if size.guessed and other.form not in (1, size.form) and op.learn(size, other):
+            return
+
+
+def _learn_rank(op: Op, vague: Tensor, other: Tensor) -> None:
+    """An input that was shaped to meet an activation, like `gate.unsqueeze(1)`, is given its rank."""
+    shape, dims = op.shape(vague), op.shape(other)
+    at = find_rest(shape)
+    if at is None or find_rest(dims) is not None or not 1 < len(shape) <= len(dims):
+        return
+    batch = cast(Dim, dims[0]).symbol
+    if batch and batch.free and cast(Rest, shape[at]).free:
+        exactly(op, vague, len(dims))
 
 
 def _learn_features(op: Op, size: Dim, length: Dim, weight: Tensor) -> None:
@@ -119,7 +139,10 @@ def broadcast(op: Op, operands: Sequence[Tensor]) -> Shape:
     shape = op.shape(widest)
     for operand in operands[1:]:
         if operand.shape:
-            other = op.shape(operand)
+            if Rest in map(type, shape + operand.shape):
+                _learn_rank(op, operand, widest)
+                _learn_rank(op, widest, operand)
+            shape, other = op.shape(Tensor(shape)) if op.facts else shape, op.shape(operand)
             if shape and (find_rest(shape) is None) != (find_rest(other) is None):
                 op.rank_is_guess = True
             shape = broadcast_shapes(op, shape, other, widest, operand)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from ...dims import ONE, ZERO, Dim, at_most, unknown_size
-from ...values import CONTIGUOUS, NONE, Axis, Seq, Shape, Tensor, Value, size_of
+from ...values import CONTIGUOUS, NONE, Axis, Rest, Seq, Shape, Tensor, Value, size_of
 from ..core import layouts
 from ..core.arguments import Ints, as_size, is_none, items_of, require_one_each, to_int, to_shape
 from ..core.axes import (
@@ -176,7 +176,9 @@ def repeat(op: Op, input: Tensor, *sizes: Value, repeats: Value = NONE) -> Tenso
             "rank-mismatch",
             f"`repeat` needs a count for each axis of {op.shown(input)}, but has {len(counts)}",
         )
-    if at is not None:
+    if at and cast(Rest, shape[at]).free:  # code that has shaped an input's first axes counts all of them
+        shape = exactly(op, input, len(counts))
+    elif at is not None:
         tail = cast(Dims, shape[at + 1 :])
         shape = (*(unknown_size() for _ in range(len(counts) - len(tail))), *tail)
     return _repeated(op, input, cast(Dims, shape), counts)

@@ -1,13 +1,13 @@
 """The methods of lists, tuples and sets."""
 
 from ....dims import Dim, unknown_size
-from ....values import FALSE, NONE, Int, Seq, Value
+from ....values import FALSE, NONE, Int, Seq, Slice, Value
 from ...core.containers import List
 from ...core.joining import is_fixed
 from ...core.machine import Machine
 from ...core.natives import members, native
 from ...core.objects import Object
-from ...core.sequences import compact, known_int, reverse
+from ...core.sequences import compact, known_int, reverse, slice_items
 from ...python.comparisons import decide, equal
 from ...python.subscripts import sequence_item, with_item
 from .builtins import content, in_order, make_set, unordered
@@ -57,7 +57,10 @@ def insert(m: Machine, owner: List | Object, index: Value, value: Value) -> Valu
 def pop(m: Machine, owner: List | Object, index: Value | None = None) -> Value:
     index = index or Int(Dim(-1))
     found = item(m, owner, index)
-    m.set_items(owner, with_item(m, content(owner), index, None) if content(owner) else ())
+    if known_int(index) == -1:
+        m.set_items(owner, slice_items(content(owner), Slice(NONE, index, NONE)))
+    else:
+        m.set_items(owner, with_item(m, content(owner), index, None) if content(owner) else ())
     return found
 
 

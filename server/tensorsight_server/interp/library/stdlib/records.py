@@ -3,7 +3,7 @@
 import ast
 from typing import NamedTuple
 
-from ....dims import SizeOrigin
+from ....dims import SizeOrigin, symbol
 from ....values import FALSE, NONE, TRUE, Const, Int, Seq, Unknown, Value, truth
 from ...core.constants import text_of
 from ...core.containers import ANY_KEYWORDS, CONTENT, Entries
@@ -154,6 +154,8 @@ def initialise(m: Machine, instance: Object, /, *args: Value, **kwargs: Value) -
         value = given.get(one.name)
         if value is None and ANY_KEYWORDS in given:
             value = Unknown("it may come from arguments that are not known")
+        if isinstance(value, Unknown) and one.node and _marker(one.node) == "int" and not m.only_reports:
+            value = Int(symbol(one.name, SizeOrigin(m.site.location), guessed=True))  # it keeps its name
         value = value or one.default or (one.factory and m.call(one.factory))
         if value and one.node and _marker(one.node) == "InitVar":
             passed_on.append(value)
