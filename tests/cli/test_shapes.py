@@ -57,3 +57,21 @@ def test_an_ascii_terminal_gets_escapes(tmp_path):
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
     assert rb"\xe9: [2]" in result.stdout
+
+
+def test_short_names_are_explained_and_a_scripts_numbers_shown(cli, tmp_path):
+    model = """import torch
+class Net(torch.nn.Module):
+    def __init__(self, kernel_size, stride, padding):
+        super().__init__()
+        self.conv = torch.nn.Conv1d(1, 2, 1)
+        self.extra = kernel_size * stride + 2 * padding + stride
+    def forward(self, x):
+        y = torch.nn.functional.pad(self.conv(x), (self.extra, self.extra * self.extra + 12345678901))
+"""
+    (tmp_path / "a.py").write_text(model)
+    (tmp_path / "b.py").write_text("import torch\nfrom a import Net\nNet(3, 2, 1)(torch.ones(4, 1, 9))")
+    *_, inputs, outputs, legend = cli("shapes", "a.py").out.splitlines()
+    assert inputs.endswith("# x: [B, 1, L] = [4, 1, 9]")
+    assert "where D = " in outputs
+    assert legend.startswith("# B, D, L: sizes that the code does not name")

@@ -9,7 +9,7 @@ from tensorsight.trace.text import printable
 from tensorsight_server.cli.colour import CYAN, RED, coloured
 from tensorsight_server.cli.errors import CommandError
 from tensorsight_server.cli.sources import open_notebook
-from tensorsight_server.ide.hovers.listing import aligned, shapes_by_line
+from tensorsight_server.ide.hovers.listing import aligned, legend, shapes_by_line
 from tensorsight_server.ide.workspace import Workspace
 from tensorsight_server.syntax.source import SourceError
 
@@ -45,6 +45,8 @@ def print_shapes(workspace: Workspace, path: Path) -> None:
                 indent = code[: len(code) - len(code.lstrip())]
                 for words in f"{problem.severity}[{problem.code}]: {problem.message}".split("\n"):
                     print(indent + coloured(f"# {printable(words)}", RED))
+    if letters := legend(workspace.shapes(path)):
+        print(coloured(letters, CYAN))
     if analysis.exhausted:
         print(
             "tensorsight shapes: the analysis ran out of its budget, so some shapes are missing",

@@ -153,7 +153,10 @@ def add(left: Expr, right: Expr, scale: int = 1) -> Expr:
     terms = dict(terms_of(left))
     for monomial, factor in terms_of(right).items():
         terms[monomial] = terms.get(monomial, 0) + scale * factor
-    return from_terms(terms)
+    has_merged = isinstance(right, Poly) and len(terms) < len(terms_of(left)) + len(right.terms)
+    return (
+        _rejoin({key: factor for key, factor in terms.items() if factor}) if has_merged else from_terms(terms)
+    )
 
 
 def subtract(left: Expr, right: Expr) -> Expr:

@@ -11,7 +11,7 @@ from tensorsight_server.ide.common.notebook import Notebook
 from tensorsight_server.ide.common.records import Diagnostic
 from tensorsight_server.ide.common.settings import SettingsError, settings_for
 from tensorsight_server.ide.hovers.listing import aligned, shapes_by_line
-from tensorsight_server.ide.hovers.shapes import Declared, Shapes
+from tensorsight_server.ide.hovers.shapes import Shapes
 from tensorsight_server.ide.hovers.tensor_facts import line_in
 from tensorsight_server.ide.observed.seeds import value_of
 from tensorsight_server.ide.problems.diagnostics import diagnostics
@@ -81,7 +81,7 @@ class _Program:
         values = {name: _value(data, objects) for name, data in variables.items()}
         seeds = Seeds(variables=values, line=self._notebook.lines_of(max(self._shown - 1, 0)).start)
         analysis = analyze(project, self._path, seeds=seeds)
-        shapes = shapes_by_line(_Sized(analysis, None))
+        shapes = shapes_by_line(Shapes(analysis, None))
         code = split_lines(self._pieces[self._shown][2].rstrip())
         settings = settings_for(self._path)
         found = [] if settings.excludes(self._path) else diagnostics(project, analysis, settings)
@@ -118,17 +118,6 @@ class _Program:
         label, first, _ = self._pieces[index]
         name = f"line {first + within - 1}"
         return name if index == self._shown else f"{name} of {label}" if label else ""
-
-
-class _Sized(Shapes):
-    """An output has no hover, so the sizes that one would give stand beside the names."""
-
-    def declared(self, lines: range | None = None) -> list[Declared]:
-        return [each._replace(shape=each.shape + self._sizes(each)) for each in super().declared(lines)]
-
-    def _sizes(self, declared: Declared) -> str:
-        found = self.describe(declared.span.end_line, declared.span.end_column - 1)
-        return f" {found.code[1].strip()}" if found and found.span == declared.span and found.code[1:] else ""
 
 
 @functools.lru_cache(maxsize=1)

@@ -30,6 +30,7 @@ from tensorsight_server.runs.library import RunLibrary
 
 MAX_CACHED_STEPS = 20_000  # of the analyses kept beside the latest; a step leaves about 1 KB behind
 MAX_REFINED_STEPS = 100_000  # the same, of those with closed callers
+MAX_REPEATED_STEPS = 5_000
 MAX_SURVEY_SECONDS = 60
 
 IsCancelled = Callable[[], bool]
@@ -155,6 +156,9 @@ class Workspace:
         found = self._kept(self._refined, path, callers, None) or self._kept(self._cache, path, opened, focus)
         if found:
             return found
+        last = self._cache[path].shapes.analysis if opened and path in self._cache else None
+        if last and last.steps > MAX_REPEATED_STEPS and self._is_current(last.stamps):
+            focus = None  # each function would run the same long scripts again
         revision, latest = self.revision, self._analysed(path, opened, focus, cancelled)
         if revision == self.revision:
             self._cache = _with(self._cache, path, latest, MAX_CACHED_STEPS)

@@ -134,13 +134,12 @@ def analyze(
         scripts, stamps = [module], dict[Path, object]()
         try:
             run_script(m, module, partial(bind_variables, m, module, seeds.variables), seeds.line)
-            for caller in callers:
-                stamps[caller] = project.stamp(caller)
-                with suppress(SourceError):
-                    scripts.append(imports.load(caller))
-                    run_script(m, scripts[-1])
-            if scripts[1:]:
-                budget.renew()
+            with budget.for_callers():
+                for caller in callers:
+                    stamps[caller] = project.stamp(caller)
+                    with suppress(SourceError):
+                        scripts.append(imports.load(caller))
+                        run_script(m, scripts[-1])
             (UncalledChecks if only_reports else Uncalled)(m).run()
             run_observed(m, seeds.modules)
         finally:

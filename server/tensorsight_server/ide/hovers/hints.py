@@ -12,7 +12,7 @@ _SIGNS = {Role.TARGET: ": ", Role.PARAMETER: ": ", Role.RETURN: " → ", Role.ST
 def hints(shapes: Shapes, lines: range | None = None) -> list[Hint]:
     return [
         Hint(span.end_line, span.end_column, _SIGNS[role] + _clipped(shape))
-        for span, role, _, shape in shapes.declared(lines)
+        for span, role, _, shape, _ in shapes.declared(lines)
     ]
 
 

@@ -9,7 +9,7 @@ from tensorsight_server.ide.hovers import hover, observed_hover
 from tensorsight_server.ide.hovers.tensor_facts import Where, line_in
 from tensorsight_server.ide.observed.naming import Named, Naming
 from tensorsight_server.ide.observed.observation import Observation, Sighting
-from tensorsight_server.interp import Analysis, Role
+from tensorsight_server.interp import Analysis, Role, ShapeEntry
 from tensorsight_server.syntax.spans import Span
 
 _ROLES = {"target": Role.TARGET, "parameter": Role.PARAMETER, "return": Role.RETURN}
@@ -22,6 +22,7 @@ class Declared(NamedTuple):
     role: Role
     label: str
     shape: str
+    entry: ShapeEntry | None
 
 
 class Shapes:
@@ -53,6 +54,7 @@ class Shapes:
                 entry.role,
                 entry.label,
                 f"{wording.summary(entry.value)}{'?' if entry.guess else ''}",
+                entry,
             )
             for entry in self.analysis.entries(roles=[*_ROLES.values(), Role.STAGE], lines=lines)
             if wording.says_something(entry.value)
@@ -67,7 +69,9 @@ class Shapes:
                 span = named.inferred.span if named.inferred else sighting.span
                 found.pop((span, role), None)
                 if named.dims != ["..."] and (named.inferred or role is not Role.RETURN):
-                    found[span, role] = Declared(span, role, self.analysis.source.excerpt(span), str(named))
+                    found[span, role] = Declared(
+                        span, role, self.analysis.source.excerpt(span), str(named), named.inferred
+                    )
         return sorted(found.values(), key=lambda each: (each.span.end_line, each.span.end_column))
 
     def _named(self, sighting: Sighting, *, borrow: bool) -> Named:

@@ -11,6 +11,7 @@ from math import inf
 TOTAL_STEPS = 150_000  # one analysis, plus STEPS_PER_LINE of the file
 STEPS_PER_LINE = 20
 SCRIPT_STEPS = 80_000  # one file's top-level code
+REPEATING_STEPS = 8_000  # of another file's script, since it last gave a model inputs of new sizes
 MODEL_STEPS = 30_000  # one module class that nothing builds, or that a run has seen
 FUNCTION_STEPS = 6_000  # one function or method that nothing calls
 BUILDER_STEPS = 3_000  # of a function that is run only to see what it gives a constructor
@@ -66,13 +67,16 @@ class StepBudget:
         self.progress = 0  # layers built and ops run
         self.layers_built = 0
         self.exhausted = False
-        self._share = self._total = self._limit = TOTAL_STEPS + STEPS_PER_LINE * lines
+        self._total = self._limit = TOTAL_STEPS + STEPS_PER_LINE * lines
         self._checkpoint = 0
         self._cancelled = cancelled
 
-    def renew(self) -> None:
-        """Start the total again, so that other files' scripts take nothing from the analysed file's code."""
-        self._total = self.steps + self._share
+    @contextmanager
+    def for_callers(self) -> Iterator[None]:
+        """Other files' scripts take nothing from the analysed file's own code, and lose it no shapes."""
+        start, exhausted = self.steps, self.exhausted
+        yield
+        self._total, self.exhausted = self._total + self.steps - start, exhausted
 
     def allow(self, steps: int) -> None:
         """Set the share of the next entry point."""

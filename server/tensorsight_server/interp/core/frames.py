@@ -67,6 +67,7 @@ class AnalysisLog:
     defined: dict[ast.AST, tuple[Function | Class, Root]] = field(default_factory=dict)  # by definition
     instances: dict[ast.AST, tuple[Object, Root]] = field(default_factory=dict)  # the first of each class
     constructions: dict[object, tuple[Items, Keywords]] = field(default_factory=dict)  # the first of each
+    calls: set[object] = field(default_factory=set)  # the input sizes that each script has given each model
     last_read: dict[int, int] = field(default_factory=dict)  # the step of each list's, by its store's id
 
     def retract(self, kept: int) -> None:

@@ -51,6 +51,7 @@ class ShapeEntry:
     function: str
     value: Value
     instances: tuple[Instance, ...]
+    letters: tuple[str, ...]  # the names in `value` that the code does not give
     formulas: dict[str, str]  # what the short names in `value` stand for
     guess: str | None  # what was assumed, if anything
     takes_defaults: bool  # no call was found, so flags and options were left at their defaults

@@ -7,7 +7,7 @@ from typing import cast
 
 from ...dims import Dim
 from ...syntax.mentions import mentions
-from ...syntax.outline import FunctionNode, is_target
+from ...syntax.outline import FunctionNode, is_target, parameters
 from ...syntax.source import Positioned, Source
 from ...syntax.spans import FileSpan, Span
 from ...values import Int, Tensor, Value, substitute
@@ -16,6 +16,7 @@ from ..core.objects import MODULE, Object
 from ..core.path import Evidence
 from ..core.results import Instance, Role, ShapeEntry
 from ..heuristics.guesses import works_on_images
+from ..heuristics.known_names import usual_axes
 from ..heuristics.shape_comments import stated_shapes
 from ..python.module_tree import describe_module
 from .choosing import Chooser, Observation, tier_of
@@ -63,7 +64,13 @@ class Calls:
 
     @cached_property
     def _stated(self) -> dict[ast.AST, list[str]]:
-        return stated_shapes(self.function, self.source) if self.function else {}
+        """What comments and well-known names call the axes of targets and parameters."""
+        if self.function is None:
+            return {}
+        usual = {node: usual_axes(node.arg) for node, _ in parameters(self.function)}
+        return {node: axes for node, axes in usual.items() if axes} | stated_shapes(
+            self.function, self.source
+        )
 
     @cached_property
     def _declared(self) -> Iterator[ast.AST]:
@@ -73,7 +80,18 @@ class Calls:
             for node, observations in self.seen.items()
             if self.role(node) in _DECLARING and not isinstance(observations[0][1], Object)
         ]
-        return iter(sorted(nodes, key=lambda node: node not in self._stated))
+        return iter(sorted(nodes, key=self._order))
+
+    def _order(self, node: ast.AST) -> int:
+        if node in self._stated:
+            return 1 if isinstance(node, ast.arg) else 0
+        return 3 if self._is_matrix_input(node) else 2
+
+    def _is_matrix_input(self, node: ast.AST) -> bool:
+        """Its last axis may be a length or a width. What is made from it tells better."""
+        frame, value = self.seen[node][0]
+        is_input = isinstance(node, ast.arg) and isinstance(value, Tensor)
+        return is_input and len(frame.root.facts.shape(cast(Tensor, value).shape)) == 2
 
     def role(self, node: ast.AST) -> Role:
         if self.stages:
@@ -96,7 +114,8 @@ class Calls:
             self._general(known)
         value, generaliser, frame, is_confirmed = self._general(node)
         span = self.span(node)
-        labels = {name.label for dim, _ in sizes_in(value) for name in dim.names()}
+        leaves = [leaf for dim, _ in sizes_in(value) for leaf in dim.names()]
+        labels = {leaf.label for leaf in leaves}
         formulas = {label: formula for label, formula in generaliser.formulas.items() if label in labels}
         function = frame.function
         owner = function.scope.owner if function else None
@@ -109,6 +128,7 @@ class Calls:
             name,
             value,
             instances,
+            tuple(leaf.label for leaf in leaves if leaf.label and self._lettering.is_letter(leaf)),
             formulas,
             None if is_confirmed else frame.root.guess,
             frame.root.takes_defaults and frame.root.evidence > Evidence.RUN and not is_confirmed,
@@ -121,7 +141,7 @@ class Calls:
 
     def _general(self, node: ast.AST) -> tuple[Value, Generaliser, Frame, bool]:
         if node not in self._generals:
-            best, is_confirmed = self._chooser.best(self.seen[node])
+            best, is_confirmed = self._chooser.best(node, self.seen[node])
             frame = best[0][0]
             best = _distinct(best)
             key = tier_of(frame.original or frame)

@@ -131,7 +131,7 @@ class Generaliser:
         namer, shape = seen[0]
         others = (axis.name for axis in shape[1:] if isinstance(axis, Dim))
         is_batched = bool(at) or not (
-            namer.builds_weights or any(BATCH.fullmatch(name or "") for name in others)
+            namer.is_setting(cast(Dim, shape[0])) or any(BATCH.fullmatch(name or "") for name in others)
         )
         is_image = rank > 3 and any(
             isinstance(last := each[-1], Dim) and axis_letter(last.symbols()) == "W" for _, each in seen[:8]

@@ -42,13 +42,21 @@ class Lettering:
         self._variables, self._declared, self._on_images = variables, declared, on_images
         self._shown: dict[tuple[object, str], Dim] = {}  # by the entry point, and the label within it
 
+    def is_letter(self, leaf: Name | Symbol) -> bool:
+        """Whether a name was made up here."""
+        return is_made_up(leaf) and leaf.label not in self._declared
+
     def hint(self, at: int, rank: int, is_batched: bool, is_image: bool, stated: str) -> AxisHint:
         """`is_batched` is whether the tensor's first axis may count samples."""
+        if stated == "T":
+            return AxisHint("N", stated)
         is_image = (is_image or self._on_images) and rank in _OF_IMAGES
         letter = _OF_IMAGES[rank][at] if is_image else letter_for(at, rank)
         is_not_batch = not at and not is_batched
         return AxisHint(
-            "N" if is_not_batch else letter, stated if stated.isidentifier() else "", is_not_batch
+            "N" if is_not_batch else letter,
+            stated if stated.isidentifier() and stated != "_" else "",
+            is_not_batch,
         )
 
     def shown(self, space: object, dim: Dim, axis: AxisHint = _NO_HINT) -> Dim:
@@ -66,7 +74,7 @@ class Lettering:
 
     def _choose(self, space: object, leaf: Name | Symbol, old: str, axis: AxisHint) -> str:
         taken = {dim.name for (home, _), dim in self._shown.items() if home == space}
-        if not is_made_up(leaf) or old in self._declared:
+        if not self.is_letter(leaf):
             return next(label for label in _numbered(old) if label not in taken)
         taken |= {dim.name for dim in self._shown.values()} - {"B"}  # entry points differ, but not in that
         stem = old.rstrip(digits)

@@ -12,6 +12,7 @@ from ...values import Int, Mapping, Repeated, Seq, Tensor, Value
 from ..core.frames import Frame
 from ..core.letters import letter_for
 from ..core.objects import MODULE, Module, Object
+from ..heuristics.known_names import BATCH
 from .lettering import MADE_UP
 
 _MAX_UNWRAPPING = 40
@@ -41,8 +42,7 @@ class Namer:
     """Spells sizes for one call. `claims` has the size that each name stands for there."""
 
     def __init__(self, frame: Frame, original: "Namer | None" = None) -> None:
-        self.facts = frame.root.facts
-        self.builds_weights = isinstance(frame.owner, Object) and frame.owner.is_a(MODULE)  # in a constructor
+        self.facts, self._settings = frame.root.facts, frame.root.settings
         receiver = frame.receiver if isinstance(frame.receiver, Object) else None
         self._local = {id(frame.original or frame), id(frame.owner), id(frame), id(receiver or frame)}
         self._visible = {
@@ -70,6 +70,14 @@ class Namer:
 
     def is_local(self, dim: Dim) -> bool:
         return all(isinstance(leaf, Name) and id(leaf.owner) in self._local for leaf in dim.names())
+
+    def is_setting(self, dim: Dim) -> bool:
+        """Whether a size is made of a model's or a config's own numbers, and so counts no samples."""
+        leaves = [leaf for leaf in dim.names() if not BATCH.fullmatch(leaf.label or "B")]
+        return 0 < len(leaves) == len(dim.names()) and all(
+            isinstance(leaf.owner, Object) if isinstance(leaf, Name) else leaf in self._settings
+            for leaf in leaves
+        )
 
     def _claim(self, dim: Dim) -> bool:
         """Whether this size may go by the name that it is spelled with."""

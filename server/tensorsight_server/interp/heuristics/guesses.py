@@ -11,7 +11,7 @@ from ..core.frames import Frame
 from ..core.machine import Machine
 from ..core.objects import Function
 from ..core.sites import locate
-from .known_names import INPUT_SHAPES, TIME
+from .known_names import TIME, usual_axes
 from .shape_comments import parameter_shape, stated_shapes
 
 _ON_IMAGES = ("Conv2d", "ConvTranspose2d", "Pool2d", "pool2d", "conv2d")
@@ -76,7 +76,7 @@ def _conventional(function: Function, name: str, known: Shape) -> list[str] | No
         return ["B"]
     if name == "attention_mask" and "input_ids" in names:
         return ["B", "T"]
-    return next((axes.split() for pattern, axes in INPUT_SHAPES if pattern.fullmatch(name)), None)
+    return usual_axes(name)
 
 
 def _size(m: Machine, label: str, origin: SizeOrigin) -> Dim:

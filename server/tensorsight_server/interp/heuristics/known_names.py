@@ -37,3 +37,8 @@ TIME = re.compile(r"time_?steps?|sigmas?|noise_level")  # of a diffusion model: 
 RANK = re.compile(r"(\w+_)?(n_?)?dims|ndim|(spatial_|conv_)?dimensions?|(conv|spatial)_dim")  # if at most 3
 SPATIAL_RANK = re.compile(r"(num_|n_)?spatial_dims")  # even without a default
 BATCH = re.compile(r"[Bb]\d*|bs|bsz|sz_b|n_batch|batch\w*")
+
+
+def usual_axes(name: str) -> list[str] | None:
+    """The axes of an input of this name. `_` is one without a usual letter."""
+    return next((axes.split() for pattern, axes in INPUT_SHAPES if pattern.fullmatch(name)), None)

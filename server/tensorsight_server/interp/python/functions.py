@@ -6,7 +6,7 @@ from functools import partial
 from ...dims import SizeOrigin
 from ...syntax.outline import FunctionNode, is_generator, parameters
 from ...values import NONE, Const, Int, Seq, Tensor, Unknown, Value
-from ..core.budget import MAX_CALL_DEPTH, MAX_NESTING, MAX_RECURSION
+from ..core.budget import MAX_CALL_DEPTH, MAX_NESTING, MAX_RECURSION, REPEATING_STEPS
 from ..core.containers import ANY_KEYWORDS, MAYBE_MISSING, Entries, Items, Keywords
 from ..core.frames import Frame
 from ..core.joining import is_fixed, join_all, typical_item
@@ -151,6 +151,13 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
     if m.owns(outer.module) and not m.path.is_isolated:
         frame.values = []
         m.log.frames.append(frame)
+        if (
+            m.root.is_foreign
+            and not m.only_reports
+            and function.name == "forward"
+            and _is_new_call(m, node, bound)
+        ):
+            m.budget.allow(REPEATING_STEPS)
 
     def body() -> Value:
         _bind_parameters(m, function, bound, site)
@@ -161,6 +168,15 @@ def _run(m: Machine, function: Function, bound: Keywords, site: CallSite) -> Val
     unknown = dict.fromkeys(("grad_enabled", "autocast") if function.hides_modes else ())
     with m.path.with_modes(**unknown), m.path.uncertain(function.hides_errors):
         return m.run_in(frame, function, body)
+
+
+def _is_new_call(m: Machine, node: FunctionNode, bound: Keywords) -> bool:
+    """Whether the function is given tensors of sizes that it has not had from this script."""
+    shapes = [value.shape for value in bound.values() if isinstance(value, Tensor)]
+    key = m.root, node, *(tuple(getattr(axis, "value", ...) for axis in shape) for shape in shapes)
+    is_new = bool(shapes) and key not in m.log.calls
+    m.log.calls.add(key)
+    return is_new
 
 
 def _bind_parameters(m: Machine, function: Function, bound: Keywords, site: CallSite) -> None:
