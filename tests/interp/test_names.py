@@ -186,3 +186,13 @@ def test_a_size_from_a_missing_package_keeps_its_name_and_the_hover_names_the_pa
                 z = y.view(B, self.local_heads, 4)  # z: [B, local_heads, 4]
     """)
     assert "`sharding` is not installed" in analysis.at(9, 8).value.reason
+
+
+def test_a_setting_of_no_known_type_is_still_no_integer_where_branches_meet():
+    check("""
+        class Blur(nn.Module):
+            def __init__(self, sigma):
+                super().__init__()
+                sigma = [sigma[0], 0.1] if len(sigma) == 1 else [sigma[0], sigma[1]]
+                self.sigma = nn.Parameter(torch.tensor(sigma[0]))
+    """)

@@ -7,7 +7,7 @@ a guess. Nothing there is certain, so leaving it out makes checking many times f
 import ast
 from collections.abc import Sequence
 
-from .core.budget import DOUBTFUL_STEPS, OutOfBudget, StepBudget
+from .core.budget import CALLER_DOUBTFUL_STEPS, DOUBTFUL_STEPS, OutOfBudget, StepBudget
 from .core.machine import Focus
 from .core.module_cache import ModuleCache
 from .core.objects import Class, Module
@@ -32,14 +32,13 @@ class CheckingInterpreter(Interpreter):
 
     def run_block(self, body: Sequence[ast.stmt]) -> bool:
         root = self.root
-        if root.evidence in (Evidence.MODEL, Evidence.FUNCTION) and not self.path.is_isolated:
+        patience = CALLER_DOUBTFUL_STEPS if root.is_foreign else DOUBTFUL_STEPS
+        if (
+            root.is_foreign or root.evidence in (Evidence.MODEL, Evidence.FUNCTION)
+        ) and not self.path.is_isolated:
             if self.is_certain():
                 self._certain_at = self.budget.steps
-            elif root.assumed or root.guess or self.budget.steps - self._certain_at > DOUBTFUL_STEPS:
-                raise OutOfBudget
-        elif root.assumed and root.evidence is Evidence.SCRIPT and not self.path.is_isolated:
-            *_, script = self.frame.stack()
-            if script.scope.module is not self.module:  # a caller that can report nothing more
+            elif root.assumed or root.guess or self.budget.steps - self._certain_at > patience:
                 raise OutOfBudget
         return super().run_block(body)
 

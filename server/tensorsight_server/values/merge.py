@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from ..dims import EQUAL, Dim, Symbol, at_most, compare, product, substitute_symbols, unknown_size
+from ..dims import EQUAL, Dim, Symbol, at_most, compare, product, substitute_symbols, symbol, unknown_size
 from ..dims.poly import parts
 from .base import (
     Axis,
@@ -120,6 +120,9 @@ def join(left: Value, right: Value, fallback: Callable[[Value, Value], Value] | 
     if isinstance(left, Tensor) and isinstance(right, Tensor):
         return _join_tensors(left, right)
     if isinstance(left, Int) and isinstance(right, Int):
+        roots = left.dim.symbols() + right.dim.symbols()
+        if left.dim.form != right.dim.form and any(root.may_be_tuple for root in roots):
+            return Int(symbol(None, low=0, guessed=True, may_be_tuple=True))  # it may be no integer at all
         if at_most(0, left.dim) and at_most(0, right.dim):
             return Int(_join_dims(left.dim, right.dim))
         return left if left.dim.form == right.dim.form else unknown_int()
