@@ -124,6 +124,7 @@ def test_a_validation_does_not_use_up_the_sample_of_the_step_after_it():
         "for step in range(300):",
         "for step in range(1, 2 * settings['steps'] + 1, 2):",
         "for epoch in range(3):\n  for batch in range(0, 500, 5):",
+        "for epoch in range(2):\n  for at, batch in enumerate(iter([0] * 150), 1):",
         "for epoch in range(10):\n  for batch in iter([0] * 30):",
     ],
 )
@@ -139,6 +140,17 @@ optimizer = torch.optim.SGD(net.parameters(), 0.01)
     steps = [sample.step for sample in run.samples()]
     assert steps[-1] == 299 and len(steps) < 60
     assert caption(run.history().table(), run.steps) == "layers at step 299"
+
+
+def test_a_data_sets_transforms_neither_use_up_the_samples_nor_enter_the_table():
+    result = quiet(f"""{NORM}
+net, transform = mlp(), nn.Tanh()
+train(net, lambda x, step: net(torch.stack([transform(row) for row in x])).square().mean(), steps=40)
+last = norm(net)
+""")
+    rows = table(result.run)
+    assert rows["net"].sample.grad_norm == pytest.approx(result.names["last"], rel=1e-4)
+    assert list(rows) == ["net", "net.0", "net.1"]
 
 
 def test_a_table_that_is_older_than_the_last_step_says_so():

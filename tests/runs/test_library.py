@@ -83,3 +83,11 @@ def test_an_unreadable_run_says_why_and_the_others_still_open(tmp_path):
     assert "trace format 2" in library.view(None, None, None)["error"]
     assert library.view(good.folder, None, 1)["sample"]["step"] == 1
     assert library.first_nan() is None
+
+
+def test_a_script_that_ran_no_model_does_not_hide_the_run_before_it(tmp_path):
+    traces, library = tmp_path / ".tensorsight", RunLibrary(Project([tmp_path]))
+    write_run(traces, nan_in(script(tmp_path / "train.py")), run="train", started=1.0)
+    start(traces, run="prepare", started=2.0).close(0)
+    assert [run["name"] for run in library.describe_runs()] == ["train", "prepare"]
+    assert library.first_nan()["op"] == "log"

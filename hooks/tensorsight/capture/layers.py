@@ -51,6 +51,10 @@ class Layers:
     def __len__(self) -> int:
         return len(self._records)
 
+    @property
+    def has_model(self) -> bool:
+        return self._models > 0
+
     def is_stray(self, module: nn.Module) -> bool:
         """A function dressed as a module: in no model, not torch's own, and with nothing in it."""
         if self._known.get(module) is not None or type(module).__module__.startswith("torch.nn."):

@@ -14,19 +14,49 @@ from collections import ChainMap
 from collections.abc import Mapping
 from time import perf_counter
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorsight.capture.expressions import nodes_in
 from tensorsight.capture.variables import own_frames, value_of, variables_of
 
 SHORT_SECONDS = 0.25  # a loop whose length cannot be told has every step sampled for so long
-FREE_SAMPLES, FREE_SECONDS = 16, 0.5  # guessing stops once it has cost more than both
-LAST_STEPS = 8
+FREE_SAMPLES, FREE_SECONDS = 32, 0.5  # guessing stops once it has cost more than both
+LAST_STEPS = 8  # of the last turn are sampled, since several optimizers may share it
 NEVER = 1 << 62
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 
-_Loop = tuple[str, ast.Call]  # its variable and its range
+
+class _Position(NamedTuple):
+    """Where a step stands in the nest of the loops whose ranges are known, counted as one loop."""
+
+    step: int
+    turn: int
+    turns: int
+    batch: int | None  # the index of an `enumerate` inside them
+
+
+class _Course:
+    """What has been seen of one nest of loops."""
+
+    def __init__(self, first: _Position) -> None:
+        self.first = self.latest = first
+        self._earlier_rate = self._rate = self._steps_per_batch = 0.0
+
+    def steps_left(self, now: _Position) -> int:
+        steps, done = now.step - self.first.step + 1, now.turn - self.first.turn + 1
+        if now.turn != self.latest.turn:
+            self._earlier_rate = self._rate
+        # Part of the turn may be still to come, as the rest of an epoch is, so each rate is a lower bound.
+        self.latest, self._rate = now, steps / done
+        rate = max(self._rate, self._earlier_rate)
+        if now.batch is not None and self.first.batch is not None and now.batch >= self.first.batch:
+            batches = now.batch - self.first.batch + 1
+            if done == 1:
+                self._steps_per_batch = steps / batches
+            else:
+                rate = max(self._rate, (steps - batches * self._steps_per_batch) / (done - 1))
+        return round(rate * (now.turns - self.first.turn) - steps - min(rate - 1, LAST_STEPS))
 
 
 class LoopEnd:
@@ -34,7 +64,7 @@ class LoopEnd:
         self.step = NEVER  # the next that may be the last
         self._began: float | None = None
         self._samples, self._seconds = 0, 0.0
-        self._first: dict[tuple[_Loop, ...], tuple[int, int]] = {}  # a step and its turn, for a nest of loops
+        self._courses: dict[tuple[ast.Call, ...], _Course] = {}
 
     def step_ended(self, step: int, seconds: float) -> None:
         """At the end of a sampled step, from inside the user's loop. `seconds` is what sampling it cost."""
@@ -43,51 +73,61 @@ class LoopEnd:
         self.step, self._began = NEVER, self._began or perf_counter()
         if self._samples > FREE_SAMPLES and self._seconds > FREE_SECONDS:
             return
-        loops, turn, turns = _position()
+        loops, now = _position(step)
         if not loops:
             self.step = step + 1 if perf_counter() - self._began < SHORT_SECONDS else NEVER
             return
-        if loops not in self._first or turn < self._first[loops][1]:
-            self._first[loops] = step, turn
-        first_step, first_turn = self._first[loops]
-        steps, done = step - first_step + 1, turn - first_turn + 1
-        # Up to the start of the last turn, where a few optimizers share it.
-        left = (turns - 1 - turn) * steps // done - min((steps - 1) // done, LAST_STEPS)
+        if loops not in self._courses or now.turn < self._courses[loops].latest.turn:
+            self._courses[loops] = _Course(now)
+        left = self._courses[loops].steps_left(now)
         self.step = step + max(left - left // 8, 1)  # short of it, to guess again from there
 
 
-def _position() -> tuple[tuple[_Loop, ...], int, int]:
-    """The running loops whose ranges are known, the turn that they are at together, and their turns."""
-    known, turn, turns = [], 0, 1
+def _position(step: int) -> tuple[tuple[ast.Call, ...], _Position]:
+    known, turn, turns, batch = [], 0, 1, None
     for frame in own_frames():
         loops = _loops_around(frame.f_code, frame.f_lineno)
         scope = ChainMap(variables_of(frame), frame.f_globals) if loops else {}
         for variable, call in loops:
-            current: Any = scope.get(variable)
-            bounds = [_number(node, scope) for node in call.args]
-            if all(type(each) is int for each in (current, *bounds)) and 0 not in bounds[2:]:
-                values = range(*bounds)
-                if current in values:
-                    count = (values[-1] - values[0]) // values.step + 1  # `len` has a limit
-                    known.append((variable, call))
-                    turn, turns = turn * count + values.index(current), turns * count
-    return tuple(known), turn, turns
+            if type(current := scope.get(variable)) is not int:
+                continue
+            if _name_called(call) == "enumerate":
+                batch = current
+            elif current in (values := _range_of(call, scope)):
+                count = (values[-1] - values[0]) // values.step + 1  # `len` has a limit
+                known.append(call)
+                turn, turns, batch = turn * count + values.index(current), turns * count, None
+    return tuple(known), _Position(step, turn, min(turns, NEVER), batch)
 
 
 @functools.lru_cache(maxsize=64)
-def _loops_around(code: CodeType, line: int) -> list[_Loop]:
+def _loops_around(code: CodeType, line: int) -> list[tuple[str, ast.Call]]:
+    """Those over a `range` or an `enumerate`, each with the variable that counts; the outermost first."""
     found = []
     for node in nodes_in("".join(linecache.getlines(code.co_filename))):
         if isinstance(node, ast.For) and code.co_firstlineno <= node.lineno <= line <= (node.end_lineno or 0):
-            call = node.iter.args[0] if _name_called(node.iter) == "tqdm" else node.iter  # type: ignore[attr-defined]
-            if isinstance(node.target, ast.Name) and isinstance(call, ast.Call):
-                found += [(node.target.id, call)] * (_name_called(call) in ("range", "trange"))
+            call: Any = node.iter
+            call = call.args[0] if _name_called(call) == "tqdm" else call
+            counter = (
+                node.target.elts[0]
+                if isinstance(node.target, ast.Tuple) and node.target.elts
+                else node.target
+            )
+            if isinstance(counter, ast.Name) and _name_called(call) in ("range", "trange", "enumerate"):
+                found.append((counter.id, call))
     return found
 
 
 def _name_called(node: ast.expr) -> str:
-    is_call = isinstance(node, ast.Call) and 1 <= len(node.args) <= 3
-    return ast.unparse(node.func).rpartition(".")[2] if is_call else ""  # type: ignore[attr-defined]
+    if isinstance(node, ast.Call) and 1 <= len(node.args) <= 3:
+        return ast.unparse(node.func).rpartition(".")[2]
+    return ""
+
+
+def _range_of(call: ast.Call, scope: Mapping[str, Any]) -> range:
+    """Empty if code would have to run to tell."""
+    bounds = [_number(node, scope) for node in call.args]
+    return range(*bounds) if all(type(each) is int for each in bounds) and 0 not in bounds[2:] else range(0)
 
 
 def _number(node: ast.expr, scope: Mapping[str, Any]) -> Any:

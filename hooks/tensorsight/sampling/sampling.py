@@ -64,6 +64,9 @@ class Sampling(Subscriber):
         # The rows of models that ran in another's step and not since, as a GAN's generator does.
         self._waiting: dict[int, list[LayerSample]] = {}
         self._models_of: WeakIdMap[tuple[int, set[int]]] = WeakIdMap()
+        # Modules without parameters that run on their own, as a data set's do, must not use up samples.
+        self._transforms: set[int] = set()
+        self._called: int | None = None
         self._written_models: set[int] = set()
         self._changes: WeightChanges | None = None
 
@@ -90,9 +93,12 @@ class Sampling(Subscriber):
                 self.hurry()
         elif self._waiting:
             self._waiting.pop(self._layers.root_of(layer), None)
+        self._called = layer
 
     def pass_began(self, current: Pass) -> None:
-        if self._schedule.admits(current.step):
+        if self._called in self._transforms and self._layers.has_model:
+            current.is_undecided = True
+        elif self._schedule.admits(current.step):
             current.sampler = self.new_sampler()
 
     def pass_sampled(self, current: Pass, check: BackwardCheck | None) -> None:
@@ -101,6 +107,10 @@ class Sampling(Subscriber):
         self._sampled_norms = check.norms if check else self._sampled_norms
         started, rows = time.perf_counter(), rows_of(sampler, check)
         self._add(step, rows, trains=check is not None)
+        if check is None and not any(
+            self._layers[self._layers.root_of(row.layer)].parameters for row in rows
+        ):
+            self._transforms.update(row.layer for row in rows)
         self._publish.layers_sampled(step, rows, bool(check and check.graded))
         seconds = sampler.seconds + time.perf_counter() - started + WRITER_SECONDS_PER_LAYER * len(rows)
         self._schedule.pass_sampled(step, seconds, trains=check is not None)
@@ -167,7 +177,9 @@ class Sampling(Subscriber):
         models = defaultdict(list)
         for row in self._training.values() if update.step == self._step else ():
             models[self._layers.root_of(row.layer)].append(row)
-        trained = set(models) if update.optimizer is None else self._trained_by(update.optimizer)
+        # An optimizer may be out of sight in compiled code, or hold copies of the weights.
+        trained = self._trained_by(update.optimizer) if update.optimizer else set()
+        trained = trained or {model for model, rows in models.items() if _awaits_gradients(rows)}
         if update.step - self._step > MAX_WAITING_STEPS:
             self._waiting = {}
         carried = {model: self._waiting.pop(model) for model in trained & self._waiting.keys()}

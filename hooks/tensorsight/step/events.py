@@ -33,6 +33,7 @@ class Pass:
 
     step: int
     sampler: Sampler | None = None  # set it in `pass_began` to have every layer of the pass measured
+    is_undecided: bool = False  # set it there to hear `pass_began` again before the next call of this pass
 
 
 @dataclass(slots=True)

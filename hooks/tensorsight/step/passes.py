@@ -33,7 +33,7 @@ class Passes:
 
     def begin(self) -> None:
         """Unless one is under way."""
-        if self._current is None:
+        if self._current is None or self._current.is_undecided:
             self._current = Pass(self._counter.current)
             self._publish.pass_began(self._current)
             self.sampler = self._current.sampler

@@ -27,7 +27,11 @@ class LossCurve(NamedTuple):
     @property
     def family(self) -> str:
         """What it shares with the curves of the same code run again, as in a sweep."""
-        return f"validation {self.name}".strip() if self.is_validation else self.name or "loss"
+        return (
+            (f"validation/{self.name}" if self.name else "validation")
+            if self.is_validation
+            else self.name or "loss"
+        )
 
     @property
     def label(self) -> str:

@@ -26,12 +26,13 @@ def rows_of(table: LayerTable, layers: Mapping[int, Layer]) -> list[Row]:
 
 
 def source_notes(table: LayerTable) -> dict[int, str]:
-    """`step 41` or `inference, step 50`, for each model whose values are not those of the table's step."""
-    return {
-        model: ("inference, " if table.trains and not key.is_training else "") + f"step {key.step:,}"
+    """Such as `step 41` or `no backward`, for each model that differs from the table's step or kind."""
+    notes = {
+        model: ["no backward"] * (table.trains and not key.is_training)
+        + [f"step {key.step:,}"] * (key.step != table.step)
         for model, key in table.sources.items()
-        if key != (table.step, table.trains)
     }
+    return {model: ", ".join(words) for model, words in notes.items() if words}
 
 
 def caption(table: LayerTable, steps: int, asked: int | None = None) -> str:

@@ -50,6 +50,7 @@ class SampleIndex:
         self.models, self._layers, self.keys = samples, layers, sorted(samples)
         self._steps: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))  # inference first
         # Until training begins, steps count calls. Those would later pass for the latest.
+        self._training = [key.step for key in self.keys if key.is_training]
         first = next((key for key in self.keys if key.is_training), None)
         for key in self.keys:
             if first and not key.is_training and key > first and samples[key].time < samples[first].time:
@@ -59,28 +60,33 @@ class SampleIndex:
 
     def steps(self) -> list[int]:
         """Those with a training sample; in a run without any, those with an inference sample."""
-        return [key.step for key in self.keys if key.is_training] or [key.step for key in self.keys]
+        return list(self._training) or [key.step for key in self.keys]
 
     def table(self, step: int | None, *, inference: bool = False) -> dict[int, SampleKey]:
-        """For each model that has run by `step` and was not rebuilt by then, the sample to show.
+        """The sample to show for each model that has run by `step`, and was not rebuilt by then.
 
-        That is its latest of a step that trained it; else of a step that used it; else of inference.
+        Modules without parameters come last, and are left out beside training if they took no part in it.
         """
         shown: dict[str, list[tuple[int, SampleKey, int]]] = defaultdict(list)
-        for model, kinds in self._steps.items():
-            inferred, trained = (_up_to(steps, step) for steps in kinds)
-            if trained and not inference:
-                keys = [SampleKey(at, True) for at in reversed(trained)]
-                key = next((key for key in keys if model not in self.models[key].untrained), keys[0])
-            elif inferred:
-                key = SampleKey(inferred[-1], False)
-            else:
+        last_training = max([0, *_up_to(self._training, step)])
+        for model, (inferred, trained) in self._steps.items():
+            recent = [] if inference else [SampleKey(at, True) for at in _up_to(trained, step)]
+            recent += [
+                SampleKey(at, False) for at in _up_to(inferred, last_training if recent else step)[-1:]
+            ]
+            if not recent:
                 continue
-            layer, first = self._layers.get(model), min(kinds[0][:1] + kinds[1][:1])
+            # Its latest of a step that trained it; else, as for a target network, its latest during training.
+            own = [key for key in recent if key.is_training and model not in self.models[key].untrained]
+            layer, first = self._layers.get(model), min(inferred[:1] + trained[:1])
             namesakes = shown[layer.variable or layer.cls if layer else ""]
             namesakes[:] = [each for each in namesakes if each[2] >= first]
-            namesakes.append((model, key, max(inferred[-1:] + trained[-1:])))
-        return dict(sorted(each[:2] for namesakes in shown.values() for each in namesakes))
+            namesakes.append((model, max(own or recent), max(recent).step))
+        found = {model: key for namesakes in shown.values() for model, key, _ in namesakes}
+        bare = {model for model in found if model in self._layers and not self._layers[model].parameters}
+        if any(key.is_training for key in found.values()):
+            found = {model: key for model, key in found.items() if model not in bare or self._steps[model][1]}
+        return {model: found[model] for model in sorted(found, key=lambda model: (model in bare, model))}
 
 
 def _up_to(steps: list[int], step: int | None) -> list[int]:

@@ -18,6 +18,9 @@ const SHADES = 4; // see .ts-curve in view.css
 /** Of some curves, the one that is under way at a step, or else the nearest. @param {Curve[]} curves @param {number} step */
 const curveAt = (curves, step) => curves.findLast(({ steps }) => steps[0] <= step) ?? curves[0];
 
+/** @param {Curve[]} curves */
+const families = (curves) => [...new Set(curves.map(({ family }) => family))];
+
 /** @param {(step: number) => void} pickStep */
 function createChart(pickStep) {
   /** @type {Curve[]} */
@@ -27,6 +30,12 @@ function createChart(pickStep) {
   const [high, low] = [html("span", "ts-tick"), html("span", "ts-tick ts-low")];
   const mark = html("div", "ts-nan-mark", html("span", {}, "first NaN"));
 
+  /** Curves beside the chart's own take turns with two colours. @param {string} family */
+  const styleOf = (family) => {
+    const at = families(curves).indexOf(family);
+    return at ? `ts-beside-${at % 2}` : "";
+  };
+
   /** @param {number} step */
   const read = (step) => {
     const own = curves.filter(({ family }) => family === curves[0].family);
@@ -34,17 +43,19 @@ function createChart(pickStep) {
     if (!curve) return "none seen";
     const at = nearest(curve.steps, step);
     const [update, lr] = [curve.update[at], curve.lr[at]];
-    const others = [...new Set(curves.map(({ family }) => family))].slice(1).map((family) => {
-      const other = curveAt(
-        curves.filter((one) => one.family === family),
-        step,
-      );
-      return html(
-        "span",
-        "ts-validation",
-        `${other.label} ${number(other.loss[nearest(other.steps, step)])}`,
-      );
-    });
+    const others = families(curves)
+      .slice(1)
+      .map((family) => {
+        const other = curveAt(
+          curves.filter((one) => one.family === family),
+          step,
+        );
+        return html(
+          "span",
+          styleOf(family),
+          `${other.label} ${number(other.loss[nearest(other.steps, step)])}`,
+        );
+      });
     const counts = [update !== null && `update ${integer(update)}`, lr !== null && `lr ${number(lr)}`];
     setText(
       title,
@@ -66,8 +77,8 @@ function createChart(pickStep) {
     const log = range !== null && range[0] > 0 && range[1] > range[0] * LOG_ABOVE_RATIO;
     const scaled = log ? losses.map((values) => values.map((value) => value && Math.log(value))) : losses;
     const bounds = extent(scaled.flat()) ?? [0, 1];
-    const drawn = curves.map(({ steps, label, instance, validation }, at) => {
-      const line = createLine(validation ? "ts-curve ts-validation" : "ts-curve");
+    const drawn = curves.map(({ steps, label, family, instance, validation }, at) => {
+      const line = createLine(`ts-curve ${styleOf(family)}`);
       line.draw(linePaths(steps, scaled[at], scene.span, bounds, validation));
       return set(line.element, { "data-curve": label, "data-shade": instance % SHADES });
     });
@@ -93,8 +104,6 @@ export function createLossCharts(pickStep) {
 
   /** @param {Scene} scene */
   const show = (scene) => {
-    /** @param {Curve[]} curves */
-    const families = (curves) => [...new Set(curves.map(({ family }) => family))];
     const isShared = families(scene.curves.filter(({ validation }) => !validation)).length < 2;
     const groups = isShared
       ? [scene.curves]

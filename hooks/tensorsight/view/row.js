@@ -95,7 +95,7 @@ export function createRow(metrics) {
   const [name, cls, badge, note] = ["ts-name", "ts-class", "ts-badge", "ts-note"].map((style) =>
     html("span", style),
   );
-  cells.layer.append(html("span", { class: "ts-twisty", "aria-hidden": "true" }), name, badge, note, cls);
+  cells.layer.append(html("span", { class: "ts-twisty", "aria-hidden": "true" }), name, badge, cls, note);
   const element = html("div", { class: "ts-row", role: "row" }, ...Object.values(cells));
   const metricCells = metrics.map(() => ({ value: html("span", "ts-norm"), spark: createLine("ts-spark") }));
   for (const { value, spark } of metricCells)

@@ -42,15 +42,7 @@ def _scalars(run: Run, rank: int) -> Iterator[Scalars]:
                 values = {"loss": point.loss, "grad_norm": point.grad_norm, "lr": point.lr}
                 yield point.step, point.time, {tag + own: value for tag, value in values.items()}
             else:
-                yield (
-                    point.step,
-                    point.time,
-                    {
-                        curve.label.replace("validation", "validation_loss", 1).replace(
-                            " ", "/", 1
-                        ): point.loss
-                    },
-                )
+                yield point.step, point.time, {f"loss/{curve.label}": point.loss}
     layers = run.layers(rank)
     names = labels(layers) if has_many_models(layers) else {at: layer.name for at, layer in layers.items()}
     index = run.history(rank).index

@@ -89,7 +89,7 @@ def _curves(curves: list[LossCurve], step: int | None) -> list[Text]:
         ]
         shown += [(curve.label if curve.is_validation or len(curves) > 1 else "loss", points)] * bool(points)
     width = max((len(label) for label, _ in shown), default=0)
-    length = max(_CURVE_WIDTH - 2 * (width - len("loss")), _CURVE_WIDTH // 2)  # so that the numbers still fit
+    length = max(_CURVE_WIDTH - (width - len("loss")), _CURVE_WIDTH // 2)  # so that the numbers still fit
     bars = [_bars(points, length) for _, points in shown]
     length = max(map(len, bars), default=0)
     return [
