@@ -75,9 +75,9 @@ class Facts:
         return tuple(axes)
 
 
-def substitute(value: Value, facts: Facts) -> Value:
+def substitute(value: Value, facts: Facts | None) -> Value:
     """The value with the facts put in: the same object if none applies."""
-    if not (facts.axes or facts.sizes):
+    if facts is None or not (facts.axes or facts.sizes):
         return value
     if isinstance(value, Tensor):
         return _substitute_tensor(value, facts)
