@@ -28,6 +28,7 @@ from tensorsight.observe.observer import VariableObserver
 from tensorsight.options import NanError, Options
 from tensorsight.sampling.curve import Curve
 from tensorsight.sampling.sampling import Sampling
+from tensorsight.sampling.validation import ValidationCurves
 from tensorsight.step.events import RestPoint, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.listener import LoopListener
@@ -52,7 +53,8 @@ class Session(Subscriber):
         self._sampling = Sampling(writer, layers, lifecycle, patches.guarded)
         self._judge = Judge(writer, layers, lifecycle, self._sampling, patches)
         self._health = HealthChecks(writer, layers, lifecycle, self._sampling)
-        for subscriber in self._sampling, Curve(writer), self:
+        curves = Curve(writer, lifecycle), ValidationCurves(writer, layers, lifecycle)
+        for subscriber in self._sampling, *curves, self:
             self.publish.set(subscriber)
         self._is_up = True
         _sessions.add(self)

@@ -6,6 +6,7 @@ from tests.capture.scripts import finds, quiet
 
 TRAINER = """
     import transformers
+    LOGGED = "step", "loss", "grad_norm", "learning_rate", "eval_loss"
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = transformers.GPT2Config(vocab_size=32, n_positions=8, n_embd=16, n_layer=2, n_head=2)
@@ -17,6 +18,7 @@ TRAINER = """
     model.transformer.h[1].mlp.act = Faulty()
 
     data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(32, (16, 8))]
+    history = []
     def run():
         global state
         arguments = transformers.TrainingArguments(
@@ -28,8 +30,10 @@ TRAINER = """
         trainer.remove_callback(transformers.PrinterCallback)
         state = lambda: trainer.state
         trainer.train()
+        history.extend(state().log_history)
         print([(log.get("loss"), log.get("grad_norm"), log.get("eval_loss")) for log in state().log_history])
     run()
+    history = [{key: value for key, value in log.items() if key in LOGGED} for log in history]
 """
 
 
@@ -47,6 +51,22 @@ def test_hugging_face_trainer(settings, tmp_path):
 def test_a_healthy_trainer_is_quiet(tmp_path):
     pytest.importorskip("transformers")
     assert quiet(given(TRAINER, FOLDER=str(tmp_path), FAULTY_STEP=None, SETTINGS={})).run.steps == 6
+
+
+def test_the_curves_are_the_trainers_own_logs(tmp_path):
+    pytest.importorskip("transformers")
+    source = TRAINER.replace("data[:4]", "data[:11]")  # the last batch is short
+    result = quiet(given(source, FOLDER=str(tmp_path), FAULTY_STEP=None, SETTINGS={"bf16": True}))
+    logs = [log for log in result.names["history"] if "loss" in log]
+    found = [(point.loss, point.grad_norm, point.lr) for point in result.run.points()]
+    assert found == [
+        pytest.approx((log["loss"], log["grad_norm"], log["learning_rate"]), rel=1e-4) for log in logs
+    ]
+    assert [point.update for point in result.run.points()] == list(range(6))
+    rounds = [(log["step"], log["eval_loss"]) for log in result.names["history"] if "eval_loss" in log]
+    assert [(item.step, item.loss) for item in result.run.validation()] == [
+        pytest.approx(pair) for pair in rounds
+    ]
 
 
 LIGHTNING = """
@@ -93,3 +113,46 @@ def test_healthy_lightning_is_quiet(tmp_path):
     result = quiet(given(LIGHTNING, FOLDER=str(tmp_path), FAULTY_STEP=None, SETTINGS={}))
     assert result.run.steps == 12
     assert "net.0" in {layer.name for layer in result.run.layers().values()}
+
+
+def test_the_curves_are_lightnings_own_logs_under_accumulation_and_scaling(tmp_path):
+    pytest.importorskip("lightning")
+    result = quiet(f"""
+        import logging
+        import lightning
+        from lightning.pytorch.plugins import MixedPrecision
+        logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+        logged = {{"loss": [], "validation": []}}
+
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net = mlp()
+            def loss_of(self, batch):
+                return (self.net(batch).float() - batch[:, :3]).square().mean()
+            def training_step(self, batch, index):
+                self.log("loss", loss := self.loss_of(batch))
+                return loss
+            def validation_step(self, batch, index):
+                self.log("validation", self.loss_of(batch))
+            def on_train_batch_end(self, *_):
+                logged["loss"].append(self.trainer.callback_metrics["loss"].item())
+            def on_validation_end(self):
+                logged["validation"].append(self.trainer.callback_metrics["validation"].item())
+            def configure_optimizers(self):
+                return torch.optim.AdamW(self.parameters())
+
+        lightning.Trainer(
+            accelerator="cpu", max_epochs=3, logger=False, enable_progress_bar=False, num_sanity_val_steps=0,
+            enable_model_summary=False, default_root_dir={str(tmp_path)!r}, accumulate_grad_batches=3,
+            plugins=[MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=256.0))],
+        ).fit(Model(), *[torch.utils.data.DataLoader(torch.randn(size, 4), 6) for size in (36, 14)])
+    """)
+    losses, points = result.names["logged"]["loss"], result.run.points()
+    assert [point.loss for point in points] == pytest.approx(
+        [sum(losses[at : at + 3]) / 3 for at in range(0, 18, 3)]
+    )
+    assert {(point.optimizer, point.lr) for point in points} == {("AdamW", 1e-3)}
+    assert [item.loss for item in result.run.validation()] == pytest.approx(
+        result.names["logged"]["validation"]
+    )

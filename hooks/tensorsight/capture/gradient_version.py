@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import weakref
-
 from torch import Tensor
 
 from tensorsight import torch_private
-from tensorsight.capture.weak import weak_or_none
+from tensorsight.capture.weak import Weak, weak_or_none
 
 
 class GradientVersion:
@@ -19,7 +17,7 @@ class GradientVersion:
         with torch_private.without_function_modes():
             gradient = parameter.grad
             self._version = None if gradient is None else torch_private.version(gradient)
-        self._parameter, self._gradient = weakref.ref(parameter), weak_or_none(gradient)
+        self._parameter, self._gradient = Weak(parameter), weak_or_none(gradient)
 
     @property
     def parameter(self) -> Tensor | None:

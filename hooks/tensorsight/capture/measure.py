@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor
 from tensorsight import torch_private
 from tensorsight.trace.records import TensorInfo
 
+PIECE_ELEMENTS = 1 << 18
 _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 _DENSE_FLOATS = frozenset((dtype, torch.strided, False, False) for dtype in _FLOATS)
@@ -99,7 +100,9 @@ def copies_of(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 def extremes(values: Tensor) -> tuple[Tensor, Tensor]:
     """Both are NaN if any element is. Unlike a sum or a norm, neither can overflow."""
     if not values.is_contiguous():  # aminmax would copy it
-        values = values.permute(sorted(range(values.dim()), key=values.stride, reverse=True))
+        axes = sorted(range(values.dim()), key=values.stride, reverse=True)
+        sizes = [values.size(axis) if values.stride(axis) else 1 for axis in axes]  # without what is expanded
+        values = values.as_strided(sizes, list(map(values.stride, axes)))
     low, high = torch.aminmax(values)
     return low, high
 
@@ -138,11 +141,31 @@ def examine(tensor: Tensor, name: str = "") -> TensorInfo:
     info, values = describe(tensor, name), numbers_of(tensor)
     if values is None:
         return info
-    values = values.detach()
-    finite = values[values.isfinite()]
-    low, high = (float(finite.min()), float(finite.max())) if finite.numel() else (None, None)
-    nans, infs = int(values.isnan().sum()), int(values.isinf().sum())
+    bounds, nans, infs = [], 0, 0
+    for piece in pieces(values.detach()):
+        ends = [float(end) for end in extremes(piece)]
+        if not all(map(math.isfinite, ends)):
+            nans, infs = nans + int(piece.isnan().count_nonzero()), infs + int(piece.isinf().count_nonzero())
+            ends = [float(end) for end in extremes(rest)] if (rest := piece[piece.isfinite()]).numel() else []
+        bounds += ends
+    low, high = min(bounds, default=None), max(bounds, default=None)
     return TensorInfo(info.shape, info.dtype, info.device, name, info.requires_grad, low, high, nans, infs)
+
+
+def pieces(tensor: Tensor) -> Iterator[Tensor]:
+    """Views that cover it in order, each so small that no op on it needs much memory."""
+    if tensor.numel() <= PIECE_ELEMENTS:
+        yield tensor
+    elif rows := PIECE_ELEMENTS // (tensor.numel() // len(tensor)):
+        yield from tensor.split(rows)
+    else:
+        for row in tensor:
+            yield from pieces(row)
+
+
+def selected(tensor: Tensor, where: Tensor) -> Tensor:
+    """`tensor[where]` for a mask of its shape, without eight bytes of index for each axis of each element."""
+    return torch.cat([piece[mask] for piece, mask in zip(pieces(tensor), pieces(where), strict=True)])
 
 
 def numbers_of(tensor: Tensor) -> Tensor | None:

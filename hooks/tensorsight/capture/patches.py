@@ -17,7 +17,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from tensorsight import torch_private
+from tensorsight.capture import signals, weak
 from tensorsight.capture.frames import hide_our_frames
+from tensorsight.capture.objects import ABSENT
 from tensorsight.options import NanError
 from tensorsight.torch_private import never_compiled, set_compiler
 
@@ -90,6 +92,12 @@ class _OnInstances:
         return types.MethodType(self._patched, instance) if instance is not None else self._original
 
 
+@functools.cache
+def _own_code(code: types.CodeType, event: str) -> types.CodeType:
+    """The same object for an event in every watch: the profiler remembers the first that it meets."""
+    return code.replace(co_qualname=event)
+
+
 class Patches:
     """Tells `listener` of torch's calls, from `install` until `remove`."""
 
@@ -99,6 +107,7 @@ class Patches:
         self.meets_compiler = False  # compiled code has run, so the compiler may be on when we are called
 
     def install(self) -> None:
+        weak.hide_from(torch.utils)
         self._patch(torch.nn.Module, "__call__", "module_called")
         self._patch(torch.autograd.Function, "apply", "function_applied")
         self._patch(torch.autograd, "backward", "backward_called")
@@ -138,6 +147,8 @@ class Patches:
         except NanError:
             raise
         except Exception as fault:
+            if signals.raised_by_handler(fault):
+                raise
             self._on_fault(fault)
             return None
         finally:
@@ -160,29 +171,31 @@ class Patches:
         self.undo.enter_context(replaced(owner, name, patched))
 
     def _wrap(self, original: Callable[..., Any], event: str) -> Callable[..., Any]:
-        is_inner = event in ("module_called", "function_applied")
+        patches, is_inner = self, event in ("module_called", "function_applied")
 
-        @functools.wraps(original)
-        @never_compiled
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        # The profiler takes any frame of this code for a module's call, and its `self` for the module.
+        def watched(self: Any = ABSENT, /, *args: Any, **kwargs: Any) -> Any:
+            if self is not ABSENT:
+                args = (self, *args)
             if is_dynamo_compiling():
                 return original(*args, **kwargs)
             finish = None
             try:
-                if is_inner and self.listener.is_resting:
+                if is_inner and patches.listener.is_resting:
                     return original(*args, **kwargs)
-                finish = self.guarded(getattr(self.listener, event), args, kwargs)
+                finish = patches.guarded(getattr(patches.listener, event), args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:
                 if finish is not None:
-                    self.guarded(finish, None, error)
-                self.guarded(hide_our_frames, error)
+                    patches.guarded(finish, None, error)
+                patches.guarded(hide_our_frames, error)
                 raise
             if finish is not None:
-                self.guarded(finish, result, None)
+                patches.guarded(finish, result, None)
             return result
 
-        return watched
+        watched.__code__ = _own_code(watched.__code__, event)
+        return functools.wraps(original)(never_compiled(watched))
 
     def _step_hook(self, event: str) -> Callable[..., None]:
         @never_compiled

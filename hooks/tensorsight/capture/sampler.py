@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import math
 import time
-import weakref
 from collections import ChainMap
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -19,6 +18,7 @@ from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.readings import Reading, metric_of, pooled, range_of, state_of, total_norm
 from tensorsight.capture.structures import tensors_among, tensors_in
+from tensorsight.capture.weak import Weak
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.metrics import GRAD_NORM, METRICS, Subject
 from tensorsight.trace.records import LayerSample, TensorInfo
@@ -61,7 +61,7 @@ class Sampler:
         # Each metric's readings, by the id of the _Output or the parameter that they were taken of.
         self._measured: dict[str, dict[int, Reading]] = {metric.name: {} for metric in METRICS}
         self._hooks: list[Any] = []
-        self._latest: tuple[weakref.ref[Tensor], int, _Output] | None = None
+        self._latest: tuple[Weak[Tensor], int, _Output] | None = None
 
     def module_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         started = time.perf_counter()
@@ -100,7 +100,7 @@ class Sampler:
         if "output" in self._subjects:
             self._measure("output", id(output), measure.floats_of(tensor))
         if version is not None:
-            self._latest = weakref.ref(tensor), version, output
+            self._latest = Weak(tensor), version, output
             if output.range is not None:
                 self._hook(tensor, output)
         return output
@@ -161,7 +161,7 @@ class _GradientHook:
     __torch_unserializable__ = True  # or torch.save of the tensor would warn about its hook
 
     def __init__(self, sampler: Sampler, output: _Output) -> None:
-        self._sampler, self._output = weakref.ref(sampler), output
+        self._sampler, self._output = Weak(sampler), output
 
     @torch_private.never_compiled
     def __call__(self, gradient: Tensor | None) -> None:

@@ -61,7 +61,7 @@ def variable_for(*targets: object) -> str | None:
     A parameter or a loop variable is the last resort, since it stands for one object after another.
     """
     wanted, stack = set(map(id, targets)), own_frames()
-    scopes = [(variables_of(frame), _passing_names(frame.f_code)) for frame in stack]
+    scopes = [(variables_of(frame), passing_names(frame.f_code)) for frame in stack]
     scopes += [(dict(frame.f_globals), frozenset()) for frame in stack if _needs_globals(frame, stack)]
     named = [(name, value, name in passing) for scope, passing in scopes for name, value in scope.items()]
     named = [item for item in named if type(item[0]) is str and item[0][:1] != "_"]
@@ -81,7 +81,7 @@ def _needs_globals(frame: types.FrameType, stack: list[types.FrameType]) -> bool
 
 
 @functools.lru_cache(maxsize=64)
-def _passing_names(code: types.CodeType) -> frozenset[str]:
+def passing_names(code: types.CodeType) -> frozenset[str]:
     """The parameters of a function, and the variables of its `for` loops."""
     names, in_target = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]), False
     for instruction in dis.get_instructions(code):

@@ -4,20 +4,46 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 
+class Weak(weakref.ref[T]):
+    """The only kind of weak reference that we make to a tensor, so that ours can be told from the user's."""
+
+    __slots__ = ()
+
+
+class _AsTorchSeesIt:
+    """The `weakref` module for `swap_tensors`, which refuses a tensor that has a weak reference."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(weakref, name)
+
+    def getweakrefs(self, target: object) -> list[Any]:
+        return [item for item in weakref.getweakrefs(target) if type(item) is not Weak]
+
+
+def hide_from(module: ModuleType) -> None:
+    """For good: our references outlive a watch, until the next collection of garbage."""
+    if vars(module).get("weakref") is weakref:
+        vars(module)["weakref"] = _AsTorchSeesIt()
+
+
 def weak_or_none(target: T | None) -> Callable[[], T | None]:
-    return (lambda: None) if target is None else weakref.ref(target)
+    return (lambda: None) if target is None else Weak(target)
 
 
 class WeakIdMap(Generic[T]):
     """A value for each of some objects, forgotten when the object dies."""
 
     def __init__(self) -> None:
-        self._items: dict[int, tuple[weakref.ref[Any], T]] = {}
+        self._items: dict[int, tuple[Weak[Any], T]] = {}
+
+    def __len__(self) -> int:
+        return len(self._items)
 
     def get(self, key: object) -> T | None:
         item = self._items.get(id(key))
@@ -25,7 +51,7 @@ class WeakIdMap(Generic[T]):
 
     def set(self, key: object, value: T) -> None:
         items, number = self._items, id(key)
-        items[number] = weakref.ref(key, lambda _: items.pop(number, None)), value
+        items[number] = Weak(key, lambda _: items.pop(number, None)), value
 
     def remove(self, key: object) -> None:
         self._items.pop(id(key), None)

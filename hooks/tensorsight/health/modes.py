@@ -8,7 +8,6 @@ draws for the same input.
 from __future__ import annotations
 
 import re
-import weakref
 from dataclasses import dataclass
 
 import torch
@@ -19,7 +18,7 @@ from tensorsight.capture import frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.structures import tensors_among
-from tensorsight.capture.weak import WeakIdMap
+from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.health.findings import Findings, and_more
 from tensorsight.step.outputs import is_loss
 from tensorsight.step.tape import Entry, Tape
@@ -36,7 +35,7 @@ class _Suspect:
     step: int
     stack: frames.Stack
     parts: list[int]  # the layers that behave differently in training mode
-    inputs: list[tuple[weakref.ref[Tensor], int | None]]
+    inputs: list[tuple[Weak[Tensor], int | None]]
     is_scored: bool
     is_deliberate: bool = False
     draws: int = 0  # calls in a row on the same inputs
@@ -70,7 +69,7 @@ class TrainingMode:
         is_same = bool(inputs) and earlier == [(id(item), version) for item, version in inputs]
         suspect.draws = suspect.draws + 1 if is_same else 1
         suspect.is_deliberate |= suspect.draws >= _MIN_DRAWS
-        suspect.inputs = [(weakref.ref(item), version) for item, version in inputs]
+        suspect.inputs = [(Weak(item), version) for item, version in inputs]
 
     def backward_began(self) -> None:
         self._follow_results()

@@ -5,14 +5,12 @@ Each optimizer is followed only until it is cleared, which a healthy one is afte
 
 from __future__ import annotations
 
-import weakref
-
 import torch
 
 from tensorsight.capture import frames, measure
 from tensorsight.capture.gradient_version import GradientVersion
 from tensorsight.capture.layers import Layers
-from tensorsight.capture.weak import WeakIdMap
+from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.health.findings import Findings, and_more
 from tensorsight.step.counter import parameters_of
 from tensorsight.torch_private import Unobserved, without_function_modes
@@ -25,11 +23,11 @@ UPDATES_IF_CALLED, UPDATES_IF_IDLE, UPDATES_AT_END = 5, 1000, 3
 
 class _Trial:
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
-        self.optimizer = weakref.ref(optimizer)
+        self.optimizer = Weak(optimizer)
         self.place: Location | None = frames.innermost(frames.user_stack(limit=1))
         self.updates = self.unzeroed = self.step = 0
         self.saw_backward = True
-        self.starved = [weakref.ref(item) for item in parameters_of(optimizer) if item.requires_grad]
+        self.starved = [Weak(item) for item in parameters_of(optimizer) if item.requires_grad]
         self.has_fed_any = self.zeroes = False
         self.gradient: GradientVersion | None = None
 
@@ -93,7 +91,7 @@ class Optimizers:
         alive = [item for reference in trial.starved if (item := reference()) is not None]
         starved = [item for item in alive if item.grad is None and item.requires_grad]
         trial.has_fed_any |= len(starved) < len(alive)
-        trial.starved = list(map(weakref.ref, starved))
+        trial.starved = list(map(Weak, starved))
         if trial.updates in (UPDATES_IF_CALLED, UPDATES_IF_IDLE):
             self._report_starved(trial, only_called=trial.updates < UPDATES_IF_IDLE)
 

@@ -15,6 +15,7 @@ from tensorsight.capture.crash import tensors_in_frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Patches
 from tensorsight.nan.locate.alarm import COLLAPSED, HOPELESS, Alarm
+from tensorsight.nan.locate.casualties import weights_behind
 from tensorsight.nan.locate.investigation import Investigator
 from tensorsight.nan.locate.peers import Peers
 from tensorsight.nan.locate.response import Response
@@ -28,7 +29,6 @@ from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, Buffer, spoiled_among
 from tensorsight.step.tape import Entry, ancestors
 from tensorsight.torch_private import Unobserved
-from tensorsight.trace.records import NanSource
 from tensorsight.trace.writer import TraceWriter
 
 _ABOUT_NAN = re.compile(r"\b(nans?|infs?)\b|finite|invalid values|between 0 and 1", re.IGNORECASE)
@@ -52,14 +52,11 @@ class Judge(Subscriber):
         self._overflow: Alarm | None = None  # of the latest backward, left for a GradScaler to skip
 
     def wait_for_peers(self) -> None:
-        self._peers.close(self._response.source)
+        self._peers.close(next(iter(self._response.casualties.sources), None))
 
     def configured(self, options: Options, model: nn.Module | None) -> None:
         self._response.options = options
-        self._recorder.is_wanted = self._response.wants_replay
-
-    def nan_found(self, source: NanSource) -> None:
-        self._recorder.is_wanted = self._response.wants_replay
+        self._recorder.is_wanted = options.replay or options.save_batch
 
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
         if self._peers.shards.meet(module, entry.name):
@@ -123,13 +120,14 @@ class Judge(Subscriber):
 
     def came_to_rest(self, rest: RestPoint) -> None:
         """If a NaN is what caused an error, its report takes the place of the error's."""
-        if not isinstance(rest.error, Exception) or self._response.source is not None:
+        if not isinstance(rest.error, Exception):
             return
         is_about_nan = _ABOUT_NAN.search(str(rest.error))
         if is_about_nan or rest.crash is None:
             alarm = Alarm("exception", self._steps.current, self._tape.raised_in_backward)
             alarm.tensors = spoiled_among(tensors_in_frames(rest.error))
-            if (alarm.tensors or is_about_nan) and self._sound(alarm):
+            is_known = self._response.casualties.cause_of(weights_behind(alarm, self._tape))
+            if (alarm.tensors or is_about_nan) and not is_known and self._sound(alarm):
                 rest.crash = None
 
     def _sound(self, alarm: Alarm | None) -> bool:

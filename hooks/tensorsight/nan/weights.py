@@ -57,7 +57,7 @@ class Weights(Subscriber):
             return
         parameters = parameters_of(optimizer)
         is_on_trial = self._risk.count(optimizer, parameters)
-        if self._response.is_alert and parameters and (is_on_trial or self._can_check(parameters)):
+        if parameters and (is_on_trial or self._can_check(parameters)):
             self._meet(parameters)
             self._checked = UpdateReplay(optimizer, Entry(update.name, update.step))
 
@@ -84,7 +84,7 @@ class Weights(Subscriber):
             self._check(self._updates.trained())
 
     def _check(self, parameters: list[Tensor]) -> None:
-        if not self._response.is_alert or self.last_write is None:
+        if self.last_write is None:
             return
         with Unobserved():
             graded = {id(item.grad): item for item in parameters if item.grad is not None}

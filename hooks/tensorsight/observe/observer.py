@@ -13,6 +13,7 @@ import torch
 from torch.compiler import is_compiling
 from torch.nn.modules import module as registration
 
+from tensorsight.capture import signals
 from tensorsight.console import say
 from tensorsight.observe.tracing import LineTracer
 from tensorsight.step.events import RestPoint, Subscriber
@@ -120,6 +121,8 @@ class VariableObserver(Subscriber):
             try:
                 action(*arguments)
             except Exception as fault:
+                if signals.raised_by_handler(fault):
+                    raise
                 self._fault(fault)
                 self._tracer.stop()
 

@@ -17,6 +17,7 @@ from types import FrameType
 from typing import Any
 
 from tensorsight import torch_private
+from tensorsight.capture import signals
 from tensorsight.capture.frames import outward
 from tensorsight.observe.visits import Visit, Visits
 from tensorsight.torch_private import is_compiled_call
@@ -124,6 +125,8 @@ class LineTracer:
 
     def _fail(self, fault: Exception) -> None:
         self._is_stopping = True
+        if signals.raised_by_handler(fault):
+            raise fault
         if not isinstance(fault, RecursionError):
             self._on_fault(fault)
 

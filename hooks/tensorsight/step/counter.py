@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import gc
-import weakref
 
 import torch
 
-from tensorsight.capture.weak import WeakIdMap
+from tensorsight.capture.weak import Weak, WeakIdMap
 
 
 class StepCounter:
@@ -18,7 +17,7 @@ class StepCounter:
         self.current = 0
         self.of_last_backward = 0  # what the user's own code then does to the weights belongs to that step
         self._updates = self._calls = 0
-        self._latest_losses: WeakIdMap[weakref.ref[torch.Tensor]] = WeakIdMap()
+        self._latest_losses: WeakIdMap[Weak[torch.Tensor]] = WeakIdMap()
         self._calls_of: WeakIdMap[int] = WeakIdMap()
 
     @property
@@ -36,14 +35,14 @@ class StepCounter:
         if calls > self._calls:
             self._calls = calls
             if calls == 2:
-                self.has_optimizer = _is_optimized(list(model.parameters()))
+                self.has_optimizer = optimizer_of(list(model.parameters())) is not None
             self.current = self._updates if self.has_optimizer else calls - 1
 
     def repeats(self, leaf: torch.Tensor, loss: torch.Tensor) -> bool:
         """Whether `autograd.grad` has taken another loss to this tensor before. Then that was a step too."""
         earlier = self._latest_losses.get(leaf)
         is_repeat = earlier is not None and earlier() is not loss  # a function mode makes each call twice
-        self._latest_losses.set(leaf, weakref.ref(loss))
+        self._latest_losses.set(leaf, Weak(loss))
         if is_repeat and not (self.trains or self.has_optimizer):
             self.trains, self.current = True, 1
         return is_repeat
@@ -51,7 +50,7 @@ class StepCounter:
     def backward_began(self, parameters: list[torch.Tensor]) -> None:
         if not self.trains:
             self.trains = True
-            self.has_optimizer = self.has_optimizer or _is_optimized(parameters)
+            self.has_optimizer = self.has_optimizer or optimizer_of(parameters) is not None
             self.current = self._updates
 
     def backward_ended(self) -> None:
@@ -78,7 +77,8 @@ def _optimizers() -> list[torch.optim.Optimizer]:
     return [found for found in gc.get_objects() if id(type(found)) in wanted]
 
 
-def _is_optimized(parameters: list[torch.Tensor]) -> bool:
+def optimizer_of(parameters: list[torch.Tensor]) -> torch.optim.Optimizer | None:
+    """Any that trains one of them. It searches the heap."""
     wanted = set(map(id, parameters))
     built = (found for found in (_optimizers() if wanted else ()) if "param_groups" in vars(found))
-    return any(not wanted.isdisjoint(map(id, parameters_of(found))) for found in built)
+    return next((found for found in built if not wanted.isdisjoint(map(id, parameters_of(found)))), None)

@@ -13,18 +13,21 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import nn
-from torch.optim import Optimizer
+from tensorsight.capture import signals
 
-from tensorsight.capture.frames import Stack
-from tensorsight.capture.patches import Args, Kwargs
-from tensorsight.capture.sampler import Sampler
-from tensorsight.options import Options
-from tensorsight.step.step_check import BackwardCheck, Buffer
-from tensorsight.step.tape import Entry, Tape
-from tensorsight.trace.records import Crash, LayerSample, NanSource
+if TYPE_CHECKING:  # a notebook subscribes before torch is loaded
+    from torch import nn
+    from torch.optim import Optimizer
+
+    from tensorsight.capture.frames import Stack
+    from tensorsight.capture.patches import Args, Kwargs
+    from tensorsight.capture.sampler import Sampler
+    from tensorsight.options import Options
+    from tensorsight.step.step_check import BackwardCheck, Buffer
+    from tensorsight.step.tape import Entry, Tape
+    from tensorsight.trace.records import Crash, LayerSample, NanSource
 
 
 @dataclass(slots=True)
@@ -44,6 +47,8 @@ class Update:
     name: str
     step: int
     stack: Stack
+    backwards: int = 0  # that its closure has run
+    is_skipped: bool = False  # by a fused optimizer, for a GradScaler
 
 
 @dataclass(slots=True)
@@ -91,6 +96,9 @@ class Subscriber:
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
         """The loss, the gradients and the buffers have been read. The weights have yet to change."""
 
+    def gradients_zeroed(self, owner: nn.Module | Optimizer) -> None:
+        """Before its `zero_grad`."""
+
     def weights_edited(self, edits: Tape) -> None:
         """The user's own code has run these ops on weights or gradients, as a hand-written update does."""
 
@@ -108,6 +116,9 @@ class Subscriber:
 
     def came_to_rest(self, rest: RestPoint) -> None:
         """The user's code has stopped, for now or for good. The tape is emptied afterwards."""
+
+    def settled(self) -> None:
+        """After that: the calls that were left on the tape have been announced as dropped."""
 
     def resumed(self) -> None:
         """It goes on, in a later cell."""
@@ -145,6 +156,8 @@ class Broadcast(Subscriber):
                 try:
                     handler(*arguments)
                 except Exception as fault:
+                    if signals.raised_by_handler(fault):
+                        raise
                     handler.__self__.failed(fault)
 
         return announce

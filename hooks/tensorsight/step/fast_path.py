@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 import operator
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -22,12 +21,13 @@ from tensorsight.capture.backward import Backward
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.readings import read_scalars
 from tensorsight.capture.structures import ATOMS, Rebuilder, tensors_in
-from tensorsight.capture.weak import weak_or_none
+from tensorsight.capture.weak import Weak, weak_or_none
 from tensorsight.step.counter import StepCounter
+from tensorsight.step.held import Held, is_borrowed
 from tensorsight.step.model_snapshot import ModelSnapshot, copy_buffers, is_checked_buffer
 from tensorsight.step.randomness import Randomness
 from tensorsight.step.step_check import BackwardCheck
-from tensorsight.step.tape import Entry, Held, Ref, Tape
+from tensorsight.step.tape import Entry, Ref, Tape
 
 # Results live a little longer than they would unwatched, and keep their model alive. So both must be small.
 MAX_ELEMENTS, MAX_PARAMETER_ELEMENTS = 1 << 18, 1 << 22
@@ -45,9 +45,11 @@ class _Call:
     def __init__(self, entry: Entry) -> None:
         self.name, self.function = entry.name, entry.function
         self.devices, self.modes, self.stacks = entry.devices, entry.modes, frames.StackCache()
+        self.takes_data = bool(entry.held) or not all(parent.differentiable for parent in entry.parents)
         self.root = weak_or_none(entry.models[0].root if entry.is_call else None)
+        self.is_training = getattr(self.root(), "training", None)
         # Those whose attributes or buffers a call may change.
-        self.stateful = [weakref.ref(item) for state in entry.models for item in state.stateful_modules()]
+        self.stateful = [Weak(item) for state in entry.models for item in state.stateful_modules()]
         # For each argument, the forms and the copies that it had in the last two steps.
         self._copies: defaultdict[int, list[tuple[object, Tensor]]] = defaultdict(list)
 
@@ -65,6 +67,7 @@ class _Note:
     randomness: Randomness | None = None
     result: Any = None
     failed = True
+    borrows = False  # an argument lies in somebody else's memory
     buffers: Mapping[int, Tensor] = {}  # copies, by the id of the original
 
     def __init__(self, call: _Call, step: int, args: Args, kwargs: Kwargs) -> None:
@@ -75,6 +78,16 @@ class _Note:
 
     def ended(self, result: Any, error: BaseException | None) -> None:
         self.result, self.failed = result, error is not None
+        if self.borrows:
+            with torch_private.Unobserved():
+                rebuild = Rebuilder((Tensor,), self._owned)
+                self.args, self.kwargs = rebuild.arguments(self.args, self.kwargs)
+                self.result = rebuild(result)
+
+    def _owned(self, tensor: Tensor) -> Tensor:
+        if not _is_borrowed(tensor):
+            return tensor
+        return self.copies.pop(id(tensor)) if id(tensor) in self.copies else tensor.clone()
 
     def keep_state(self) -> None:
         """Call it inside `Unobserved`."""
@@ -108,8 +121,8 @@ class FastPath:
         self.pattern: list[_Call] = []
         self.notes: list[_Note] = []
         self._tape, self._steps, self._written = tape, steps, written
-        self._trained: list[weakref.ref[Tensor]] = []
-        self._idle: list[weakref.ref[Tensor]] = []  # frozen or unused
+        self._trained: list[Weak[Tensor]] = []
+        self._idle: list[Weak[Tensor]] = []  # frozen or unused
         self._previous: list[_Note] = []  # a NaN may have been carried over from it
 
     def learn(self, entries: list[Entry], backward: Entry) -> None:
@@ -127,13 +140,14 @@ class FastPath:
                 and sum(entry.elements for entry in entries) <= MAX_ELEMENTS
             ):
                 self.pattern = list(map(_Call, entries))
-                self._trained = [weakref.ref(item) for item in parameters if item.grad is not None]
-                self._idle = [weakref.ref(item) for item in parameters if item.grad is None]
+                self._trained = [Weak(item) for item in parameters if item.grad is not None]
+                self._idle = [Weak(item) for item in parameters if item.grad is None]
 
     def expects(self, module: nn.Module) -> bool:
         """Whether a call of this model comes next in the pattern."""
         at = len(self.notes)
-        return at < len(self.pattern) and self.pattern[at].root() is module and not self._tape.entries
+        call = self.pattern[at] if at < len(self.pattern) and not self._tape.entries else None
+        return call is not None and call.root() is module and call.is_training is module.training
 
     def call_began(self, args: Args, kwargs: Kwargs) -> bool:
         """Record a call of the model that `expects` has accepted.
@@ -152,6 +166,7 @@ class FastPath:
                     if value.requires_grad or not measure.is_dense(value) or value.numel() > MAX_ELEMENTS:
                         return False
                     note.copies[id(value)] = call.copy_of(position, value)
+                    note.borrows |= is_borrowed(value)
             if call.stateful:
                 note.keep_state()
         note.randomness = Randomness(call.devices, python=True)
@@ -165,6 +180,9 @@ class FastPath:
         if not call.modes.are_current():
             return None
         self.notes.append(note := _Note(call, self._steps.current, args, kwargs))
+        if call.takes_data:
+            with torch_private.without_function_modes():
+                note.borrows = any(map(_is_borrowed, (*args, *kwargs.values())))
         return note.ended
 
     def ends_in(self, backward: Backward) -> bool:
@@ -245,11 +263,16 @@ def _cut_from_graph(notes: list[_Note]) -> None:
         note.result = list(map(cut, tensors_in(note.result)))
 
 
+def _is_borrowed(value: Any) -> bool:
+    is_data = type(value) is Tensor and not value.requires_grad
+    return is_data and measure.is_dense(value) and is_borrowed(value)
+
+
 def _is_plain(entry: Entry) -> bool:
     args, kwargs = entry.arguments
     if not all(map(_is_immutable, (*args, *kwargs.values()))):
         return False
-    if any(held.tensor.requires_grad for held in entry.held):
+    if any(held.tensor.requires_grad or held.tensor.numel() > MAX_ELEMENTS for held in entry.held):
         return False
     if entry.is_call:
         has_generator = not all(isinstance(item, Tensor) for item in entry.models[0].copies.values())

@@ -220,5 +220,6 @@ class Lifecycle:
             self.updates.end_edits()
             self.publish.came_to_rest(rest)
             self.passes.drop_all_but(set())
+            self.publish.settled()
         finally:
             self.tape.clear()

@@ -100,7 +100,10 @@ class LoopListener(Listener):
         return None
 
     def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return self._recorder.suspend()
+        finish = self._recorder.suspend()
+        if threading.get_ident() == self._thread_id:
+            self._lifecycle.publish.gradients_zeroed(args[0])
+        return finish
 
     def before_update(self, args: Args, kwargs: Kwargs) -> None:
         if self._is_in_loop():

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from torch import Tensor, nn
 
 from tensorsight.capture import measure
+from tensorsight.capture.frames import Instruction
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.readings import Reading, read
 from tensorsight.capture.sampler import Sampler
@@ -27,6 +28,7 @@ from tensorsight.torch_private import Unobserved
 class Passes:
     def __init__(self, tape: Tape, counter: StepCounter, check: StepCheck, publish: Subscriber) -> None:
         self.sampler: Sampler | None = None  # that of the pass under way, if it is sampled
+        self.loss_sites: set[Instruction] = set()  # further ops that are known to make a loss
         self._current: Pass | None = None
         self._tape, self._counter, self._check, self._publish = tape, counter, check, publish
         self._feeds_backward: WeakIdMap[bool] = WeakIdMap()  # models that run without gradients, as teachers

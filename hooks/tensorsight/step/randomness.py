@@ -7,9 +7,11 @@ import ctypes
 import random
 import sys
 from collections.abc import Set
-from typing import Any
+from typing import Any, Literal
 
 import torch
+
+Source = Literal["cpu", "accelerators", "python", "numpy"]  # of random numbers, shared by all threads
 
 _CPU = {torch.device("cpu")}
 _TWISTER_BYTES = 625 * 4
@@ -78,13 +80,14 @@ class Randomness:
         numpy_random = sys.modules.get("numpy.random") if python else None
         self._numpy = _globals.of_numpy(numpy_random) if numpy_random else None
 
-    def restore(self) -> None:
-        torch.default_generator.set_state(self._cpu)
-        for device, state in self._devices:
+    def restore(self, sources: Set[Source]) -> None:
+        if "cpu" in sources:
+            torch.default_generator.set_state(self._cpu)
+        for device, state in self._devices if "accelerators" in sources else ():
             torch.get_device_module(device).set_rng_state(state, device)
-        if self._python is not None:
+        if self._python is not None and "python" in sources:
             random.setstate(self._python)
-        if self._numpy is not None:
+        if self._numpy is not None and "numpy" in sources:
             sys.modules["numpy.random"].set_state(self._numpy)
 
 

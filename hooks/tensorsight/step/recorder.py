@@ -26,11 +26,12 @@ from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.step.counter import StepCounter
 from tensorsight.step.fast_path import FastPath
+from tensorsight.step.held import Held
 from tensorsight.step.modes import Modes
 from tensorsight.step.outputs import probe_outputs
 from tensorsight.step.passes import Passes
 from tensorsight.step.randomness import Randomness
-from tensorsight.step.tape import Entry, Held, Tape
+from tensorsight.step.tape import Entry, Tape
 from tensorsight.step.traits import COLLECTIVE, INSPECTIONS, Traits, traits_of
 from tensorsight.torch_private import without_function_modes
 
@@ -275,7 +276,10 @@ class Recorder(TorchFunctionMode):
             for tensor in written:  # what is computed from the whole tensor later depends on this write
                 if (base := torch_private.view_base(tensor)) is not None and (ref := tape.ref_of(base)):
                     ref.entry.writers.append(entry)
-            is_loss = traits.is_loss and not entry.failed and not outputs[0].dim()
+            is_at_loss = (
+                not entry.differentiable and entry.stack[:1] and entry.stack[0] in self._passes.loss_sites
+            )
+            is_loss = (traits.is_loss or is_at_loss) and not entry.failed and not outputs[0].dim()
         if tape is self.tape and not entry.failed:
             if is_loss:
                 self._passes.saw_loss(outputs[0], is_read=False)

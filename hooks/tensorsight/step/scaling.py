@@ -33,6 +33,10 @@ class Scaling:
         scale, self._latest = self._latest, None
         unscaled = []
         for loss in losses:
-            original, scale = self._scaled.get(loss) or (loss, scale)
-            unscaled.append(original)
+            if (known := self._scaled.get(loss)) is not None:
+                loss, scale = known
+            elif scale is not None and type(loss) is Tensor:  # as in `scaler.scale(loss) / batches`
+                with torch_private.Unobserved():
+                    loss = loss / scale.to(loss.device)
+            unscaled.append(loss)
         return unscaled, scale

@@ -88,7 +88,7 @@ class StepCheck:
         values_read = [value for reading in ranges for value in reading.values]
         shared = [value for reading in shares for value in reading.values]
         return BackwardCheck(
-            loss=values_read[0] if len(values_read) == 1 else None,
+            loss=sum(values_read) if 0 < len(values_read) == len(losses) == len(ranges) else None,
             loss_is_spoiled=not all(map(math.isfinite, values_read)),
             gradient_norms=unscaled,
             total_norm=total_norm(unscaled),

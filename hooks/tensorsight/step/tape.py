@@ -8,7 +8,6 @@ again.
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -16,17 +15,17 @@ import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
-from tensorsight.capture import frames, measure
+from tensorsight.capture import frames
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.readings import Reading
 from tensorsight.capture.structures import Rebuilder
-from tensorsight.capture.weak import WeakIdMap
+from tensorsight.capture.weak import Weak, WeakIdMap
+from tensorsight.step.held import MAX_COPY_BYTES, Held, buffer_types, is_parameter, owned
 from tensorsight.step.model_snapshot import ModelSnapshot
 from tensorsight.step.modes import Modes
 from tensorsight.step.randomness import Randomness, copy_of_generator, generator_types
 
 MAX_ENTRIES = 8192
-MAX_COPY_BYTES = 64 << 20
 _CALL_WEIGHT, _BYTES_PER_WEIGHT, _MIN_PRUNE_WEIGHT = 16, 1 << 20, 128
 _MAX_IDLE_WEIGHT, _MAX_DROPPED_WEIGHT, _RECENT = 512, 96, 256
 
@@ -46,28 +45,6 @@ class Probe(NamedTuple):
     is_loss: bool
 
 
-class Held:
-    """A tensor from outside the tape, and its value at the time if that was likely to be overwritten."""
-
-    __slots__ = ("batch_bytes", "copy", "is_dense", "tensor", "version")
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.version = tensor, torch_private.version(tensor)
-        self.copy: Tensor | None = None
-        self.is_dense = measure.is_dense(tensor)
-        self.batch_bytes = tensor.nbytes if self.is_dense and not _is_parameter(tensor) else 0
-
-    @property
-    def value(self) -> Tensor:
-        return self.tensor if self.copy is None else self.copy
-
-    def is_outdated(self) -> bool:
-        if type(self.tensor) is Tensor:
-            return torch_private.version(self.tensor) != self.version
-        with torch_private.without_function_modes():  # a subclass would see the question
-            return torch_private.version(self.tensor) != self.version
-
-
 class Entry:
     """One call on the tape, with all that is needed to run it again."""
 
@@ -77,10 +54,12 @@ class Entry:
     randomness: Randomness | None = None
     is_call = False  # of a module
     batch_bytes = 0  # of what is held
+    batch_size = 1  # the first size of its first tensor argument
     elements = 0  # of its outputs
     differentiable = failed = returns_scalar = is_in_place = is_compiled = False
     ends_in_backward = False  # a compiled function that calls one: its outputs are the losses
     is_checked = False  # its buffers have been read since it ran
+    is_counted = False  # in a validation curve
     writes = False  # to a weight or a gradient
     returns_argument = False  # it returned None, so its outputs are its first argument
 
@@ -94,7 +73,7 @@ class Entry:
         self.held: list[Held] = []
         self.models: list[ModelSnapshot] = []
         self.devices: set[torch.device] = set()
-        self.outputs: list[weakref.ref[Tensor]] = []
+        self.outputs: list[Weak[Tensor]] = []
         self.probes: list[Probe] = []
 
     def is_alive(self) -> bool:
@@ -103,11 +82,6 @@ class Entry:
     def weight(self) -> float:
         """A rough measure of the memory that it pins."""
         return (_CALL_WEIGHT if self.models else 1) + self.batch_bytes / _BYTES_PER_WEIGHT
-
-
-def _is_parameter(tensor: Tensor) -> bool:
-    """Most tensors are plain, and `isinstance` runs Python code for this class."""
-    return type(tensor) is not Tensor and isinstance(tensor, nn.Parameter)
 
 
 class Tape:
@@ -145,17 +119,21 @@ class Tape:
 
     def capture(self, entry: Entry, args: Args, kwargs: Kwargs, copies: Callable[[Held], bool]) -> None:
         """Store the arguments and modes of an entry that is about to run."""
+        buffers = buffer_types()
 
         def store(value: Any) -> Any:
             if not isinstance(value, Tensor):
-                return copy_of_generator(value)
+                return owned(value) if isinstance(value, buffers) else copy_of_generator(value)
+            if entry.is_call and not (entry.refs or entry.held) and value.dim() and not value.is_nested:
+                entry.batch_size = value.size(0) or 1
             entry.devices.add(value.device)
             if (ref := self._refs.get(value)) is not None:
                 entry.refs.append(ref)
                 entry.parents.append(ref.entry)
                 return ref
             held = self._held.get(id(value))
-            if held is None or held.is_outdated() or (held.version is None and entry.is_call):
+            is_stale = held is not None and (held.tensor is not value or held.is_outdated())
+            if held is None or is_stale or (held.version is None and entry.is_call):
                 held = Held(value)
             if held.copy is None and held.is_dense and copies(held) and value.nbytes <= MAX_COPY_BYTES:
                 with torch_private.Unobserved():
@@ -165,7 +143,7 @@ class Tape:
             entry.batch_bytes += held.batch_bytes
             return held
 
-        entry.arguments = Rebuilder((Tensor, *generator_types()), store).arguments(args, kwargs)
+        entry.arguments = Rebuilder((Tensor, *buffers, *generator_types()), store).arguments(args, kwargs)
 
     def append(self, entry: Entry, outputs: list[Tensor]) -> None:
         if self.entries and self.entries[-1].failed:
@@ -175,9 +153,9 @@ class Tape:
         for held in entry.held:
             self._held[id(held.tensor)] = held
         for position, tensor in enumerate(outputs):
-            if not _is_parameter(tensor):
+            if not is_parameter(tensor):
                 self._refs.set(tensor, Ref(entry, position))
-                entry.outputs.append(weakref.ref(tensor))
+                entry.outputs.append(Weak(tensor))
             entry.differentiable |= tensor.requires_grad
             entry.elements += (elements := tensor.numel())
             entry.returns_scalar |= elements == 1 and not tensor.dim()

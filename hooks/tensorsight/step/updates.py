@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-import weakref
 
 from torch import Tensor
 from torch.optim import Optimizer
 
 from tensorsight import torch_private
 from tensorsight.capture.frames import StackCache, outward, torch_part
+from tensorsight.capture.weak import Weak
 from tensorsight.step.counter import StepCounter
 from tensorsight.step.events import Subscriber, Update
 from tensorsight.step.step_check import BackwardCheck
@@ -22,18 +22,20 @@ class Updates:
         self.gradients_are_finite = True  # as the latest backward left them
         self._counter, self._edits, self._publish = counter, edits, publish
         self._stacks, self._has_inner_steps, self._meets_compiler = StackCache(), False, False
-        self._trained: list[weakref.ref[Tensor]] = []
-        self._awaited: tuple[weakref.ref[Tensor], int | None] | None = None  # a weight, and its version
+        self.references: list[Weak[Tensor]] = []  # to `trained`
+        self._awaited: tuple[Weak[Tensor], int | None] | None = None  # a weight, and its version
 
     def trained(self) -> list[Tensor]:
         """The parameters that the latest backward could reach."""
-        return [parameter for ref in self._trained if (parameter := ref()) is not None]
+        return [parameter for ref in self.references if (parameter := ref()) is not None]
 
     def note_trained(self, parameters: list[Tensor]) -> None:
-        self._trained = list(map(weakref.ref, parameters))
+        self.references = list(map(Weak, parameters))
 
     def backward_ended(self, check: BackwardCheck) -> None:
         self.gradients_are_finite = not check.spoiled_parameters
+        if self.current is not None:
+            self.current.backwards += 1
         if self._meets_compiler:
             self._await_change(check.graded)
 
@@ -55,7 +57,8 @@ class Updates:
             return
         self.current = None
         found_inf = getattr(optimizer, "found_inf", None)  # a GradScaler leaves skipping to a fused optimizer
-        if found_inf is None or self.gradients_are_finite:
+        update.is_skipped = found_inf is not None and not self.gradients_are_finite
+        if not update.is_skipped:
             self._counter.update_ended()
         self._publish.update_ended(update)
 
@@ -89,7 +92,7 @@ class Updates:
     def _await_change(self, parameters: list[Tensor]) -> None:
         last = parameters[-1] if parameters else None
         with torch_private.without_function_modes():
-            self._awaited = None if last is None else (weakref.ref(last), torch_private.version(last))
+            self._awaited = None if last is None else (Weak(last), torch_private.version(last))
 
 
 def _is_nested() -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from tensorsight.capture.measure import dtype_name
+from tensorsight.capture.measure import dtype_name, examine, selected
 from tensorsight.nan.explain.ops import OpCall
 from tensorsight.nan.explain.phrases import Explanation, count, number, small_enough
 from tensorsight.nan.explain.provenance import first_index
@@ -28,7 +28,7 @@ class Fault:
         """The elements of an elementwise op's operand that gave a bad result."""
         value = list(self.call.arguments.values())[position]
         where = self.where.any(-1) if self.output.is_complex() else self.where
-        return torch.as_tensor(value, device=where.device).broadcast_to(where.shape)[where]
+        return selected(torch.as_tensor(value, device=where.device).broadcast_to(where.shape), where)
 
     @property
     def first(self) -> Tensor:
@@ -89,7 +89,7 @@ def _root(fault: Fault) -> Explanation | None:
     got = fault.at(0)
     if (got < 0).any():
         cause = f"{fault.title} got {count(got < 0, 'negative value')}, down to {number(got.min())}"
-        if -got.min() <= 64 * torch.finfo(got.dtype).eps * max(float(fault.first.nan_to_num().max()), 1):
+        if -got.min() <= 64 * torch.finfo(got.dtype).eps * max(examine(fault.first).max or 0, 1):
             return Explanation(cause, f"that is a rounding error: clamp it, as in x.clamp(min={fault.eps})")
         fix = "keep the input positive, with softplus or clamp; E[x²] - E[x]² can cancel, and var() cannot"
         return Explanation(cause, fix)
@@ -117,7 +117,7 @@ def _division(fault: Fault) -> Explanation | None:
     zeros = fault.at(position) == 0
     if not zeros.any():
         return None
-    if position and (fault.at(position - 1)[zeros] == 0).all():
+    if position and not (zeros & (fault.at(position - 1) != 0)).any():
         cause = f"{fault.title} divided 0 by 0 in {count(zeros, 'place')}"
     else:
         cause = f"{fault.title} divided by zero in {count(zeros, 'place')}"
@@ -170,10 +170,11 @@ def _product(fault: Fault) -> Explanation | None:
 def _power(fault: Fault) -> Explanation | None:
     base, exponent = fault.at(0), fault.at(1)
     if (negative := (base < 0) & (exponent % 1 != 0)).any():
-        cause = f"{fault.title} raised {count(negative, 'negative value')} to {number(exponent[negative][0])}"
+        power = number(exponent[first_index(negative)])
+        cause = f"{fault.title} raised {count(negative, 'negative value')} to {power}"
         return Explanation(cause, "clamp the base to be positive, or use x.sign() * x.abs() ** exponent")
     if (zeros := (base == 0) & (exponent < 0)).any():
-        cause = f"{fault.title} raised {count(zeros, 'zero')} to {number(exponent[zeros][0])}"
+        cause = f"{fault.title} raised {count(zeros, 'zero')} to {number(exponent[first_index(zeros)])}"
         return Explanation(cause, f"clamp the base, as in x.clamp(min={fault.eps})")
     return None
 

@@ -17,7 +17,7 @@ from tensorsight.nan.explain import derivatives
 from tensorsight.nan.explain.causes import RULES, Fault, Rule
 from tensorsight.nan.explain.ops import OpCall
 from tensorsight.nan.explain.phrases import Explanation, count, number
-from tensorsight.nan.explain.provenance import TracedOp
+from tensorsight.nan.explain.provenance import TracedOp, first_index
 
 
 def explain(call: OpCall, site: TracedOp, output: Tensor, where: Tensor) -> Explanation:
@@ -25,10 +25,8 @@ def explain(call: OpCall, site: TracedOp, output: Tensor, where: Tensor) -> Expl
     title = f"the backward of {site.op}" if is_derivative else call.title if site.inside else site.op
     fault = Fault(call, title, output, where, site.phase == "optimizer", is_derivative)
     rules: list[Rule] = [_constant, RULES.get(call.name, _nothing), _masked, _overflow]
-    if is_derivative:
-        rules.insert(
-            0, lambda _: derivatives.explain(site.forward, site.op, output) if site.forward else None
-        )
+    if is_derivative and site.forward and (hazard := site.forward.hazard):
+        rules.insert(0, lambda _: derivatives.explain(hazard, output))
     for rule in rules:
         with contextlib.suppress(Exception):  # operands of a kind that the rule did not foresee
             if (explanation := rule(fault)) is not None:
@@ -52,7 +50,7 @@ def _constant(fault: Fault) -> Explanation | None:
         cause = f"{fault.title} multiplied 0 by {numbers[0]} in {count(fault.output.isnan(), 'place')}"
         return Explanation(cause, "build the mask with masked_fill or torch.where")
     if fault.call.name.startswith("lift_fresh") or (numbers and not fault.call.name.endswith("norm")):
-        value = numbers[0] if numbers else float(fault.output[fault.where][0])
+        value = numbers[0] if numbers else float(fault.output[first_index(fault.where)])
         fix = "check the learning rate and its schedule" if fault.in_optimizer else ""
         return Explanation(
             f"{fault.title} was given the number {value}", fix or "check where Python or NumPy computes it"
@@ -90,7 +88,7 @@ def _empty(fault: Fault) -> Explanation | None:
 def _overflow(fault: Fault) -> Explanation | None:
     dtype = fault.output.dtype
     values: list[Any] = [measure.floats_of(tensor) for tensor in fault.call.inputs()]
-    sizes = [float(item.abs().max()) for item in values if item is not None]
+    sizes = [abs(float(end)) for item in values if item is not None for end in measure.extremes(item)]
     largest, limit = max([*sizes, *map(abs, fault.call.numbers())]), torch.finfo(dtype).max
     divisor = {"div": 1, "reciprocal": 0}.get(fault.call.name)
     if divisor is not None and (smallest := fault.at(divisor).abs().min()) < 1:

@@ -19,7 +19,7 @@ class Explanation(NamedTuple):
 
 def count(number: int | Tensor, noun: str) -> str:
     """`3 zeros`. Of a mask, it counts the true elements."""
-    return text.counted(int(number.sum()) if isinstance(number, Tensor) else number, noun)
+    return text.counted(int(number.count_nonzero()) if isinstance(number, Tensor) else number, noun)
 
 
 def number(value: float | Tensor) -> str:

@@ -7,7 +7,6 @@ have several, as when missing data meets a real fault, a mask says which element
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -18,7 +17,7 @@ from torch import Tensor
 from tensorsight.capture import measure
 from tensorsight.capture.frames import Stack
 from tensorsight.capture.weak import WeakIdMap
-from tensorsight.nan.explain.ops import OpCall
+from tensorsight.nan.explain.derivatives import Hazard
 from tensorsight.nan.explain.phrases import Explanation
 from tensorsight.step.tape import Entry
 from tensorsight.trace.records import Phase, TensorInfo
@@ -28,8 +27,21 @@ StorageKey = int  # a serial number: addresses are used again
 
 MAX_MARKS = 8  # of one kind on one storage; later origins are put down to the last of them
 
+_TESTS: list[tuple[Kind, Callable[[Tensor], Tensor]]] = [
+    ("nan", Tensor.isnan),
+    ("+inf", Tensor.isposinf),
+    ("-inf", Tensor.isneginf),
+]
 _keys: WeakIdMap[StorageKey] = WeakIdMap()
 _serials = itertools.count(1)
+
+
+class Forward(NamedTuple):
+    """What a backward op may need of its forward op. The operands themselves would undo checkpointing."""
+
+    order: int
+    operands: tuple[TensorInfo, ...]
+    hazard: Hazard | None
 
 
 @dataclass(slots=True)
@@ -41,7 +53,7 @@ class TracedOp:
     stack: Stack
     module: str | None
     entry: Entry
-    forward: OpCall | None = None  # the forward op, kept if its derivative is one that can fail
+    forward: Forward | None = None  # of an op whose derivative can fail
     inside: Stack = ()  # the user's frames in a custom backward
     is_hook: bool = False  # the op is the user's own, in a gradient hook
     is_direct: bool = False  # the innermost frame called a tensor function, not a layer or an optimizer
@@ -115,13 +127,13 @@ def non_finite(tensor: Tensor) -> Iterator[tuple[Kind, Tensor]]:
     values = measure.floats_of(tensor)
     if values is None or measure.is_finite(values):
         return
-    for kind, where in (("nan", values.isnan()), ("+inf", values == math.inf), ("-inf", values == -math.inf)):
-        if where.any():
-            yield kind, where  # type: ignore[misc]
+    for kind, test in _TESTS:
+        if (where := test(values)).any():
+            yield kind, where
 
 
 def first_index(where: Tensor) -> tuple[int, ...]:
-    position, index = int(where.flatten().to(torch.uint8).argmax()), []
+    position, index = int(where.flatten().view(torch.uint8).argmax()), []
     for size in reversed(where.shape):
         position, within = divmod(position, size)
         index.append(within)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tensorsight import torch_private
-from tensorsight.capture import measure
+from tensorsight.capture import measure, signals
 from tensorsight.capture.crash import tensors_in_frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Patches
@@ -25,8 +25,9 @@ from tensorsight.nan.locate.alarm import COLLAPSED, Alarm
 from tensorsight.nan.locate.peers import Peers, inherited
 from tensorsight.nan.locate.report import Reporter
 from tensorsight.nan.replay.debugger import Debugger
+from tensorsight.nan.replay.outlets import Abandoned
 from tensorsight.nan.replay.replay import Replay
-from tensorsight.nan.replay.tracer import Abandoned, CommunicationError, StayedFiniteError
+from tensorsight.nan.replay.tracer import CommunicationError, StayedFiniteError
 from tensorsight.nan.replay.update import UpdateReplay
 from tensorsight.sampling.sampling import Sampling, rows_of
 from tensorsight.step.events import Subscriber
@@ -178,7 +179,9 @@ class Investigator:
         if verdict.origin is not None and verdict.source.reproduced and verdict.is_repeatable:
             replay = self._new_replay(alarm, tape, None)
             replay.tracer.on_origin = debugger.stop_at(verdict.origin.order, replay.sandbox)
-            with contextlib.suppress(Exception, Abandoned):
+            if (site := verdict.origin.site).phase == "backward" and site.forward:
+                replay.tracer.keeps = site.forward.order
+            with signals.held(), contextlib.suppress(Exception, Abandoned):
                 self._search(replay, alarm, tape, update, Reporter(alarm, tape, self._layers))
         return debugger.finish()
 

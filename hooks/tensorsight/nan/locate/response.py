@@ -1,8 +1,9 @@
-"""What follows an alarm: one report for the run, and then whatever `on_nan` asks for."""
+"""What follows an alarm: one report for each model that fails, and then whatever `on_nan` asks for."""
 
 from __future__ import annotations
 
 import dataclasses
+import gc
 import math
 from collections import deque
 
@@ -10,19 +11,22 @@ import torch
 from torch import Tensor
 
 from tensorsight import torch_private
+from tensorsight.capture import signals
 from tensorsight.capture.measure import floats_of
 from tensorsight.capture.structures import Rebuilder
 from tensorsight.console import report, say
 from tensorsight.nan.explain.divergence import with_divergence
 from tensorsight.nan.locate.alarm import Alarm
-from tensorsight.nan.locate.investigation import Investigator
+from tensorsight.nan.locate.casualties import Casualties, weights_behind
+from tensorsight.nan.locate.investigation import Investigator, Verdict
 from tensorsight.nan.locate.peers import defers_averaging
 from tensorsight.nan.replay.update import UpdateReplay
 from tensorsight.options import NanError, Options
 from tensorsight.step.counter import parameters_of
 from tensorsight.step.events import Subscriber
+from tensorsight.step.held import Held
 from tensorsight.step.step_check import BackwardCheck
-from tensorsight.step.tape import Held, Ref, Tape
+from tensorsight.step.tape import Ref, Tape
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace import text
 from tensorsight.trace.records import NanSource
@@ -32,11 +36,9 @@ REMEMBERED_NORMS = 50
 
 
 class Response:
-    """`source` is the first NaN, once it has been reported."""
-
     def __init__(self, writer: TraceWriter, investigator: Investigator, publish: Subscriber) -> None:
         self.options = Options()
-        self.source: NanSource | None = None
+        self.casualties = Casualties()
         self._writer, self._investigator, self._publish = writer, investigator, publish
         self._norms: deque[tuple[int, float]] = deque(maxlen=REMEMBERED_NORMS)
         self._skipped: set[int] = set()  # the ids of the parameters whose next update is dropped
@@ -47,32 +49,25 @@ class Response:
     def interrupts(self) -> bool:
         return self.options.on_nan != "report"
 
-    @property
-    def is_alert(self) -> bool:
-        """Whether another alarm would have any effect."""
-        return self.source is None or self.options.on_nan in ("raise", "skip")
-
-    @property
-    def wants_replay(self) -> bool:
-        return self.source is None and (self.options.replay or self.options.save_batch)
-
     def note_step(self, step: int, checked: BackwardCheck) -> None:
-        if self.source is None and 0 < checked.total_norm < math.inf:
+        if 0 < checked.total_norm < math.inf:
             self._norms.append((step, checked.total_norm))
 
     def handle(self, alarm: Alarm, tape: Tape, update: UpdateReplay | None = None) -> bool:
         """False if the value turns out to be deliberate."""
-        if self.source is None and not self._report(alarm, tape, update):
+        weights = weights_behind(alarm, tape)
+        source = self.casualties.cause_of(weights) or self._investigate(alarm, tape, update, weights)
+        if source is None:
             return False
-        assert self.source is not None
+        self.casualties.blame(weights, source)
         if self.options.on_nan in ("raise", "skip"):
             _restore_buffers(alarm)
             if update is not None:
                 update.undo()
         if self.options.on_nan == "raise" and alarm.kind != "exception":
-            is_first = alarm.step == self.source.step
+            is_first = alarm.step == source.step
             again = "" if is_first else f"Non-finite values again at step {alarm.step:,}. "
-            raise NanError(again + text.nan_headline(self.source) + _where(self.source), self.source)
+            raise NanError(again + text.nan_headline(source) + _where(source), source)
         if (
             self.options.on_nan == "skip"
             and alarm.tensors
@@ -93,21 +88,35 @@ class Response:
             parameter, gradient = self._withheld.pop()
             parameter.grad = gradient
 
-    def _report(self, alarm: Alarm, tape: Tape, update: UpdateReplay | None) -> bool:
-        verdict = self._investigator.investigate(alarm, tape, update, replays=self.options.replay)
-        if verdict is None:
-            return False
+    def _investigate(
+        self, alarm: Alarm, tape: Tape, update: UpdateReplay | None, weights: list[Tensor]
+    ) -> NanSource | None:
+        with signals.held():  # a handler must not find the replay's stand-ins, nor have its work undone
+            verdict = self._investigator.investigate(alarm, tape, update, replays=self.options.replay)
+            gc.collect()  # the replay's tensors take memory, and may lie in some that the user will close
+            if verdict is None:
+                return None
+            is_own = verdict.origin is not None and verdict.origin.how != "external"
+            if self.casualties.any_is_alive and not is_own:  # it may have come from a model that has failed
+                return self.casualties.sources[-1]
+            self.casualties.blame(weights, source := self._report(verdict, tape))
+        if self.options.on_nan == "debug" and not self._investigator.debug(alarm, tape, update, verdict):
+            raise NanError(text.nan_headline(source) + _where(source), source)
+        return source
+
+    def _report(self, verdict: Verdict, tape: Tape) -> NanSource:
         source = with_divergence(verdict.source, list(self._norms)) if verdict.may_diverge else verdict.source
         if self.options.save_batch:
             source = dataclasses.replace(source, batch_file=self._save_batch(source.step, tape))
-        self.source = source = self._investigator.peers.with_rank(source)
+        source = self._investigator.peers.with_rank(source)
+        source = dataclasses.replace(source, number=len(self.casualties.sources))
+        self.casualties.sources.append(source)
+        self._norms.clear()
         self._writer.write(source)
         self._publish.nan_found(source)
         words = text.nan_report(source, world_size=self._writer.header.world_size)
         report(source, words.partition("\n")[0] if source.inherited else words)  # there may be hundreds
-        if self.options.on_nan == "debug" and not self._investigator.debug(alarm, tape, update, verdict):
-            raise NanError(text.nan_headline(source) + _where(source), source)
-        return True
+        return source
 
     def _skip(self, alarm: Alarm) -> None:
         if alarm.kind == "exception" or (alarm.checked is not None and alarm.checked.scale is not None):

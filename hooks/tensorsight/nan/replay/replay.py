@@ -19,13 +19,15 @@ from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
 from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.structures import Rebuilder, tensors_in
 from tensorsight.nan.explain.provenance import StorageKey, Taint, storage_key
+from tensorsight.nan.replay.outlets import Abandoned
 from tensorsight.nan.replay.sandbox import Sandbox
-from tensorsight.nan.replay.tracer import Abandoned, OpTracer
+from tensorsight.nan.replay.tracer import OpTracer
 from tensorsight.nan.replay.wrappers import made_local
 from tensorsight.step.counter import parameters_of
+from tensorsight.step.held import Held
 from tensorsight.step.model_snapshot import ModelSnapshot, Part
 from tensorsight.step.randomness import copy_of_generator, generator_types
-from tensorsight.step.tape import Entry, Held, Ref, Tape
+from tensorsight.step.tape import Entry, Ref, Tape
 from tensorsight.trace.records import Phase
 
 PLAIN_WEIGHT = 0.01  # stands in for a spoiled element. Zero would make NaNs of its own
@@ -48,11 +50,13 @@ class Replay(Listener):
         self.leaves: list[tuple[Tensor, Tensor]] = []  # each tensor that needs a gradient, and its stand-in
         self.wholes: dict[int, Tensor] = {}  # by the id of a sharded parameter
         self._ends_at_backward = False
-        self.sandbox = Sandbox({device for entry in tape.entries for device in entry.devices})
+        devices = {device for entry in tape.entries for device in entry.devices}
+        self.sandbox = Sandbox(devices, self._has_made)
         self.tracer = OpTracer(self.sandbox, _invoke.__code__, phase)
         self._tape, self._layers, self._sampler = tape, layers, sampler
         self._thread = threading.get_ident()
         self._stand_ins: dict[int, Tensor] = {}  # by the id of the tensor or copy that they share data with
+        self._stand_in_ids: set[int] = set()
         self._swapped: set[int] = set()
         self._healed: Tensor | None = None
         self._cut: list[Tensor] = []  # leaves that stand in for tensors whose history is not on the tape
@@ -114,7 +118,7 @@ class Replay(Listener):
         self.tracer.entry = entry
         self.tracer.modules.clear()
         with self.tracer:
-            return _invoke(function, args, kwargs)
+            return self.sandbox.run(_invoke, function, args, kwargs)
 
     def heal(self, tensor: Tensor) -> None:
         """The replay will see this tensor without its non-finite elements, unless it has an earlier copy."""
@@ -143,7 +147,6 @@ class Replay(Listener):
         if type(tensor) is nn.Parameter:
             stand_in = nn.Parameter(stand_in, requires_grad=False)
         elif type(tensor) is not Tensor:
-            self.sandbox.guard(type(tensor))
             stand_in = stand_in.as_subclass(type(tensor))
         vars(stand_in).update(vars(tensor))
         if tensor.requires_grad and not stand_in.is_inference():
@@ -151,15 +154,19 @@ class Replay(Listener):
             if tensor.is_leaf:
                 self.leaves.append((tensor, stand_in))
                 for hook in torch_private.gradient_hooks(tensor):
-                    self.sandbox.guard(hook)
                     stand_in.register_hook(hook)
+                stand_in.register_post_accumulate_grad_hook(_drop_finite_gradient)
             else:
                 self._cut.append(stand_in)
                 with torch.enable_grad():
                     stand_in = stand_in.clone()  # a leaf could not be changed in place
                 self.externals[storage_key(stand_in)] = tensor
         self._stand_ins[id(source)] = stand_in
+        self._stand_in_ids.add(id(stand_in))
         return stand_in
+
+    def _has_made(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._stand_in_ids or storage_key(tensor) in self.tracer.provenance.made_here
 
     def _whole_stand_in(self, sharded: Tensor) -> Tensor:
         stand_in = self._stand_ins[id(sharded)] = nn.Parameter(
@@ -202,7 +209,6 @@ class Replay(Listener):
 
     def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if threading.get_ident() == self._thread:
-            self.sandbox.guard(args[0])
             self.tracer.function_applied(args[0])
         return None
 
@@ -216,13 +222,8 @@ class Replay(Listener):
             function = torch_private.uncompiled(function)
         if function is None:
             raise ReferenceError("the model was deleted before the step could be replayed")
-        for argument in [*args, *kwargs.values()]:
-            if callable(argument):
-                self.sandbox.guard(argument)
         if entry.randomness is not None:
-            entry.randomness.restore()
-        if entry.is_compiled:
-            self.sandbox.guard(function)
+            self.sandbox.rewind(entry.randomness)
         self._ends_at_backward = entry.ends_in_backward
         try:
             with entry.modes.entered():
@@ -290,6 +291,17 @@ class Replay(Listener):
             is_alike = (real.shape, real.dtype, real.device) == (output.shape, output.dtype, output.device)
             if is_alike and torch.allclose(real, output, rtol=1e-5, atol=0, equal_nan=True):
                 twins.append(output)
+
+
+def _drop_finite_gradient(stand_in: Tensor) -> None:
+    """The real gradients are still there, and a second set might not fit beside them."""
+    with torch_private.Unobserved():
+        if (
+            stand_in.grad is not None
+            and stand_in.numel() > measure.PIECE_ELEMENTS
+            and measure.is_finite(stand_in.grad)
+        ):
+            stand_in.grad = None
 
 
 def _invoke(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:

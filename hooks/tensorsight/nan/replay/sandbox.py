@@ -1,20 +1,22 @@
 """Lets a replay run the user's code and leave no mark on it.
 
 Modules run on copies of their attributes. Writes to tensors that the replay did not make are undone, and so
-are changes to random state and to the globals and closures that `forward` methods and hooks name. What is
-printed goes nowhere. What remains is listed in docs/nan.md.
+are changes to Python's objects and to random state. What is printed or logged goes nowhere. What cannot be
+undone is listed in docs/nan.md.
 """
 
 from __future__ import annotations
 
 import contextlib
-import inspect
+import contextvars
+import itertools
 import logging
 import sys
 import threading
-from collections import deque
+import typing
 from collections.abc import Callable, Iterator
-from types import CellType, FunctionType
+from inspect import CO_OPTIMIZED
+from types import FrameType
 from typing import Any
 
 import torch
@@ -22,34 +24,25 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
-from tensorsight.capture.objects import ABSENT, content_of
-from tensorsight.capture.structures import MAX_ITEMS, is_record
-from tensorsight.step.randomness import Randomness
-
-_REACH = 4  # how many references away from a module's code a change is still undone
-_RUN = ("__call__", "__torch_function__")
-
-
-class _Muted:
-    """A stream that drops what one thread writes."""
-
-    def __init__(self, stream: Any) -> None:
-        self.stream, self._thread = stream, threading.get_ident()
-
-    def write(self, text: str) -> int:
-        return len(text) if threading.get_ident() == self._thread else self.stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
+from tensorsight.capture.patches import replaced
+from tensorsight.nan.replay.outlets import Abandoned, Outlet
+from tensorsight.nan.replay.python_state import PythonState
+from tensorsight.step.randomness import Randomness, Source
 
 
 class Sandbox(contextlib.ExitStack):
-    def __init__(self, devices: set[torch.device]) -> None:
+    """Enter it once. `has_made` tells the replay's own tensors."""
+
+    def __init__(self, devices: set[torch.device], has_made: Callable[[Tensor], bool]) -> None:
         super().__init__()
-        self._devices = devices
-        self._guarded: dict[int, object] = {}
-        self._reaches: dict[int, int] = {}
+        self._devices, self._state = devices, PythonState(has_made, self.before_draw)
+        self._context = contextvars.copy_context()
+        self._claimed: dict[int, object] = {}
         self._saved_views: set[tuple[Any, ...]] = set()
+        self._sources: set[Source] = set()  # the global generators that the replay has taken over
+        self._randomness: Randomness | None = None
+        self._other_tracer: Any = None
+        self._import: FrameType | None = None  # of the latest outermost one
 
     def __enter__(self) -> Sandbox:
         try:
@@ -60,141 +53,111 @@ class Sandbox(contextlib.ExitStack):
         return self
 
     def _prepare(self) -> None:
-        self.callback(Randomness(self._devices, python=True).restore)
+        # Another thread may be drawing from a generator, so then it is left alone until the replay needs it.
+        self.before_draw("accelerators")
+        for source in typing.get_args(Source) if self._state.is_alone else ():
+            self.before_draw(source)
         self.enter_context(torch_private.without_dispatch_modes())
         self.enter_context(torch_private.eagerly())
         self.enter_context(torch.inference_mode(False))
         self.enter_context(torch.autograd.set_multithreading_enabled(False))  # node numbers are per thread
         self.enter_context(torch.autograd.set_detect_anomaly(False))
         self._streams = sys.stdout, sys.stderr
-        self.enter_context(contextlib.redirect_stdout(_Muted(sys.stdout)))
-        self.enter_context(contextlib.redirect_stderr(_Muted(sys.stderr)))
-        self.callback(logging.disable, logging.root.manager.disable)
-        logging.disable()
+        self.enter_context(contextlib.redirect_stdout(Outlet(sys.stdout)))
+        self.enter_context(contextlib.redirect_stderr(Outlet(sys.stderr)))
+        handle, thread = logging.Logger.handle, threading.get_ident()
+        self.enter_context(
+            replaced(logging.Logger, "handle", lambda *args: threading.get_ident() == thread or handle(*args))
+        )
+        self.callback(self._state.restore)
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run the user's code. A debugger's or a coverage tool's trace function still hears of it."""
+        self._state.look_again()
+        self._start_tracing()
+        try:
+            return self._context.run(function, *args)
+        finally:
+            sys.settrace(self._other_tracer)
+            self._import = None
 
     @contextlib.contextmanager
     def aloud(self) -> Iterator[None]:
-        with contextlib.redirect_stdout(self._streams[0]), contextlib.redirect_stderr(self._streams[1]):
-            yield
+        """For a debugger, from inside `run`."""
+        sys.settrace(self._other_tracer)
+        try:
+            with contextlib.redirect_stdout(self._streams[0]), contextlib.redirect_stderr(self._streams[1]):
+                yield
+        finally:
+            self._start_tracing()
 
     def swap_attributes(self, module: nn.Module, attributes: dict[str, Any]) -> None:
-        if self._is_new(module):
+        if self._claim(module):
             self.callback(object.__setattr__, module, "__dict__", module.__dict__)
-            self.guard(type(module))
-            for value in module.__dict__.values():
-                hooks = value.values() if isinstance(value, dict) else [value]
-                for hook in hooks:
-                    if inspect.isroutine(hook) or (callable(hook) and is_record(hook.__class__)):
-                        self._guard(hook, _REACH)
         object.__setattr__(module, "__dict__", attributes)
 
-    def guard(self, code: Callable[..., Any]) -> None:
-        """For a class or a function that the replay will run."""
-        self._guard(code, _REACH + 1)
-
-    def before_write(self, tensor: Tensor) -> None:
+    def before_write(self, tensor: Tensor, *, is_reshaped: bool) -> None:
         """Called for a tensor that the replay did not make."""
-        if not measure.is_dense(tensor):
+        if not (is_reshaped or measure.is_dense(tensor)):
             raise NotImplementedError("it would change a tensor that cannot be restored")
-        if self._is_new(tensor):
+        if self._claim(tensor):
             self.enter_context(torch_private.version_kept(tensor))
-        view = tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride()
-        if view not in self._saved_views:
+        if is_reshaped:
+            self._state.save_tensor(tensor)
+        elif (
+            view := (tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride())
+        ) not in self._saved_views:
             self._saved_views.add(view)
             self.callback(_write_back, tensor.detach(), tensor.clone())
 
-    def before_draw(self, generator: torch.Generator) -> None:
-        self.callback(generator.set_state, generator.get_state())
+    def rewind(self, randomness: Randomness) -> None:
+        """The next draws are to be those that followed this state."""
+        self._randomness = randomness
+        randomness.restore(self._sources)
 
-    def _is_new(self, value: object) -> bool:
-        is_new = id(value) not in self._guarded
-        self._guarded[id(value)] = value
+    def before_draw(self, source: Source) -> None:
+        if source not in self._sources:
+            self._sources.add(source)
+            with torch_private.Unobserved():
+                self.callback(Randomness(self._devices, python=True).restore, {source})
+                if self._randomness is not None:
+                    self._randomness.restore({source})
+
+    def _claim(self, value: object) -> bool:
+        is_new = id(value) not in self._claimed
+        self._claimed[id(value)] = value
         return is_new
 
-    def _guard(self, value: Any, reach: int) -> None:
-        """Undo, at the end, what happens to this object and to those near it."""
-        if (
-            isinstance(value, (str, int, float, Tensor, nn.Module))
-            or self._reaches.get(id(value), 0) >= reach
-        ):
-            return
-        self._guarded[id(value)], self._reaches[id(value)] = value, reach
-        for neighbour in self._save(value):
-            self._guard(neighbour, reach - 1)
+    def _start_tracing(self) -> None:
+        self._other_tracer = sys.gettrace()
+        sys.settrace(self._entered)
 
-    def _save(self, value: Any) -> list[Any]:
-        if inspect.ismethod(value):
-            return [value.__func__, value.__self__]
-        if isinstance(value, (staticmethod, classmethod)):
-            return [value.__func__]
-        if isinstance(value, FunctionType):
-            return self._save_function(value)
-        if isinstance(value, type):
-            return self._save_class(value)
-        if isinstance(value, (list, deque, set)):
-            self.callback(_refill, value, list(value))
-            return []
-        if isinstance(value, dict):
-            self.callback(_refill, value, list(value.items()))
-            return list(value.values()) if len(value) <= MAX_ITEMS else []
-        if type(value).__name__ == "RandomState":
-            self.callback(value.set_state, value.get_state(legacy=False))
-        elif type(value).__name__ == "Generator" and hasattr(value, "bit_generator"):
-            self.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
-        elif type(value).__name__ == "Random":
-            self.callback(value.setstate, value.getstate())
-        elif is_record(value.__class__) and type(value).__module__.partition(".")[0] not in _NOT_DATA:
-            return [vars(value)]
-        return []
-
-    def _save_class(self, cls: type) -> list[Any]:
-        members: list[Any] = []
-        for base in cls.__mro__:
-            if base.__module__.partition(".")[0] not in _NOT_DATA:
-                own = {name: item for name, item in vars(base).items() if name in _RUN or name[:2] != "__"}
-                self.callback(_rebind_members, base, own)
-                members += own.values()
-        return members
-
-    def _save_function(self, function: FunctionType) -> list[Any]:
-        cells = [(cell, content_of(cell)) for cell in function.__closure__ or ()]
-        if not frames.is_users(function.__code__.co_filename):
-            return [content for _, content in cells if isinstance(content, FunctionType)]  # under a decorator
-        namespace = function.__globals__
-        used = (name for code in frames.all_code(function.__code__) for name in code.co_names)
-        names = {name: namespace[name] for name in used if name in namespace}
-        self.callback(namespace.update, names)
-        self.callback(_rebind_cells, cells)
-        return [*names.values(), *(content for _, content in cells), *(function.__defaults__ or ())]
+    def _entered(self, frame: FrameType, event: str, argument: Any) -> Any:
+        code = frame.f_code
+        if self._import is not None and self._import in frames.outward(frame):
+            pass  # a module stays imported, and so must all that its import does
+        elif code.co_name == "_find_and_load" and code.co_filename.startswith("<frozen importlib"):
+            self._import = frame
+        elif frames.torch_part(code.co_filename) == "random.py":  # it reads or sets the generator's state
+            self.before_draw("cpu")
+        elif code.co_flags & CO_OPTIMIZED and _is_users(frame):
+            try:
+                with torch_private.Unobserved():
+                    self._state.enter(frame, itertools.takewhile(_is_users, frames.outward(frame.f_back)))
+            except Exception as error:  # without its state saved, that code must not run
+                raise Abandoned(f"the state of {code.co_qualname} could not be saved: {error!r}") from error
+        if self._other_tracer is None:
+            return None
+        local = self._other_tracer(frame, event, argument)
+        sys.settrace(self._entered)  # some put themselves back in our place
+        return local
 
 
-# Objects of these packages are shared with other threads, or hold no state of the user's.
-_NOT_DATA = (sys.stdlib_module_names - {"types", "argparse"}) | {"torch"}
-
-
-def _rebind_cells(cells: list[tuple[CellType, Any]]) -> None:
-    for cell, content in cells:
-        if content is not ABSENT:
-            cell.cell_contents = content
-
-
-def _rebind_members(cls: type, members: dict[str, Any]) -> None:
-    for name, value in members.items():
-        if vars(cls).get(name, ABSENT) is not value:
-            setattr(cls, name, value)
-
-
-def _refill(container: Any, items: list[Any]) -> None:
-    is_dict = isinstance(container, dict)
-    now = [part for pair in container.items() for part in pair] if is_dict else list(container)
-    before = [part for pair in items for part in pair] if is_dict else items
-    if len(now) != len(before) or any(new is not old for new, old in zip(now, before, strict=True)):
-        container.clear()
-        if is_dict:
-            for key, value in items:
-                container[key] = value
-        else:
-            container.update(items) if isinstance(container, set) else container.extend(items)
+def _is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    if file == "<string>":  # as are the methods of dataclasses and named tuples, ours too
+        file = str(frame.f_globals.get("__file__", file if "_tuple_new" not in frame.f_globals else __file__))
+    return frames.is_users(file) and not frames.is_standard(file)
 
 
 def _write_back(tensor: Tensor, earlier: Tensor) -> None:

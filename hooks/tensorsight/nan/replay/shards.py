@@ -12,7 +12,6 @@ import os
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,8 +20,8 @@ import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
-from tensorsight.capture.weak import WeakIdMap
-from tensorsight.nan.replay.tracer import Abandoned
+from tensorsight.capture.weak import Weak, WeakIdMap
+from tensorsight.nan.replay.outlets import Abandoned
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.writer import TraceWriter
 
@@ -35,8 +34,8 @@ class Shards:
     def __init__(self, writer: TraceWriter) -> None:
         self._writer = writer
         self._met: WeakIdMap[bool] = WeakIdMap()
-        self._parameters: dict[str, tuple[weakref.ref[Any], torch.dtype | None]] = {}
-        self._held: WeakIdMap[dict[str, weakref.ref[Any]]] = WeakIdMap()
+        self._parameters: dict[str, tuple[Weak[Any], torch.dtype | None]] = {}
+        self._held: WeakIdMap[dict[str, Weak[Any]]] = WeakIdMap()
         self._bytes = 0
         self._offered: set[int] = set()
         self._lock, self._closed = threading.Lock(), threading.Event()
@@ -61,14 +60,12 @@ class Shards:
     def _add(self, root: nn.Module, name: str) -> None:
         for path, module in root.named_modules(prefix=name):  # inner policies come later, and win
             own = module.named_parameters(recurse=False, remove_duplicate=False)
-            sharded = {
-                key: weakref.ref(item) for key, item in own if torch_private.local_part(item) is not None
-            }
+            sharded = {key: Weak(item) for key, item in own if torch_private.local_part(item) is not None}
             self._held.set(module, {**sharded, **(self._held.get(module) or {})})
             if (state := torch_private.sharding_of(module)) is not None:
                 for key, parameter in module.named_parameters(prefix=path):
                     if torch_private.local_part(parameter) is not None:
-                        self._parameters[key] = weakref.ref(parameter), torch_private.compute_dtype(state)
+                        self._parameters[key] = Weak(parameter), torch_private.compute_dtype(state)
         self._bytes = sum(item.numel() * item.element_size() for _, item, _ in self._alive())
         if self._parameters and self._thread is None:
             self._thread = threading.Thread(target=self._answer, name="tensorsight-shards", daemon=True)

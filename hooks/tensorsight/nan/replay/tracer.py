@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -21,6 +22,7 @@ from tensorsight.nan.explain import derivatives, explain
 from tensorsight.nan.explain.inheritance import Inheritance
 from tensorsight.nan.explain.ops import OpCall, is_fill, title_in_source
 from tensorsight.nan.explain.provenance import (
+    Forward,
     Kind,
     Origin,
     Provenance,
@@ -33,6 +35,7 @@ from tensorsight.nan.explain.provenance import (
     non_finite,
     storage_key,
 )
+from tensorsight.nan.replay.outlets import Abandoned
 from tensorsight.nan.replay.sandbox import Sandbox
 from tensorsight.step.tape import Entry, meets_model
 from tensorsight.trace.records import Phase
@@ -41,10 +44,6 @@ _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
 _NAMED_BY_FRAME = ("nn/functional.py", "functional.py")
 _CALLERS_OF_OPS = ("nn/modules/", "autograd/", "optim/", "distributions/", "jit/")
 _UNNAMED = ("_", "multi_head", "fn", "<")
-
-
-class Abandoned(BaseException):
-    """The replay cannot go on. The user's `except Exception` must not swallow this."""
 
 
 class CommunicationError(Abandoned):
@@ -67,6 +66,10 @@ class OpTracer(torch_private.DispatchMode):
         self.saw_unwritten_memory = self.poisons_unwritten_memory = False
         self.on_output: Callable[[Tensor], None] | None = None
         self.on_origin: Callable[[int, OpCall, Tensor], None] | None = None
+        self.keeps: int | None = (
+            None  # the order of a forward op that `on_origin` gets in place of its derivative
+        )
+        self._kept: OpCall | None = None
         self._sandbox, self._boundary, self._phase = sandbox, boundary, phase
         self._order = 0
         self._nodes: dict[int, TracedOp] = {}  # where each autograd node was made, by its number
@@ -97,6 +100,8 @@ class OpTracer(torch_private.DispatchMode):
         if torch_private.next_node_number() != self._next_node:
             makes_node = torch.is_grad_enabled() and any(item.requires_grad for item in call.inputs())
             self._assign_nodes(site() if makes_node else None)
+            if makes_node and derivatives.can_fail(call.name):
+                self._note_forward(call, site())
         # Under inference_mode, ops that only may return a view, such as `to` and `reshape`, arrive whole.
         if func.is_view and not call.name.startswith("lift_fresh") and not torch.is_inference_mode_enabled():
             return self._announced(func(*args, **kwargs))
@@ -122,6 +127,15 @@ class OpTracer(torch_private.DispatchMode):
             self._follow(call, site, inputs, suspects, tensors_in(result))
         return self._announced(result)
 
+    def _note_forward(self, call: OpCall, site: TracedOp) -> None:
+        # Operands of a kind that the rules did not foresee cost only the explanation.
+        with contextlib.suppress(Exception), torch_private.without_function_modes():
+            site.forward = Forward(self._order, call.operands(), None)
+            title = (site.is_direct and site.stack and title_in_source(site.stack[0])) or site.op
+            site.forward = site.forward._replace(hazard=derivatives.hazard_of(call, title))
+        if self._order == self.keeps:
+            self._kept = call
+
     def _announced(self, result: Any) -> Any:
         if self.on_output is not None:
             for tensor in tensors_in(result):
@@ -129,12 +143,13 @@ class OpTracer(torch_private.DispatchMode):
         return result
 
     def _protect(self, call: OpCall) -> None:
-        if torch.Tag.inplace_view not in call.op.tags:
-            for tensor in call.written:
-                if storage_key(tensor) not in self.provenance.made_here:
-                    self._sandbox.before_write(tensor)
+        for tensor in call.written:
+            if storage_key(tensor) not in self.provenance.made_here:
+                self._sandbox.before_write(tensor, is_reshaped=torch.Tag.inplace_view in call.op.tags)
         if isinstance(generator := call.arguments.get("generator"), torch.Generator):
-            self._sandbox.before_draw(generator)
+            self._sandbox.callback(generator.set_state, generator.get_state())
+        elif torch.Tag.nondeterministic_seeded in call.op.tags and _runs_on_cpu(call):
+            self._sandbox.before_draw("cpu")
 
     def _follow(
         self,
@@ -196,11 +211,12 @@ class OpTracer(torch_private.DispatchMode):
             origin.how = "deliberate"
             if kind != "-inf" and not (call.is_uninitialised or meets_model(site.entry)):
                 origin.how = "external"  # the loop's own code marks data as missing
-        shown = site.forward if site.phase == "backward" and site.forward else call
-        origin.operands = shown.operands()
+        origin.operands = (
+            site.forward.operands if site.phase == "backward" and site.forward else call.operands()
+        )
         origin.explanation = explain.explain(call, site, output, where)
         if self.on_origin is not None:
-            self.on_origin(self._order, shown, output)
+            self.on_origin(self._order, self._kept or call, output)
         return origin
 
     def _assign_nodes(self, site: TracedOp | None) -> None:
@@ -228,19 +244,24 @@ class OpTracer(torch_private.DispatchMode):
             elif call and not stack and part in _NAMED_BY_FRAME and not code.co_name.startswith(_UNNAMED):
                 title = code.co_name
         module = self.modules[-1] if self.modules else None
-        forward = call if call and derivatives.can_fail(call.name) else None
         if node is None:
             whole = (*stack, *self.entry.stack)
-            return TracedOp(title, self._phase, whole, module, self.entry, forward, is_direct=is_direct)
+            return TracedOp(title, self._phase, whole, module, self.entry, is_direct=is_direct)
         maker = self._nodes.get(torch_private.node_number(node))
         if maker is not None and "utils/checkpoint.py" in parts:  # a recomputation
             module = module or maker.module
-            return TracedOp(title, "forward", (*stack, *maker.stack), module, maker.entry, forward)
+            return TracedOp(title, "forward", (*stack, *maker.stack), module, maker.entry)
         if maker is None or (stack and "autograd/function.py" not in parts):  # a hook
             return TracedOp(
                 title, "backward", (*stack, *self.entry.stack), module, self.entry, is_hook=bool(stack)
             )
         return dataclasses.replace(maker, phase="backward", inside=tuple(stack))
+
+
+def _runs_on_cpu(call: OpCall) -> bool:
+    tensors = tensors_in(list(call.arguments.values()))
+    device = call.arguments.get("device") or (tensors[0].device if tensors else None)
+    return device is None or device.type == "cpu"
 
 
 def _every(suspects: list[Suspect], index: int, count: int, inputs: int) -> list[Suspect]:

@@ -61,7 +61,6 @@ class UpdateReplay:
         twins: dict[int, torch.optim.Optimizer] = {}
         rebuild = Rebuilder((Tensor, torch.optim.Optimizer), twin_of)
         twin = twin_of(self.optimizer)
-        replay.sandbox.guard(type(twin))
         replay.traced(self.entry, inspect.getattr_static(type(twin), "step"), (twin,), {})
         return weights
 
