@@ -26,7 +26,7 @@ def test_the_example_notebook_runs_and_shows_what_it_says(tmp_path):
     assert "mean: [32, 1]" in shapes
     assert "error[" in shapes
     assert "4,866 parameters" in tensors
-    assert "made by sqrt in Regressor (In[2], line 10)" in train
+    assert "made by sqrt in model (In[2], line 10)" in train
     assert set(outputs["train"][0].data) == {"text/html", "text/plain"}
 
 

@@ -100,7 +100,7 @@ def trained(folder, open_notebook):
 def test_the_widget_updates_while_the_cell_is_busy(trained):
     notebook, seen = trained
     assert seen["status"] == "● live"
-    assert [row.split()[0] for row in seen["rows"]] == ["Net", "firstLinear", "lastLinear"]
+    assert [row.split()[0] for row in seen["rows"]] == ["modelNet", "firstLinear", "lastLinear"]
     assert "[4, 16]" in seen["rows"][1]
     assert not [error for error in notebook.errors if "mount" in error or "render" in error]
 

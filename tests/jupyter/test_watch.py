@@ -2,10 +2,13 @@
 
 import json
 import textwrap
+from pathlib import Path
 
 import pytest
 
+from tensorsight.jupyter.static_view import static_view
 from tensorsight.trace.records import Cell
+from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
 from tests.jupyter.kernel import WIDGET
 
@@ -339,3 +342,15 @@ def test_a_finding_is_shown_with_its_cell(kernel, model_cell):
     result = kernel.run(f"%%watch\nfor _ in range(30):\n    {STEP.partition('; ')[2]}", "careless")
     assert any('href="#cell-id=careless"' in output["text/html"] for output in result.outputs[1:])
     assert not any("stream" in output for output in result.outputs)
+
+
+def test_a_model_that_a_cell_builds_again_is_described_afresh(kernel):
+    kernel.run("import tensorsight\nx = torch.randn(4, 8)\nwatch = tensorsight.watch()")
+    for middle in ("nn.ReLU(), nn.Linear(8, 8)", "nn.Tanh()"):
+        kernel.run(f"model = nn.Sequential(nn.Linear(8, 8), {middle})")
+        kernel.run("optimizer = torch.optim.SGD(model.parameters(), lr=0.01)")
+        kernel.run(TRAIN)
+    kernel.run("watch.close()")
+    shown = static_view(Summarizer(Run(Path(kernel.value("str(watch.run_folder)"))))).text
+    rows = [line.split()[:2] for line in shown.splitlines() if line.startswith("model")]
+    assert rows == [["model#2", "Sequential"], ["model#2.0", "Linear"], ["model#2.1", "Tanh"]]
