@@ -185,8 +185,9 @@ def test_a_read_only_disk(monkeypatch):
 
     monkeypatch.setattr("pathlib.Path.mkdir", refuse)
     with contextlib.redirect_stderr(io.StringIO()) as stderr, tensorsight.watch():
+        net = torch.nn.Linear(4, 3)
         for _ in range(3):
-            torch.nn.Linear(4, 3)(torch.ones(4)).sum().div(0).backward()
+            net(torch.ones(4)).sum().div(0).backward()
     assert ["Read-only" in line for line in warnings_in(stderr.getvalue())] == [True]
     assert "made by div" in stderr.getvalue()
 

@@ -98,6 +98,19 @@ def test_a_zero_copy_batch_is_still_replayed(view, use):
     finds(source, None, 7 if use == TRAINS else 0, "input")
 
 
+def test_a_list_attribute_that_fills_up_is_recorded_as_it_was():
+    run = quiet("""
+        class Net(nn.Linear):
+            def forward(self, x):
+                self.features.append(x)
+                return super().forward(x)
+        net = Net(4, 3)
+        net.features = []
+        train(net, lambda x, step: net(x).mean())
+    """).run
+    assert [layer.settings["features"] for layer in run.layers().values()] == [[]]
+
+
 def test_an_error_from_a_signal_handler_reaches_the_program(monkeypatch, capsys):
     def time_out(number, frame):
         raise TimeoutError

@@ -7,6 +7,7 @@ layers stays bounded.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 import itertools
@@ -290,4 +291,5 @@ def _settings(module: nn.Module) -> dict[str, Any]:
 
     public = ((name, value) for name, value in vars(module).items() if name[0] != "_" and name != "training")
     kept = ((name, value) for name, value in public if is_plain(value) and not may_be_secret(name, value))
-    return dict(itertools.islice(kept, MAX_SETTINGS))
+    # A list is copied, since the model may change it before the record is written.
+    return {name: copy.copy(value) for name, value in itertools.islice(kept, MAX_SETTINGS)}
