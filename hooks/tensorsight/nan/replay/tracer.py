@@ -76,6 +76,11 @@ class OpTracer(torch_private.DispatchMode):
         self._next_node = torch_private.next_node_number()
         self._last_site: TracedOp | None = None
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch would import its compiler, which takes seconds and 70 MB. A replay runs with it off."""
+        return False
+
     def taint_of(self, tensor: Tensor) -> Taint | None:
         """What best explains the non-finite elements of a tensor, if it has any."""
         site = TracedOp(self.entry.name, self._phase, self.entry.stack, None, self.entry)
