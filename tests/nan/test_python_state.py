@@ -188,11 +188,13 @@ def test_iterators_that_the_step_makes_are_its_own():
 
 
 DURING_THE_REPLAY = """
-    import argparse, logging, signal, threading
+    import argparse, os, signal, threading, time
+    was_replayed = lambda: os.environ.pop("REPLAYED", None)
     flags, settings, drawn = argparse.Namespace(gain=1.0, stop=False), dict(gain=1.0), []
     class Net(nn.Linear):
         def forward(self, x):
             if torch.utils._python_dispatch._get_current_dispatch_mode():
+                os.environ.__setitem__("REPLAYED", "1")  # as `[...] =`, it could be a change to settings
                 interfere()
             return super().forward(x) * flags.gain * settings["gain"]
     def act(*_):
@@ -203,9 +205,10 @@ DURING_THE_REPLAY = """
     net = Net(4, 3)
     for step in range(3):
         (net(torch.ones(4)).abs().sum() * (step != 2)).sqrt().backward()  # <-
-    if not flags.stop:  # it is unwatched
+    if not was_replayed():
         interfere()
-    stopped = flags.stop
+    while not flags.stop:
+        time.sleep(0.01)
     {end}
 """
 

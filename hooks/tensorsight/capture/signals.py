@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 from tensorsight.capture.frames import traceback_entries
+
+MAX_DELAY_SECONDS = 1.0
 
 
 def _handlers() -> dict[int, Callable[..., Any]]:
@@ -30,14 +34,19 @@ def raised_by_handler(error: BaseException) -> bool:
 
 @contextlib.contextmanager
 def held() -> Iterator[None]:
-    """The user's handlers run only when this ends. A plain Ctrl-C still interrupts at once."""
-    arrived: list[tuple[int, FrameType | None]] = []
+    """Signals reach the user's handlers only after this ends. A plain Ctrl-C still interrupts at once.
+
+    One that came some time into it comes as long after it, up to MAX_DELAY_SECONDS. The program has then got
+    as far as it would have without us.
+    """
+    arrived: list[tuple[int, float]] = []
+    began = time.monotonic()
 
     def note(number: int, frame: FrameType | None) -> None:
-        arrived.append((number, frame))
+        arrived.append((number, min(time.monotonic() - began, MAX_DELAY_SECONDS)))
 
     handlers = _handlers() if threading.current_thread() is threading.main_thread() else {}
-    handlers = {number: item for number, item in handlers.items() if item is not signal.default_int_handler}
+    handlers = {number: handler for number, handler in handlers.items() if _is_users(handler)}
     try:
         for number in handlers:
             signal.signal(number, note)
@@ -45,5 +54,19 @@ def held() -> Iterator[None]:
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-        for number, frame in arrived:
-            handlers[number](number, frame)
+        for number, delay in arrived:
+            threading.Timer(delay, _send, [number]).start()
+
+
+def _is_users(handler: Callable[..., Any]) -> bool:
+    """Those of asyncio hear of a signal through a pipe, and run later anyway."""
+    return handler is not signal.default_int_handler and "asyncio" not in str(
+        getattr(handler, "__module__", "")
+    )
+
+
+def _send(number: int) -> None:
+    if sys.platform == "win32":
+        signal.raise_signal(number)
+    else:  # this also wakes a main thread that is blocked
+        signal.pthread_kill(threading.main_thread().ident or 0, number)

@@ -74,7 +74,7 @@ def _optimizers() -> list[torch.optim.Optimizer]:
     for cls in classes:
         classes += cls.__subclasses__()
     wanted = set(map(id, classes))
-    return [found for found in gc.get_objects() if id(type(found)) in wanted]
+    return [found for found in gc.get_referrers(*classes) if id(type(found)) in wanted]
 
 
 def optimizer_of(parameters: list[torch.Tensor]) -> torch.optim.Optimizer | None:
