@@ -57,12 +57,13 @@ class Rest(Value):
     an input of the code, they also give its axes conventional names.
     """
 
-    __slots__ = ("count", "free", "label", "reason")
+    __slots__ = ("count", "free", "is_main", "label", "reason")
 
     def __init__(self, reason: str = "", *, label: str | None = None, free: bool = False) -> None:
         self.reason = reason
         self.label = label
         self.free = free
+        self.is_main = False  # all of the first input of a model, which masks and scales are made to fit
         self.count = symbol(None, free=free)
 
     def __str__(self) -> str:

@@ -139,6 +139,9 @@ class Object(Value):
     attributes: Store = field(default_factory=dict)
     made_at: tuple[Module, ast.AST] | None = None
     names: list[Dim] = field(default_factory=list)  # the sizes that its constructor named
+    untaken: list[tuple[Scope, list[ast.stmt]]] = field(
+        default_factory=list
+    )  # its constructor's other branches
     _kinds: list[str] = field(init=False)
 
     def __post_init__(self) -> None:

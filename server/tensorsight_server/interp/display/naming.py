@@ -51,6 +51,9 @@ class Namer:
         self.claims: dict[str, Dim] = dict(original.claims) if original else {}
         self._by_form: dict[Expr, Dim] = dict(original._by_form) if original else {}
         self._by_identity: dict[int, Dim] = dict(original._by_identity) if original else {}
+        # A size that the caller does not know is, within the function, simply one of its input's.
+        inputs = (value for value in frame.arguments.values() if isinstance(value, Tensor))
+        self._given = {dim.symbol for tensor in inputs for dim, _ in sizes_in(tensor)}
         self._leaves: dict[Name | Symbol, Dim | None] = {}
         self._spelled: dict[int, tuple[Dim, Dim | None]] = {}
         for alias in frame.aliases:
@@ -172,7 +175,7 @@ class Namer:
             return dim
         if root in self.facts.sizes and depth < _MAX_UNWRAPPING:
             return self._respell(self.facts.sizes[root], letter, depth + 1)
-        if not root.label and not root.free:
+        if not root.label and not root.free and root not in self._given:
             return dim
         stem = root.label if root.label and len(root.label) == 1 else letter
         named = dim.named(unused(stem, self.claims), root.origin, MADE_UP)

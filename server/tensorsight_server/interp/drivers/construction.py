@@ -20,9 +20,17 @@ from ..core.objects import FIELDS, MODULE, Class, Descriptor, External, Function
 from ..core.sites import locate
 from ..heuristics import usage
 from ..heuristics.examples import example_arguments
-from ..heuristics.known_names import CONFIG, IMAGE_SIZE, MAY_BE_NONE_OF, NOT_A_SIZE, RANK, SPATIAL_RANK
+from ..heuristics.known_names import (
+    CONFIG,
+    IMAGE_SIZE,
+    KERNEL,
+    MAY_BE_NONE_OF,
+    NOT_A_SIZE,
+    RANK,
+    SPATIAL_RANK,
+)
 from ..heuristics.signatures import TENSOR_USES, Parameter, Signature
-from ..heuristics.size_settings import setting_by_name, size_setting, untyped_size
+from ..heuristics.size_settings import odd_setting, setting_by_name, size_setting, untyped_size
 from ..library.stdlib.records import record_fields
 from ..python.annotations import declared_shape
 from ..python.attributes import Ancestors, own_member
@@ -189,6 +197,8 @@ def generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
     if isinstance(default, Int) and default.dim.value == 0 and MAY_BE_NONE_OF.fullmatch(name):
         return size_setting(m, name, parameter.origin, 0)
     if isinstance(default, Int) and (number := default.dim.value) is not None and number > 0:
+        if number % 2 and number > 1 and KERNEL.fullmatch(name) and not m.only_reports:
+            return odd_setting(m, name, parameter.origin, number)
         is_axis = NOT_A_SIZE.fullmatch(name) or (number <= 4 and usage.AXIS in parameter.uses)
         return default if is_axis else size_setting(m, name, parameter.origin, number)
     items = getattr(default, "items", ())
@@ -198,6 +208,7 @@ def generalised(m: Machine, parameter: Parameter, default: Value) -> Value:
         and all(isinstance(item, Int) and (item.dim.value or 0) > 0 for item in items)
         and (not re.fullmatch(r"dims?|axes|.*indices", name) or any(item.dim.value > 4 for item in items))
     ):
+        m.root.takes_defaults = True  # a caller may give more of them, or fewer
         sizes = tuple(
             size_setting(m, f"{name}[{at}]", parameter.origin, item.dim.value)
             for at, item in enumerate(items)

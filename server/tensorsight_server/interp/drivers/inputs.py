@@ -32,9 +32,16 @@ def arguments_for(m: Machine, function: Function, skip: int, is_forward: bool) -
         is_main = is_forward and (not arguments or node.arg.endswith("input_ids"))
         if value == NONE and (is_main or declared_shape(parameter.annotation)):
             value = None
+        if is_forward and value is None and (items := usage.unpacking(function.node, node.arg)):
+            parts = (Parameter(item.id, item, None, function.scope, signature) for item in items)
+            arguments[node.arg] = Seq(tuple(_input(m, part, is_forward) for part in parts))
+            continue
         arguments[node.arg] = (
             _input(m, parameter, is_forward) if value is None else generalised(m, parameter, value)
         )
+    main = next(iter(arguments.values()), None)
+    if is_forward and isinstance(main, Tensor) and main.rest:
+        main.rest.is_main = True
     return arguments
 
 

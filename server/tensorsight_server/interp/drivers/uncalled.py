@@ -8,7 +8,7 @@ from functools import partial
 
 from ...syntax.mentions import mentions
 from ...syntax.outline import Def, parameters
-from ...values import Rest, Tensor, Unknown, Value
+from ...values import Rest, Seq, Tensor, Unknown, Value
 from ..core.budget import BUILDER_STEPS, MAX_RESTARTS, Restart
 from ..core.containers import Keywords
 from ..core.machine import Machine
@@ -17,6 +17,7 @@ from ..core.path import Evidence, Raised, Root
 from ..heuristics.definitions import Definition, definitions, handles_tensors, holds, methods, users_first
 from ..heuristics.guesses import guess_from_comments, guess_input
 from ..heuristics.known_names import IDS
+from ..heuristics.usage import unpacking
 from ..python.attributes import own_member, user_member
 from ..python.functions import CONSTRUCTORS, innermost
 from ..python.scopes import own_value
@@ -124,11 +125,15 @@ class Uncalled:
         """Call a function on made-up arguments, and again whenever uses or guesses tell more of them."""
         m = self.m
         arguments = arguments_for(m, function, skip, is_forward)
-        inputs = [
-            (node, value)
-            for node, _ in parameters(function.node)
-            if isinstance(value := arguments.get(node.arg), Tensor)
-        ]
+        inputs: list[tuple[ast.arg, Tensor]] = []
+        for node, _ in parameters(function.node):
+            value = arguments.get(node.arg)
+            if isinstance(value, Tensor):
+                inputs.append((node, value))
+            elif isinstance(value, Seq):  # each item goes by the name that it is unpacked into
+                pairs = zip(unpacking(function.node, node.arg), value.items, strict=False)
+                items = [(ast.copy_location(ast.arg(name.id), name), item) for name, item in pairs]
+                inputs += [(name, item) for name, item in items if isinstance(item, Tensor)]
         for node, tensor in inputs:
             if IDS.fullmatch(node.arg):
                 guess_input(m, function, node, tensor)

@@ -11,32 +11,36 @@ from ..core.frames import Frame
 from ..core.machine import Machine
 from ..core.objects import Function
 from ..core.sites import locate
-from .known_names import TIME, usual_axes
+from .known_names import PER_SAMPLE, usual_axes
 from .shape_comments import parameter_shape, stated_shapes
 
 _ON_IMAGES = ("Conv2d", "ConvTranspose2d", "Pool2d", "pool2d", "conv2d")
 
 
 def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tensor) -> bool:
-    """Teaches the entry point a shape for an input whose rank is still open. Returns whether there is one."""
+    """Teaches the entry point a shape for an input whose rank is still open. Returns whether there is one.
+
+    Axes that are known already, but have no name, take the guess's.
+    """
     shape = m.root.facts.shape(tensor.shape)
     rest, module = tensor.with_shape(shape).rest, function.scope.module
-    if rest is None or m.only_reports or not module.parsed:
+    if m.only_reports or not module.parsed:
         return False
     axes = parameter_shape(module.parsed.source, function.node, parameter)
     source = "a comment" if axes else "its name"
-    axes = axes or _conventional(function, parameter.arg, shape)
-    if not axes or len(axes) < len(shape) - 1:
+    axes = axes or (_conventional(function, parameter.arg, shape) if shape else None)
+    if not axes or (len(axes) < len(shape) - 1 if rest else len(axes) != len(shape)):
         return False
-    at = shape.index(rest)
+    at = shape.index(rest) if rest else len(shape)
     origin = SizeOrigin(locate(module, parameter), "guessed")
-    m.root.facts.learn_axes(
-        rest, tuple(_size(m, axis, origin) for axis in axes[at : at + len(axes) - len(shape) + 1])
-    )
     for axis, label in [*zip(shape[:at], axes, strict=False), *zip(shape[:at:-1], axes[::-1], strict=False)]:
         root = axis.symbol if isinstance(axis, Dim) else None
         if root and root.free and not root.label and label.isidentifier() and label != "_":
             m.root.facts.learn_size(root, _size(m, label, origin))
+    if rest is None:
+        return False
+    middle = axes[at : at + len(axes) - len(shape) + 1]
+    m.root.facts.learn_axes(rest, tuple(_size(m, axis, origin) for axis in middle))
     m.root.guess = m.root.guess or f"the shape of `{parameter.arg}` is taken from {source}"
     return True
 
@@ -72,7 +76,7 @@ def _conventional(function: Function, name: str, known: Shape) -> list[str] | No
             return ["B", "T" if name == trio[0] else "S", "_"]
     if name == "hidden_states" and works_on_images(function):
         return ["B", "C", "H", "W"]
-    if TIME.fullmatch(name) and len(known) <= 2 and isinstance(known[-1], Rest):
+    if PER_SAMPLE.fullmatch(name) and len(known) <= 2 and isinstance(known[-1], Rest):
         return ["B"]
     if name == "attention_mask" and "input_ids" in names:
         return ["B", "T"]

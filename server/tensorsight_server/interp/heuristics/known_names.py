@@ -28,12 +28,14 @@ IDS = re.compile(r"(\w+_)?(input|token|token_type|position)_ids")
 INPUT_SHAPES = [
     (re.compile(r"(decoder|encoder)_\w*ids"), "B S"),
     (IDS, "B T"),
-    (re.compile(r"idx|ids|tokens|text|\w+_seq|\w+_tokens"), "B T"),
+    (re.compile(r"idx|ids|tokens|text|(trg|tgt|target)_(seq|tokens)"), "B T"),
+    (re.compile(r"(src|source)_(seq|tokens)"), "B S"),
     (re.compile(r"encoder_hidden_states"), "B S _"),
     (re.compile(r"hidden_states|inputs_embeds"), "B T _"),
     (re.compile(r"pixel_values|imgs?|images?"), "B C H W"),
 ]
-TIME = re.compile(r"time_?steps?|sigmas?|noise_level")  # of a diffusion model: one for each sample
+PER_SAMPLE = re.compile(r"time_?steps?|sigmas?|noise_level|(\w+_)?(lengths|lens)")
+KERNEL = re.compile(r"(\w+_)?(kernel(_size)?|ksize)")
 RANK = re.compile(r"(\w+_)?(n_?)?dims|ndim|(spatial_|conv_)?dimensions?|(conv|spatial)_dim")  # if at most 3
 SPATIAL_RANK = re.compile(r"(num_|n_)?spatial_dims")  # even without a default
 BATCH = re.compile(r"[Bb]\d*|bs|bsz|sz_b|n_batch|batch\w*")

@@ -47,7 +47,7 @@ def parameter_shape(source: Source, function: FunctionNode, parameter: ast.arg) 
     prose = [remark.text for remark in remarks.values() if remark.is_alone]
     prose += (ast.get_docstring(function, clean=False) or "").split("\n")
     on_line = [node for node, _ in parameters(function) if node.lineno == parameter.lineno]
-    beside = remarks.get(parameter.lineno) if on_line[-1] is parameter else None
+    beside = remarks.get(parameter.lineno) if on_line[-1:] == [parameter] else None
     lead = rf"(?m)^[\s#*-]*(?::param\s+)?`?{name}`?(?:\.shape)?"
     patterns = [
         (rf"{lead}\s*{_LEAD_IN}{_AXES}", prose),

@@ -17,7 +17,7 @@ TENSOR_USES = {usage.OPERAND} | {
     for name in (
         "shape", "size", "view", "reshape", "permute", "transpose", "unsqueeze", "squeeze", "contiguous",
         "dim", "ndim", "dtype", "device", "flatten", "float", "long", "to", "sum", "mean", "chunk", "softmax",
-        "masked_fill", "expand", "T", "detach", "clone", "pow", "abs",
+        "masked_fill", "expand", "T", "detach", "clone", "pow", "abs", "cpu", "cuda", "half", "repeat",
     )
 }  # fmt: skip
 _COLLECTIONS = ("list", "tuple", "sequence", "dict", "iterable", "collection", "set", "mapping")

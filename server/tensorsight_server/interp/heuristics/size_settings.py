@@ -4,7 +4,7 @@ from ...dims import SizeOrigin, symbol
 from ...values import BOOL, FLOAT, Int, Unknown, Value
 from ..core.machine import Machine
 from ..core.objects import FIELDS, External, Object
-from .known_names import FLAG, FRACTION, NOT_A_NUMBER, ONE_NUMBER, PLAINLY_A_SIZE
+from .known_names import FLAG, FRACTION, KERNEL, NOT_A_NUMBER, ONE_NUMBER, PLAINLY_A_SIZE
 
 
 def size_setting(
@@ -23,6 +23,12 @@ def size_setting(
     return Int(m.root.symbols[label])
 
 
+def odd_setting(m: Machine, label: str, origin: SizeOrigin | None, default: int | None) -> Int:
+    """A size that is taken to be odd, so that a padding of half of it keeps the input's size."""
+    half = size_setting(m, f"({label}//2)", origin, default and default // 2).dim
+    return Int((2 * half + 1).as_guess().named(label, origin, m.module))
+
+
 def setting_by_name(m: Machine, name: str, origin: SizeOrigin | None) -> Value:
     """Most settings are sizes; the rest can mostly be told by their names."""
     if not PLAINLY_A_SIZE.fullmatch(name):
@@ -36,6 +42,8 @@ def setting_by_name(m: Machine, name: str, origin: SizeOrigin | None) -> Value:
 
 
 def untyped_size(m: Machine, name: str, origin: SizeOrigin | None) -> Int:
+    if KERNEL.fullmatch(name) and not m.only_reports:
+        return odd_setting(m, name, origin, None)
     return size_setting(m, name, origin, may_be_tuple=not ONE_NUMBER.fullmatch(name))
 
 

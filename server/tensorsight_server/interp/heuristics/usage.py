@@ -30,6 +30,16 @@ def handing_on(function: FunctionNode) -> ast.Call | None:
     return None
 
 
+def unpacking(function: FunctionNode, name: str) -> list[ast.Name]:
+    """The targets of a statement such as `ids, lengths = batch` at the top level of the function."""
+    for node in function.body if isinstance(function.body, list) else ():
+        match node:
+            case ast.Assign([ast.Tuple(targets)], ast.Name(source)) if source == name:
+                names = [target for target in targets if isinstance(target, ast.Name)]
+                return names if len(names) == len(targets) else []
+    return []
+
+
 @once_per_node
 def uses(definition: ast.AST) -> dict[str, set[str]]:
     """For each name and each `self.name`, the ways it is used. Reading an attribute shows as `.name`."""

@@ -9,12 +9,13 @@ from typing import TypeVar
 from ...dims import Dim
 from ...rules.core.wording import describe, describe_shape
 from ...syntax.mentions import mentions
+from ...syntax.outline import own_statements
 from ...values import BOOL, FALSE, NONE, TRUE, Const, Int, Rest, Seq, Tensor, Unknown, Value
 from ..core.containers import List
 from ..core.frames import Frame
 from ..core.joining import is_fixed
 from ..core.machine import Machine
-from ..core.objects import UNSUPPORTED, External
+from ..core.objects import UNSUPPORTED, External, Object
 from ..core.path import Evidence, Exit, Raised
 from ..core.reporting import report_error
 from ..heuristics.conventions import mentions_gpu
@@ -46,6 +47,8 @@ def run_if(m: Machine, node: ast.If, block: Sequence[ast.stmt]) -> bool:
     if m.frame.values is not None:
         if taken and isinstance(taken[-1], _JUMPS):
             skipped = [*skipped, *block[block.index(node) + 1 :]]
+        if skipped and isinstance(m.frame.owner, Object):
+            m.frame.owner.untaken.append((m.frame.scope, skipped))
         explore(m, skipped, node.test)
     return _enter(m, taken)
 
@@ -101,9 +104,28 @@ def explore(m: Machine, body: Sequence[ast.stmt], condition: ast.expr | None = N
         with suppress(Raised), m.diverted(m.path.aside(root), aside):
             if condition:
                 _supply_inputs(m, condition)
+                _flip_flag(m, condition)
             m.run_block(body)
     finally:
         m.trail.undo(mark)
+
+
+def build_untaken(m: Machine, owner: Object, name: str) -> None:
+    """In a branch that is not taken, run the constructor's branch that would have set this attribute."""
+    is_unset = owner.attributes.get(name, NONE) == NONE and not m.path.is_isolated
+    for scope, body in owner.untaken if is_unset else ():
+        targets = (
+            each for node in own_statements(body) if isinstance(node, ast.Assign) for each in node.targets
+        )
+        if any(isinstance(target, ast.Attribute) and target.attr == name for target in targets):
+            frame = Frame(scope, m.root, m.trail.mark())
+            frame.owner, untaken, owner.untaken = owner, owner.untaken, []  # it may read the attribute itself
+            try:
+                with suppress(Raised), m.diverted(m.path.aside(m.root), frame):
+                    m.run_block(body)
+            finally:
+                owner.untaken = untaken
+            return
 
 
 def _is_wanted(m: Machine, body: Sequence[ast.stmt]) -> bool:
@@ -123,6 +145,14 @@ def _supply_inputs(m: Machine, condition: ast.expr) -> None:
     for node in ast.walk(condition):
         if function and isinstance(node, ast.Name) and variables.get(node.id) == NONE:
             m.trail.write(variables, node.id, m.optional_input(function, node.id))
+
+
+def _flip_flag(m: Machine, condition: ast.expr) -> None:
+    """Gives a variable that alone decides a branch the value with which the other side is taken."""
+    match condition:
+        case ast.Name(name) | ast.UnaryOp(ast.Not(), ast.Name(name)):
+            if (flag := m.frame.scope.variables.get(name)) in (TRUE, FALSE):
+                m.trail.write(m.frame.scope.variables, name, FALSE if flag == TRUE else TRUE)
 
 
 def _only_raises(body: Sequence[ast.stmt]) -> bool:

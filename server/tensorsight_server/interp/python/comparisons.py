@@ -74,8 +74,8 @@ def truth_of(m: Machine, value: Value) -> Value:
     if isinstance(value, Assumed):
         return value
     if isinstance(value, Int):
-        if value.dim.symbol in m.root.settings:  # it may really be a flag, or None
-            return Assumed(m.root.settings[value.dim.symbol] != 0)
+        if (root := value.dim.symbol) and root in m.root.settings:  # it may really be a flag, or None
+            return BOOL if root.may_be_tuple else Assumed(m.root.settings[root] != 0)
         return negate(_sizes(m, "==", value.dim, ZERO))
     if isinstance(value, Ratio):
         return truth_of(m, Int(value.numerator))

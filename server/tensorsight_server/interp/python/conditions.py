@@ -167,9 +167,10 @@ def learn_sizes(m: Machine, node: ast.expr, holds: bool) -> None:
     learn_ranks(m, node, holds)
     for left, right in equalities(node, holds):
         match left, right:
-            case ast.BinOp(size, ast.Mod(), divisor), ast.Constant(0):
-                sides = peek(m, size), peek(m, divisor)
-                m.root.multiples.add(tuple(side.dim.form for side in sides if isinstance(side, Int)))
+            case ast.BinOp(size, ast.Mod(), divisor), ast.Constant(int(remainder)):
+                top, bottom = peek(m, size), peek(m, divisor)
+                if isinstance(top, Int) and isinstance(bottom, Int):
+                    m.root.multiples.add(((top.dim - remainder).form, bottom.dim.form))
         if not any(
             isinstance(inner, ast.Call) and not is_about_shapes(inner.func) for inner in (left, right)
         ):

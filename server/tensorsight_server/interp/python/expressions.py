@@ -16,7 +16,7 @@ from ..core.path import Evidence
 from ..core.sequences import bounded, compact
 from .arithmetic import binary, has_wide_field, unary
 from .assignment import assign, bind
-from .branching import choose
+from .branching import build_untaken, choose
 from .comparisons import all_of, comparison, settle, truth_of
 from .conditions import test
 from .functions import define
@@ -67,6 +67,8 @@ def _attribute(m: Machine, node: ast.Attribute) -> Value:
             bind(m, node.value.id, owner)
     if type(owner) in (Tensor, Object):
         m.at(node, (node.value,))
+        if type(owner) is Object and owner.untaken and m.root.evidence is Evidence.WHAT_IF:
+            build_untaken(m, owner, node.attr)
     elif type(owner) is Seq:
         check_attribute(m, node, owner)
     return m.attribute(owner, node.attr)

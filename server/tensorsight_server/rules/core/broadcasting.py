@@ -121,6 +121,9 @@ def _with_unknown_axes(left: Shape, right: Shape, joined: list[Axis]) -> Shape:
     if all(isinstance(axis, Dim) and axis.form == 1 for axis in other) and len(other) < len(vague):
         return vague + tail
     if isinstance(other[-1], Rest):
+        for shape in (left, right):
+            if len(left) == len(right) == 1 and cast(Rest, shape[0]).is_main:
+                return shape + tail
         start = [a for a, b in zip(left, right, strict=False) if isinstance(a, Dim) and a == b][:1]
         return (*(dim.as_guess() for dim in start), Rest(rest.reason or other[-1].reason), *tail)
     at = find_rest(other)

@@ -47,7 +47,7 @@ def placement(args: Sequence[Value], kwargs: Mapping[str, Value]) -> tuple[Value
     elif first is not None:
         if len(args) > 1 and not isinstance(args[1], Const):
             device, dtype = first, args[1]
-        elif isinstance(first, Device | Const | Int | Scalar) or dtype is not None:
+        elif isinstance(first, Device | Const | Int | Scalar) or first is UNKNOWN_DEVICE or dtype is not None:
             device = first
         else:
             device, dtype = device or first, first
