@@ -4,7 +4,7 @@ import pytest
 
 from tensorsight_server.ide.common import markdown
 from tensorsight_server.ide.workspace import Workspace
-from tests.texts import position_of
+from tests.texts import position_of, write_files
 
 ATTENTION = """
 class Attention(nn.Module):
@@ -101,3 +101,30 @@ def test_what_is_no_tensor_has_no_hover(hover):
 
 def test_code_cannot_break_out_of_its_block():
     assert markdown.code_block(["x['```']: [2]"]) == "````python\nx['```']: [2]\n````"
+
+
+def test_a_parent_in_a_closed_file_gives_its_flags_and_ranks_once_it_has_been_read(tmp_path):
+    layers = """from torch import nn
+class Gate(nn.Module):
+    def __init__(self, width, double=False):
+        super().__init__()
+        self.layer = nn.Linear(width, 2 * width if double else width)
+    def forward(self, x):
+        y = self.layer(x)
+"""
+    model = """from torch import nn
+from .layers import Gate
+class Net(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.gate = Gate(width, double=True)
+    def forward(self, x):
+        B, T, _ = x.shape
+        return self.gate(x)
+"""
+    write_files(tmp_path, {"zoo/__init__.py": "", "zoo/layers.py": layers, "zoo/model.py": model})
+    workspace, path = Workspace([tmp_path]), tmp_path / "zoo/layers.py"
+    list(workspace.survey())
+    assert workspace.describe(path, 7, 8).code == ["y: [..., width]"]
+    assert workspace.refine(path)
+    assert workspace.describe(path, 7, 8).code == ["y: [B, T, 2*width]"]

@@ -27,6 +27,7 @@ CALLS = [
     f"Heads(Config(**torch.load('last.pt'))){IDS}",
     f"Heads(torch.load('last.pt')){IDS}",
     f"for config in (Config(), Config(**torch.load('last.pt'))): Heads(config){IDS}",
+    "Heads(torch.load('last.pt'))",
     "Heads(Config())(torch.load('batch.pt'))",
 ]
 
@@ -195,4 +196,55 @@ def test_a_setting_of_no_known_type_is_still_no_integer_where_branches_meet():
                 super().__init__()
                 sigma = [sigma[0], 0.1] if len(sigma) == 1 else [sigma[0], sigma[1]]
                 self.sigma = nn.Parameter(torch.tensor(sigma[0]))
+    """)
+
+
+def test_an_odd_kernel_with_half_its_padding_keeps_the_size():
+    check("""
+        class Net(nn.Module):
+            def __init__(self, width, kernel_size=3):
+                super().__init__()
+                self.conv = nn.Conv1d(1, width, kernel_size, padding=kernel_size // 2)
+            def forward(self, x):
+                y = self.conv(x)  # y: [B, width, L]
+    """)
+
+
+def test_a_branch_that_is_not_taken_finds_the_layer_that_its_variant_builds():
+    check("""
+        class Net(nn.Module):
+            def __init__(self, width, project=False):
+                super().__init__()
+                self.project = project
+                if project:
+                    self.shortcut = nn.Linear(width, 4)
+            def forward(self, x):
+                B, D = x.shape
+                if self.project:
+                    y = self.shortcut(x)  # y: [B, 4] guess
+    """)
+
+
+def test_a_flag_of_an_unseen_config_picks_no_variant():
+    check("""
+        class Net(nn.Module):
+            def __init__(self, args):
+                super().__init__()
+                self.layer = nn.Linear(3, 128 if args.small else 256)
+            def forward(self, x):
+                y = self.layer(x)  # y: [..., ?]
+    """)
+
+
+def test_a_tuple_of_inputs_and_a_mask_made_to_fit():
+    check("""
+        class Net(nn.Module):
+            def __init__(self, width):
+                super().__init__()
+                self.conv = nn.Conv1d(3, width, 1)
+            def forward(self, x, mask):
+                masked = x * mask  # masked: [B, 3, L]
+                return self.conv(masked)
+            def forward_batch(self, batch):
+                images, lengths = batch  # images: [B, C, H, W]; lengths: [B]
     """)

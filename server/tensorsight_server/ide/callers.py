@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tensorsight_server.project import Project
 from tensorsight_server.project.scripts import has_main_block, is_test, tries_out_its_model
+from tensorsight_server.syntax.changes import common_start
 from tensorsight_server.syntax.mentions import mentions
 from tensorsight_server.syntax.outline import all_statements, once_per_node
 from tensorsight_server.syntax.parse import parse
@@ -20,6 +21,8 @@ from tensorsight_server.syntax.source import SourceError, read_source
 
 MAX_CLOSED_CALLERS = 3
 MAX_OPEN_CALLERS = 6
+MAX_PARENTS = 3
+MAX_SEARCHED_FILES = 500  # for parents
 MAX_IMPORT_CHAIN = 4
 
 
@@ -95,12 +98,31 @@ class CallerIndex:
             or (path.stem in words and (not package or file.parent == path.parent))
         ]
         found = _with_importers(found, files)
-        nearest = sorted(found, key=lambda file: -len({*file.parents} & {*path.parents}))
+        nearest = sorted(found, key=lambda file: -common_start(file.parts, path.parts))
         opened = [file for file in nearest if file in open_files]
         return [
             *sorted(opened, key=self._is_library)[:MAX_OPEN_CALLERS],
             *_outermost([file for file in nearest if file not in open_files], files)[:MAX_CLOSED_CALLERS],
         ]
+
+    def parents(self, path: Path) -> list[Path]:
+        """The files whose classes build those of this file that it does not build itself.
+
+        A layer with more users than can be read is a general one, and none of them speaks for it.
+        """
+        project, tree, files = self._project, self._project.parsed(path).tree, sorted(self._files.copy())
+        names = {node.name for node in tree.body if isinstance(node, ast.ClassDef)} - mentions(tree).called
+        found: list[Path] = []
+        for file in files if len(files) <= MAX_SEARCHED_FILES else ():
+            if file != path and not is_test(file) and names and project.may_mention(file, path.stem):
+                with suppress(SourceError):
+                    other = project.parsed(file).tree
+                    classes = (node for node in other.body if isinstance(node, ast.ClassDef))
+                    builds = any(not names.isdisjoint(mentions(node).called) for node in classes)
+                    found += [file] if builds and path.stem in imported_words(other) else []
+            if len(found) > MAX_PARENTS:
+                return []
+        return found
 
     def _is_library(self, open_file: Path) -> bool:
         project = self._project

@@ -7,7 +7,7 @@ Texts may be set from any thread. Analyses are asked for from one thread at a ti
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -123,9 +123,6 @@ class Workspace:
     def hints(self, path: Path, lines: range | None = None, cancelled: IsCancelled = _never) -> list[Hint]:
         return hints.hints(self.shapes(path, cancelled), lines)
 
-    def has_closed_callers(self, path: Path) -> bool:
-        return any(caller not in self._open for caller in self._callers.callers(path, self._open))
-
     def diagnostics(
         self, path: Path, cancelled: IsCancelled = _never, *, only_open: bool = False
     ) -> list[Diagnostic]:
@@ -165,11 +162,14 @@ class Workspace:
         return latest.shapes
 
     def refine(self, path: Path, cancelled: IsCancelled = _never) -> bool:
-        """Analyse the file with its closed callers too. Returns whether later answers may differ."""
+        """Analyse the file with its closed callers and parents. Returns whether answers may change."""
         callers = self._callers.callers(path, self._open)
-        if callers == self._opened(callers) or self._kept(self._refined, path, callers, None):
+        if self._kept(self._refined, path, callers, None):
             return False
-        revision, latest = self.revision, self._analysed(path, callers, None, cancelled)
+        parents = [file for file in self._callers.parents(path) if file not in callers]
+        if not parents and callers == self._opened(callers):
+            return False
+        revision, latest = self.revision, self._analysed(path, callers, None, cancelled, parents)
         if revision == self.revision:
             self._refined = _with(self._refined, path, latest, MAX_REFINED_STEPS)
         return True
@@ -190,11 +190,16 @@ class Workspace:
         return cached.shapes
 
     def _analysed(
-        self, path: Path, callers: list[Path], focus: int | None, cancelled: IsCancelled
+        self,
+        path: Path,
+        callers: list[Path],
+        focus: int | None,
+        cancelled: IsCancelled,
+        parents: Sequence[Path] = (),
     ) -> _Cached:
         observation = self._observations.observation(path)
         calls = observation.seeds if observation else []
-        analysis = analyze(self.project, path, callers, seeds_of(calls), focus, cancelled)
+        analysis = analyze(self.project, path, [*callers, *parents], seeds_of(calls), focus, cancelled)
         return _Cached(Shapes(analysis, observation), (callers, calls), focus is None)
 
     def _is_current(self, stamps: dict[Path, object]) -> bool:

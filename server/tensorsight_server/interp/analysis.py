@@ -140,6 +140,8 @@ def analyze(
                     with suppress(SourceError):
                         scripts.append(imports.load(caller))
                         run_script(m, scripts[-1])
+                for script in scripts[1:] if not only_reports and focus is None else ():
+                    Uncalled(m).run_parents(script)
             (UncalledChecks if only_reports else Uncalled)(m).run()
             run_observed(m, seeds.modules)
         finally:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -109,33 +110,36 @@ class Publisher:
 
     async def _analyse(self, path: Path, delay: float) -> None:
         await asyncio.sleep(delay)
-        found, has_more = await self._scheduler.run(partial(self._check, path, True))
-        if has_more:
-            refining = asyncio.ensure_future(self._with_closed_callers(path))
-            try:
-                if not (await asyncio.wait([refining], timeout=CALLER_PATIENCE_SECONDS))[0]:
-                    await self._publish(path, found)
-                    async with shown_progress(self._server, f"reading the scripts that call {path.name}"):
-                        await refining
-                found = refining.result()
-            finally:
-                refining.cancel()
-        await self._publish(path, found)
+        found = await self._scheduler.run(partial(self._check, path, True))
+        checking = asyncio.ensure_future(
+            self._scheduler.run(partial(self._check, path, False), Priority.BACKGROUND)
+        )
+        refining = asyncio.ensure_future(self._refine(path))
+        try:
+            # A file that was just opened is about to be hovered, so a quick refinement comes first.
+            await asyncio.wait([checking if delay else refining], timeout=CALLER_PATIENCE_SECONDS)
+            await self._publish(path, checking.result() if checking.done() else found)
+            _, waiting = await asyncio.wait([checking, refining], timeout=TYPING_PAUSE_SECONDS)
+            message = f"reading the scripts that call {path.name}"
+            async with shown_progress(self._server, message) if waiting else nullcontext():
+                await self._publish(path, await checking)
+                await refining
+        finally:
+            checking.cancel()
+            refining.cancel()
 
-    async def _with_closed_callers(self, path: Path) -> list[Diagnostic]:
-        found, _ = await self._scheduler.run(partial(self._check, path, False), Priority.BACKGROUND)
+    async def _refine(self, path: Path) -> None:
         try:
             if await self._scheduler.run(partial(self._workspace.refine, path), Priority.BACKGROUND):
                 self._refined()
+        except SourceError:
+            pass  # the diagnostics say why
         except Exception:
             logger.exception("the analysis of %s with its callers failed", path)
-        return found
 
-    def _check(self, path: Path, only_open: bool, cancelled: IsCancelled) -> tuple[list[Diagnostic], bool]:
-        """The diagnostics, and whether the file has closed callers."""
+    def _check(self, path: Path, only_open: bool, cancelled: IsCancelled) -> list[Diagnostic]:
         try:
             found = self._workspace.diagnostics(path, cancelled, only_open=only_open)
-            return found, self._workspace.has_closed_callers(path)
         except Cancelled:
             raise
         except SettingsError as error:  # nothing is checked until it is mended, so it must be seen
@@ -145,7 +149,7 @@ class Publisher:
         except Exception:
             logger.exception("the analysis of %s failed", path)
             found = []
-        return found, False
+        return found
 
     async def _publish(self, path: Path, found: list[Diagnostic]) -> None:
         if document := self._documents.get(path):

@@ -49,7 +49,7 @@ class Root:
     last_counts: dict[object, Dim] = field(default_factory=dict)  # at which a guard ends a loop, by names
     world: Store = field(default_factory=dict)  # what the code has changed outside itself, such as files
     multiples: set[object] = field(default_factory=set)  # (size, divisor) that an assertion says divide
-    is_foreign: bool = False  # a script in another file than the analysed one
+    is_foreign: bool = False  # a script or a model in another file than the analysed one
     takes_defaults: bool = False  # for some flag or option that a real caller may set otherwise
 
     def variant(self, evidence: Evidence) -> "Root":

@@ -23,14 +23,14 @@ class Coverage:
         """The calls that count. Where shapes are shown, a script's do only if they leave nothing to name."""
         for frame in self._m.log.frames[self._seen :]:
             if frame.function and not frame.original:
-                is_scripted = frame.root.evidence is Evidence.SCRIPT
+                is_scripted = frame.root.evidence is Evidence.SCRIPT or frame.root.is_foreign
                 (self._scripted if is_scripted else self._frames).setdefault(frame.function.node, []).append(
                     frame
                 )
         self._seen = len(self._m.log.frames)
         if node in self._scripted and node not in self._counted:
             self._counted.add(node)
-            if self._m.only_reports or all(map(_is_in_own_names, self._scripted[node])):
+            if self._m.only_reports or all(map(is_in_own_names, self._scripted[node])):
                 self._frames[node] = self._scripted[node] + self._frames.get(node, [])
         return self._frames.get(node, [])
 
@@ -41,7 +41,7 @@ class Coverage:
         return any(frame.root.evidence <= worst and _went_well(frame) for frame in self.frames(node))
 
 
-def _is_in_own_names(frame: Frame) -> bool:
+def is_in_own_names(frame: Frame) -> bool:
     """Whether the file's own script made the call, and knew every size."""
     return not frame.root.is_foreign and not any(
         isinstance(axis, Dim) and axis.is_unknown

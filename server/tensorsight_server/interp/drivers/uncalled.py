@@ -12,18 +12,18 @@ from ...values import Rest, Seq, Tensor, Unknown, Value
 from ..core.budget import BUILDER_STEPS, MAX_RESTARTS, Restart
 from ..core.containers import Keywords
 from ..core.machine import Machine
-from ..core.objects import MODULE, OPAQUE, Bound, Class, Descriptor, Function, Object
+from ..core.objects import MODULE, OPAQUE, Bound, Class, Descriptor, Function, Module, Object
 from ..core.path import Evidence, Raised, Root
 from ..heuristics.definitions import Definition, definitions, handles_tensors, holds, methods, users_first
 from ..heuristics.guesses import guess_from_comments, guess_input
-from ..heuristics.known_names import IDS
+from ..heuristics.known_names import IDS, PER_SAMPLE
 from ..heuristics.usage import unpacking
 from ..python.attributes import own_member, user_member
 from ..python.functions import CONSTRUCTORS, innermost
 from ..python.scopes import own_value
 from .builders import given_arguments
 from .construction import construct
-from .coverage import Coverage, is_complete
+from .coverage import Coverage, is_complete, is_in_own_names
 from .inputs import arguments_for
 from .roots import enter
 
@@ -57,6 +57,22 @@ class Uncalled:
                 done.add(inner)
                 self._run_local(inner)
 
+    def run_parents(self, caller: Module) -> None:
+        """Run another file's models that build classes of this one, for the flags and ranks they give."""
+        assert caller.parsed
+        m, own = self.m, {node.name: node for node in definitions(self.parsed.tree.body)}
+        for node in users_first(caller.parsed, definitions(caller.parsed.tree.body), None):
+            wanted = [own[name] for name in mentions(node).called & own.keys()]
+            if isinstance(node, ast.ClassDef) and any(
+                isinstance(each, ast.ClassDef) and each not in m.log.constructions for each in wanted
+            ):
+                root = Root(Evidence.MODEL, assumed=True, is_foreign=True)
+                enter(m, caller.scope, root, partial(self._run_parent, caller, node.name))
+
+    def _run_parent(self, module: Module, name: str) -> None:
+        if isinstance(cls := own_value(self.m, module.scope, name), Class) and cls.is_a(MODULE):
+            self._forward(construct(self.m, cls))
+
     def _focused(self, nodes: list[Definition]) -> Def | None:
         focus = self.m.focus
         inner = [
@@ -82,10 +98,14 @@ class Uncalled:
         instance, root = m.log.instances.get(node, (None, None))
         # Only a script's own instance can be at fault, and only if no unseen code may have changed it.
         is_built = root is not None and root.evidence is Evidence.SCRIPT
-        if instance and is_built and not self.coverage.has_run(main):
+        is_own = m.only_reports or not (root and root.is_foreign)
+        if instance and is_built and is_own and not self.coverage.has_run(main):
             root = Root(Evidence.MODEL, assumed=OPAQUE in instance.attributes)
             enter(m, cls.scope.closure, root, partial(self._forward, instance))
-        if not self.coverage.is_good(main, Evidence.MODEL):
+        lacks_names = (
+            is_built and not m.only_reports and not all(map(is_in_own_names, self.coverage.frames(main)))
+        )
+        if lacks_names or not self.coverage.is_good(main, Evidence.MODEL):
             root = Root(Evidence.MODEL, assumed=is_built)
             enter(m, cls.scope.closure, root, lambda: self._forward(self._build(cls)))
 
@@ -135,7 +155,7 @@ class Uncalled:
                 items = [(ast.copy_location(ast.arg(name.id), name), item) for name, item in pairs]
                 inputs += [(name, item) for name, item in items if isinstance(item, Tensor)]
         for node, tensor in inputs:
-            if IDS.fullmatch(node.arg):
+            if IDS.fullmatch(node.arg) or PER_SAMPLE.fullmatch(node.arg):
                 guess_input(m, function, node, tensor)
         mark, assumed, frames, rewind = m.trail.mark(), m.root.assumed, len(m.log.frames), m.log.checkpoint()
         for _ in range(MAX_RESTARTS):

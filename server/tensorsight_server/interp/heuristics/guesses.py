@@ -11,7 +11,7 @@ from ..core.frames import Frame
 from ..core.machine import Machine
 from ..core.objects import Function
 from ..core.sites import locate
-from .known_names import PER_SAMPLE, usual_axes
+from .known_names import BATCH, PER_SAMPLE, usual_axes
 from .shape_comments import parameter_shape, stated_shapes
 
 _ON_IMAGES = ("Conv2d", "ConvTranspose2d", "Pool2d", "pool2d", "conv2d")
@@ -36,6 +36,10 @@ def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tens
     for axis, label in [*zip(shape[:at], axes, strict=False), *zip(shape[:at:-1], axes[::-1], strict=False)]:
         root = axis.symbol if isinstance(axis, Dim) else None
         if root and root.free and not root.label and label.isidentifier() and label != "_":
+            if label in m.root.symbols and not BATCH.fullmatch(label):
+                m.root.guess = (
+                    m.root.guess or f"the sizes that `{parameter.arg}` shares are taken from {source}"
+                )
             m.root.facts.learn_size(root, _size(m, label, origin))
     if rest is None:
         return False
