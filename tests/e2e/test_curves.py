@@ -79,7 +79,7 @@ def words(text):
 def test_top_has_a_line_for_each_curve_and_every_models_own_values(write, cli):  # noqa: F811
     write(*LAYERS, *gan(), End(0.0, 1000))
     _, critic, generator, validation, _, *layers, caption = words(cli("top").out)
-    assert re.fullmatch("opt_d [▁█]+ 1 update 499 lr 0.25 gradient norm 0.5", critic)
+    assert re.fullmatch("opt_d [▁█]+ 1 update 499 lr 0.25 grad norm 0.5", critic)
     assert critic.count("█") == len(SPIKES) and generator.startswith("opt_g ▁")
     assert validation == "validation █▁ 2 at step 1,000"
     assert layers == [
@@ -136,7 +136,7 @@ def test_the_view_has_a_chart_for_each_curve_and_every_models_own_values(write, 
     expect(page.locator(".ts-name")).to_have_text(["critic", "fc", "generator", "fc"])
     expect(page.locator(".ts-norm")).to_have_text(["990", "990", "991", "991"])
     expect(row(page, "Net").locator(".ts-note")).to_have_text("step 990")
-    expect(page.locator(".ts-stale")).to_have_text("the last sampled; the run reached step 999")
+    expect(page.locator(".ts-stale")).to_have_text("The last sample is older than step 999")
     page.get_by_label("Samples").select_option("inference")
     expect(page.locator(".ts-rows .ts-output")).to_have_text(["[1, 2]", "[1, 2]"])
 

@@ -79,6 +79,8 @@ def thinned(curve: LossCurve, limit: int) -> list[AnyPoint]:
 
 def worth_logging(points: Sequence[AnyPoint]) -> list[AnyPoint]:
     """Of each curve among these: its extremes, its greatest gradient norm, its very first and its last."""
+    if len(points) < 2:  # as at the start of a run, where this would cost more than writing the point
+        return list(points)
     kept: list[AnyPoint] = []
     for curve in curves_of(points):
         graded = [point for point in curve.points if isinstance(point, Point) and point.grad_norm]

@@ -51,12 +51,12 @@ def is_source(layer: Layer, source: NanSource) -> bool:
 
 
 def most_telling(rows: list[Row], limit: int, source: NanSource | None) -> list[Row]:
-    """The layer of the NaN, the first whose output went bad, and then the outermost; in their order."""
+    """The layer of the NaN, the first whose output went bad, then the outermost, and those with gradients."""
     bad = (at for at, row in enumerate(rows) if row.sample.forward != "ok" and not _holds_next(rows, at))
     first_bad = next(bad, None)
     ranks = [
-        (not (source and is_source(layer, source)), at != first_bad, _depth(layer), at)
-        for at, (layer, *_) in enumerate(rows)
+        (not (source and is_source(layer, source)), at != first_bad, _depth(layer), not sample.shown(), at)
+        for at, (layer, sample, *_) in enumerate(rows)
     ]
     return [rows[at] for at in sorted(at for *_, at in sorted(ranks)[:limit])]
 

@@ -48,7 +48,7 @@ export function createToolbar(feed, canAsk, onFilter) {
   const pause = html("button", { class: "ts-pause", type: "button" });
   const kinds = createPicker("Samples", (kind) => feed.showInference(kind === "inference"));
   const stale = html("span", "ts-dim ts-stale");
-  const time = html("div", "ts-time", kinds.element, scrubber, step, stale, pause);
+  const time = html("div", "ts-time", stale, kinds.element, scrubber, step, pause);
   const element = html("div", "ts-toolbar", status, title, runs.element, ranks.element, filter, time);
 
   filter.addEventListener("input", () => onFilter(filter.value));
@@ -87,7 +87,10 @@ export function createToolbar(feed, canAsk, onFilter) {
       chosen: feed.inference ? "inference" : "training",
     });
     const isStale = scene.step !== null && scene.step < run.steps - 1 && (scene.isLatest || feed.inference);
-    setText(stale, isStale ? `the last sampled; the run reached step ${integer(run.steps - 1)}` : "");
+    // A live run's notice keeps its room, or the toolbar would jump with each sample.
+    const hasRoom = isStale || (run.status === "live" && run.steps > 0);
+    setText(stale, hasRoom ? `The last sample is older than step ${integer(run.steps - 1)}` : "");
+    stale.style.visibility = isStale ? "" : "hidden";
     const live = run.status === "live";
     setText(pause, live ? (feed.held ? "Resume" : "Pause") : "Latest");
     pause.disabled = !live && !feed.held;

@@ -17,7 +17,7 @@ from tensorsight_server.runs.library import OpenRun
 
 _BARS = "▁▂▃▄▅▆▇█"
 _STATUS_STYLES = {"live": "green", "finished": "dim", "died": "red", "interrupted": "yellow"}
-_CURVE_WIDTH = 48
+_CURVE_WIDTH, _MIN_CURVE_WIDTH = 48, 16
 _MAX_CURVES = 6  # the latest, where height is limited
 _MAX_FINDINGS = 3
 
@@ -27,6 +27,7 @@ def draw(
     *,
     rank: int | None = None,
     height: int | None = None,
+    width: int = 200,
     pattern: str = "",
     step: int | None = None,
     inference: bool = False,
@@ -36,7 +37,7 @@ def draw(
     history = run.history(rank)
     curves = history.curves()[-_MAX_CURVES if height else 0 :]
     table = history.table(step, inference=inference)
-    above = [_title(opened, rank), *(_curves(curves, step) or [Text()]), *_outcomes(opened)]
+    above = [_title(opened, rank), *(_curves(curves, step, width) or [Text()]), *_outcomes(opened)]
     if history.damaged:
         above.append(_line(f"skipped {text.counted(history.damaged, 'damaged line')}", "dim"))
     if table is None:
@@ -80,7 +81,7 @@ def _outcomes(opened: OpenRun) -> list[Text]:
     ]
 
 
-def _curves(curves: list[LossCurve], step: int | None) -> list[Text]:
+def _curves(curves: list[LossCurve], step: int | None, room: int) -> list[Text]:
     """A line for each, up to `step`."""
     shown = []
     for curve in curves:
@@ -89,7 +90,8 @@ def _curves(curves: list[LossCurve], step: int | None) -> list[Text]:
         ]
         shown += [(curve.label if curve.is_validation or len(curves) > 1 else "loss", points)] * bool(points)
     width = max((len(label) for label, _ in shown), default=0)
-    length = max(_CURVE_WIDTH - (width - len("loss")), _CURVE_WIDTH // 2)  # so that the numbers still fit
+    numbers = max((len(_numbers(points[-1])) for _, points in shown), default=0)
+    length = min(max(room - width - numbers - 2, _MIN_CURVE_WIDTH), _CURVE_WIDTH)
     bars = [_bars(points, length) for _, points in shown]
     length = max(map(len, bars), default=0)
     return [
@@ -103,10 +105,10 @@ def _numbers(point: AnyPoint) -> str:
     if isinstance(point, Point):
         facts += [f"update {point.update:,}" if point.update is not None else ""]
         facts += [f"lr {text.number(point.lr)}" if point.lr is not None else ""]
-        facts += [f"gradient norm {text.number(point.grad_norm)}" if point.grad_norm is not None else ""]
+        facts += [f"grad norm {text.number(point.grad_norm)}" if point.grad_norm is not None else ""]
     else:
         facts.append(f"at step {point.step:,}")
-    return "   ".join(filter(None, facts))
+    return "  ".join(filter(None, facts))
 
 
 def _bars(points: Sequence[AnyPoint], length: int) -> str:

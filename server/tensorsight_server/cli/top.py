@@ -44,7 +44,7 @@ def main(options: argparse.Namespace) -> int:
         inference=options.inference,
     )
     if options.once or options.step is not None or not console.is_terminal:
-        console.print(screen())
+        console.print(screen(width=console.width))
     else:
         follow(console, screen, lambda: opened.run.status == "live")
     return 0
@@ -56,7 +56,7 @@ def terminal() -> Console:
 
 
 def follow(console: Console, screen: Callable[..., RenderableType], goes_on: Callable[[], bool]) -> None:
-    """Redraw `screen(height=...)` until `goes_on` is false. What is no terminal gets only the last one."""
+    """Redraw `screen(height, width)` until `goes_on` is false. What is no terminal gets only the last one."""
     if not console.is_terminal:
         while goes_on():
             time.sleep(REFRESH_SECONDS)
@@ -65,7 +65,7 @@ def follow(console: Console, screen: Callable[..., RenderableType], goes_on: Cal
     with Live(console=console, auto_refresh=False) as live:
         while True:
             last = not goes_on()
-            live.update(screen(height=console.height - 1), refresh=True)
+            live.update(screen(height=console.height - 1, width=console.width), refresh=True)
             if last:
                 return
             time.sleep(REFRESH_SECONDS)
