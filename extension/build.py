@@ -24,26 +24,28 @@ def node_tool(name: str, *arguments: str, cwd: Path) -> None:
     subprocess.run([program, *arguments], cwd=cwd, check=True, stdout=subprocess.DEVNULL)
 
 
-def pygls_folder() -> Path:
-    """Pure-Python wheels, downloaded once for each requirement in pyproject.toml."""
+def libraries_folder() -> Path:
+    """What the language server imports, downloaded once for each set of requirements in pyproject.toml."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    requirement = next(line for line in project["dependencies"] if re.match(r"pygls\b", line))
-    folder = ROOT / "build" / re.sub(r"[^\w.]+", "-", requirement)
+    requirements = [line for line in project["dependencies"] if re.match(r"(pygls|PyYAML)\b", line)]
+    folder = ROOT / "build" / re.sub(r"[^\w.]+", "-", " ".join(requirements))
     if not folder.exists():
         pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install", "-q", "--no-compile"]
-        portable = ["--implementation=py", "--only-binary=:all:", "--python-version=3.11"]
-        subprocess.run([*pip, *portable, "--target", str(folder), requirement], check=True)
+        oldest = ["--only-binary=:all:", "--python-version=3.11"]
+        subprocess.run([*pip, *oldest, "--target", str(folder), *requirements], check=True)
     return folder
 
 
 def add_python(stage: Path) -> None:
+    """PyYAML's compiled part is optional, and is left out so that the .vsix runs on any platform."""
+    unwanted = shutil.ignore_patterns("__pycache__", "bin", "*.so", "*.pyd")
     for source, target in [
         (EXTENSION / "launch", "launch"),
-        (pygls_folder(), "bundled/libs"),
+        (libraries_folder(), "bundled/libs"),
         (ROOT / "server" / "tensorsight_server", "bundled/libs/tensorsight_server"),
         (ROOT / "hooks" / "tensorsight", "bundled/hooks/tensorsight"),
     ]:
-        shutil.copytree(source, stage / target, ignore=shutil.ignore_patterns("__pycache__", "bin"))
+        shutil.copytree(source, stage / target, ignore=unwanted)
 
 
 def add_scripts(stage: Path) -> None:

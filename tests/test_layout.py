@@ -62,7 +62,13 @@ LAYERS = {
         "checking",
         "analysis",
     ],
-    "tensorsight_server.interp.library": ["stdlib", "pytorch", "vision sklearn", "models"],
+    "tensorsight_server.interp.library": [
+        "stdlib",
+        "configs pytorch",
+        "data",
+        "vision sklearn gymnasium timm training",
+        "models",
+    ],
     "tensorsight_server.ide": ["common callers", "observed", "hovers problems", "workspace", "kernel"],
 }
 

@@ -2,15 +2,18 @@
 
 import ast
 
-from ...rules import has_function
+from ...rules import Problem, has_function
 from ...rules.core.arguments import describe_tuple
 from ...rules.core.wording import counted, describe_shape
 from ...values import Int, Seq, Tensor, Value
-from ..core.containers import Items
+from ..core.constants import text_of
+from ..core.containers import CONTENT, Dict, Entries, Items
 from ..core.joining import is_fixed
 from ..core.machine import Machine
+from ..core.objects import Object
 from ..core.path import Evidence
-from ..core.reporting import report_error
+from ..core.reporting import report, report_error
+from ..core.sites import CallSite
 
 
 def _holds_tensors(items: Items) -> bool:
@@ -50,3 +53,15 @@ def check_unpacking(m: Machine, target: ast.Tuple | ast.List, items: Items) -> N
         message = f"{counted(len(items), 'tensor')} cannot be unpacked into {m.quote(target)}"
         sizes = [axis for item in items if isinstance(item, Tensor) for axis in item.dims or ()]
         report_error(m, "size-mismatch", message, target, sizes)
+
+
+def check_layer_input(m: Machine, given: Value, site: CallSite) -> None:
+    """`head(bert(ids))`, where the model gives a dict of tensors."""
+    if isinstance(given, Dict) or (isinstance(given, Object) and given.is_a("dict")):
+        held = given.attributes.get(CONTENT)
+        pairs = held.known.items() if isinstance(held, Entries) else ()
+        if names := [
+            f"`{text_of(key)}`" for key, value in pairs if isinstance(value, Tensor) and text_of(key)
+        ]:
+            message = f"a layer needs a tensor, but is given a dict: take {' or '.join(names[:3])}"
+            report(m, Problem("not-a-tensor", "error", message, 0), site)

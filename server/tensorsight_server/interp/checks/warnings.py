@@ -10,7 +10,7 @@ from ...rules.core.op import Op
 from ...values import Tensor
 from ..core.machine import Machine
 from ..core.sites import CallSite
-from . import broadcasts, reshapes, sharing
+from . import broadcasts, parsed, reshapes, sharing
 
 Check = Callable[[Machine, Op, Tensor, CallSite], None]
 
@@ -24,6 +24,8 @@ _CHECKS: dict[str, Check] = {
 
 def review(m: Machine, op: Op, value: object, site: CallSite) -> None:
     """Adds any warning to the op's problems."""
+    if op.inputs and op.inputs[0].history is parsed.PARSED and op.inputs[0].dtype is None:
+        parsed.follow(op, value)
     if op.problems or not m.path.is_sure:
         return
     if op.numpy or m.aliasing or op.name in sharing.STARTS:

@@ -106,6 +106,13 @@ class ModuleCache:
             module.scope.bindings = binding_statements(module.parsed.tree.body) if module.parsed else {}
         return self.modules[path]
 
+    def note_data(self, reader: Module, path: Path) -> bool:
+        """Makes the reader depend on a file that is not Python. Returns whether there is such a file."""
+        if path not in self.modules:
+            self.modules[path] = Module(path, None, "", self.project.stamp(path))
+        reader.imported.add(self.modules[path])
+        return self.modules[path].stamp is not None
+
     def load(self, path: Path, is_folder: bool = False) -> Module:
         """A new, empty module. Raises SourceError."""
         stamp = self.project.stamp(path)

@@ -18,6 +18,8 @@ BASES: dict[str, tuple[str, ...]] = {}  # every modelled class, with its ancesto
 
 ALIASES: dict[str, str] = {}  # other names of what is modelled
 
+REPLACED: set[str] = set()  # as `package.name`: definitions that a model stands in for
+CLASS_METHODS: set[str] = set()  # the natives that take the class first
 CONSTANTS: dict[str, object] = {
     "typing.TYPE_CHECKING": True,  # lazy packages list their real exports under it
     "math.pi": math.pi,

@@ -21,6 +21,8 @@ LAYER = "<layer>"  # the `TorchLayer` inside an instance of a built-in layer cla
 OPAQUE = "<opaque>"  # present if code that we cannot see may have set attributes
 BUILT = "<built>"  # present in every torch module, unless the branch that built it was taken back
 BUFFERS = "<buffers>"  # the names of a module's buffers, as a tuple of texts
+LISTED = "<listed>"  # present if `vars` may take the known attributes of an OPAQUE object for all
+PATH_TEXT = "<path>"  # the text of a `pathlib.Path`
 FIELDS = "<fields>"  # present if a missing attribute stands for a size of that name, as in an unseen config
 
 
@@ -81,6 +83,7 @@ class Function(Value):
     attributes: Store = field(default_factory=dict)
     hides_modes: bool = False  # a decorator that was not followed may switch gradients off, or autocast on
     hides_errors: bool = False  # a decorator expects them, or has no source and may catch them
+    repacks_output: bool = False  # one of transformers' decorators does, and was not followed
     fruitless: dict[object, Value] = field(default_factory=dict)  # by the arguments that gave an unknown
 
     @property
@@ -192,6 +195,8 @@ class Context(Value):
 
 
 MODULE = "torch.nn.Module"
+ARRAY_LIKE = "<array-like>"  # a base of pandas' classes: they have `__array__`, and compare item by item
 UNSUPPORTED = Unknown("it comes from Python that is not followed")
 # What is stored on it may replace a layer, and it is not known which.
 PART_OF_MODULE = Unknown("it is some part of a module")
+MASK = Unknown("it is a comparison of a table's items")

@@ -10,12 +10,32 @@ from ...syntax.outline import Def, FunctionNode, all_statements, callee_name, on
 UNREAD_PACKAGES = (
     "torch", "numpy", "einops", "jaxtyping", "torchtyping", "beartype", "typing_extensions", "tqdm", "pytest",
     "torchvision.transforms", "torchvision.datasets", "PIL", "matplotlib", "pandas", "scipy", "sklearn",
-    "huggingface_hub", "wandb", "cv2", "yaml", "packaging", "triton",
+    "huggingface_hub", "wandb", "cv2", "yaml", "packaging", "triton", "toml", "tomli", "omegaconf", "hydra",
+    "easydict", "lightning", "pytorch_lightning", "gymnasium", "gym",
 )  # fmt: skip
+# What to install for the imports that models most often need.
+_SAME_NAME = (
+    "torchvision torchaudio timm transformers diffusers accelerate peft datasets tokenizers safetensors "
+    "kornia monai torchmetrics xformers fairscale deepspeed fvcore mmengine mmcv ultralytics librosa "
+    "albumentations torchtext torchdiffeq torchrl tensordict gpytorch e3nn lpips yacs addict munch"
+)
+_HYPHENATED = (
+    "torch_geometric torch_scatter flash_attn mamba_ssm vit_pytorch x_transformers rotary_embedding_torch "
+    "segmentation_models_pytorch efficientnet_pytorch sentence_transformers stable_baselines3 ml_collections "
+    "opt_einsum vector_quantize_pytorch"
+)
+DISTRIBUTIONS = {name: name.replace("_", "-") for name in f"{_SAME_NAME} {_HYPHENATED}".split()} | {
+    "open_clip": "open-clip-torch",
+    "skimage": "scikit-image",
+    "whisper": "openai-whisper",
+    "pyro": "pyro-ppl",
+    "attr": "attrs",
+    "attrs": "attrs",
+}
 # Libraries that look at what they are given, and change none of it.
 OBSERVERS = (
     "print", "repr", "logging", "warnings", "os", "sys", "json", "time", "pprint", "inspect", "re",
-    "wandb", "tqdm", "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref",
+    "wandb", "tqdm", "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref", "yaml", "toml",
 )  # fmt: skip
 # The parts of those that may rebuild a model that they are given.
 REBUILDERS = (
@@ -26,7 +46,8 @@ OP_LIBRARIES = ("torch.", "numpy.", "einops.")
 OP_PREFIXES = (*OP_LIBRARIES, "F.", "nn.", "np.")  # as code usually imports them
 WEIGHT_LOADERS = ("from_pretrained",)  # class methods that build a model from files
 # These decorators of transformers repack a model's outputs or refresh a buffer, and change no shape.
-KEEP_SHAPES = ("can_return_tuple", "capture_outputs", "filter_output_hidden_states", "dynamic_rope_update")
+REPACK_OUTPUTS = ("can_return_tuple", "capture_outputs")
+KEEP_SHAPES = (*REPACK_OUTPUTS, "filter_output_hidden_states", "dynamic_rope_update")
 _EXPECTS_FAILURE = ("xfail", "expectedFailure")
 _GPU = re.compile("cuda|gpu", re.IGNORECASE)
 

@@ -1,14 +1,17 @@
 """The parts of scikit-learn that scripts use to make and split the arrays that they train on."""
 
+from dataclasses import replace
 from math import ceil, floor
 
 from ...dims import Dim, SizeOrigin, unknown_size
 from ...rules.core.arguments import as_size
 from ...values import CPU, DTYPES, FALSE, NONE, TRUE, Const, Int, Seq, Tensor, Unknown, Value, lift
+from ..checks.parsed import PARSED, is_parsed
 from ..core.containers import ANY_KEYWORDS, Keywords
 from ..core.machine import Machine
 from ..core.natives import NATIVES, members, native
 from ..core.objects import OPAQUE, External, Object
+from .data.pandas import table_of, wrapped
 from .stdlib.builtins import length
 from .stdlib.instances import instance_of, opaque_class
 
@@ -97,25 +100,33 @@ def _split_sizes(total: Dim, options: Keywords) -> tuple[Dim, Dim]:
 @native("sklearn.model_selection.train_test_split")
 def train_test_split(m: Machine, first: Value, /, *others: Value, **options: Value) -> Value:
     arrays = (first, *others)
-    if ANY_KEYWORDS in options or not all(isinstance(array, Tensor | Unknown) for array in arrays):
+    if ANY_KEYWORDS in options or not all(
+        isinstance(array, Tensor | Unknown) or table_of(array) for array in arrays
+    ):
         return _NOT_KNOWN
     sizes = _split_sizes(as_size(length(m, first)), options)
-    return m.new_list(tuple(_rows(array, size) for array in arrays for size in sizes))
+    return m.new_list(tuple(_rows(m, array, size) for array in arrays for size in sizes))
 
 
-def _rows(array: Value, count: Dim) -> Value:
+def _rows(m: Machine, array: Value, count: Dim) -> Value:
+    if table := table_of(array):
+        return wrapped(m, replace(table, rows=count) if table.rows else None)
     if not (isinstance(array, Tensor) and array.dims):
         return array if isinstance(array, Unknown) else _NOT_KNOWN
     part = Tensor((count, *array.dims[1:]), array.dtype, array.device, guessed=array.guessed)
     part.kind = "array" if array.kind == "array" else "tensor"
+    part.history = PARSED if is_parsed(array) else None
     return part
 
 
 def _scaled(m: Machine, scaler: Object, X: Value, y: Value = NONE) -> Value:
+    X = table.array() if (table := table_of(X)) else X
     if not (isinstance(X, Tensor) and X.kind == "array"):
         return X if isinstance(X, Unknown) else _NOT_KNOWN
     dtype = X.dtype if X.dtype in (DTYPES["float32"], DTYPES["float64"]) else None
-    return Tensor(X.shape, dtype, CPU, False, guessed=X.guessed, kind="array")
+    return Tensor(
+        X.shape, DTYPES["float64"] if is_parsed(X) else dtype, CPU, False, guessed=X.guessed, kind="array"
+    )
 
 
 for _name in _SCALERS:

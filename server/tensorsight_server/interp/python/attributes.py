@@ -9,10 +9,11 @@ from ..core.constants import TEXT, text_of
 from ..core.containers import CONTENT, Dict, Entries, List, Range
 from ..core.joining import join, join_all, present
 from ..core.machine import Machine
-from ..core.natives import BASES, NATIVES, PROPERTIES
+from ..core.natives import BASES, CLASS_METHODS, NATIVES, PROPERTIES
 from ..core.objects import (
     FIELDS,
     LAYER,
+    LISTED,
     MODULE,
     OPAQUE,
     PART_OF_MODULE,
@@ -39,6 +40,7 @@ _TYPE_NAMES: dict[type, str] = {List: "list", Dict: "dict", Seq: "tuple", Int: "
 _TYPES = {cls.__name__: cls for cls in (str, list, dict, tuple, int, range, set)}
 ABSENT = Unknown("the attribute is not set")  # what the built-in lookups give where Python would raise
 _CONTAINERS = ("torch.nn.Sequential", "torch.nn.ModuleList", "torch.nn.ModuleDict")
+_OWN_DICT = "<own dict>"  # present in a dict after `self.__dict__ = self`
 _COPY = "<copy>"  # present in a child of a built-in layer
 _UNIVERSAL = frozenset(["__dict__", "__class__"])
 _KNOWN_TO_RULES = (Tensor, DType, Device)
@@ -161,7 +163,7 @@ def _from_ancestors(
             if found := own_member(m, ancestor, name):
                 return _bound(m, found, instance, cls)
         elif (qualified := f"{ancestor.name}.{name}") in NATIVES:
-            receiver = instance or (cls if qualified == "torch.autograd.Function.apply" else None)
+            receiver = cls if qualified in CLASS_METHODS else instance
             return Bound(External(qualified), receiver) if receiver else External(qualified)
         elif instance and qualified in PROPERTIES:
             return PROPERTIES[qualified](m, instance)
@@ -227,10 +229,18 @@ def _object_attribute(m: Machine, instance: Object, name: str) -> Value | None:
 def _hook(m: Machine, instance: Object, name: str) -> Value | None:
     cls = instance.cls
     if not isinstance(cls, Class):
-        return None
+        return _modelled_hook(cls, name)
     if name not in cls.hooks:
-        cls.hooks[name] = user_member(m, cls.ancestors, name)
+        modelled = (_modelled_hook(each, name) for each in cls.ancestors if type(each) is External)
+        cls.hooks[name] = user_member(m, cls.ancestors, name) or next(filter(None, modelled), None)
     return cls.hooks[name]
+
+
+@lru_cache(maxsize=4096)
+def _modelled_hook(cls: External, name: str) -> External | None:
+    """Those of `object` and of torch's modules are what happens without any."""
+    hooks = (f"{each.name}.{name}" for each in ancestors_of(cls) if each.name not in ("object", MODULE))
+    return next((External(hook) for hook in hooks if hook in NATIVES), None)
 
 
 def _through_hook(m: Machine, instance: Object, hook: Value, name: str) -> Value | None:
@@ -273,8 +283,11 @@ def raw_attribute(m: Machine, instance: Object, name: str) -> Value | None:
         return content.items[content.fields.index(name)]
     if isinstance(content, Seq) and name.isdecimal() and instance.is_a(MODULE):
         return (not content.fields and item_at(content.items, int(name[:9]))) or PART_OF_MODULE
-    if isinstance(content, Entries) and Const(name) in content.known and instance.is_a(MODULE):
-        return content.known[Const(name)]
+    if isinstance(content, Entries) and (instance.is_a(MODULE) or _OWN_DICT in instance.attributes):
+        if Const(name) in content.known:
+            return content.known[Const(name)]
+        if content.others and not instance.is_a(MODULE) and not hasattr(dict, name):
+            return content.others
     found = _from_ancestors(m, instance.ancestors, name, instance, instance.cls)
     if LAYER in instance.attributes and not isinstance(found, Bound) and (layer := layer_of(m, instance)):
         outcome = rules.get_attribute(m.site, layer, name)
@@ -324,6 +337,14 @@ def store_attribute(m: Machine, instance: Object, name: str, value: Value) -> No
     # Neither change would be seen: a built-in layer hands out copies of its children.
     if name == "__class__" or (_COPY in instance.attributes and isinstance(value, Tensor | Object)):
         m.root.assumed = True
+    if name == "__dict__" and value is instance:
+        name = _OWN_DICT
+    elif name == "__dict__":
+        m.call_method(m.call(External("vars"), (instance,)), "update", value)
+        return
+    elif _OWN_DICT in instance.attributes:
+        m.call(External("dict.__setitem__"), (instance, Const(name), value))
+        return
     if name not in instance.attributes:
         member = user_member(m, instance.ancestors, name)
         if isinstance(member, Descriptor) and member.setter:
@@ -356,6 +377,7 @@ def delete_attribute(m: Machine, instance: Object, name: str) -> None:
 
 def set_any_attribute(m: Machine, instance: Object, value: Value) -> None:
     """Some attribute is set, and it is not known which."""
+    m.trail.write(instance.attributes, LISTED, None)
     m.trail.write(instance.attributes, OPAQUE, NONE)
     for name, held in list(instance.attributes.items()):
         if (

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from ... import rules
-from ...values import Category, DType, Int, Tensor, Unknown, Value
+from ...values import NONE, Category, DType, Int, Tensor, Unknown, Value
 from ..core.containers import Items, Keywords
 from ..core.joining import is_fixed, present
 from ..core.machine import Machine
 from ..core.natives import BASES, NATIVES
-from ..core.objects import MODULE, Bound, Class, Context, Either, External, Function, Native, Object
+from ..core.objects import MODULE, OPAQUE, Bound, Class, Context, Either, External, Function, Native, Object
 from ..core.sites import CallSite
-from ..heuristics.conventions import OBSERVERS, OP_LIBRARIES, REBUILDERS, WEIGHT_LOADERS
+from ..heuristics.conventions import DISTRIBUTIONS, OBSERVERS, OP_LIBRARIES, REBUILDERS, WEIGHT_LOADERS
 from .attributes import ancestors_of, is_layer_class
 from .classes import instantiate
 from .confinement import confined, is_confined
@@ -20,6 +20,7 @@ from .effects import doubt_layers, forget, forget_placement
 from .forking import fork_values
 from .functions import CONSTRUCTORS, call_function
 from .rule_bridge import call_rule, call_tensor_method
+from .scopes import is_known_without_source, not_installed
 
 
 def call(m: Machine, callee: Value, args: Items, kwargs: Keywords, site: CallSite) -> Value:
@@ -90,6 +91,13 @@ def _call_external(m: Machine, callee: External, args: Items, kwargs: Keywords, 
         m.path.may_raise()
     else:
         _unfollowed(m, args, kwargs, site)
+    package = name.partition(".")[0]
+    if (
+        package in DISTRIBUTIONS
+        and not is_known_without_source(name)
+        and not m.imports.find(package, m.module.path, 0)
+    ):
+        return Unknown(not_installed(package))
     is_op = name.startswith(OP_LIBRARIES)
     return Unknown(f"`{name}` {'has no shape rule' if is_op else 'is not followed'}", of_op=is_op)
 
@@ -99,6 +107,8 @@ def _unfollowed(m: Machine, args: Items, kwargs: Keywords, site: CallSite) -> No
     values = (*args, *kwargs.values())
     computes = Tensor in map(type, values)
     for value in values:
+        if isinstance(value, Object) and value.is_a("argparse.ArgumentParser"):
+            m.trail.write(value.attributes, OPAQUE, NONE)  # it may get more arguments
         if not computes:
             forget_placement(m, value)
             if m.only_reports and site.node is m.frame.discarded:

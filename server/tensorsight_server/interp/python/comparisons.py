@@ -13,6 +13,8 @@ from ..core.containers import MAYBE_MISSING, Dict, List, Range
 from ..core.joining import count_items, is_fixed, join_all, options
 from ..core.machine import Machine
 from ..core.objects import (
+    ARRAY_LIKE,
+    MASK,
     UNKNOWN_BASE,
     Assumed,
     Bound,
@@ -119,6 +121,8 @@ def comparison(m: Machine, sign: str, left: Value, right: Value) -> Value:
         return join_all(_identical(a, b) for a in options(left) for b in options(right))
     if sign == "in":
         return join_all(_contains(m, b, a) for a in options(left) for b in options(right))
+    if (type(left) is Object and left.is_a(ARRAY_LIKE)) or (type(right) is Object and right.is_a(ARRAY_LIKE)):
+        return MASK
     if any(isinstance(side, Tensor) for side in (left, right)) and NONE not in (left, right):
         return tensor_binary(m, sign, left, right)
     if isinstance(left, Unknown) or isinstance(right, Unknown):

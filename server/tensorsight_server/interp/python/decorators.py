@@ -9,7 +9,7 @@ from ...syntax.outline import FunctionNode, dotted_name, once_per_node, paramete
 from ...values import NONE, Unknown, Value
 from ..core.machine import Machine
 from ..core.objects import Either, Function
-from ..heuristics.conventions import KEEP_SHAPES
+from ..heuristics.conventions import KEEP_SHAPES, REPACK_OUTPUTS
 
 _MODE_SWITCHES = ("no_grad", "enable_grad", "set_grad_enabled", "inference_mode", "autocast")
 _MAKE_OBJECTS = ("property", "classmethod", "staticmethod", "dataclass")
@@ -36,6 +36,7 @@ def decorate(m: Machine, value: Value, decorators: Sequence[ast.expr]) -> Value:
 
 def _note_skipped(value: Value, decorator: Value) -> None:
     if isinstance(value, Function):
+        value.repacks_output |= isinstance(decorator, Function) and decorator.name in REPACK_OUTPUTS
         names = mentions(decorator.node).names if isinstance(decorator, Function) else _MODE_SWITCHES
         value.hides_modes |= any(name.endswith(_MODE_SWITCHES) for name in names)
 

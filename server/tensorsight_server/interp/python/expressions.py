@@ -11,7 +11,7 @@ from ..core.constants import TEXT, NotConstant, constant, plain, text_of
 from ..core.containers import ANY_KEYWORDS, NO_ENTRIES, Dict, Entries, Items, Keywords
 from ..core.joining import freeze, join_all, options
 from ..core.machine import Machine
-from ..core.objects import UNSUPPORTED, Assumed, External, Function, Object
+from ..core.objects import PATH_TEXT, UNSUPPORTED, Assumed, External, Function, Object
 from ..core.path import Evidence
 from ..core.sequences import bounded, compact
 from .arithmetic import binary, has_wide_field, unary
@@ -242,6 +242,7 @@ def _text(m: Machine, node: ast.JoinedStr) -> Value:
 
 def _formatted(m: Machine, node: ast.FormattedValue) -> Value:
     value = m.evaluate(node.value)
+    value = value.attributes.get(PATH_TEXT, value) if isinstance(value, Object) else value
     spec = text_of(m.evaluate(node.format_spec)) if node.format_spec else ""
     if spec is None or node.conversion != -1 or has_wide_field(spec) or not isinstance(value, Const | Int):
         return TEXT

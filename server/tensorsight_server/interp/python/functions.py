@@ -12,7 +12,7 @@ from ..core.frames import Frame
 from ..core.joining import is_fixed, join_all, typical_item
 from ..core.machine import Machine
 from ..core.objects import Function, Object, Scope
-from ..core.path import Raised
+from ..core.path import Evidence, Raised
 from ..core.sites import CallSite
 from ..heuristics.conventions import expects_failure
 from ..heuristics.size_settings import size_setting
@@ -20,6 +20,7 @@ from .annotations import refine
 from .assignment import name_size
 from .call_skipping import changes_only_values, run_in_package
 from .forking import close
+from .model_outputs import with_repacked_output
 from .scopes import in_isolation
 
 CONSTRUCTORS = ("__init__", "__post_init__")
@@ -109,6 +110,12 @@ def _as_if_unbuilt(m: Machine, name: str, default: Value) -> Value:
 
 
 def call_function(m: Machine, function: Function, args: Items, kwargs: Keywords, site: CallSite) -> Value:
+    if function.repacks_output and args and m.root.evidence is Evidence.SCRIPT:
+        return with_repacked_output(m, args[0], kwargs, partial(_call, m, function, args, site=site))
+    return _call(m, function, args, kwargs, site)
+
+
+def _call(m: Machine, function: Function, args: Items, kwargs: Keywords, site: CallSite) -> Value:
     m.budget.spend()
     name = function.name
     if len(m.running) >= MAX_CALL_DEPTH or (function.node in m.running and _is_recursing(m, function, args)):

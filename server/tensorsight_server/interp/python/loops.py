@@ -173,7 +173,6 @@ def _summarise(m: Machine, run: ItemRun, body: Body, is_later: bool = False) -> 
                 [*carried, *read],
             )
         if carried and run.count.value != 1:
-            m.log.retract(awaited)  # by the time that they are reached, the variables are others
             # Passes multiply with nesting, so one is enough deep down if it began with sizes that vary.
             is_final = frame.summaries >= MAX_SUMMARY_DEPTH and all(map(was_widened, carried))
             for store, key, before, after in carried:
@@ -182,6 +181,8 @@ def _summarise(m: Machine, run: ItemRun, body: Body, is_later: bool = False) -> 
                 for store, key, before, _ in (*grown, *(covered if number else ())):
                     m.trail.write(store, key, before)
                 induction.write(m, at_end=False)
+                if number < MAX_PASSES - 2:  # by the time that they are reached, the variables are others
+                    m.log.retract(awaited)
                 is_later = True
                 continue
         induction.write(m, at_end=True)

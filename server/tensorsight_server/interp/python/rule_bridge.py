@@ -1,5 +1,6 @@
 """The bridge to the rules: freezes what goes in, and takes up what comes out."""
 
+import re
 from dataclasses import replace
 from itertools import islice
 
@@ -8,18 +9,20 @@ from ...dims import Dim, poly, symbol
 from ...rules import Outcome
 from ...rules.core import extents
 from ...values import DTYPES, TRUE, Repeated, Rest, Seq, Tensor, TorchLayer, Unknown, Value, substitute
+from ..checks.mistakes import check_layer_input
 from ..checks.warnings import review
 from ..core.budget import MAX_FORMULA, MAX_SPELLING, MAX_UNROLL
 from ..core.containers import ANY_KEYWORDS, ItemRun, Items, Keywords, Range
 from ..core.joining import freeze, present
 from ..core.letters import axis_letter
 from ..core.machine import Machine
-from ..core.objects import BUILT, LAYER, MODULE, External, Object
+from ..core.objects import ARRAY_LIKE, BUILT, LAYER, MODULE, External, Object
 from ..core.reporting import note_fit, report
 from ..core.sequences import range_items
 from ..core.sites import CallSite
 
 _PYTHON_DTYPES = {"float": DTYPES["float64"], "int": DTYPES["int64"], "bool": DTYPES["bool"]}
+_READS_ARRAYS = re.compile(r"numpy\.(as)?array|torch\.(as_tensor|tensor|\w*Tensor)")
 HIDDEN_KEYWORDS = Unknown("it is given keyword arguments that are not known")
 
 
@@ -157,6 +160,10 @@ def thaw(m: Machine, value: Value, room: int = MAX_UNROLL) -> Value:
 def call_rule(m: Machine, name: str, args: Items, kwargs: Keywords, site: CallSite) -> Value:
     if ANY_KEYWORDS in kwargs:
         return HIDDEN_KEYWORDS
+    if args and type(args[0]) is Object and args[0].is_a(ARRAY_LIKE):
+        if not _READS_ARRAYS.fullmatch(name):
+            return Unknown(f"what `{name}` gives for a table is not known")
+        args = (m.call_method(args[0], "__array__"), *args[1:])
     args, kwargs = operands(m, args, kwargs)
     return finish(m, rules.call_function(site, name, args, kwargs), site, args[0] if args else None)
 
@@ -177,6 +184,8 @@ def call_layer(m: Machine, module: Object, name: str, args: Items, kwargs: Keywo
         return Unknown(f"`{module.class_name}` has no shape rule, or its arguments are not known")
     if ANY_KEYWORDS in kwargs:
         return HIDDEN_KEYWORDS
+    if args and name == "forward" and layer.tensors:
+        check_layer_input(m, args[0], site)
     if "BatchNorm" in layer.name:
         site.modes = replace(site.modes, training=m.find_attribute(module, "training") == TRUE or None)
     args, kwargs = operands(m, args, kwargs)

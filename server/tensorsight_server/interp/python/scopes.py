@@ -18,10 +18,10 @@ from ...values import Const, Unknown, Value, lift
 from ..core.containers import CONTENT, REGISTRY, Dict, Entries
 from ..core.frames import Frame
 from ..core.machine import Machine
-from ..core.natives import ALIASES, CONSTANTS
+from ..core.natives import ALIASES, CONSTANTS, REPLACED
 from ..core.objects import Deferred, External, Module, Scope
 from ..core.path import Evidence, PathState, Raised, Root
-from ..heuristics.conventions import UNREAD_PACKAGES, is_registered
+from ..heuristics.conventions import DISTRIBUTIONS, UNREAD_PACKAGES, is_registered
 from ..heuristics.definitions import definitions
 
 T = TypeVar("T")
@@ -48,6 +48,8 @@ def lookup(m: Machine, name: str) -> Value:
         return External(name)
     if name == "__name__":
         return Const(module.path.stem)
+    if name == "__file__":
+        return Const(str(module.path))
     return _from_stars(m, module, name, set()) or Unknown(f"`{name}` is not defined on this path")
 
 
@@ -60,6 +62,8 @@ def own_value(m: Machine, scope: Scope, name: str, before: int = 0) -> Value | N
         if earlier or scope.parent:  # a class body falls back on the name outside
             return _run_bindings(m, scope, name, earlier).get(name)
     if value is None and statements:
+        if not scope.parent and (qualified := f"{scope.module.package}.{name}") in REPLACED:
+            return external(qualified)
         assert scope.bindings
         for bound, made in _run_bindings(m, scope, name, statements).items():
             if scope.bindings.get(bound) == statements:
@@ -138,15 +142,31 @@ def _evaluate_deferred(m: Machine, deferred: Deferred) -> Value:
 
 
 def import_module(m: Machine, importer: Module, name: str, level: int = 0) -> Value:
-    if not level and is_known_without_source(name):
+    if not level and is_known_without_source(name) and not _is_shadowed(m, importer, name):
         return External(canonical(name))
     path = m.imports.find(name, importer.path, level)
     if path is None and not level and any(package.startswith(f"{name}.") for package in UNREAD_PACKAGES):
         return External(name)
+    return _imported(m, importer, path) or Unknown(_not_found(m, importer, name, level))
+
+
+def _is_shadowed(m: Machine, importer: Module, name: str) -> bool:
+    """Whether a script's own `lightning.py` or the like takes the place of the library."""
+    is_library = name in UNREAD_PACKAGES and not importer.package
+    return is_library and m.imports.project.stamp(importer.path.with_name(f"{name}.py")) is not None
+
+
+def _not_found(m: Machine, importer: Module, name: str, level: int) -> str:
     package = name.partition(".")[0]
-    if path is None and not level and m.imports.find(package, importer.path, 0) is None:
-        return Unknown(f"`{package}` is not installed for the selected Python: install it to see this shape")
-    return _imported(m, importer, path) or Unknown(f"the source of `{'.' * level}{name}` was not found")
+    if level or m.imports.find(package, importer.path, 0):
+        return f"the source of `{'.' * level}{name}` was not found"
+    return not_installed(package)
+
+
+def not_installed(package: str) -> str:
+    """A name that is not known gets no command: it may be a local module, and a stranger's on PyPI."""
+    advice = f"run `pip install {DISTRIBUTIONS[package]}`" if package in DISTRIBUTIONS else "install it"
+    return f"`{package}` is not installed for the selected Python: {advice} to see this shape"
 
 
 def is_known_without_source(name: str) -> bool:
@@ -176,6 +196,8 @@ def external(name: str) -> Value:
 def module_attribute(m: Machine, module: Module, name: str, seen: set[Module] | None = None) -> Value | None:
     if _is_unread(qualified := f"{module.package}.{name}") and module.path.parent.name == module.package:
         return External(qualified)
+    if qualified in REPLACED:
+        return external(qualified)
     value = own_value(m, module.scope, name)
     if value is not None and not isinstance(value, Unknown):
         return value

@@ -8,7 +8,7 @@ from functools import partial
 from ...values import NONE, Device, Unknown, Value
 from ..core.joining import options
 from ..core.machine import Machine
-from ..core.objects import Bound, Context, Function, Object
+from ..core.objects import Bound, Context, External, Function, Object
 from ..core.path import Raised
 from .assignment import assign
 from .branching import explore
@@ -134,6 +134,8 @@ def _lone_context(m: Machine, manager: Value) -> Context:
     if isinstance(manager, Device):
         return Context({"default_device": manager})
     leave = m.find_attribute(manager, "__exit__") if isinstance(manager, Object) else None
+    if isinstance(leave, Bound) and isinstance(leave.function, External):
+        return Context()
     if isinstance(leave, Bound) and isinstance(leave.function, Function):
         returns = any(isinstance(node, ast.Return) and node.value for node in ast.walk(leave.function.node))
         return Context(_UNKNOWN_CONTEXT.modes, returns)

@@ -49,6 +49,10 @@ def refuse_sequence(op: Op, value: Seq) -> None:
         op.report("not-a-tensor", message, value, fix=fix, anchored=True)
 
 
+def _is_first_input(op: Op, value: Value) -> bool:
+    return op.name.startswith("torch.nn.") and bool(op.args) and op.args[0] is value
+
+
 def to_tensor(op: Op, value: Value) -> Tensor:
     if isinstance(value, Tensor):
         if value.kind == "array" and not op.numpy and op.name.startswith("torch."):
@@ -60,6 +64,14 @@ def to_tensor(op: Op, value: Value) -> Tensor:
         refuse_sequence(op, value)
         tensor = unknown_tensor(f"{op.subject} is not given a tensor")
     else:
+        if isinstance(value, Const) and isinstance(value.value, str) and _is_first_input(op, value):
+            message = f"{op.subject} needs a tensor, but {op.label(value)} is the string {value.value[:40]!r}"
+            op.report(
+                "not-a-tensor",
+                message + ": unpacking a dict or a model's output gives its keys",
+                value,
+                anchored=True,
+            )
         tensor = unknown_tensor(
             value.reason if isinstance(value, Unknown) else "it is not known to be a tensor"
         )

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from ...dims import ONE, Dim, at_most, unknown_size
+from ...dims import ONE, Dim, at_most, product, unknown_size
 from ...values import DTYPES, NONE, Int, Repeated, Rest, Seq, Shape, Tensor, Value
 from ..core.arguments import Ints, Sizes, as_size, is_none, items_of, per_axis, to_tensor
 from ..core.axes import known_dims, locate, locate_one
@@ -47,7 +47,15 @@ def array(op: Op, data: Value, dtype: Value = NONE, *, copy: Value = NONE, order
     )
     if is_ragged and not is_none(dtype) and not chosen(dtype, None):
         shape = (shape[0], Rest("with `dtype=object`, rows of different lengths add no axis"))
-    return create(op, shape or (ONE,) * (op.short_name == "ascontiguousarray"), found, {"dtype": dtype})
+    made = create(op, shape or (ONE,) * (op.short_name == "ascontiguousarray"), found, {"dtype": dtype})
+    if (
+        isinstance(data, Seq)
+        and is_none(dtype)
+        and data.items
+        and all(isinstance(item, Int) for item in data.items)
+    ):
+        made.history = data  # for `np.array(shape).prod()`
+    return made
 
 
 @rule("n: linspace logspace")
@@ -94,7 +102,9 @@ def reduce(
     dtype: Value = NONE,
     keepdims: bool = False,
     ddof: Value = NONE,
-) -> Tensor:
+) -> Tensor | Int:
+    if op.short_name == "prod" and isinstance(a.history, Seq) and len(op.args) == 1 and not op.kwargs:
+        return Int(product(map(as_size, a.history.items)))
     name = op.short_name.removeprefix("nan")
     found = INT64 if name.startswith("arg") else BOOLEAN if name in ("any", "all") else a.dtype
     if is_exact(a.dtype) and name in ("mean", "std", "var", "median"):

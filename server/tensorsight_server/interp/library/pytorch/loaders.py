@@ -5,13 +5,29 @@ from math import inf
 from ....dims import ONE, Dim, OriginKind, SizeOrigin, symbol, unknown_size
 from ....rules.core.arguments import as_size
 from ....rules.core.literals import number
-from ....values import BOOL, CONTIGUOUS, CPU, FALSE, FLOAT, NONE, Const, Int, Seq, Tensor, Unknown, Value
+from ....rules.core.promotion import is_exact
+from ....values import (
+    BOOL,
+    CONTIGUOUS,
+    CPU,
+    FALSE,
+    FLOAT,
+    NONE,
+    Const,
+    Device,
+    Int,
+    Seq,
+    Tensor,
+    Unknown,
+    Value,
+)
+from ...checks.parsed import PARSED, is_parsed
 from ...core.constants import TEXT, text_of
 from ...core.containers import ANY_KEYWORDS, Dict, Entries, ItemRun, Items, List
 from ...core.joining import count_items, is_fixed, options
 from ...core.machine import Machine
 from ...core.natives import ALIASES, model_class, native
-from ...core.objects import Object, Ratio
+from ...core.objects import Either, Object, Ratio
 from ...core.sequences import known_int
 from ...core.sites import locate
 from ...python.attributes import user_member
@@ -22,13 +38,14 @@ from ..stdlib.collections import NAMED_TUPLE, typical_record
 from ..stdlib.instances import remember
 from .data import DATA, STREAM
 
-_LOADER = f"{DATA}.DataLoader"
+LOADER = f"{DATA}.DataLoader"
+MOVED = "<moved>"  # present in a loader whose batches are moved to some device
 _CHOSEN = Unknown("its batches are chosen by arguments that are not followed")
-model_class(_LOADER)
-ALIASES[f"{DATA}.dataloader.DataLoader"] = _LOADER
+model_class(LOADER)
+ALIASES[f"{DATA}.dataloader.DataLoader"] = LOADER
 
 
-@native(f"{_LOADER}.__init__")
+@native(f"{LOADER}.__init__")
 def loader(
     m: Machine,
     made: Object,
@@ -92,7 +109,7 @@ def _batch_sizes(m: Machine, made: Object, total: Dim) -> list[tuple[Dim, Dim]]:
     return [(batch, count) for batch, count in sizes if count.value != 0 and batch.value != 0]
 
 
-@native(f"{_LOADER}.__len__")
+@native(f"{LOADER}.__len__")
 def batch_count(m: Machine, made: Object) -> Value:
     if "drop_last" not in made.attributes:
         return _CHOSEN
@@ -100,7 +117,7 @@ def batch_count(m: Machine, made: Object) -> Value:
     return Int(sum((count for _, count in _batch_sizes(m, made, as_size(total))), Dim(0)))
 
 
-@native(f"{_LOADER}.__iter__")
+@native(f"{LOADER}.__iter__")
 def batches(m: Machine, made: Object) -> Value:
     if "drop_last" not in made.attributes:
         return _CHOSEN
@@ -115,6 +132,7 @@ def batches(m: Machine, made: Object) -> Value:
             if collate_fn == NONE
             else m.call(collate_fn, (m.new_list((ItemRun((typical,), size),)),))
         )
+        batch = placed(m, batch, None) if MOVED in made.attributes else batch
         items.append(batch if count.value == 1 else ItemRun((batch,), count))
     return iterator(m, tuple(items))
 
@@ -127,12 +145,43 @@ def default_collate(m: Machine, batch: Value) -> Value:
     )
 
 
+def placed(m: Machine, batch: Value, device: Device | None, keeps_dtype: bool = True) -> Value:
+    """The batch as a trainer hands it on, with each of its tensors on this device."""
+
+    def inner(value: Value) -> Value:
+        return placed(m, value, device, keeps_dtype)
+
+    m.budget.spend()
+    if isinstance(batch, Tensor) and batch.kind != "array":
+        moved = batch.copy()
+        moved.device = device
+        if not keeps_dtype and not is_exact(moved.dtype):
+            moved.dtype = moved.history = None
+        return moved
+    if isinstance(batch, ItemRun):
+        return ItemRun(tuple(map(inner, batch.items)), batch.count, batch.index)
+    if isinstance(batch, Seq):
+        return Seq(tuple(map(inner, batch.items)), batch.kind, batch.fields)
+    if isinstance(batch, List):
+        return m.new_list(tuple(map(inner, batch.items)))
+    if isinstance(batch, Dict):
+        known, others = batch.entries.known, batch.entries.others
+        return m.new_dict(
+            Entries({key: inner(held) for key, held in known.items()}, others and inner(others))
+        )
+    if isinstance(batch, Object) and batch.is_a(NAMED_TUPLE):
+        return m.call(batch.cls, tuple(map(inner, m.items(batch))))
+    return Unknown("it is moved to a device by its own code") if isinstance(batch, Object | Either) else batch
+
+
 def collate(m: Machine, item: Value, size: Dim) -> Value:
     if isinstance(item, Tensor):
         device = CPU if item.kind == "array" else item.device
-        return Tensor(
+        batch = Tensor(
             (size, *item.shape), item.dtype, device, item.requires_grad, None, CONTIGUOUS, item.guessed
         )
+        batch.history = PARSED if is_parsed(item) else None
+        return batch
     if scalar := number(FLOAT if isinstance(item, Ratio) else item):
         return Tensor((size,), scalar.dtype, CPU, False, True, CONTIGUOUS)
     if item == TEXT or text_of(item) is not None:

@@ -70,7 +70,7 @@ def in_context(m: Machine, context: Context, function: Value) -> Value:
 
 
 @native(
-    *("open", "contextlib.nullcontext", "warnings.catch_warnings", "tempfile.TemporaryDirectory"),
+    *("contextlib.nullcontext", "warnings.catch_warnings", "tempfile.TemporaryDirectory"),
     *members("torch.profiler torch.autograd.profiler", "profile record_function"),
     *members("torch", "cuda.device cuda.stream autograd.detect_anomaly random.fork_rng"),
     *("torch.nn.attention.sdpa_kernel", "tensorsight.watch"),

@@ -2,7 +2,7 @@
 
 from ....values import NONE, Seq, Tensor, Unknown, Value
 from ...core.machine import Machine
-from ...core.natives import ALIASES, members, model_class, native
+from ...core.natives import ALIASES, CLASS_METHODS, members, model_class, native
 from ...core.objects import MODULE, OPAQUE, Context, External, Function, Object
 from ...python.classes import new_object
 from ..stdlib.instances import opaque_class
@@ -21,6 +21,7 @@ opaque_class(_LBFGS)
 ALIASES.update(dict.fromkeys(members("torch.nn.parallel", "DataParallel DistributedDataParallel"), _PARALLEL))
 ALIASES.update(dict.fromkeys(members("torch torch.cuda.amp", "GradScaler"), _SCALER))
 ALIASES["torch.autograd.function.Function"] = _FUNCTION
+CLASS_METHODS.add(f"{_FUNCTION}.apply")
 
 
 @native(f"{_PARALLEL}.__init__")

@@ -34,7 +34,15 @@ def typical_record(m: Machine, items: Items) -> Value:
     if others and all(type(one) is type(first) for one in others):
         if isinstance(first, Dict):
             entries = typical_item(tuple(one.entries for one in records if isinstance(one, Dict)))
-            return m.new_dict(entries) if isinstance(entries, Entries) else entries
+            if not isinstance(entries, Entries):
+                return entries
+            dicts = [one.entries.known for one in records if isinstance(one, Dict)]
+            listed = {
+                key: typical_record(m, tuple(known[key] for known in dicts))
+                for key in entries.known
+                if all(isinstance(known.get(key), List) for known in dicts)
+            }
+            return m.new_dict(Entries(entries.known | listed, entries.others))
         if isinstance(first, List) or all(
             isinstance(one, Object) and one.is_a(NAMED_TUPLE) for one in records
         ):

@@ -9,6 +9,7 @@ from ...core.machine import Machine
 from ...core.natives import model_class, native
 from ...core.objects import (
     FIELDS,
+    LISTED,
     OPAQUE,
     PART_OF_MODULE,
     UNSUPPORTED,
@@ -33,7 +34,7 @@ from ...python.attributes import (
 )
 from ...python.effects import doubt_layers, is_building
 from ...python.module_tree import is_module
-from ...python.scopes import force, is_known_without_source
+from ...python.scopes import force, import_module, is_known_without_source
 
 
 @native("super")
@@ -136,7 +137,7 @@ def variables(m: Machine, owner: Value) -> Value:
     known: dict[Value, Value] = {
         Const(name): held for name, held in owner.attributes.items() if name[0] != "<"
     }
-    is_open = OPAQUE in owner.attributes or FIELDS in owner.attributes
+    is_open = (OPAQUE in owner.attributes and LISTED not in owner.attributes) or FIELDS in owner.attributes
     view = m.new_dict(
         Entries(known, Unknown("it may be set by code that is not followed") if is_open else None)
     )
@@ -189,3 +190,12 @@ def find_spec(m: Machine, name: Value) -> Value:
     if not text or not importer.package or importer.path == m.module.path or is_known_without_source(text):
         return Unknown("it depends on what is installed")
     return Unknown("it is a module's description") if m.imports.find(text, importer.path, 0) else NONE
+
+
+@native("importlib.import_module")
+def import_named(m: Machine, name: Value, package: Value = NONE) -> Value:
+    text = text_of(name)
+    if not text or not all(map(str.isidentifier, text.split("."))):
+        m.path.may_raise()
+        return Unknown("the module's name is not known")
+    return import_module(m, m.frame.scope.module, text)

@@ -7,6 +7,7 @@ from ....values import BOOL, Const, Int, Seq, Unknown, Value
 from ...core.constants import TEXT, NotConstant, constant, plain
 from ...core.machine import Machine
 from ...core.natives import CONSTANTS, NATIVES, gives, model_class, native
+from ...core.objects import PATH_TEXT, Object
 from ...core.sequences import some_items
 from ...python.arithmetic import has_wide_field
 from ...python.rule_bridge import thaw
@@ -20,13 +21,15 @@ _GIVE_TRUTH = "startswith endswith isdigit isalpha islower isupper isnumeric"
 
 @native("str")
 def to_text(m: Machine, value: Value = TEXT) -> Value:
+    if isinstance(value, Object) and PATH_TEXT in value.attributes:
+        return value.attributes[PATH_TEXT]
     try:
         return constant(str(plain(value))) if isinstance(value, Const | Int) else TEXT
     except NotConstant:
         return TEXT
 
 
-gives(TEXT, "repr", "format", "input", "os.path.join")
+gives(TEXT, "repr", "format", "input")
 
 
 def _method(name: str, otherwise: Callable[[], Value]) -> Callable[..., Value]:

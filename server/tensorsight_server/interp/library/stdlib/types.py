@@ -57,7 +57,11 @@ _PLAIN_KINDS = {
     "array": ("ndarray", *_COLLECTION),
 }
 # The built-in containers whose subclasses are instances of each abstract class.
-_CONTAINED = {"Mapping": ("dict",), "MutableMapping": ("dict",), "Sequence": ("list", "tuple")}
+_CONTAINED = {
+    **dict.fromkeys(["Mapping", "MutableMapping"], ("dict", "collections.abc.Mapping")),
+    "Sequence": ("list", "tuple", "collections.abc.Sequence"),
+    "MutableSequence": ("list", "omegaconf.ListConfig"),
+}
 _PROTOCOLS = {"Iterable": "__iter__", "Callable": "__call__", "Sized": "__len__"}
 # These tell apart what is held alike here.
 _UNDECIDED = frozenset(["Hashable", "frozenset", "AbstractSet", "MutableSet", "Complex", "Rational"])

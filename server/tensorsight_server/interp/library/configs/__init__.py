@@ -1,0 +1,1 @@
+"""Models of the libraries that read a project's configuration."""
