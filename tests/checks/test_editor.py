@@ -23,6 +23,7 @@ async def test_an_error_is_underlined_explained_fixed_and_silenced(tmp_path):
         fix = offered["Set in_features to 3"]
         (edit,) = fix.edit.changes[uri]
         assert fix.is_preferred and (str(edit.range), edit.new_text) == ("1:21-1:22", "3")
+        assert not offered["Ignore size-mismatch here"].is_preferred
 
         offered = await actions(editor, uri, 2, [types.CodeActionKind.Refactor])
         (edit,) = offered["Write the shape as a comment: [4, 3]"].edit.changes[uri]
@@ -38,3 +39,22 @@ async def test_an_error_is_underlined_explained_fixed_and_silenced(tmp_path):
         settings.write_text('[tool.tensorsight]\nignore = ["size-mismatch"]\n')
         editor.change(uri, TEXT)
         await editor.problems(uri, 0)
+
+
+async def test_an_edit_to_a_config_updates_diagnostics_and_hovers(tmp_path):
+    text = "import torch, yaml\nx = torch.ones(yaml.safe_load(open('a.yaml'))['n'])\ny = x @ torch.ones(4)\n"
+    config = tmp_path / "a.yaml"
+    async with editor_in(tmp_path) as editor:
+        uri = editor.open(tmp_path / "main.py", text)
+        await editor.problems(uri, 0)
+        config.write_text("other: 1\nn: 3\n")
+        (error,) = await editor.problems(uri, 1)
+        (source,) = [note.location for note in error.related_information if note.location.uri != uri]
+        assert (source.uri, str(source.range)) == (config.as_uri(), "1:3-1:4")
+        assert "[3]" in await editor.hover(uri, 1, 0)
+        offered = await actions(editor, uri, 2, [types.CodeActionKind.QuickFix])
+        assert [action.is_preferred for action in offered.values()] == [False]
+
+        config.write_text("n: 4\n")
+        await editor.problems(uri, 0)
+        assert "[4]" in await editor.hover(uri, 1, 0)

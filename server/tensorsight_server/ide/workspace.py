@@ -202,6 +202,18 @@ class Workspace:
         analysis = analyze(self.project, path, [*callers, *parents], seeds_of(calls), focus, cancelled)
         return _Cached(Shapes(analysis, observation), (callers, calls), focus is None)
 
+    def outdated_data(self) -> set[tuple[Path, object]]:
+        """The configs and data files that have changed since a kept answer read them, with new stamps."""
+        kept = [each.stamps for each in self._checks.copy().values()]
+        kept += [
+            each.shapes.analysis.stamps
+            for each in (*self._cache.copy().values(), *self._refined.copy().values())
+        ]
+        read = {
+            pair for stamps in kept for pair in stamps.items() if pair[0].suffix not in ("", ".py", ".ipynb")
+        }
+        return {(path, now) for path, stamp in read if (now := self.project.stamp(path)) != stamp}
+
     def _is_current(self, stamps: dict[Path, object]) -> bool:
         return all(self.project.stamp(file) == stamp for file, stamp in stamps.items())
 

@@ -21,6 +21,7 @@ from tensorsight_server.lsp.publisher import TYPING_PAUSE_SECONDS, Publisher
 from tensorsight_server.lsp.scheduler import Scheduler
 
 RUN_POLL_SECONDS = 0.05
+DATA_POLL_SECONDS = 0.5
 LAYER_LINE_SECONDS = 1.0
 SURVEY_SECONDS = 4.0
 SURVEY_PATIENCE_SECONDS = 0.05  # how long each folder waits for an analysis to end
@@ -46,6 +47,7 @@ class ClientSession:
         self._tasks: list[asyncio.Task[None]] = []
         self._hint_refresh: asyncio.TimerHandle | None = None
         self._run_state: object = None
+        self._outdated: set[tuple[Path, object]] = set()
         self._lines_state: tuple[object, int] = None, 0
         self.layer_lines: list[LayerLine] = []
         self._surveyed = self._stopped = False
@@ -53,6 +55,7 @@ class ClientSession:
     def start(self) -> None:
         self._tasks = [
             asyncio.ensure_future(_repeat(self.publisher.follow_settings, 1.0, rest_factor=REST_FACTOR)),
+            asyncio.ensure_future(_repeat(self._follow_data, DATA_POLL_SECONDS, rest_factor=REST_FACTOR)),
             asyncio.ensure_future(_repeat(self._poll_runs, RUN_POLL_SECONDS, rest_factor=3)),
             asyncio.ensure_future(_repeat(self._follow_layers, LAYER_LINE_SECONDS, rest_factor=10)),
             asyncio.ensure_future(_repeat(self._survey, SURVEY_SECONDS, rest_factor=REST_FACTOR)),
@@ -91,6 +94,12 @@ class ClientSession:
 
     async def _tidy(self, collector: Collector) -> None:
         collector.tidy(self.scheduler.idle_seconds)
+
+    async def _follow_data(self) -> None:
+        """Configs and data files are read from the disk, where no client need tell us of a change."""
+        earlier, self._outdated = self._outdated, await asyncio.to_thread(self.workspace.outdated_data)
+        if self._outdated - earlier:
+            self._refresh_all()
 
     async def _poll_runs(self) -> None:
         state = await asyncio.to_thread(self.workspace.runs.state)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ...dims import Dim
-from ...syntax.spans import FileSpan
 from ...values import Rest, Value
 from .containers import Items, Keywords, List
 from .objects import Class, Function, Object, Scope
@@ -53,6 +52,17 @@ class Frame:
             frame = frame.caller
 
 
+@dataclass(slots=True, eq=False)
+class LayerCall:
+    """How a built-in layer was built: where, from which arguments, and what the variables held then."""
+
+    site: CallSite
+    frame: Frame
+    arguments: dict[int | str, Value]
+    variables: Keywords
+    has_fitted: bool = False  # some input has had the size that it expects
+
+
 @dataclass(slots=True)
 class AnalysisLog:
     """What an analysis has seen so far. Unlike variables, it is not taken back with a branch."""
@@ -61,7 +71,7 @@ class AnalysisLog:
     stages: list[tuple[ast.AST, Frame, Value]] = field(default_factory=list)  # outputs within a Sequential
     reports: list[Report] = field(default_factory=list)
     awaited: list[Report] = field(default_factory=list)  # those from behind a guard that waits
-    fitted: set[FileSpan | None] = field(default_factory=set)  # each `in_features` that an input has matched
+    built: dict[Object, LayerCall] = field(default_factory=dict)  # the layers that a fix could resize
     unexplored: list[range] = field(default_factory=list)  # lines of the focus in branches that were left out
     entered: dict[ast.AST, None] = field(default_factory=dict)  # first statements of the branches that ran
     defined: dict[ast.AST, tuple[Function | Class, Root]] = field(default_factory=dict)  # by definition

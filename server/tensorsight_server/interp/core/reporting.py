@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from ...dims import Dim, OriginKind, SizeOrigin
 from ...rules import Problem
-from ...rules.core.op import Op
 from ...rules.core.wording import explain
 from .machine import Machine
 from .objects import Module
@@ -37,8 +36,6 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     if isinstance(site, StageSite):
         notes = (SizeOrigin.of_kind(location, OriginKind.FAILING_LAYER), *notes)
         location = site.call.location or location
-    if problem.fix and problem.fix.location in m.log.fitted:  # changing it would break the earlier call
-        problem = problem._replace(fix=None)
     same = [known for known in m.log.reports if known.location == location]
     if any(known.severity in ("error", problem.severity) for known in same):
         return
@@ -49,12 +46,6 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     )
     if m.is_awaited():
         m.log.awaited.append(m.log.reports[-1])
-
-
-def note_fit(m: Machine, op: Op) -> None:
-    """Remembers that a linear layer has taken an input, so that no fix proposes to resize it."""
-    if op.name == "torch.nn.Linear" and not op.problems and op.inputs[1:] and (dims := op.inputs[1].dims):
-        m.log.fitted.add(dims[-1].origin and dims[-1].origin.location)
 
 
 def report_error(m: Machine, code: str, message: str, node: ast.AST, sizes: Iterable[Dim] = ()) -> None:

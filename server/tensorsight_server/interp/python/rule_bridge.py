@@ -10,6 +10,7 @@ from ...rules import Outcome
 from ...rules.core import extents
 from ...values import DTYPES, TRUE, Repeated, Rest, Seq, Tensor, TorchLayer, Unknown, Value, substitute
 from ..checks.mistakes import check_layer_input
+from ..checks.resizing import offer_resize
 from ..checks.warnings import review
 from ..core.budget import MAX_FORMULA, MAX_SPELLING, MAX_UNROLL
 from ..core.containers import ANY_KEYWORDS, ItemRun, Items, Keywords, Range
@@ -17,7 +18,7 @@ from ..core.joining import freeze, present
 from ..core.letters import axis_letter
 from ..core.machine import Machine
 from ..core.objects import ARRAY_LIKE, BUILT, LAYER, MODULE, External, Object
-from ..core.reporting import note_fit, report
+from ..core.reporting import report
 from ..core.sequences import range_items
 from ..core.sites import CallSite
 
@@ -82,7 +83,6 @@ def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None 
     if outcome.op:
         if m.path.trying and any(tensor.numel.value is None for tensor in outcome.op.inputs):
             m.path.may_raise()  # it may fail on a size that its result does not show
-        note_fit(m, outcome.op)
         for store, key, written in outcome.op.writes:
             m.trail.write(store, key, written)
         for tensor, successor in outcome.op.replaced:
@@ -190,6 +190,8 @@ def call_layer(m: Machine, module: Object, name: str, args: Items, kwargs: Keywo
         site.modes = replace(site.modes, training=m.find_attribute(module, "training") == TRUE or None)
     args, kwargs = operands(m, args, kwargs)
     outcome = rules.call_method(site, layer, name, args, kwargs)
+    if outcome.op and module in m.log.built:
+        offer_resize(m, module, outcome.op)
     return finish(m, outcome, site, args[0] if isinstance(outcome.updated, Tensor) else module)
 
 

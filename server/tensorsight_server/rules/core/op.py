@@ -23,8 +23,8 @@ class Op:
     """What a rule is given: the call's arguments, and methods that compare sizes and report problems."""
 
     __slots__ = (
-        "args", "case", "culprits", "facts", "inputs", "kwargs", "name", "numpy", "positional", "problems",
-        "rank_is_guess", "replaced", "site", "updated", "writes",
+        "args", "case", "culprits", "dictated", "facts", "inputs", "kwargs", "name", "numpy",
+        "positional", "problems", "rank_is_guess", "replaced", "site", "updated", "writes",
     )  # fmt: skip
 
     def __init__(self, site: OpSite, name: str, args: Sequence[Value], kwargs: Mapping[str, Value]) -> None:
@@ -36,6 +36,7 @@ class Op:
         self.inputs: list[Tensor] = []
         self.problems: list[Problem] = []
         self.culprits: tuple[Dim, ...] = ()  # the sizes that its error rests on
+        self.dictated: tuple[Tensor, Dim, Dim] | None = None  # the first input and sizes given to `expect`
         self.facts = Facts()
         self.updated: Value | None = None
         self.replaced: tuple[
@@ -219,10 +220,9 @@ class Op:
         )
         return left.as_guess()
 
-    def expect(
-        self, tensor: Tensor, actual: Dim, expected: Dim, noun: str, fix: Fix | None = None, hint: str = ""
-    ) -> Dim:
+    def expect(self, tensor: Tensor, actual: Dim, expected: Dim, noun: str, hint: str = "") -> Dim:
         """For a size that a layer or its weight dictates."""
+        self.dictated = self.dictated or (tensor, actual, expected)
         if not self.differ(actual, expected):
             self.learn(actual, expected)
             return (
@@ -237,7 +237,6 @@ class Op:
             f"{describe(actual)} (shape {describe_shape(self.shape(tensor))}){hint}",
             tensor,
             (expected, actual),
-            fix=fix,
             anchored=not self.positional,
         )
         return expected.as_guess()

@@ -7,7 +7,6 @@ from ..core.axes import end_at, exactly, known_dims, locate, one_of, too_few_axe
 from ..core.broadcasting import broadcast, broadcast_shapes, require_fit
 from ..core.op import Op, Unsure
 from ..core.promotion import chosen, floating, real_of, result_type, same_dtype
-from ..core.records import Fix
 from ..core.registry import rule
 from ..core.results import result
 from .reductions import reduced_shape
@@ -154,18 +153,7 @@ def linear(op: Op, input: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     *outputs, wanted = one_of(op, weight, (2, 1))
     end_at(op, input, wanted)
     lead, (features,) = trailing(op, input, 1)
-    fix, origin = None, wanted.origin
-    literal = origin and origin.argument == "in_features" and isinstance(wanted.spelling, int)
-    # With more axes, the input is as likely to lack a `flatten` or a `transpose`.
-    if (
-        literal
-        and origin
-        and origin.location
-        and len(lead) < 2
-        and features.value not in (None, wanted.value)
-    ):
-        fix = Fix(f"Set in_features to {features.value}", origin.location, str(features.value))
-    op.expect(input, features, wanted, "features", fix)
+    op.expect(input, features, wanted, "features")
     if bias and outputs and len(bias.shape) == 1 and bias.shape[0] is not outputs[0]:
         require_fit(op, bias, (*lead, *outputs), f"the result of {op.subject}")
     return result(op, (*lead, *outputs), same_dtype(op, input, weight), CONTIGUOUS)

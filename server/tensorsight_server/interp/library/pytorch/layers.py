@@ -8,6 +8,7 @@ from ....dims import Dim, unknown_size
 from ....rules.catalog import LAYERS
 from ....rules.layers.methods import with_attribute
 from ....values import BOOL, FALSE, NONE, TRUE, Const, Seq, Tensor, TorchLayer, Unknown, Value
+from ...checks.resizing import note_built
 from ...core.constants import TEXT, text_of
 from ...core.containers import ANY_KEYWORDS, Entries, ItemRun, Items, Keywords
 from ...core.machine import Machine
@@ -90,6 +91,7 @@ def build(m: Machine, module: Object, /, *args: Value, **kwargs: Value) -> Value
             report(m, problem, site)
         if isinstance(outcome.value, TorchLayer):
             m.trail.write(module.attributes, LAYER, outcome.value)
+            note_built(m, module, site, args, kwargs)
             norm = (*args[2:3], kwargs.get("norm"))[0]
             if name in _STACKS and isinstance(norm, Object):
                 m.trail.write(module.attributes, "norm", norm)
