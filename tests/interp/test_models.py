@@ -329,3 +329,10 @@ def test_a_setting_of_which_only_the_name_is_known_may_be_a_float_or_a_sequence(
                 self.ramp = nn.Parameter(torch.arange(4) * gain)
                 scaled = torch.ones(4) * gain  # scaled: [4] float32
     """)
+
+
+def test_a_distribution_of_plain_numbers_scores_a_value_on_its_own_device():
+    check("""
+        z = torch.ones(4, device="cuda")
+        scores = z + torch.distributions.Normal(0.0, 1.0).log_prob(z)  # scores: [4] cuda
+    """)

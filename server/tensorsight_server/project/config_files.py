@@ -12,6 +12,8 @@ from tensorsight_server.syntax.spans import Span
 
 MAX_CONFIG_SIZE = 200_000  # bytes
 MAX_CONFIG_VALUES = 10_000  # with each YAML alias counted in full
+MAX_CONFIG_DEPTH = 40
+_TOO_MANY = f"it holds more than {MAX_CONFIG_VALUES:,} values"
 
 Format = Literal["yaml", "omegaconf", "json", "toml"]  # OmegaConf's YAML also reads `1e-3` as a float
 
@@ -32,6 +34,21 @@ class Tagged:
 
 
 class _Loader(yaml.SafeLoader):
+    """It gives up as soon as a limit is passed: PyYAML is slow, and slower still within many brackets."""
+
+    _nodes = 0
+
+    def fetch_flow_collection_start(self, kind: type) -> None:
+        if self.flow_level >= MAX_CONFIG_DEPTH:
+            raise ConfigError("it is nested too deeply")
+        super().fetch_flow_collection_start(kind)
+
+    def compose_node(self, parent: object, index: object) -> Any:
+        self._nodes += 1
+        if self._nodes > MAX_CONFIG_VALUES:
+            raise ConfigError(_TOO_MANY)
+        return super().compose_node(parent, index)
+
     def placed_int(self, node: yaml.ScalarNode) -> PlacedInt:
         start, end = node.start_mark, node.end_mark
         return PlacedInt(
@@ -64,7 +81,7 @@ def _limit(top: object) -> None:
         held = waiting.pop()
         count += not isinstance(held, tuple)
         if count > MAX_CONFIG_VALUES:
-            raise ConfigError(f"it holds more than {MAX_CONFIG_VALUES:,} values")
+            raise ConfigError(_TOO_MANY)
         if isinstance(held, yaml.CollectionNode):
             waiting += held.value
         elif isinstance(held, dict | list | tuple):

@@ -17,20 +17,15 @@ UNREAD_PACKAGES = (
 _SAME_NAME = (
     "torchvision torchaudio timm transformers diffusers accelerate peft datasets tokenizers safetensors "
     "kornia monai torchmetrics xformers fairscale deepspeed fvcore mmengine mmcv ultralytics librosa "
-    "albumentations torchtext torchdiffeq torchrl tensordict gpytorch e3nn lpips yacs addict munch"
-)
-_HYPHENATED = (
+    "albumentations torchtext torchdiffeq torchrl tensordict gpytorch e3nn lpips yacs addict munch "
     "torch_geometric torch_scatter flash_attn mamba_ssm vit_pytorch x_transformers rotary_embedding_torch "
     "segmentation_models_pytorch efficientnet_pytorch sentence_transformers stable_baselines3 ml_collections "
     "opt_einsum vector_quantize_pytorch"
 )
-DISTRIBUTIONS = {name: name.replace("_", "-") for name in f"{_SAME_NAME} {_HYPHENATED}".split()} | {
-    "open_clip": "open-clip-torch",
-    "skimage": "scikit-image",
-    "whisper": "openai-whisper",
-    "pyro": "pyro-ppl",
-    "attr": "attrs",
-    "attrs": "attrs",
+_RENAMED = "open_clip:open_clip_torch skimage:scikit_image whisper:openai_whisper pyro:pyro_ppl attr:attrs"
+DISTRIBUTIONS = {
+    name.partition(":")[0]: name.rpartition(":")[2].replace("_", "-")
+    for name in f"{_SAME_NAME} {_RENAMED}".split()
 }
 # Libraries that look at what they are given, and change none of it.
 OBSERVERS = (

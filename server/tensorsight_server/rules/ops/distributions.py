@@ -2,7 +2,7 @@
 
 from typing import TypeGuard
 
-from ...values import NONE, Shape, Tensor, TorchLayer, Value, size_of
+from ...values import CPU, NONE, Shape, Tensor, TorchLayer, Value, size_of
 from ..core.arguments import is_none, to_operand, to_shape, to_tensor
 from ..core.axes import find_rest, trailing
 from ..core.broadcasting import broadcast, broadcast_shapes
@@ -95,9 +95,9 @@ def call(op: Op, distribution: TorchLayer, name: str) -> Tensor:
         raise Unsure(f"`{op.short_name}.{name}` has no shape rule")
     value = to_operand(op, argument)
     op.rank_is_guess |= value.rank is None
-    return Tensor(
-        broadcast_shapes(op, batch, trailing(op, value, len(event))[0], mean, value), None, mean.device
-    )
+    shape = broadcast_shapes(op, batch, trailing(op, value, len(event))[0], mean, value)
+    # Parameters that are plain numbers stay on the CPU, and meet a value on any device.
+    return Tensor(shape, None, value.device if mean.device == CPU and value.kind != "number" else mean.device)
 
 
 @rule(PACKAGE + "kl_divergence")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ....dims import Dim, SizeOrigin
-from ....project.config_files import ConfigError, Format, PlacedInt, parse_config
+from ....project.config_files import MAX_CONFIG_DEPTH, ConfigError, Format, PlacedInt, parse_config
 from ....syntax.spans import FileSpan
 from ....values import NONE, Int, Seq, Unknown, Value
 from ...core.budget import MAX_ITEMS
@@ -17,7 +17,6 @@ from ...core.sequences import compact
 from ...python.assignment import name_size
 from ..stdlib.files import config_text, file_to_read
 
-_MAX_DEPTH = 40
 _YAML_LOADERS = [
     External(f"yaml.{c}{kind}Loader") for c in ("", "C") for kind in ("", "Safe", "Full", "Unsafe")
 ]
@@ -49,7 +48,7 @@ def load_text(m: Machine, text: str, kind: Format, path: Path | None = None) -> 
                 return number
             label = key if isinstance(key, str) and key.isidentifier() else ""
             return Int(name_size(Dim(number.dim.form, None, origin), label, origin, owner))
-        if depth > _MAX_DEPTH:
+        if depth > MAX_CONFIG_DEPTH:
             return Unknown("it is nested too deeply")
         if isinstance(held, list | tuple):
             items = compact(tuple(convert(item, None, owner, depth + 1) for item in held))
@@ -100,7 +99,7 @@ def each_dict(m: Machine, value: Value, change: Callable[[Value], Value], depth:
     if not isinstance(value, Dict | List):
         return value
     m.budget.spend()
-    if depth > _MAX_DEPTH:
+    if depth > MAX_CONFIG_DEPTH:
         return Unknown("it is nested too deeply")
     if isinstance(value, List):
         return m.new_list(tuple(each_dict(m, item, change, depth + 1) for item in value.items))
