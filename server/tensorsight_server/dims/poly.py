@@ -130,7 +130,7 @@ def atoms(expr: Expr) -> Iterator[Atom]:
 
 def parts(expr: Expr) -> tuple[Atom, ...]:
     """Like `atoms`, but each only once, and remembered."""
-    if isinstance(expr, int):
+    if type(expr) is not Poly:
         return ()
     if expr._parts is None:
         found: list[Atom] = []

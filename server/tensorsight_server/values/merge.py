@@ -62,7 +62,7 @@ class Facts:
         """The same object if nothing changes."""
         learnt = self.sizes.keys()
         for axis in shape:
-            if not learnt.isdisjoint(parts(axis.form)) if isinstance(axis, Dim) else axis in self.axes:
+            if not learnt.isdisjoint(parts(axis.form)) if type(axis) is Dim else axis in self.axes:
                 break
         else:
             return shape

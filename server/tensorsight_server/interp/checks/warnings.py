@@ -26,7 +26,8 @@ def review(m: Machine, op: Op, value: object, site: CallSite) -> None:
     """Adds any warning to the op's problems."""
     if op.inputs and op.inputs[0].history is parsed.PARSED and op.inputs[0].dtype is None:
         parsed.follow(op, value)
-    if op.problems or not m.path.is_sure:
+    is_for_hover = m.focus and not m.only_reports  # which shows no reports
+    if op.problems or is_for_hover or not m.path.is_sure:
         return
     if op.numpy or m.aliasing or op.name in sharing.STARTS:
         sharing.follow(m, op, value, site)

@@ -174,7 +174,7 @@ def snapshot(value: Value) -> Value:
 def freeze(value: Value, depth: int = 0) -> Value:
     """A container's present contents as an inert value. Anything else is returned as it is."""
     kind = type(value)
-    if kind not in _CONTAINERS:
+    if kind not in _CONTAINERS or (type(value) is Object and CONTENT not in value.attributes):
         return value
     if isinstance(value, Ratio):
         top, bottom = value.numerator, value.denominator

@@ -65,11 +65,11 @@ class Namer:
                 self._offer(value.dim)
         for dim in receiver.names if receiver else ():
             self._offer(dim)
-        for _, value in log:
-            for dim, _ in sizes_in(value):
-                for leaf in dim.names() if not isinstance(dim.spelling, int) else ():
-                    if isinstance(leaf, Name) and id(leaf.owner) in self._local:
-                        self._offer(_leaf_dim(leaf))
+        values = {id(value): value for _, value in log}.values()
+        sizes = {id(dim): dim for value in values for dim, _ in sizes_in(value)}.values()
+        for leaf in dict.fromkeys(leaf for dim in sizes for leaf in poly.parts(dim.spelling)):
+            if isinstance(leaf, Name) and id(leaf.owner) in self._local:
+                self._offer(_leaf_dim(leaf))
 
     def is_local(self, dim: Dim) -> bool:
         return all(isinstance(leaf, Name) and id(leaf.owner) in self._local for leaf in dim.names())

@@ -1,6 +1,7 @@
 """Which functions an analysis has run, and which of them on inputs that were good enough."""
 
 import ast
+from functools import cache
 
 from ...dims import Dim
 from ...syntax.outline import is_target
@@ -16,6 +17,7 @@ class Coverage:
         self._m = m
         self._seen = 0
         self._scripted: dict[ast.AST, list[Frame]] = {}
+        self._went_well = cache(_went_well)
         self._counted: set[ast.AST] = set()
         self._frames: dict[ast.AST, list[Frame]] = {}
 
@@ -38,7 +40,7 @@ class Coverage:
         return bool(self.frames(node)) or node in self._scripted
 
     def is_good(self, node: ast.AST, worst: Evidence = Evidence.FUNCTION) -> bool:
-        return any(frame.root.evidence <= worst and _went_well(frame) for frame in self.frames(node))
+        return any(frame.root.evidence <= worst and self._went_well(frame) for frame in self.frames(node))
 
 
 def is_in_own_names(frame: Frame) -> bool:
@@ -58,7 +60,7 @@ def _went_well(frame: Frame) -> bool:
     values = [
         value
         for node, value in frame.values or ()
-        if isinstance(value, Tensor | Unknown) and (isinstance(node, ast.arg | ast.Return) or is_target(node))
+        if type(value) in (Tensor, Unknown) and (type(node) in (ast.arg, ast.Return) or is_target(node))
     ]
     known = [_is_known(frame, value) for value in values]
     return not known or (known[0] and 2 * sum(known) >= len(known))

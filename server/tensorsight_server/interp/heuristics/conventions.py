@@ -39,6 +39,10 @@ REBUILDERS = (
 )  # fmt: skip
 OP_LIBRARIES = ("torch.", "numpy.", "einops.")
 OP_PREFIXES = (*OP_LIBRARIES, "F.", "nn.", "np.")  # as code usually imports them
+OUTPUT_CLASS = (
+    "transformers",
+    "ModelOutput",
+)  # a dataclass that is also a dict of its fields that are not None
 WEIGHT_LOADERS = ("from_pretrained",)  # class methods that build a model from files
 # These decorators of transformers repack a model's outputs or refresh a buffer, and change no shape.
 REPACK_OUTPUTS = ("can_return_tuple", "capture_outputs")

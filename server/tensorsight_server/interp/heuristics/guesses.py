@@ -26,7 +26,7 @@ def guess_input(m: Machine, function: Function, parameter: ast.arg, tensor: Tens
     rest, module = tensor.with_shape(shape).rest, function.scope.module
     if m.only_reports or not module.parsed:
         return False
-    axes = parameter_shape(module.parsed.source, function.node, parameter)
+    axes = parameter_shape(parameter, function.node, module.parsed.source)
     source = "a comment" if axes else "its name"
     axes = axes or (_conventional(function, parameter.arg, shape) if shape else None)
     if not axes or (len(axes) < len(shape) - 1 if rest else len(axes) != len(shape)):

@@ -37,7 +37,8 @@ def stated_shapes(function: FunctionNode, source: Source) -> dict[ast.AST, list[
     return found
 
 
-def parameter_shape(source: Source, function: FunctionNode, parameter: ast.arg) -> list[str] | None:
+@once_per_node
+def parameter_shape(parameter: ast.arg, function: FunctionNode, source: Source) -> list[str] | None:
     """The axes that a comment or the docstring gives for a parameter, as in `# x: (B, T, C)`."""
     if isinstance(function, ast.Lambda):
         return None
@@ -48,6 +49,8 @@ def parameter_shape(source: Source, function: FunctionNode, parameter: ast.arg) 
     prose += (ast.get_docstring(function, clean=False) or "").split("\n")
     on_line = [node for node, _ in parameters(function) if node.lineno == parameter.lineno]
     beside = remarks.get(parameter.lineno) if on_line[-1:] == [parameter] else None
+    if parameter.arg not in "".join(prose) and not beside:
+        return None
     lead = rf"(?m)^[\s#*-]*(?::param\s+)?`?{name}`?(?:\.shape)?"
     patterns = [
         (rf"{lead}\s*{_LEAD_IN}{_AXES}", prose),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from itertools import islice
+from operator import attrgetter
 
 from ... import rules
 from ...dims import Dim, poly, symbol
@@ -24,6 +25,7 @@ from ..core.sites import CallSite
 
 _PYTHON_DTYPES = {"float": DTYPES["float64"], "int": DTYPES["int64"], "bool": DTYPES["bool"]}
 _READS_ARRAYS = re.compile(r"numpy\.(as)?array|torch\.(as_tensor|tensor|\w*Tensor)")
+_has_operands = attrgetter("operands")
 HIDDEN_KEYWORDS = Unknown("it is given keyword arguments that are not known")
 
 
@@ -111,19 +113,18 @@ def finish(m: Machine, outcome: Outcome, site: CallSite, receiver: Value | None 
 
 def _bounded(m: Machine, tensor: Tensor) -> Tensor:
     """Keeps formulas from growing with the depth of a network."""
-    shape = tensor.shape
+    shape, is_open = tensor.shape, False
     for index, axis in enumerate(shape):
-        if isinstance(axis, Rest) or not isinstance(axis.form, int):
-            m.path.may_raise()
-        if isinstance(axis, Dim) and _is_longer(axis.spelling, MAX_SPELLING):
+        is_open = is_open or type(axis) is not Dim or type(axis.form) is not int
+        if type(axis) is Dim and _is_longer(axis.spelling, MAX_SPELLING):
             shape = (*shape[:index], _shortened(m, axis), *shape[index + 1 :])
+    if is_open:
+        m.path.may_raise()
     return tensor if shape is tensor.shape else tensor.with_shape(shape)
 
 
 def _is_longer(expr: poly.Expr, limit: int) -> bool:
-    if isinstance(expr, int):
-        return False
-    if len(expr.terms) == 1 and not any(atom.operands for monomial in expr.terms for atom in monomial):
+    if isinstance(expr, int) or (len(expr.terms) == 1 and not any(map(_has_operands, poly.parts(expr)))):
         return False
     return next(islice(poly.atoms(expr), limit, None), None) is not None
 

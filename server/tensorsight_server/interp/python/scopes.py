@@ -19,7 +19,7 @@ from ..core.containers import CONTENT, REGISTRY, Dict, Entries
 from ..core.frames import Frame
 from ..core.machine import Machine
 from ..core.natives import ALIASES, CONSTANTS, REPLACED
-from ..core.objects import Deferred, External, Module, Scope
+from ..core.objects import Deferred, External, Function, Module, Scope
 from ..core.path import Evidence, PathState, Raised, Root
 from ..heuristics.conventions import DISTRIBUTIONS, UNREAD_PACKAGES, is_registered
 from ..heuristics.definitions import definitions
@@ -80,6 +80,12 @@ def _run_bindings(m: Machine, scope: Scope, name: str, statements: list[ast.stmt
         return {}
     temporary = Scope(scope.module, scope)
     temporary.closure = scope.closure
+    match statements:
+        case [ast.FunctionDef(decorator_list=[]) as node]:  # most are methods, and defining one runs nothing
+            function = Function(node, temporary)
+            if scope.module is m.module:
+                m.log.defined.setdefault(node, (function, Root(Evidence.WHAT_IF)))
+            return {name: function}
 
     def run() -> None:
         for statement in statements:

@@ -4,14 +4,15 @@ import ast
 from typing import NamedTuple
 
 from ....dims import SizeOrigin, symbol
-from ....values import FALSE, NONE, TRUE, Const, Int, Seq, Unknown, Value, truth
+from ....values import FALSE, NONE, TRUE, Const, Int, Seq, Tensor, Unknown, Value, truth
 from ...core.constants import text_of
-from ...core.containers import ANY_KEYWORDS, CONTENT, Entries
+from ...core.containers import ANY_KEYWORDS, CONTENT, MAYBE_MISSING, Entries, Keywords
 from ...core.joining import is_fixed
 from ...core.machine import Machine
 from ...core.natives import model_class, native
-from ...core.objects import OPAQUE, Class, External, Native, Object, Scope
+from ...core.objects import OPAQUE, Class, External, Function, Native, Object, Scope
 from ...core.sequences import item_at
+from ...heuristics.conventions import OUTPUT_CLASS
 from ...python.assignment import name_size
 from ...python.attributes import set_attribute, user_member
 from .builtins import content
@@ -149,6 +150,8 @@ def initialise(m: Machine, instance: Object, /, *args: Value, **kwargs: Value) -
     names = [one.name for one in listed if one.is_argument and one.is_positional]
     given = dict(zip(names, args, strict=False)) if is_fixed(args) else {ANY_KEYWORDS: NONE}
     given |= kwargs
+    if _fill_output(m, instance, {one.name: given.get(one.name, one.default) for one in listed}, given):
+        return NONE
     values, passed_on = [], []
     for one in listed:
         value = given.get(one.name)
@@ -167,6 +170,30 @@ def initialise(m: Machine, instance: Object, /, *args: Value, **kwargs: Value) -
     elif finish := user_member(m, instance.ancestors, "__post_init__"):
         m.call(finish, (instance, *passed_on))
     return NONE
+
+
+def _fill_output(m: Machine, instance: Object, fields: dict[str, Value | None], given: Keywords) -> bool:
+    """Fills a model's output directly, in the usual case. Its own hooks take more steps than most layers."""
+    finish = user_member(m, instance.ancestors, "__post_init__")
+    home = finish.scope.owner if isinstance(finish, Function) else None
+    if (
+        not home
+        or (home.scope.module.package, home.name) != OUTPUT_CLASS
+        or not given.keys() <= fields.keys()
+    ):
+        return False
+    kinds = {type(value) for value in fields.values() if value != NONE}
+    if Tensor not in kinds or not kinds <= {Tensor, Seq, Object, Unknown}:
+        return False
+    for name, value in fields.items():
+        m.trail.write(instance.attributes, name, value)
+    known: dict[Value, Value] = {
+        Const(name): MAYBE_MISSING if isinstance(value, Unknown) else value
+        for name, value in fields.items()
+        if value and value != NONE
+    }
+    m.trail.write(instance.attributes, CONTENT, Entries(known))
+    return True
 
 
 @native("collections.namedtuple")
