@@ -17,9 +17,13 @@ demo: $(VENV)/.installed
 	$(BIN)/tensorsight demo
 
 # A file's tests stay on one worker, since they may share an editor or a kernel.
+PYTEST := OMP_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" \
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
+
+# A device changes torch for the whole process, so its tests get a run of their own.
 test: editors lint
-	OMP_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" \
-		$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
+	$(PYTEST)
+	TENSORSIGHT_TEST_DEVICE=sim $(PYTEST) tests/accelerator tests/nan tests/capture tests/health tests/sampling
 
 lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check

@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from tensorsight import torch_private
+from tensorsight.capture import frames
 from tensorsight.capture.compiler import CompilerHook
 from tensorsight.capture.crash import describe_crash, describe_ending
 from tensorsight.capture.layers import Layers
@@ -29,10 +30,12 @@ from tensorsight.options import NanError, Options
 from tensorsight.sampling.curve import Curve
 from tensorsight.sampling.sampling import Sampling
 from tensorsight.sampling.validation import ValidationCurves
+from tensorsight.step import device_errors
 from tensorsight.step.events import RestPoint, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.listener import LoopListener
 from tensorsight.trace import text
+from tensorsight.trace.records import Crash
 
 DEBUG_VARIABLE = "TENSORSIGHT_DEBUG"
 
@@ -120,14 +123,25 @@ class Session(Subscriber):
 
     def _settle(self, error: BaseException | None, is_final: bool) -> None:
         self._listener.forget_calls()
+        if isinstance(error, Exception) and device_errors.is_device_error(error):
+            self._fault(error, frames.stack_of(error))
+            return
         crash = describe_crash(error, self._lifecycle.counter.current, self.layers) if error else None
         self._lifecycle.come_to_rest(rest := RestPoint(error, crash, is_final))
         if rest.crash is not None:
-            self.writer.write(rest.crash)
-            report(rest.crash, text.crash_report(rest.crash))
+            self._report_crash(rest.crash)
 
-    def _fault(self, fault: Exception) -> None:
-        if self._is_up:
+    def _report_crash(self, crash: Crash) -> None:
+        self.writer.write(crash)
+        report(crash, text.crash_report(crash))
+
+    def _fault(self, fault: Exception, stack: frames.Stack = ()) -> None:
+        if self._is_up and device_errors.is_device_error(fault):
+            with contextlib.suppress(Exception):
+                step, stack = self._lifecycle.counter.current, stack or frames.user_stack()
+                self._report_crash(device_errors.describe(fault, step, self._lifecycle.unchecked(), stack))
+            self._stand_down()
+        elif self._is_up:
             details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
             say(
                 f"stopped watching after its own error ({type(fault).__name__}: {fault}). Training goes on."

@@ -41,6 +41,7 @@ _nothing = contextlib.nullcontext
 DispatchMode: Any = _probe("utils._python_dispatch.TorchDispatchMode", REPLAY, object)
 without_dispatch_modes = _probe("utils._python_dispatch._disable_current_modes", REPLAY, _nothing)
 mode_count = _probe("_C._len_torch_function_stack", REPLAY, lambda: 0)
+_mode_at = _probe("_C._get_function_stack_at", REPLAY, lambda at: None)
 _push_mode = _probe("_C._push_on_torch_function_stack", REPLAY, lambda mode: None)
 _pop_mode = _probe("_C._pop_torch_function_stack", REPLAY, lambda: None)
 _preserve_version = _probe("autograd._unsafe_preserve_version_counter", REPLAY, _nothing)
@@ -74,6 +75,8 @@ if torch.distributed.is_available():
     default_store = _probe("distributed.distributed_c10d._get_default_store", _RANKS, lambda: None)
     if _probe("distributed.distributed_c10d._update_default_pg", _RANKS, None):
         GROUP_SETTER = torch.distributed.distributed_c10d, GROUP_SETTER[1]
+
+LOADER_ITERATOR = _probe("utils.data.dataloader._BaseDataLoaderIter", "the index of a bad sample", None)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -127,19 +130,27 @@ def remove_mode(mode: TorchFunctionMode) -> None:
         _push_mode(other)
 
 
+def users_modes() -> list[Any]:
+    """The function modes that are on, the outermost first, without ours."""
+    stack = map(_mode_at, range(mode_count()))
+    return [mode for mode in stack if not type(mode).__module__.startswith("tensorsight.")]
+
+
 @contextlib.contextmanager
-def without_our_modes() -> Iterator[None]:
-    """The user's function modes stay: the step ran under them."""
-    stack = [_pop_mode() for _ in range(mode_count())][::-1]
-    ours = [mode for mode in stack if type(mode).__module__.startswith("tensorsight.")]
-    for mode in stack:
-        if mode not in ours:
+def only_modes(modes: list[Any]) -> Iterator[None]:
+    """These function modes are on in here, and no others."""
+
+    def replace(stack: list[Any]) -> list[Any]:
+        earlier = [_pop_mode() for _ in range(mode_count())][::-1]
+        for mode in stack:
             _push_mode(mode)
+        return earlier
+
+    earlier = replace(modes)
     try:
         yield
     finally:
-        for mode in ours:
-            insert_mode(mode)
+        replace(earlier)
 
 
 def _rearrange_modes(mode: TorchFunctionMode, *, insert: bool) -> None:
@@ -222,6 +233,17 @@ def without_step_hooks(attributes: dict[str, Any]) -> dict[str, Any]:
 def loss_scale(scaler: Any) -> torch.Tensor | None:
     """A GradScaler's scale where it lives: `get_scale` would wait for the device."""
     return getattr(scaler, "_scale", None)
+
+
+def batch_numbers(iterator: Any) -> tuple[int, int]:
+    """Of the batch that a loader is drawing indices for, and of the one that it has just given out."""
+    return getattr(iterator, "_send_idx", 0), getattr(iterator, "_rcvd_idx", 1) - 1 if getattr(
+        iterator, "_in_order", True
+    ) else -1
+
+
+def dataset_of(iterator: Any) -> Any:
+    return iterator._dataset
 
 
 def starts_tracer(module: object) -> bool:

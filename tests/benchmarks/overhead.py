@@ -100,6 +100,7 @@ TOOLS = {
 }
 ON_CPU = {"transformer": workloads.transformer, "CNN": workloads.cnn, "MLP": workloads.mlp}
 ON_ACCELERATOR = {**ON_CPU, "transformer": workloads.gpt2_sized, "CNN": lambda: workloads.cnn(2048)}
+TARGETS_ON_ACCELERATOR = {"transformer": 1.02, "MLP": 1.10}  # the MLP's step is bound by the host
 
 
 def seconds_of(workload, steps):
@@ -168,6 +169,7 @@ def main(arguments=None):
     print("| | " + " | ".join(titles) + " |\n|---" + "|---" * len(columns) + "|")
     for name, *cells in zip(tools, *columns.values(), strict=True):
         print(f"| {name} | " + " | ".join(f"{ratio:.3f}x ± {error:.3f}" for _, ratio, error in cells) + " |")
+    return {name: dict(zip(tools, column, strict=True)) for name, column in columns.items()}
 
 
 if __name__ == "__main__":

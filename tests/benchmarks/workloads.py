@@ -21,12 +21,13 @@ class Workload:
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-4)
         return self
 
-    def step(self):
+    def step(self, batches=1):
         self.optimizer.zero_grad()
         kind = self.inputs.device.type
-        with torch.autocast(kind, self.autocast) if self.autocast else contextlib.nullcontext():
-            loss = nn.functional.cross_entropy(self.model(self.inputs), self.targets)
-        loss.backward()
+        for _ in range(batches):
+            with torch.autocast(kind, self.autocast) if self.autocast else contextlib.nullcontext():
+                loss = nn.functional.cross_entropy(self.model(self.inputs), self.targets)
+            loss.backward()
         self.optimizer.step()
         return loss
 

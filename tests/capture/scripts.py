@@ -19,6 +19,7 @@ from torch import nn
 import tensorsight
 from tensorsight.trace import open_run
 from tensorsight.trace.run import Run
+from tests.accelerator.device import DEVICE
 
 PRELUDE = """\
 import copy, math, random
@@ -28,7 +29,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 torch.manual_seed(0); random.seed(0); np.random.seed(0)
-inf, nan = math.inf, math.nan
+inf, nan, DEVICE = math.inf, math.nan, torch.empty(0).device.type
 
 def mlp(*middle):
     return nn.Sequential(nn.Linear(4, 8), *middle, nn.Linear(8, 3))
@@ -67,7 +68,7 @@ def _bits(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if type(value) not in (torch.Tensor, nn.Parameter) or value.is_meta or value.is_nested:
             return type(value).__name__
-        dense = (value.dequantize() if value.is_quantized else value.to_dense()).detach().resolve_conj()
+        dense = (value.dequantize() if value.is_quantized else value.to_dense()).detach().resolve_conj().cpu()
         grad = _bits(value.grad) if value.is_leaf else None
         flat = dense.new_empty(dense.numel()).copy_(dense.flatten()).view(torch.uint8)
         return value.dtype, value.shape, flat.numpy().tobytes(), grad
@@ -86,17 +87,28 @@ def _bits(value: Any) -> Any:
     return repr(value) if isinstance(value, (int, float, str)) else None
 
 
+@contextlib.contextmanager
+def _on_device():
+    if DEVICE != "cpu":
+        torch.set_default_device(DEVICE)
+    try:
+        yield
+    finally:
+        torch.set_default_device(None)
+
+
 def _execute(path: Path, context: Any) -> tuple[dict[str, Any], BaseException | None, dict[str, Any]]:
     names: dict[str, Any] = {"__name__": "script"}
     error = None
     with contextlib.redirect_stdout(io.StringIO()) as stdout, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            with context:
+            with _on_device(), context:
                 exec(compile(path.read_text(), str(path), "exec"), names)
         except (Exception, SystemExit) as caught:
             error = caught
     generators = torch.get_rng_state(), random.getstate()[1], np.random.get_state()[1].tolist()
+    generators += (torch.get_device_module(DEVICE).get_rng_state(),) if DEVICE != "cpu" else ()
     outcome = {"stdout": stdout.getvalue(), "error": repr(error), "generators": _bits(generators)}
     return names, error, outcome | _bits(names)
 

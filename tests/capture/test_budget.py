@@ -58,10 +58,17 @@ def test_cheap_samples_come_four_times_a_second(training):
     assert gaps(training.run(2, 0.001)) == pytest.approx([0.25] * 7, abs=0.002)
 
 
-@pytest.mark.parametrize("plain", [0.01, 0.3, 0.6, 1.5, 30])
+@pytest.mark.parametrize("plain", [0.01, 0.3, 0.6, 30])
 def test_dear_samples_are_at_most_two_seconds_or_one_step_apart(training, plain):
-    waits = gaps(training.run(300, plain, told=0.05))[8:]
+    waits = gaps(training.run(600, plain, told=0.05))[8:]
     assert max(waits) <= max(2, plain + 0.051) and min(waits) > 1
+
+
+@pytest.mark.parametrize(("untold", "apart"), [(0.0, 1), (0.045, 3), (0.5, 8)])
+def test_slow_steps_are_sampled_as_often_as_their_cost_on_the_device_allows(training, untold, apart):
+    training.run(30, 1.6, told=0.002, untold=untold)
+    steps = list(training.run(300, 1.6, told=0.002, untold=untold))
+    assert {later - earlier for earlier, later in itertools.pairwise(steps)} <= {apart, apart + 1} - {2}
 
 
 def test_a_pause_in_a_sampled_step_is_not_paid_off_for_long(training):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.accelerator.device import DEVICE_NAME
 from tests.capture.scripts import watched
 
 SCRIPT = """
@@ -53,9 +54,9 @@ def test_the_layer_the_line_and_the_operands_are_recorded(line, op, layer, opera
     crash = result.run.crash
     assert (crash.step, crash.op, crash.module) == (4, op, f"Sequential.{layer}")
     assert (crash.location.file, crash.location.line) == (str(result.path), result.line_of("# <-"))
-    assert [
-        f"{item.name} {list(item.shape)} {item.dtype} {item.device}" for item in crash.operands
-    ] == operands
+    assert [f"{item.name} {list(item.shape)} {item.dtype} {item.device}" for item in crash.operands] == [
+        item.replace("cpu", DEVICE_NAME) for item in operands
+    ]
     assert crash.message == str(result.error)
     assert result.run.nan_source is None
 

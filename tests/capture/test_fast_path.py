@@ -165,7 +165,7 @@ def test_autocast_that_begins_in_the_failing_step():
     Net.change = lambda self, x: x + F.linear(x * 0 + 300, torch.eye(3) * 300) * 0  # <-
     model = Net()
     def loss_of(x, step):
-        with torch.autocast("cpu", torch.float16, enabled=step == 11):
+        with torch.autocast(DEVICE, torch.float16, enabled=step == 11):
             return F.cross_entropy(model(x), labels)
     train(model, loss_of, 14)
     """

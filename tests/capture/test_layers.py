@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import tensorsight
 from tensorsight.capture import readings
 from tensorsight.trace import open_run
+from tests.accelerator.device import DEVICE_NAME
 from tests.capture.scripts import quiet, watched
 
 NET = """
@@ -46,7 +47,11 @@ def test_forward_has_shapes_dtypes_devices_and_ranges():
     assert [info.shape for info in seen["Net"].inputs] == [(6, 4)]
     for name, tensor in (("first", result.names["net"].before), ("Net", result.names["out"].detach())):
         (info,) = seen[name].outputs
-        assert (info.shape, f"torch.{info.dtype}", info.device) == (tensor.shape, str(tensor.dtype), "cpu")
+        assert (info.shape, f"torch.{info.dtype}", info.device) == (
+            tensor.shape,
+            str(tensor.dtype),
+            DEVICE_NAME,
+        )
         assert (info.min, info.max) == pytest.approx((tensor.min().item(), tensor.max().item()), rel=1e-4)
         assert (seen[name].forward, seen[name].backward) == ("ok", "ok")
     assert seen["act"].outputs[0].min == 0
@@ -56,7 +61,7 @@ def test_backward_has_the_gradients_of_outputs_and_weights():
     result = quiet(NET)
     seen, net, gradient = rows(result.run), result.names["net"], result.names["out"].grad
     info = seen["last"].output_grad
-    assert (info.shape, info.dtype, info.device) == ((6, 3), "float64", "cpu")
+    assert (info.shape, info.dtype, info.device) == ((6, 3), "float64", DEVICE_NAME)
     assert (info.min, info.max) == pytest.approx((gradient.min().item(), gradient.max().item()), rel=1e-4)
     assert seen["last"].output_grad_norm == pytest.approx(gradient.norm().item(), rel=1e-4)
     before_relu = (gradient @ net.last.weight) * (net.before > 0)
@@ -105,7 +110,7 @@ def test_nan_and_inf_are_told_apart_in_both_directions(expression, states):
 
 def test_gradients_are_reported_without_the_loss_scale():
     result = quiet("""
-        net, scaler = mlp(), torch.amp.GradScaler("cpu", 1024.0)
+        net, scaler = mlp(), torch.amp.GradScaler(DEVICE, 1024.0)
         scaler.scale(net(torch.randn(6, 4)).sum()).backward()
     """)
     row = rows(result.run)["Sequential"]

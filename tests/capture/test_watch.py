@@ -94,7 +94,7 @@ def test_the_users_modes_and_default_devices_come_and_go_as_ever():
             look()
         one = torch.ones(1)
     """)
-    assert result.names["seen"] == ["meta", "cpu", "meta", "cpu"]
+    assert result.names["seen"] == ["meta", result.names["DEVICE"], "meta", "cpu"]
 
 
 @pytest.mark.parametrize("trains", [True, False])

@@ -4,13 +4,19 @@ TENSORSIGHT_TEST_DEVICE=cpu runs the ones that need nothing of CUDA's own on ano
 """
 
 import contextlib
+import functools
 import inspect
 import os
+import subprocess
+import sys
 import warnings
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tensorsight
 from tensorsight.trace import open_run
@@ -118,26 +124,104 @@ def test_training_on_a_side_stream():
 
 
 def waits_in(step):
+    """Torch warns of every wait but that for an event."""
+    events, synchronize = [], torch.cuda.Event.synchronize
+
+    def counted(event):
+        events.extend([] if event.query() else [event])
+        synchronize(event)
+
     torch.cuda.set_sync_debug_mode("warn")
     try:
-        with warnings.catch_warnings(record=True) as caught:
+        with (
+            warnings.catch_warnings(record=True) as caught,
+            mock.patch.object(torch.cuda.Event, "synchronize", counted),
+        ):
             warnings.simplefilter("always")
             step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    return sum("called a synchronizing" in str(item.message) for item in caught)
+    return len(events) + sum("called a synchronizing" in str(item.message) for item in caught)
 
 
 @cuda_only
 @pytest.mark.parametrize("sample_every", [None, 1])
-def test_a_step_waits_for_the_device_once_more(sample_every):
+@pytest.mark.parametrize("batches", [1, 8])
+def test_an_update_waits_for_the_device_at_most_once_more(sample_every, batches):
     workload = workloads.transformer(autocast=torch.bfloat16).on(DEVICE)
-    workload.step()
-    plain = waits_in(workload.step)
+    step = functools.partial(workload.step, batches)
+    step()
+    plain = waits_in(step)
     with tensorsight.watch(sample_every=sample_every):
         for _ in range(10):
-            workload.step()
-        assert waits_in(workload.step) == plain + 1
+            step()
+        assert waits_in(step) <= plain + 1
+
+
+class Attention(Net):
+    def forward(self, x, gate, weight):
+        heads = self.body(x).view(1, 1, 8, 32).repeat(1, 1, 3, 1)[:, :, :20].half()  # no multiple of 32 long
+        mixed = nn.functional.scaled_dot_product_attention(heads, heads, heads)
+        return super().forward(x + mixed[0, 0, :8, :16].float(), gate, weight)
+
+
+@cuda_only
+@pytest.mark.parametrize("backend", ["EFFICIENT_ATTENTION", "FLASH_ATTENTION", "MATH"])
+def test_fused_attention_does_not_take_the_blame(backend):
+    with sdpa_kernel(getattr(SDPBackend, backend)):
+        check("sqrt", "backward", make=Attention)
+
+
+@cuda_only
+@pytest.mark.parametrize("is_born_inside", [False, True])
+def test_a_triton_kernel(is_born_inside):
+    pytest.importorskip("triton")
+    from tests.cuda.kernel import Root
+
+    weight = torch.ones(64, device=DEVICE, requires_grad=True)
+    with tensorsight.watch() as watch:
+        Root.apply(weight * -1 if is_born_inside else (weight * -1).log()).sum().backward()
+    found = open_run(watch.run_folder).nan_source
+    assert (found.op, found.reproduced) == ("Root" if is_born_inside else "log", True)
+
+
+ASSERTING = """
+import torch, tensorsight
+net = torch.nn.Linear(4, 3).cuda()
+with tensorsight.watch():
+    scores = (net(torch.ones(2, 4).cuda()).abs() * -1).sqrt().sigmoid()
+    {use}.tolist()
+"""
+
+
+@cuda_only
+@pytest.mark.parametrize("use", ["torch.nn.BCELoss()(scores, scores.detach())", "scores.multinomial(1)"])
+def test_a_nan_is_reported_before_a_device_side_assert(use):
+    """In a process of its own, whose context the assert kills."""
+    hooks = {"PYTHONPATH": str(Path(tensorsight.__file__).parent.parent)}
+    done = subprocess.run(
+        [sys.executable, "-c", ASSERTING.format(use=use)],
+        env=os.environ | hooks,
+        capture_output=True,
+        text=True,
+    )
+    assert "made by sqrt" in done.stderr and "its own error" not in done.stderr
+
+
+@cuda_only
+def test_cudnns_dropout_is_not_reseeded():
+    def outputs():
+        torch.manual_seed(0)
+        net, results = nn.LSTM(4, 4, 2, dropout=0.5).to(DEVICE), []
+        for step in range(4):
+            results.append(net(torch.ones(3, 2, 4, device=DEVICE))[0])
+            (results[-1].abs().sum() * (step != 1)).sqrt().backward()
+        return [item.tolist() for item in results]
+
+    expected = outputs()
+    with tensorsight.watch() as watch:
+        assert outputs() == expected
+    assert "cuDNN" in open_run(watch.run_folder).nan_source.note
 
 
 @cuda_only

@@ -162,7 +162,7 @@ def test_an_evaluation_script_that_forgets_eval():
     source = """
         @torch.inference_mode()
         def evaluate(model):
-            return [model(torch.randn(6, 4)).numpy() for _ in range(3)]  # <-
+            return [model(torch.randn(6, 4)).cpu().numpy() for _ in range(3)]  # <-
         evaluate(mlp(nn.Dropout(), nn.BatchNorm1d(8)))
     """
     assert "and 1 more layer are" in found(source, "training-mode-in-validation", "Sequential.1").message
@@ -176,7 +176,7 @@ def test_values_that_grow_towards_the_end_of_float16():
         model = mlp(Gain(), nn.Tanh())
         def loss_of(x, step):
             model[1].gain = min(1000 * 1.3**step, 60000)
-            with torch.autocast("cpu", torch.float16):
+            with torch.autocast(DEVICE, torch.float16):
                 return model(x).float().mean() * 1e-3  # <-
         train(model, loss_of, 16)
     """

@@ -25,7 +25,7 @@ optimizer.step()""",
     "closure": "optimizer.step(lambda: (optimizer.zero_grad(), value := loss(), value.backward())[1])",
     "validation in eval mode": """
 model.train(); optimizer.zero_grad(); loss().backward(); optimizer.step(); model.eval()
-with torch.no_grad(), torch.autocast("cpu"): loss()""",
+with torch.no_grad(), torch.autocast(DEVICE): loss()""",
     "pseudo labels": """
 x = torch.randn(6, 4)
 with torch.no_grad(): guess = model(x).argmax(1)
@@ -44,7 +44,7 @@ optimizer.zero_grad(); loss().backward(); optimizer.step()
 torch.optim.swa_utils.update_bn([torch.randn(6, 4) for _ in range(3)], model)""",
     "a pass outside autocast now and then": """
 optimizer.zero_grad()
-with torch.autocast("cpu"): value = loss()
+with torch.autocast(DEVICE): value = loss()
 value.backward()
 if step % 4 == 0: loss().backward()
 optimizer.step()""",
@@ -145,11 +145,11 @@ def test_scaled_gradients_and_masks_in_float16():
         class Masked(nn.Linear):
             def forward(self, x):
                 return super().forward(x).masked_fill(torch.tensor([False, False, True]), -65504)
-        model, scaler = Masked(4, 3), torch.amp.GradScaler("cpu")
+        model, scaler = Masked(4, 3), torch.amp.GradScaler(DEVICE)
         optimizer = torch.optim.SGD(model.parameters())
         for step in range(8):
             optimizer.zero_grad()
-            with torch.autocast("cpu", torch.float16):
+            with torch.autocast(DEVICE, torch.float16):
                 loss = F.cross_entropy(model(torch.randn(6, 4)), torch.randint(2, (6,)))
             scaler.scale(loss).backward()
             scaler.step(optimizer)

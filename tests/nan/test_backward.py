@@ -12,7 +12,11 @@ from tests.capture.scripts import finds, watched
         ("(h.abs() * on) ** 0.3", "pow", "derivative is infinite"),
         ("torch.acos(h.tanh() * 0.5 * on + 1 - on)", "acos", "exactly 1 or -1"),
         ("(h.square() * on).clone().sqrt_()", "sqrt_", "derivative is infinite"),
-        ("torch.linalg.eigh((h.T @ h)[:3, :3] * on + torch.eye(3))[1][0, 0]", "eigh", "gaps"),
+        (
+            "torch.linalg.eigh((h.T @ h)[:3, :3] * on + torch.eye(3, device=h.device))[1][0, 0]",
+            "eigh",
+            "gaps",
+        ),
         (
             "(h + torch.tensor(-inf if on == 0 else 0.0)).logsumexp(1, keepdim=True).exp()",
             "logsumexp",
@@ -196,9 +200,9 @@ def test_a_fault_that_collapses_a_grad_scaler():
     finds(
         """
         net = mlp()
-        optimizer, scaler = torch.optim.SGD(net.parameters(), lr=0.01), torch.amp.GradScaler("cpu", 256.0)
+        optimizer, scaler = torch.optim.SGD(net.parameters(), lr=0.01), torch.amp.GradScaler(DEVICE, 256.0)
         for step in range(16):
-            with torch.autocast("cpu", dtype=torch.float16):
+            with torch.autocast(DEVICE, dtype=torch.float16):
                 out = net(torch.randn(6, 4))
             loss = (out.float() * (step < 3)).square().mean().sqrt()  # <-
             optimizer.zero_grad()
@@ -268,9 +272,9 @@ def test_an_optimizer_that_is_called_past_the_grad_scaler():
     source = finds(
         """
         net = mlp()
-        optimizer, scaler = torch.optim.SGD(net.parameters()), torch.amp.GradScaler("cpu", 2.0**20)
+        optimizer, scaler = torch.optim.SGD(net.parameters()), torch.amp.GradScaler(DEVICE, 2.0**20)
         for step in range(2):
-            with torch.autocast("cpu", dtype=torch.float16):
+            with torch.autocast(DEVICE, dtype=torch.float16):
                 out = net(torch.randn(6, 4)).float()  # <-
             scaler.scale(out.sum()).backward()
             scaler.unscale_(optimizer); optimizer.step(); scaler.update()
@@ -303,11 +307,11 @@ def test_a_custom_backward_in_numpy():
         class Root(torch.autograd.Function):
             @staticmethod
             def forward(ctx, x):
-                ctx.roots = np.sqrt(x.detach().numpy())
-                return torch.from_numpy(ctx.roots)
+                ctx.roots = np.sqrt(x.detach().cpu().numpy())
+                return torch.from_numpy(ctx.roots).to(x.device)
             @staticmethod
             def backward(ctx, grad):
-                return torch.from_numpy(grad.numpy() / (2 * ctx.roots))
+                return torch.from_numpy(grad.cpu().numpy() / (2 * ctx.roots)).to(grad.device)
         net = mlp()
         train(net, lambda x, step: Root.apply(net(x).square() * (step != 3)).mean())  # <-
         """,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.capture.scripts import finds
+from tests.capture.scripts import finds, watched
 
 CASES = [  # `h` is [[1, 2], [3, 4]] and needs a gradient; `half` is the same in float16
     ("(h - 1).log()", "log", "log got 1 zero", "clamp(min=1e-8)"),
@@ -56,3 +56,51 @@ def test_cause_and_fix(expression, op, cause, fix, phase):
         op, 0, phase, cause,
     )  # fmt: skip
     assert fix in source.fix
+
+
+def test_a_divergence_that_torch_makes_infinite_is_no_mask():
+    source = finds(
+        """
+        from torch.distributions import Categorical, kl_divergence
+        logits = mlp()(torch.ones(4)) + torch.tensor([0, 0, -200])
+        kl_divergence(Categorical(logits=logits * 0), Categorical(logits=logits)).mean().backward()  # <-
+        """,
+        "kl_divergence", 0, cause="has probability 0",
+    )  # fmt: skip
+    assert "mask" not in source.cause + source.fix
+
+
+def test_a_float16_norm_in_the_users_own_clipping_is_not_put_down_to_the_learning_rate():
+    source = finds(
+        """
+        net = mlp().half()
+        optimizer = torch.optim.SGD(net.parameters())
+        (net(torch.ones(4).half()).sum() * 300).backward()
+        for weight in net.parameters():
+            weight.grad.mul_(weight.grad.norm() ** 2)  # <-
+        optimizer.step()
+        """,
+        "pow", 0, "optimizer",
+    )  # fmt: skip
+    assert "float32" in source.fix and "learning rate" not in source.fix
+
+
+def test_the_root_inside_centered_rmsprop():
+    source = watched("""
+        net = nn.Linear(4, 30)
+        optimizer = torch.optim.RMSprop(net.parameters(), 1e-4, alpha=0.5, centered=True, foreach=False)
+        slopes = torch.rand(30)
+        train(net, lambda x, step: (net(x * 0) * slopes).sum(), 40, optimizer)
+    """, health=False).run.nan_source  # fmt: skip
+    assert "centered=False" in source.fix and "clamp" not in source.fix
+
+
+def test_one_pruned_filter_under_weight_norm():
+    finds(
+        """
+        net = nn.utils.parametrizations.weight_norm(nn.Linear(4, 8))
+        net.parametrizations.weight.original1.data[5] = 0
+        net(torch.ones(4)).sum().backward()  # <-
+        """,
+        "weight_norm", 0, cause="zero in 1 filter of 8, from number 5",
+    )  # fmt: skip

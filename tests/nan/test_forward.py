@@ -250,9 +250,9 @@ def test_bad_data_in_a_dictionary_by_way_of_numpy():
                 return super().forward(batch["x"].float())
         net = Net(4, 2)
         def loss_of(x, step):
-            array = x.double().numpy()
+            array = x.double().cpu().numpy()
             array[2, 1] = inf if step == 4 else 0
-            return net({"x": torch.from_numpy(array), "id": step}).square().mean()  # <-
+            return net({"x": torch.from_numpy(array).to(DEVICE), "id": step}).square().mean()  # <-
         train(net, loss_of)
         """,
         None, 4, "input", cause="1 Inf, the first in row 2 of 6",

@@ -131,9 +131,9 @@ SCRIPTS = {
     "a GradScaler with accumulation and a fused optimizer": """
         net = mlp()
         optimizer = torch.optim.Adam(net.parameters(), fused=True)
-        scaler = torch.amp.GradScaler("cpu", 2.0**22, growth_interval=2)
+        scaler = torch.amp.GradScaler(DEVICE, 2.0**22, growth_interval=2)
         for step in range(24):
-            with torch.autocast("cpu", dtype=torch.float16):
+            with torch.autocast(DEVICE, dtype=torch.float16):
                 loss = net(torch.randn(6, 4)).float().square().mean()
             (scaler.scale(loss) / 2).backward()
             if step % 2:
@@ -141,9 +141,9 @@ SCRIPTS = {
     """,
     "a GradScaler that recovers below a scale of 1": """
         net = mlp()
-        optimizer, scaler = torch.optim.Adam(net.parameters()), torch.amp.GradScaler("cpu", 4.0)
+        optimizer, scaler = torch.optim.Adam(net.parameters()), torch.amp.GradScaler(DEVICE, 4.0)
         for step in range(12):
-            with torch.autocast("cpu", dtype=torch.float16):
+            with torch.autocast(DEVICE, dtype=torch.float16):
                 loss = net(torch.randn(6, 4)).float().sum() * 1e5
             optimizer.zero_grad()
             scaler.scale(loss).backward(); scaler.step(optimizer); scaler.update()
@@ -208,9 +208,9 @@ SCRIPTS = {
     """,
     "a gradient penalty whose scaled gradients overflow": """
         net = mlp(nn.Tanh())
-        optimizer, scaler = torch.optim.AdamW(net.parameters()), torch.amp.GradScaler("cpu", 2.0**20)
+        optimizer, scaler = torch.optim.AdamW(net.parameters()), torch.amp.GradScaler(DEVICE, 2.0**20)
         for step in range(10):
-            with torch.autocast("cpu", dtype=torch.float16):
+            with torch.autocast(DEVICE, dtype=torch.float16):
                 loss = net(torch.randn(6, 4)).float().square().mean()
             scaled = torch.autograd.grad(scaler.scale(loss), list(net.parameters()), create_graph=True)
             loss = loss + sum((item / scaler.get_scale()).square().sum() for item in scaled)
@@ -264,9 +264,9 @@ def test_a_healthy_step_is_never_replayed():
                 return h
         os.environ["CALLS"] = ""
         net = mlp(Talk())
-        optimizer, scaler = torch.optim.Adam(net.parameters()), torch.amp.GradScaler("cpu", 2.0**24)
+        optimizer, scaler = torch.optim.Adam(net.parameters()), torch.amp.GradScaler(DEVICE, 2.0**24)
         for step in range(12):
-            with torch.autocast("cpu", dtype=torch.float16):
+            with torch.autocast(DEVICE, dtype=torch.float16):
                 loss = net(torch.randn(6, 4)).float().sum()
             optimizer.zero_grad()
             scaler.scale(loss).backward(); scaler.step(optimizer); scaler.update()

@@ -175,7 +175,7 @@ def test_data_that_an_inference_loop_marks_as_missing(value):
 @pytest.mark.parametrize(
     ("packed", "unpacked"),
     [
-        ("x.numpy()", "torch.as_tensor(batch)"),
+        ("x.cpu().numpy()", "torch.as_tensor(batch)"),
         ("types.SimpleNamespace(x=x)", "batch.x"),
         ("[[x]]", "batch[0][0]"),
     ],

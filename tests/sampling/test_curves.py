@@ -56,11 +56,11 @@ def test_micro_batches_that_reach_different_layers_add_up():
 def test_a_scaler_is_divided_out_and_its_skipped_updates_have_no_point(scaled):
     result = agrees(f"""
         net, wanted = mlp(), {{"optimizer": []}}
-        optimizer, scaler = torch.optim.SGD(net.parameters(), 0.01), torch.amp.GradScaler("cpu", 2.0**19)
+        optimizer, scaler = torch.optim.SGD(net.parameters(), 0.01), torch.amp.GradScaler(DEVICE, 2.0**19)
         for step in range(9):
             total, scale = 0, scaler.get_scale()
             for _ in range(2):
-                with torch.autocast("cpu", torch.float16):
+                with torch.autocast(DEVICE, torch.float16):
                     loss = net(torch.randn(6, 4)).float().square().mean()
                 {scaled}.backward()
                 total += loss.item() / 2

@@ -93,7 +93,7 @@ def test_only_the_chosen_layers_cost_anything(monkeypatch):
     assert added["aten::aminmax"] == 2 * (3 + 1)  # forward and backward, with the model's own output
 
 
-def test_a_grad_scaler_and_accumulation_have_one_readback_for_each_backward(monkeypatch):
+def test_a_grad_scaler_and_accumulation_have_one_readback_for_each_update(monkeypatch):
     workload, scaler = small_transformer(1).on("cpu"), torch.amp.GradScaler("cpu", init_scale=8.0)
 
     def step():
@@ -106,7 +106,7 @@ def test_a_grad_scaler_and_accumulation_have_one_readback_for_each_backward(monk
         scaler.update()
 
     added = added_ops(workload, monkeypatch, step)
-    assert added["tolist"] == 3 and not WAITING & set(added)
+    assert added["tolist"] == 1 and not WAITING & set(added)
 
 
 def test_fake_devices_are_each_read_once_and_never_mixed(monkeypatch):

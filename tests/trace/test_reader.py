@@ -2,11 +2,13 @@ import json
 import math
 import os
 import random
+import time
+import types
 from dataclasses import replace
 
 import pytest
 
-from tensorsight.trace import TraceError, lines, list_runs, open_run, text
+from tensorsight.trace import TraceError, lines, list_runs, open_run, outline, text
 from tensorsight.trace.records import Cell, Finding, Location, NanSource, Point, Sample
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer
@@ -171,3 +173,18 @@ def test_a_report_cannot_drive_the_terminal():
 def test_an_op_that_was_not_reproduced_is_not_named_as_the_source():
     headline = text.nan_headline(replace(NAN, reproduced=False, module="fc"))
     assert headline == "First NaN at step 2, in the forward pass: near fc, exact op not reproduced"
+
+
+@pytest.mark.parametrize(("lead", "silence", "status"), [(-60, 1, "live"), (60, 1, "live"), (60, 30, "died")])
+def test_a_file_servers_clock_does_not_decide_whether_a_run_is_live(
+    tmp_path, monkeypatch, lead, silence, status
+):
+    writer = start(tmp_path)
+    writer.flush()
+    now = time.time
+    with monkeypatch.context() as patch:
+        patch.setattr(outline, "time", types.SimpleNamespace(time=lambda: now() - lead))
+        assert outline.clock_lead(writer.run_folder.parent) == pytest.approx(lead, abs=1)
+        patch.setattr(outline, "time", types.SimpleNamespace(time=lambda: now() - lead + silence))
+        assert Run(writer.run_folder).status == status
+    writer.close(0)

@@ -41,6 +41,7 @@ def describe_crash(error: BaseException, step: int, layers: Layers) -> Crash | N
     node = expression_at(users[-1].tb_frame.f_code, users[-1].tb_lasti)
     named = list(_named_tensors(node, users[-1])) if node else []
     inside_torch = entries[entries.index(users[-1]) + 1 :]
+    inside_torch = [entry for entry in inside_torch if entry.tb_frame.f_code.co_name != "__torch_function__"]
     if inside_torch:
         named += _arguments(inside_torch[-1])
     distinct = {id(tensor): (name, tensor) for name, tensor in reversed(named)}

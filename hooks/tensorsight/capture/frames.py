@@ -63,6 +63,13 @@ def user_stack(stop: CodeType | None = None, limit: int = MAX_FRAMES) -> Stack:
     return tuple(sites)
 
 
+def torch_home(stop: CodeType | None = None) -> str:
+    """The file of torch's optimizer or distribution that the user's code has called, if it has."""
+    files = (frame.f_code.co_filename for frame in outward(sys._getframe(1), stop))
+    parts = (torch_part(file) or "" for file in itertools.takewhile(lambda file: not is_users(file), files))
+    return next((part for part in parts if part.startswith(("optim/", "distributions/"))), "")
+
+
 class StackCache:
     """Gives the user's stack at a place that most steps reach in the same way.
 
@@ -151,6 +158,11 @@ def traceback_entries(error: BaseException) -> list[TracebackType]:
         entries.append(entry)
         entry = entry.tb_next
     return entries
+
+
+def stack_of(error: BaseException) -> Stack:
+    sites = [(entry.tb_frame.f_code, entry.tb_lasti) for entry in traceback_entries(error)]
+    return tuple(site for site in reversed(sites) if is_users(site[0].co_filename))
 
 
 def hide_our_frames(error: BaseException) -> None:

@@ -73,6 +73,12 @@ def floats_of(tensor: Tensor) -> Tensor | None:
     return tensor if tensor.numel() else None
 
 
+def widened(tensor: Tensor) -> Tensor | None:
+    """`floats_of`, but of a float8 tensor, which few ops take, a copy in float32."""
+    is_float8 = tensor.is_floating_point() and tensor.dtype.itemsize == 1 and "float8" in str(tensor.dtype)
+    return tensor.float() if is_float8 and is_dense(tensor) and tensor.numel() else floats_of(tensor)
+
+
 def floats_of_gradients(
     owners: Sequence[T], gradients: Sequence[Any]
 ) -> tuple[Sequence[T], Sequence[Tensor]]:
@@ -138,7 +144,8 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def examine(tensor: Tensor, name: str = "") -> TensorInfo:
     """With the range of its finite elements and a count of the others. Waits for the device."""
-    info, values = describe(tensor, name), numbers_of(tensor)
+    info = describe(tensor, name)
+    values = widened(tensor) if tensor.is_floating_point() else numbers_of(tensor)
     if values is None:
         return info
     bounds, nans, infs = [], 0, 0

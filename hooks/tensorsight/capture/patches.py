@@ -57,6 +57,12 @@ class Listener:
     def compiled_called(self, function: Any, args: Args, kwargs: Kwargs) -> Finish | None:
         """What `torch.compile` has made of `function`."""
 
+    def indices_drawn(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        """A DataLoader's iterator asks its sampler."""
+
+    def batch_taken(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        """Its `__next__`."""
+
     def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:
         """The last thing that `init_process_group` does."""
 
@@ -118,6 +124,9 @@ class Patches:
         self._patch(torch.nn.Module, "zero_grad", "gradients_zeroed")
         self.undo.callback(register_optimizer_step_pre_hook(self._step_hook("before_update")).remove)
         self.undo.callback(register_optimizer_step_post_hook(self._step_hook("after_update")).remove)
+        if torch_private.LOADER_ITERATOR is not None:
+            self._patch(torch_private.LOADER_ITERATOR, "_next_index", "indices_drawn")
+            self._patch(torch_private.LOADER_ITERATOR, "__next__", "batch_taken")
         if torch_private.GROUP_SETTER[0] is not None:
             self._patch(*torch_private.GROUP_SETTER, "group_set")
             for name in {"reduce_scatter_single", "reduce_scatter_tensor"} & set(vars(torch.distributed)):

@@ -9,6 +9,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from tensorsight.trace.metrics import Metric
 from tensorsight.trace.records import State
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32}
+PINNING = ("cuda", "xpu")
 _WITHOUT_DOUBLES = ("mps", "xpu")  # some of the latter
 _is_on_cpu = operator.attrgetter("is_cpu")
 _home_of = operator.attrgetter("device", "dtype")
@@ -83,10 +85,52 @@ def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dty
 def read(readings: Iterable[Reading]) -> None:
     """Fill in `values`, with one transfer for each device."""
     unread = [reading for reading in readings if reading.scalars]
-    values, start = read_scalars([scalar for reading in unread for scalar in reading.scalars]), 0
-    for reading in unread:
-        end = start + len(reading.scalars)
-        reading.values[:0], reading.scalars, start = values[start:end], (), end
+    _hand_out(read_scalars([scalar for reading in unread for scalar in reading.scalars]), _claim(unread))
+
+
+def _claim(readings: list[Reading]) -> list[tuple[Reading, int]]:
+    counted = [(reading, len(reading.scalars)) for reading in readings]
+    for reading in readings:
+        reading.scalars = ()
+    return counted
+
+
+def _hand_out(values: list[float], counted: list[tuple[Reading, int]]) -> None:
+    start = 0
+    for reading, count in counted:
+        reading.values[:0], start = values[start : start + count], start + count
+
+
+class Transfer:
+    """A copy of readings into pinned memory, which the host does not wait for until `finish`."""
+
+    def __init__(self, readings: list[Reading]) -> None:
+        scalars = [scalar for reading in readings for scalar in reading.scalars]
+        self._parts = []
+        for order, vector in _one_vector_each(scalars, _by_home(scalars)):
+            host = vector.to("cpu", non_blocking=True)
+            self._parts.append((order, host, None if vector.is_cpu else _event_after(vector)))
+        self._count, self._readings = len(scalars), _claim(readings)
+
+    @classmethod
+    def begin(cls, readings: list[Reading]) -> Transfer | None:
+        """None unless every device has pinned memory. Then the readings are left for `read`."""
+        kinds = {scalar.device.type for reading in readings for scalar in reading.scalars[:1]}
+        return cls(readings) if kinds - {"cpu"} and kinds <= {"cpu", *PINNING} else None
+
+    def finish(self) -> None:
+        values = [0.0] * self._count
+        for order, host, event in self._parts:
+            if event is not None:
+                event.synchronize()
+            for index, value in zip(order, host.tolist(), strict=True):
+                values[index] = value
+        _hand_out(values, self._readings)
+
+
+def _event_after(tensor: Tensor) -> Any:
+    """Of what has been queued so far on its device's present stream."""
+    return torch.get_device_module(tensor.device).current_stream(tensor.device).record_event()
 
 
 def read_scalars(scalars: list[Tensor]) -> list[float]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tensorsight.capture import measure
@@ -27,7 +27,7 @@ from tensorsight.step.counter import parameters_of
 from tensorsight.step.events import RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, Buffer, spoiled_among
-from tensorsight.step.tape import Entry, ancestors
+from tensorsight.step.tape import Entry, Tape, ancestors
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.writer import TraceWriter
 
@@ -45,6 +45,7 @@ class Judge(Subscriber):
         self._layers, self._recorder, self._peers = layers, lifecycle.recorder, Peers(writer)
         investigator = Investigator(layers, sampling, patches, lifecycle.publish, self._peers)
         self._response = Response(writer, investigator, lifecycle.publish)
+        self._readback = lifecycle.readback
         self._weights = Weights(lifecycle, self._response)
         lifecycle.publish.set(self)
         lifecycle.publish.set(self._weights)
@@ -57,45 +58,49 @@ class Judge(Subscriber):
     def configured(self, options: Options, model: nn.Module | None) -> None:
         self._response.options = options
         self._recorder.is_wanted = options.replay or options.save_batch
+        self._readback.may_wait = not self._response.interrupts
 
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
         if self._peers.shards.meet(module, entry.name):
             entry.models[0].replace_parameters(self._peers.shards.held_by)
 
-    def model_checked(self, entry: Entry, module: nn.Module, spoiled: list[Buffer]) -> None:
+    def model_checked(self, entry: Entry, spoiled: list[Buffer], tape: Tape) -> None:
         """An output may yet be masked, so only that of a whole model is judged before it is dropped."""
         if spoiled:
-            self._sound(Alarm("buffer", entry.step, entry, buffers=spoiled))
-        elif any(map(outputs.is_spoiled, entry.probes)):
+            self._sound(Alarm("buffer", entry.step, entry, buffers=spoiled), tape)
+        elif any(map(outputs.is_spoiled, entry.probes)) and (module := entry.models[0].root) is not None:
             is_whole = entry.models[0].parameters and self._layers.is_root(module)
             if is_whole and (self._response.interrupts or not self._steps.expects_training()):
-                self._sound(_first_spoiled([entry]))
+                self._sound(_first_spoiled([entry]), tape)
                 entry.probes.clear()
 
-    def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer]) -> None:
-        if not self._sound(_first_spoiled(entries)) and spoiled:
-            self._sound(Alarm("buffer", entries[0].step, buffers=spoiled))
+    def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer], tape: Tape) -> None:
+        if not self._sound(_first_spoiled(entries), tape) and spoiled:
+            self._sound(Alarm("buffer", entries[0].step, buffers=spoiled), tape)
+
+    def assert_ahead(self, tensor: Tensor) -> None:
+        self._sound(Alarm("exception", self._steps.current, tensors=[tensor]), self._tape)
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
         self._response.note_step(step, check)
-        if (entry := check.entry) is None:
+        if (entry := check.entry) is None or (tape := check.tape) is None:
             return
         if probed := [other for other in check.beside if other.probes]:
-            awaited = self._tape.awaiting_backward()
-            self._sound(_first_spoiled([other for other in probed if other not in awaited]))
+            awaited = tape.awaiting_backward()
+            self._sound(_first_spoiled([other for other in probed if other not in awaited]), tape)
         suspects, self._overflow = check.spoiled_parameters, None
         if check.share_is_spoiled:  # the sum may have put the damage into the shards of other ranks
-            suspects = self._tape.parameters()
+            suspects = tape.parameters()
         if not (check.loss_is_spoiled or check.spoiled_buffers or suspects):
             return
         alarm = Alarm("loss", entry.step, entry, None, suspects, check.spoiled_buffers, check)
         alarm.kind = "loss" if check.loss_is_spoiled else "buffer"
-        if (check.loss_is_spoiled or check.spoiled_buffers) and self._sound(alarm):
+        if (check.loss_is_spoiled or check.spoiled_buffers) and self._sound(alarm, tape):
             return
         if suspects and (check.scale is None or check.scale <= self._alarms_at):
             alarm.kind, alarm.buffers = "gradient", []
             alarm.excuses_overflow = check.scale is not None and check.scale > HOPELESS
-            if not self._sound(alarm):
+            if not self._sound(alarm, tape):
                 self._alarms_at = HOPELESS
         elif suspects:
             self._overflow = alarm
@@ -108,15 +113,14 @@ class Judge(Subscriber):
 
     def _check_overflow(self, alarm: Alarm, optimizer: Optimizer) -> None:
         """An overflow under a GradScaler is harmless only if the update goes through the scaler."""
-        if alarm.entry is None or hasattr(optimizer, "found_inf"):
+        if alarm.checked is None or hasattr(optimizer, "found_inf"):
             return
         with Unobserved():
             gradients = [item.grad for item in parameters_of(optimizer) if item.grad is not None]
         if spoiled_among(gradients):
             self._overflow = None
             alarm.kind, alarm.buffers, alarm.bypasses_scaler = "gradient", [], True
-            is_on_tape = set(alarm.entry.parents) <= set(self._tape.entries)
-            self._response.handle(alarm, self._tape if is_on_tape else self._tape.earlier())
+            self._response.handle(alarm, alarm.checked.tape or self._tape)
 
     def came_to_rest(self, rest: RestPoint) -> None:
         """If a NaN is what caused an error, its report takes the place of the error's."""
@@ -127,15 +131,15 @@ class Judge(Subscriber):
             alarm = Alarm("exception", self._steps.current, self._tape.raised_in_backward)
             alarm.tensors = spoiled_among(tensors_in_frames(rest.error))
             is_known = self._response.casualties.cause_of(weights_behind(alarm, self._tape))
-            if (alarm.tensors or is_about_nan) and not is_known and self._sound(alarm):
+            if (alarm.tensors or is_about_nan) and not is_known and self._sound(alarm, self._tape):
                 rest.crash = None
 
-    def _sound(self, alarm: Alarm | None) -> bool:
+    def _sound(self, alarm: Alarm | None, tape: Tape) -> bool:
         """False if there is no alarm, or if what raised it turns out to be deliberate."""
         if alarm is None:
             return False
         alarm.last_write = self._weights.last_write
-        if self._response.handle(alarm, self._tape):
+        if self._response.handle(alarm, tape):
             return True
         self._check.excuse(alarm.buffers)
         if alarm.kind == "output" and alarm.entry and (root := alarm.entry.models[0].root) is not None:

@@ -10,10 +10,14 @@ YOUNG_SECONDS = 1.0  # for so long after them, so are steps 4, 8, 16 and so on: 
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
 SHARE = 0.01
 MIN_SECONDS, MAX_SECONDS = 0.25, 1.9
+SLOW_SECONDS, MAX_SLOW_PASSES = (
+    1.0,
+    8,
+)  # to keep to MAX_SECONDS, every pass this slow would have to be sampled
 
 
 class Budget:
-    """Every sample is paid for by waiting, but none holds the next one up for more than MAX_SECONDS."""
+    """Every sample is paid for by waiting, but none holds the next one up for long."""
 
     def __init__(self) -> None:
         self.interval: int | None = None  # in steps, if the user has set one
@@ -41,19 +45,25 @@ class Budget:
         last_pass, self._asked_at = now - self._asked_at, now
         if self._spent is None:
             self._plain_pass = last_pass
-        else:  # a sampled pass also costs what `spend` does not hear of, such as a full tape and cold caches
-            self._charge(max(self._spent, last_pass - self._plain_pass))
+        usual = min(last_pass, self._plain_pass)
+        is_slow = SLOW_SECONDS < usual < math.inf
+        if self._spent is not None:
+            # A sampled pass also costs what `spend` does not hear of, such as a device's time.
+            limit = now + (MAX_SLOW_PASSES - 1) * usual if is_slow else self._stale_at
+            self._charge(max(self._spent, last_pass - self._plain_pass), limit)
         if step == self._step and self._passes < PASSES_PER_STEP:
             self._passes, self._spent = self._passes + 1, 0.0
             return True
         is_early = step >= self._milestone and now <= self._young_until and step != self._step
-        if is_early or self._is_urgent or now >= self._due_at or now + last_pass > self._stale_at:
+        is_due = now >= self._due_at or (not is_slow and now + last_pass > self._stale_at)
+        is_measuring = is_slow and self._plain_pass == math.inf  # one plain pass shows what a sample costs
+        if is_early or self._is_urgent or (is_due and not is_measuring):
             self._begin(step, now)
             return True
         return False
 
-    def _charge(self, seconds: float) -> None:
-        self._paid_at = min(self._paid_at + seconds / SHARE, self._stale_at)
+    def _charge(self, seconds: float, limit: float) -> None:
+        self._paid_at = min(self._paid_at + seconds / SHARE, limit)
         self._due_at, self._spent = max(self._due_at, self._paid_at), None
 
     def _begin(self, step: int, now: float) -> None:

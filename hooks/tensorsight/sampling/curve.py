@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -28,6 +29,7 @@ from tensorsight.trace.records import Point
 from tensorsight.trace.writer import TraceWriter
 
 MAX_WAITING = 64
+MAX_LOOKS = 4
 MAX_SEARCHES = 8  # of the heap, for an optimizer that has not shown itself
 
 
@@ -38,7 +40,7 @@ class _Gradients:
     step: int
     loss: float | None
     norms: dict[int, float]  # by the id of a parameter that they reached
-    parameters: list[Weak[Tensor]]
+    parameters: Sequence[Weak[Tensor]]
     is_used: bool = False  # by some optimizer, for other parameters
 
 
@@ -59,7 +61,7 @@ class Curve(Subscriber):
         self._names: Counter[str] = Counter()
         self._owners: WeakIdMap[Weak[Optimizer]] = WeakIdMap()  # by a parameter
         self._models: WeakIdMap[int] = WeakIdMap()  # by a parameter, for those that are trained by hand
-        self._hand_trained = self._searches = 0
+        self._hand_trained = self._searches = self._looks_in_vain = 0
 
     def backward_began(self) -> None:
         """Look for gradients that the user's own code has zeroed."""
@@ -67,13 +69,10 @@ class Curve(Subscriber):
             with torch_private.Unobserved():
                 alive = [item for ref in waiting.parameters if id(item := ref()) in waiting.norms]
                 left = [(id(item), item.grad) for item in alive if item is not None and item.grad is not None]
-                # Zeroing in place leaves no other sign. It waits, but few loops ever get here.
-                if (
-                    waiting.is_used
-                    and left
-                    and _is_zero(max(left, key=lambda pair: waiting.norms[pair[0]])[1])
-                ):
-                    left = []
+                # Zeroing in place leaves no other sign. Looking waits, so we soon give up if it is in vain.
+                if waiting.is_used and left and self._looks_in_vain < MAX_LOOKS:
+                    is_zero = _is_zero(max(left, key=lambda pair: waiting.norms[pair[0]])[1])
+                    left, self._looks_in_vain = ([], 0) if is_zero else (left, self._looks_in_vain + 1)
             self._forget(waiting, waiting.norms.keys() - dict(left).keys())
 
     def gradients_zeroed(self, owner: nn.Module | Optimizer) -> None:
@@ -94,7 +93,7 @@ class Curve(Subscriber):
         if self._waiting or not all(check.gradient_norms):  # a norm that has not changed was not reached
             earlier = {key: norm for waiting in self._waiting for key, norm in waiting.norms.items()}
             norms = {key: norm for key, norm in norms.items() if norm and norm != earlier.get(key)} or norms
-        gradients = _Gradients(step, check.loss, dict(norms), self._updates.references)
+        gradients = _Gradients(step, check.loss, dict(norms), check.references)
         last = self._waiting[-1] if self._waiting else None
         if last is not None and not last.is_used and last.norms.keys() == norms.keys():
             gradients.loss = _sum([self._waiting.pop(), gradients])

@@ -33,7 +33,10 @@ class Schedule:
         elif step == self._inferred_at != self._trained_at and torch.is_grad_enabled():
             self._trained_at = step  # a validation must not use up the passes of the step that follows it
             self.budget.hurry()
-        return self.budget.admits(step) or (step <= self._round_ends and self.budget.interval is not None)
+        is_admitted = self.budget.admits(step)
+        if is_admitted and not torch.is_grad_enabled():
+            self._inferred_at = step  # on an accelerator, `pass_sampled` would tell that too late
+        return is_admitted or (step <= self._round_ends and self.budget.interval is not None)
 
     def pass_sampled(self, step: int, seconds: float, *, trains: bool) -> None:
         self.budget.spend(seconds)

@@ -28,7 +28,7 @@ from tensorsight.step import outputs
 from tensorsight.step.events import Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, Buffer
-from tensorsight.step.tape import Entry, Probe, Ref, ancestors
+from tensorsight.step.tape import Entry, Probe, Ref, Tape, ancestors
 from tensorsight.step.traits import traits_of
 from tensorsight.trace.records import Validation
 from tensorsight.trace.writer import TraceWriter
@@ -83,7 +83,7 @@ class ValidationCurves(Subscriber):
                 self._layers.identify(module), stack, _split(), not module.training
             )
 
-    def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer]) -> None:
+    def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer], tape: Tape) -> None:
         self._add(entries)
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:

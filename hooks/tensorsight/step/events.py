@@ -5,7 +5,7 @@ A training step is this sequence, in which all but the update may repeat:
     model_called, pass_began ... backward_began, backward_ended ... update_began, update_ended
 
 Every event comes from the watched thread, and none from a replay. Events that a subscriber does not override
-cost it nothing.
+cost it nothing. Those that bring numbers from an accelerator come late, in order, and before the next update.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from tensorsight.capture import signals
 
 if TYPE_CHECKING:  # a notebook subscribes before torch is loaded
-    from torch import nn
+    from torch import Tensor, nn
     from torch.optim import Optimizer
 
     from tensorsight.capture.frames import Stack
@@ -47,6 +47,7 @@ class Update:
     name: str
     step: int
     stack: Stack
+    has_closure: bool = False
     backwards: int = 0  # that its closure has run
     is_skipped: bool = False  # by a fused optimizer, for a GradScaler
 
@@ -75,11 +76,11 @@ class Subscriber:
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
         """Before a call that goes on the tape runs, once its model has been snapshotted."""
 
-    def model_checked(self, entry: Entry, module: nn.Module, spoiled: list[Buffer]) -> None:
+    def model_checked(self, entry: Entry, spoiled: list[Buffer], tape: Tape) -> None:
         """A call without gradients has returned, and its probes and buffers have been read."""
 
-    def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer]) -> None:
-        """No backward came for these, so they are about to leave the tape. Their probes have been read."""
+    def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer], tape: Tape) -> None:
+        """No backward came for these, so they were dropped from `tape`. Their probes have been read."""
 
     def pass_began(self, current: Pass) -> None:
         """Before the first model call of a pass."""
@@ -89,6 +90,9 @@ class Subscriber:
 
     def layers_sampled(self, step: int, rows: list[LayerSample], trains: bool) -> None:
         """The statistics of a sampled pass are known."""
+
+    def assert_ahead(self, tensor: Tensor) -> None:
+        """An op is about to get this non-finite tensor, and will kill its accelerator's context."""
 
     def backward_began(self) -> None:
         """Before a backward that adds to `.grad`, which one by `autograd.grad` does not."""

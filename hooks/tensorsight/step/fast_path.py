@@ -225,6 +225,13 @@ class FastPath:
         for note in notes:
             self._written(*self._write(note))
 
+    def outline(self) -> list[Entry]:
+        """The notes as entries that have only a name and a place."""
+        entries = [Entry(note.call.name, note.step, note.stack) for note in self.notes]
+        for entry, note in zip(entries, self.notes, strict=True):
+            entry.is_call = note.call.function is None
+        return entries
+
     def forget(self) -> None:
         self.pattern, self.notes, self._previous = [], [], []
 

@@ -26,6 +26,7 @@ class LoopListener(Listener):
         self._recorder, self._passes, self._opaque = lifecycle.recorder, lifecycle.passes, lifecycle.opaque
         self._thread: threading.Thread | None = None
         self._thread_id = 0
+        self._is_in_grad = False  # a function mode makes the call a second time, inside the first
         self._open: list[nn.Module] = []  # the calls under way, outermost first
         self._loops: WeakIdMap[bool] = WeakIdMap()  # modules whose `forward` is a training loop
 
@@ -75,7 +76,11 @@ class LoopListener(Listener):
     def tensor_backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         # A mode that is handed this call is put back after it, and would slow every op up to the update.
         self._recorder.suspend()
-        return None
+        if not torch_private.mode_count() or threading.get_ident() != self._thread_id:
+            return None
+        # Ours waits until the user's is back, or it would come to lie below a default device's.
+        self._recorder.hold()
+        return lambda result, error: self._recorder.release()
 
     def backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if torch_private.in_backward() or torch_private.is_transformed():
@@ -88,11 +93,19 @@ class LoopListener(Listener):
         return self._lifecycle.backward_called(Backward.of_backward(args, kwargs))
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        if not self._is_in_loop():
+        if self._is_in_grad or not self._is_in_loop():
             return None
         counter = self._lifecycle.counter
         backward = Backward.of_grad(args, kwargs, lambda *pair: not self._layers and counter.repeats(*pair))
-        return None if backward is None else self._lifecycle.backward_called(backward)
+        if backward is None:
+            return None
+        ended, self._is_in_grad = self._lifecycle.backward_called(backward), True
+
+        def finish(result: Any, error: BaseException | None) -> None:
+            self._is_in_grad = False
+            ended(result, error)
+
+        return finish
 
     def scatter_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if torch_private.in_backward():
@@ -102,17 +115,25 @@ class LoopListener(Listener):
     def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
         finish = self._recorder.suspend()
         if threading.get_ident() == self._thread_id:
-            self._lifecycle.publish.gradients_zeroed(args[0])
+            self._lifecycle.gradients_zeroed(args[0])
         return finish
 
     def before_update(self, args: Args, kwargs: Kwargs) -> None:
         if self._is_in_loop():
-            self._lifecycle.update_called(args[0])
+            self._lifecycle.update_called(
+                args[0], has_closure=any(map(callable, (*args[1:], *kwargs.values())))
+            )
 
     def after_update(self, args: Args, kwargs: Kwargs) -> None:
         update = self._lifecycle.updates.current
         if (update and update.optimizer is args[0]) or self._is_in_loop():
             self._lifecycle.update_returned(args[0])
+
+    def indices_drawn(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return lambda result, error: self._lifecycle.tape.batches.drawn(args[0], result)
+
+    def batch_taken(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        return lambda result, error: None if error else self._lifecycle.tape.batches.taken(args[0], result)
 
     def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return lambda result, error: self._lifecycle.publish.group_joined()

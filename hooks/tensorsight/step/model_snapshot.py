@@ -47,7 +47,7 @@ def _empty(rows: list[_Row], parameters: list[Tensor], _: object) -> None:
 class ModelSnapshot:
     """A module and its descendants just before a call. Of their data, only small buffers are copied."""
 
-    __slots__ = ("_on_graph", "_pinned", "_root", "_rows", "copies", "parameters")
+    __slots__ = ("_on_graph", "_root", "_rows", "copies", "parameters", "pinned")
 
     def __init__(self, root: nn.Module, *, pinned: bool, earlier: Mapping[int, Any] = _NOTHING) -> None:
         """If the call is over, `earlier` has the attributes from before it, by the id of their module."""
@@ -55,7 +55,7 @@ class ModelSnapshot:
         self.parameters: list[Tensor] = []
         # Unless it is pinned, `del model` frees the weights at once, as it would unwatched.
         self._root = weakref.ref(root, functools.partial(_empty, self._rows, self.parameters))
-        self._pinned = root if pinned else None
+        self.pinned = root if pinned else None
         self._on_graph: weakref.ref[_Pin] | None = None
         self.copies: dict[int, Any] = {}  # by the id of a buffer or a generator
         parameters: list[Any] = []
@@ -85,7 +85,7 @@ class ModelSnapshot:
         return self._root()
 
     def pin(self) -> None:
-        self._pinned = self._root()
+        self.pinned = self._root()
 
     def pin_to_graph(self, outputs: list[Tensor]) -> None:
         """Keep the root for as long as a backward can still come for these outputs."""
@@ -97,7 +97,7 @@ class ModelSnapshot:
                     output.grad_fn.metadata["tensorsight"] = pin  # type: ignore[index]
 
     def release(self) -> None:
-        self._pinned = None
+        self.pinned = None
         if self._on_graph is not None and (pin := self._on_graph()) is not None:
             pin.root = None
 

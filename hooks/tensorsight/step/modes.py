@@ -1,4 +1,4 @@
-"""The grad, inference and autocast modes that a call runs under."""
+"""The grad, inference, autocast and function modes that a call runs under."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
+from tensorsight import torch_private
+
 
 @functools.lru_cache(maxsize=64)
 def _autocast_kinds(devices: frozenset[torch.device]) -> tuple[str, ...]:
@@ -15,10 +17,11 @@ def _autocast_kinds(devices: frozenset[torch.device]) -> tuple[str, ...]:
 
 
 class Modes:
-    __slots__ = ("autocast", "grad", "inference")
+    __slots__ = ("autocast", "functions", "grad", "inference")
 
     def __init__(self, devices: Iterable[torch.device]) -> None:
         self.grad, self.inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        self.functions = torch_private.users_modes()  # such as that of a default device
         self.autocast = {
             kind: torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
             for kind in _autocast_kinds(frozenset(devices))
@@ -33,6 +36,7 @@ class Modes:
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
+            stack.enter_context(torch_private.only_modes(self.functions))
             stack.enter_context(torch.inference_mode(self.inference))
             stack.enter_context(torch.set_grad_enabled(self.grad))
             for kind, dtype in self.autocast.items():

@@ -51,7 +51,7 @@ class OpaqueCalls:
     def compiled_began(self, function: Any, args: Args, kwargs: Kwargs, *, is_outermost: bool) -> Finish:
         recorded, stage = None, self._recorder.stage
         self._recorder.hold()
-        self._updates.compiled_began()
+        self._updates.compiled_began(is_outermost=is_outermost)
         if is_outermost and not (self._tape.running or self._recorder.is_handling or self._updates.current):
             recorded = self._record_compiled(function, args, kwargs, stage)
 

@@ -9,6 +9,8 @@ alone for good if the first steps had nothing of the kind there.
 from __future__ import annotations
 
 import functools
+import math
+import operator
 import sys
 import threading
 from collections.abc import Callable
@@ -25,6 +27,7 @@ from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.step.counter import StepCounter
+from tensorsight.step.events import Subscriber
 from tensorsight.step.fast_path import FastPath
 from tensorsight.step.held import Held
 from tensorsight.step.modes import Modes
@@ -42,19 +45,22 @@ MAX_OPS = 20_000  # in a row without a model call or a backward: this is not a t
 SMALL_INPUT_BYTES = 1 << 20
 MAX_EDIT_BYTES = 8 << 20
 
+_device_of = operator.attrgetter("device")
 _TORCHS_OWN_UPDATES = ("nn/utils/", "amp/", "optim/", "utils/", "nn/modules/")
 
 
 class Recorder(TorchFunctionMode):
     """Records while `stage` is set, between `resume` and `pause`, and only if `is_wanted`."""
 
-    def __init__(self, tape: Tape, steps: StepCounter, passes: Passes, guarded: Callable[..., Any]) -> None:
+    def __init__(
+        self, tape: Tape, steps: StepCounter, passes: Passes, publish: Subscriber, guarded: Callable[..., Any]
+    ) -> None:
         self.tape = tape
         self.edits = Tape()  # what the user's own code does to weights and gradients
         self.fast_path = FastPath(self.tape, steps, self._written_out)
         self.is_wanted = False  # whether a replay may be asked for
         self.stage: Stage | None = None
-        self._steps, self._passes, self._guarded = steps, passes, guarded
+        self._steps, self._passes, self._publish, self._guarded = steps, passes, publish, guarded
         self._thread = self._ops = self._calls = self._holds = 0
         self._held_stage: Stage | None = None
         self.is_handling = False  # inside an op that torch has handed to the mode
@@ -112,6 +118,13 @@ class Recorder(TorchFunctionMode):
         self.pause()
         return lambda result, error: self.resume(stage)
 
+    def before_assert(self, args: Args, kwargs: Kwargs) -> None:
+        """Before an op whose check of its first argument would leave no device to replay the step on."""
+        tensor = args[0] if args else kwargs.get("input")
+        if isinstance(tensor, Tensor) and self._passes.is_asserted_on(tensor):
+            self.fast_path.write_out()
+            self._publish.assert_ahead(tensor)
+
     def note_gradients(self, gradients: list[Tensor]) -> None:
         for gradient in gradients:
             self._gradients.set(gradient, True)
@@ -131,8 +144,7 @@ class Recorder(TorchFunctionMode):
 
         self.tape.capture(entry, args, kwargs, copies)
         for model in entry.models:
-            if model.parameters:
-                entry.devices.add(model.parameters[0].device)
+            entry.devices.update(map(_device_of, model.parameters))
         if self.is_wanted:
             entry.randomness = Randomness(entry.devices, python=True)
         entry.modes = Modes(entry.devices)
@@ -174,6 +186,8 @@ class Recorder(TorchFunctionMode):
         if torch_private.is_transformed():
             self._saw_transform = True
             return None
+        if traits.asserts_finite:
+            self.before_assert(args, kwargs)
         if self.fast_path.notes:
             if (noted := self.fast_path.op_began(function, args, kwargs)) is not None:
                 return noted
@@ -195,11 +209,12 @@ class Recorder(TorchFunctionMode):
             return None
         if traits.name in INSPECTIONS:
             with without_function_modes():
+                is_remote = not inputs[0].is_cpu
                 is_loss = self.stage == "forward" and inputs[0].requires_grad
             if is_loss:
                 self._passes.saw_loss(inputs[0], is_read=True)
             if not traits.name.startswith("is"):
-                return None
+                return (lambda result, error: self._passes.saw_value(result)) if is_remote else None
         grad_enabled = torch.is_grad_enabled()
         with without_function_modes():
             tape = self._tape_for(traits, inputs, grad_enabled)
@@ -212,6 +227,8 @@ class Recorder(TorchFunctionMode):
                 traits.name, self._steps.of_last_backward if tape is self.edits else self._steps.current
             )
             entry.function, entry.is_in_place = function, bool(written)
+            if args and type(args[-1]) is float and math.isinf(args[-1]):
+                entry.home = frames.torch_home()
             if tape is self.edits:
                 tape.capture(entry, args, kwargs, lambda held: True)
                 self._note_edit(entry, written)

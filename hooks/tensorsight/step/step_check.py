@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +14,21 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import measure
 from tensorsight.capture.readings import Reading, norms_of, read, total_norm
-from tensorsight.capture.weak import WeakIdMap
+from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.step.model_snapshot import ModelSnapshot, is_checked_buffer
-from tensorsight.step.tape import Entry
+from tensorsight.step.tape import Entry, Tape
 from tensorsight.torch_private import Unobserved
 
 MAX_SHARES = 4096
+
+T = TypeVar("T")
+
+
+class Pending(NamedTuple, Generic[T]):
+    """A check whose numbers are still on the device."""
+
+    readings: list[Reading]
+    conclude: Callable[[], T]  # once they have been read
 
 
 class Buffer(NamedTuple):
@@ -44,6 +53,8 @@ class BackwardCheck:
     loss_dtype: torch.dtype | None
     share_is_spoiled: bool | None = None  # what this rank put into FSDP's sums, if there were any
     entry: Entry | None = None  # the backward's. A step in which all is finite may have none
+    tape: Tape | None = None  # as it was then, if there is an entry
+    references: Sequence[Weak[Tensor]] = ()  # to all the parameters that it could reach
     beside: Sequence[Entry] = ()  # what is on the tape but had no part in this backward
 
     @functools.cached_property
@@ -74,41 +85,43 @@ class StepCheck:
         gradients: Sequence[Any],
         models: list[ModelSnapshot],
         scale: Tensor | None,
-        others: Iterable[Reading],
-    ) -> BackwardCheck:
-        """Call it inside `Unobserved`. `others` are read in the same transfer."""
+    ) -> Pending[BackwardCheck]:
+        """Call it inside `Unobserved`."""
         graded, gradients = measure.floats_of_gradients(parameters, gradients)
         ranges = [reading for loss in losses if (reading := probe(loss)) is not None]
-        norms = norms_of(gradients)
-        scales = Reading([] if scale is None else [scale.reshape(())])
+        norms, buffers = norms_of(gradients), self.of_buffers(models)
+        scales = Reading(
+            [] if scale is None else [scale.reshape(()).clone()]
+        )  # the scaler changes it in place
         shares, self.shares = self.shares, []
-        spoiled_buffers = self._read_with_buffers(models, [*ranges, norms, scales, *shares, *others])
-        factor = scales.values[0] if scales.values and 0 < scales.values[0] < math.inf else 1.0
-        unscaled = norms.values if factor == 1.0 else [norm / factor for norm in norms.values]
-        values_read = [value for reading in ranges for value in reading.values]
-        shared = [value for reading in shares for value in reading.values]
-        return BackwardCheck(
-            loss=sum(values_read) if 0 < len(values_read) == len(losses) == len(ranges) else None,
-            loss_is_spoiled=not all(map(math.isfinite, values_read)),
-            gradient_norms=unscaled,
-            total_norm=total_norm(unscaled),
-            scale=None if scale is None else factor,
-            graded=list(graded),
-            spoiled_parameters=[graded[index] for index in _confirmed(gradients, norms)],
-            spoiled_buffers=spoiled_buffers,
-            loss_dtype=losses[0].dtype if losses else None,
-            share_is_spoiled=not all(map(math.isfinite, shared)) if shares else None,
-        )
+        count, dtype = len(losses), losses[0].dtype if losses else None
 
-    def without_backward(self, models: list[ModelSnapshot], others: Iterable[Reading]) -> list[Buffer]:
-        with Unobserved():
-            return self._read_with_buffers(models, list(others))
+        def conclude() -> BackwardCheck:
+            factor = scales.values[0] if scales.values and 0 < scales.values[0] < math.inf else 1.0
+            unscaled = norms.values if factor == 1.0 else [norm / factor for norm in norms.values]
+            values = [value for reading in ranges for value in reading.values]
+            shared = [value for reading in shares for value in reading.values]
+            return BackwardCheck(
+                loss=sum(values) if 0 < len(values) == count == len(ranges) else None,
+                loss_is_spoiled=not all(map(math.isfinite, values)),
+                gradient_norms=unscaled,
+                total_norm=total_norm(unscaled),
+                scale=factor if scales.values else None,
+                graded=list(graded),
+                spoiled_parameters=[graded[index] for index in _confirmed(gradients, norms)],
+                spoiled_buffers=buffers.conclude(),
+                loss_dtype=dtype,
+                share_is_spoiled=not all(map(math.isfinite, shared)) if shares else None,
+            )
+
+        return Pending([*ranges, norms, scales, *shares, *buffers.readings], conclude)
 
     def excuse(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
             self.excused.set(buffer.tensor, True)
 
-    def _read_with_buffers(self, models: list[ModelSnapshot], readings: list[Reading]) -> list[Buffer]:
+    def of_buffers(self, models: list[ModelSnapshot]) -> Pending[list[Buffer]]:
+        """Those that have turned non-finite. Call it inside `Unobserved`."""
         buffers: dict[int, Buffer] = {}
         for state in models:
             for module, earlier_buffers in state.buffer_owners() if state.copies else ():
@@ -117,16 +130,19 @@ class StepCheck:
                     now = current[name] if name in current else None  # noqa: SIM401 - scripted: no `get`
                     if now is not None and id(now) not in buffers and self._is_watched(now):
                         buffers[id(now)] = Buffer(module, name, now, state.copies.get(id(earlier)))
-        if not buffers:
-            read(readings)
-            return []
         listed = list(buffers.values())
         tensors = [buffer.tensor for buffer in listed]
         norms = norms_of(tensors)
-        read([*readings, norms])
-        spoiled = [listed[index] for index in _confirmed(tensors, norms)]
-        self.excuse(item for item in spoiled if item.before is None or not measure.is_finite(item.before))
-        return [buffer for buffer in spoiled if not self.excused.get(buffer.tensor)]
+
+        def conclude() -> list[Buffer]:
+            spoiled = [listed[index] for index in _confirmed(tensors, norms)]
+            with Unobserved():
+                self.excuse(
+                    item for item in spoiled if item.before is None or not measure.is_finite(item.before)
+                )
+            return [buffer for buffer in spoiled if not self.excused.get(buffer.tensor)]
+
+        return Pending([norms], conclude if listed else list)
 
     def _is_watched(self, tensor: Tensor) -> bool:
         return is_checked_buffer(tensor) and not self.excused.get(tensor)
@@ -142,20 +158,34 @@ def probe(tensor: Tensor) -> Reading | None:
     return Reading([values.detach().reshape(())] if values.numel() == 1 else measure.extremes(values))
 
 
-def spoiled_among(tensors: list[Tensor]) -> list[Tensor]:
+def check_of(tensors: list[Tensor]) -> Pending[list[Tensor]]:
+    """Those that are not finite. It keeps none of them alive."""
     with Unobserved():
         owners, floats = measure.floats_among(tensors, tensors)
-        norms = norms_of(floats)
-        read([norms])
-        return [owners[index] for index in _confirmed(floats, norms)]
+        norms, references = norms_of(floats), list(map(Weak, owners))
+
+    def conclude() -> list[Tensor]:
+        alive = [reference() for reference in references]
+        return [tensor for index in _confirmed(alive, norms) if (tensor := alive[index]) is not None]
+
+    return Pending([norms], conclude)
 
 
-def _confirmed(tensors: Sequence[Tensor], norms: Reading) -> list[int]:
+def spoiled_among(tensors: list[Tensor]) -> list[Tensor]:
+    """Waits for the device."""
+    check = check_of(tensors)
+    with Unobserved():
+        read(check.readings)
+    return check.conclude()
+
+
+def _confirmed(tensors: Sequence[Tensor | None], norms: Reading) -> list[int]:
     """A norm can overflow though every element is finite."""
     if math.isfinite(sum(norms.values)):
         return []
-    return [
-        index
-        for index, norm in enumerate(norms.values)
-        if math.isnan(norm) or (math.isinf(norm) and not measure.is_finite(tensors[index]))
-    ]
+    with Unobserved():
+        return [
+            index
+            for index, (norm, tensor) in enumerate(zip(norms.values, tensors, strict=True))
+            if math.isnan(norm) or (math.isinf(norm) and tensor is not None and not measure.is_finite(tensor))
+        ]

@@ -8,6 +8,7 @@ again.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames
+from tensorsight.capture.batches import Batches
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.readings import Reading
 from tensorsight.capture.structures import Rebuilder
@@ -52,6 +54,7 @@ class Entry:
     arguments: tuple[Args, Kwargs]
     modes: Modes
     randomness: Randomness | None = None
+    home = ""  # as in `frames.torch_home`, for an op that is given an infinity
     is_call = False  # of a module
     batch_bytes = 0  # of what is held
     batch_size = 1  # the first size of its first tensor argument
@@ -95,6 +98,8 @@ class Tape:
         self.raised_in_backward: Entry | None = None
         self.received_in: int | None = None  # the latest step in which a collective wrote to a tensor
         self.received: WeakIdMap[int] = WeakIdMap()  # those tensors, with their step
+        self.batches = Batches()
+        self._pins: list[object] = []
         self._refs: WeakIdMap[Ref] = WeakIdMap()
         self._held: dict[int, Held] = {}
         self._dropped: list[Entry] = []
@@ -105,6 +110,13 @@ class Tape:
         tape = Tape()
         tape.entries = self._dropped
         return tape
+
+    def fork(self) -> Tape:
+        """The tape as it is now, for a verdict that comes later."""
+        fork = copy.copy(self)
+        fork.entries, fork.batches = list(self.entries), copy.copy(self.batches)
+        fork._pins = [model.pinned for model in self.models()]  # dropping an entry lets go of its models
+        return fork
 
     def ref_of(self, tensor: Tensor) -> Ref | None:
         return self._refs.get(tensor)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 _IGNORED = frozenset(
     "backward size dim numel stride tolist numpy data_ptr element_size untyped_storage is_floating_point"  # noqa: SIM905
     " is_contiguous is_complex retain_grad share_memory_ pin_memory record_stream __len__ __bool__"
-    " __int__ __index__ __repr__ __array__ __deepcopy__ __reduce_ex__ __setstate__ __hash__ __dlpack__"
+    " __int__ __index__ __array__ __deepcopy__ __reduce_ex__ __setstate__ __hash__ __dlpack__"
     " __delete__ _set_grad_enabled".split()
 )
 _RECORDED_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag", "grad"})
-INSPECTIONS = frozenset({"item", "__float__", "__format__", "isnan", "isinf", "isfinite"})
+INSPECTIONS = frozenset({"item", "__float__", "__format__", "__repr__", "isnan", "isinf", "isfinite"})
+ASSERTS_FINITE = frozenset({"binary_cross_entropy", "multinomial"})
 _IN_PLACE = re.compile(
     r".*[^_]_$|register_hook$|__(setitem|i(add|sub|mul|truediv|div|floordiv|pow|mod|and|or|xor))__$"
 )
@@ -34,6 +35,7 @@ class Traits(NamedTuple):
     is_random: bool
     is_loss: bool
     is_risky: bool = False
+    asserts_finite: bool = False  # on the device, of its first argument
 
 
 COLLECTIVE = Traits("collective", False, False, False, False)
@@ -53,4 +55,4 @@ def traits_of(function: Any) -> Traits | None:
     if name in _IGNORED:
         return None
     matches = _IN_PLACE.match(name), _RANDOM.search(name), _LOSS.search(name), _RISKY.fullmatch(name)
-    return Traits(name, *map(bool, matches))
+    return Traits(name, *map(bool, (*matches, name in ASSERTS_FINITE)))

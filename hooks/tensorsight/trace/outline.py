@@ -7,6 +7,9 @@ many ranks never reads a history. The log alone gives the same answers, more slo
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
+import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -86,6 +89,14 @@ def stamp(log: Path) -> Stamp:
     return size, logged, snapped
 
 
+@functools.lru_cache(maxsize=16)
+def clock_lead(folder: Path) -> float:
+    """How far the clock that dates a folder's files, such as an NFS server's, is ahead of ours."""
+    with contextlib.suppress(OSError), tempfile.TemporaryFile(dir=folder) as probe:
+        return round(os.fstat(probe.fileno()).st_mtime - time.time())
+    return 0
+
+
 def read_outline(log: Path) -> Outline:
     size, *times = stamp(log)
     outline, covered = Outline(), 0
@@ -97,7 +108,7 @@ def read_outline(log: Path) -> Outline:
         _read_into(outline, log, min(covered, size))
     except OSError as error:
         raise TraceError(f"cannot read {log}: {error.strerror or error}") from None
-    outline.modified = max(times) / 1e9
+    outline.modified = max(times) / 1e9 - (0 if outline.end else clock_lead(log.parent.parent))
     return outline
 
 

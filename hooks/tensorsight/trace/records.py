@@ -175,6 +175,8 @@ class NanSource:
     number: int = 0  # how many models had failed before this one, independently of it
     layer: int | None = None  # the id of `module`, whose name may be that of another model's layer too
     label: str = ""  # `module` by way of its model's variable, if that differs: `q1.fc`
+    born: Location | None = None  # of bad data: the code that made it, where there is evidence
+    sample: str | None = None  # of bad data: its index in the data set, as Python writes it
 
     @property
     def location(self) -> Location | None:

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
+from tensorsight.trace.paths import installed_as
 from tensorsight.trace.records import Crash, Finding, Hop, LayerSample, Location, NanSource, TensorInfo
 
 Namer = Callable[[Location], str]
@@ -108,9 +109,13 @@ def nan_details(source: NanSource, name: Namer = place) -> list[tuple[str, str]]
     if result and source.first_index:
         result += f", first at {shape(source.first_index)}"
     path = [_hop(hop, name) for hop in source.path]
+    own = [frame for frame in source.stack if not installed_as(frame.file)]
+    caller = own[-1] if own and installed_as(source.file or "") else None
     rows = [
+        ("from", f"{name(caller)}  {caller.code}" if caller else ""),
         ("cause", source.cause),
         ("fix", source.fix),
+        ("born", f"{name(source.born)}  {source.born.code}" if source.born else ""),
         *_labelled("operands", map(tensor, source.operands)),
         ("result", result),
         *_labelled("path", path),

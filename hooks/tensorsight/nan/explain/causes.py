@@ -23,6 +23,8 @@ class Fault:
     where: Tensor
     in_optimizer: bool
     is_derivative: bool  # the op is autograd's own
+    home: str  # as in TracedOp
+    is_edit: bool  # the op is the user's own, on weights or gradients
 
     def at(self, position: int) -> Tensor:
         """The elements of an elementwise op's operand that gave a bad result."""
@@ -89,6 +91,13 @@ def _root(fault: Fault) -> Explanation | None:
     got = fault.at(0)
     if (got < 0).any():
         cause = f"{fault.title} got {count(got < 0, 'negative value')}, down to {number(got.min())}"
+        if fault.home == "optim/rmsprop.py":
+            cause += (
+                ": with centered=True RMSprop takes the root of E[g²] - E[g]², which can round below zero"
+            )
+            return Explanation(cause, "that happens when a gradient hardly varies: pass centered=False")
+        if fault.home:
+            return Explanation(f"{cause}, inside torch's {fault.home}")
         if -got.min() <= 64 * torch.finfo(got.dtype).eps * max(examine(fault.first).max or 0, 1):
             return Explanation(cause, f"that is a rounding error: clamp it, as in x.clamp(min={fault.eps})")
         fix = "keep the input positive, with softplus or clamp; E[x²] - E[x]² can cancel, and var() cannot"
@@ -137,9 +146,25 @@ def _division(fault: Fault) -> Explanation | None:
 
 @_rule("weight_norm_interface")
 def _weight_norm(fault: Fault) -> Explanation | None:
-    cause = "weight_norm divided a weight of all zeros by its norm"
-    fix = "initialise the direction to something other than zero, and zero the gain instead"
-    return Explanation(cause, fix) if (fault.at(0) == 0).all() else None
+    if not (fault.at(0) == 0).all():
+        return None
+    if fault.where.all():
+        fix = "initialise the direction to something other than zero, and zero the gain instead"
+        return Explanation("weight_norm divided a weight of all zeros by its norm", fix)
+    axis = fault.call.arguments.get("dim", 0)
+    zeros = fault.where.movedim(axis, 0).reshape(fault.where.size(axis), -1).any(1)
+    which = f"{count(zeros, 'filter')} of {len(zeros)}, from number {first_index(zeros)[0]}"
+    fix = "to prune a filter, zero its gain (original0 or weight_g) and leave its direction as it is"
+    return Explanation(f"weight_norm divided 0 by 0, as the direction is zero in {which}", fix)
+
+
+@_rule("to_copy")
+def _narrow_cast(fault: Fault) -> Explanation | None:
+    if fault.output.dtype.itemsize > 1:
+        return None
+    limit, largest = torch.finfo(fault.output.dtype).max, number(fault.first.abs().max())
+    cause = f"{fault.title} overflowed {fault.dtype} (limit {limit:g}) on values up to {largest}"
+    return Explanation(cause, "scale the values by their greatest before the cast, or clamp them", True)
 
 
 @_rule("group_norm layer_norm batch_norm batch_norm_legit instance_norm rms_norm")

@@ -17,13 +17,15 @@ from tensorsight.nan.explain import derivatives
 from tensorsight.nan.explain.causes import RULES, Fault, Rule
 from tensorsight.nan.explain.ops import OpCall
 from tensorsight.nan.explain.phrases import Explanation, count, number
-from tensorsight.nan.explain.provenance import TracedOp, first_index
+from tensorsight.nan.explain.provenance import KL, TracedOp, first_index
 
 
 def explain(call: OpCall, site: TracedOp, output: Tensor, where: Tensor) -> Explanation:
     is_derivative = site.phase == "backward" and not (site.inside or site.is_hook)
     title = f"the backward of {site.op}" if is_derivative else call.title if site.inside else site.op
-    fault = Fault(call, title, output, where, site.phase == "optimizer", is_derivative)
+    in_optimizer = site.phase == "optimizer"
+    is_edit = in_optimizer and site.entry.function is not None
+    fault = Fault(call, title, output, where, in_optimizer, is_derivative, site.home, is_edit)
     rules: list[Rule] = [_constant, RULES.get(call.name, _nothing), _masked, _overflow]
     if is_derivative and site.forward and (hazard := site.forward.hazard):
         rules.insert(0, lambda _: derivatives.explain(hazard, output))
@@ -39,6 +41,12 @@ def _nothing(fault: Fault) -> None:
 
 
 def _constant(fault: Fault) -> Explanation | None:
+    if fault.home == KL and fault.call.asks_for(is_nan=False):
+        cause = "kl_divergence is infinite: the second distribution has probability 0 but the first does not"
+        fix = (
+            "if a probability has underflowed, clamp the logits, or sum p * (log p - log q) from log_softmax"
+        )
+        return Explanation(cause, fix)
     if fault.call.is_uninitialised:
         cause = f"{fault.title} leaves memory as it finds it, and some of it was used without being written"
         return Explanation(cause, "write every element before it is read, or use torch.zeros")
@@ -103,6 +111,8 @@ def _overflow(fault: Fault) -> Explanation | None:
 
 def _against_overflow(fault: Fault) -> str:
     is_half = fault.output.dtype == torch.float16
+    if fault.is_edit and is_half:
+        return "compute this in float32, as in x.float(): a sum of squares passes 65,504 at a norm of 256"
     if fault.in_optimizer:
         return "lower the learning rate" + (", and keep the weights in float32" if is_half else "")
     if fault.is_derivative and is_half:

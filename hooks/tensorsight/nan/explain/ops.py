@@ -46,6 +46,7 @@ _COPIES = frozenset({"copy", "to_copy", "to", "clone", "nan_to_num"})
 _FILLS = re.compile(r"full|fill|where|scalar_tensor|scatter|pad|nan_to_num|threshold")
 _OVERWRITERS = frozenset({"copy", "fill", "zero", "normal", "uniform", "bernoulli", "random", "exponential"})
 _SHAPE_ONLY = re.compile(r"^new_|_like$")
+_WITH_SCRATCH = re.compile(r"attention|rnn|(lstm|gru)_cell|ctc_loss|(batch|layer|group|rms)_norm")
 _LINEAR_NAMES = {"self": "bias", "mat1": "input", "mat2": "weight"}
 _UNDECLARED_WRITES = ("running_mean", "running_var")
 
@@ -106,6 +107,15 @@ class OpCall:
     @property
     def is_uninitialised(self) -> bool:
         return "empty" in self.name
+
+    @property
+    def is_allocation(self) -> bool:
+        return self.is_uninitialised or "zeros" in self.name
+
+    @property
+    def has_scratch_outputs(self) -> bool:
+        """Whether those after the first are only for its backward. They may be padded with anything."""
+        return bool(_WITH_SCRATCH.search(self.name)) and "backward" not in self.name
 
     def asks_for(self, *, is_nan: bool) -> bool:
         """Whether such an output is just what the call says: a constant, or memory yet to be written."""

@@ -25,6 +25,7 @@ from tensorsight.trace.records import Phase, TensorInfo
 Kind = Literal["nan", "+inf", "-inf"]
 StorageKey = int  # a serial number: addresses are used again
 
+KL = "distributions/kl.py"  # which writes an infinite divergence as a constant
 MAX_MARKS = 8  # of one kind on one storage; later origins are put down to the last of them
 
 _TESTS: list[tuple[Kind, Callable[[Tensor], Tensor]]] = [
@@ -56,6 +57,7 @@ class TracedOp:
     forward: Forward | None = None  # of an op whose derivative can fail
     inside: Stack = ()  # the user's frames in a custom backward
     is_hook: bool = False  # the op is the user's own, in a gradient hook
+    home: str = ""  # the file of the torch optimizer or distribution that it ran in, such as `optim/adam.py`
     is_direct: bool = False  # the innermost frame called a tensor function, not a layer or an optimizer
 
 
@@ -124,7 +126,7 @@ def storage_key(tensor: Tensor) -> StorageKey | None:
 
 
 def non_finite(tensor: Tensor) -> Iterator[tuple[Kind, Tensor]]:
-    values = measure.floats_of(tensor)
+    values = measure.widened(tensor)
     if values is None or measure.is_finite(values):
         return
     for kind, test in _TESTS:
@@ -141,26 +143,32 @@ def first_index(where: Tensor) -> tuple[int, ...]:
 
 
 class Provenance:
-    def __init__(self) -> None:
+    def __init__(self, unseen: Callable[[Tensor, Tensor, int, TracedOp], Taint]) -> None:
+        """`unseen` accounts for elements of a storage of the replay's that no op was seen to write."""
+        self._unseen = unseen
+        self.ignored: set[StorageKey | None] = set()
         self.made_here: set[StorageKey | None] = set()
         self._marks: WeakIdMap[list[_Mark]] = WeakIdMap()
 
     def suspects(
         self, tensor: Tensor, operand: int, order: int, site: Callable[[], TracedOp]
     ) -> list[Suspect]:
-        values = measure.floats_of(tensor)
-        if values is None:
+        values = measure.widened(tensor)
+        if values is None or (key := storage_key(tensor)) in self.ignored:
             return []
-        marks, key = self._marks.get(values.untyped_storage()) or [], storage_key(values)
-        if not marks and key in self.made_here:
-            return []
+        storage = _storage_of(tensor, values)
+        marks = self._marks.get(storage) or []
         suspects, found = [], list(non_finite(values))
         for kind, rest in found:
             for mark in marks:
                 if mark.kind == kind and (where := rest & _seen_by(values, mark.elements)).any():
                     suspects.append(Suspect(operand, kind, where, mark.taint))
                     rest = rest & ~where
-            if rest.any():
+            if key in self.made_here and rest.any():
+                marks = [*marks, _Mark(kind, self._unseen(tensor, rest, order, site()), None)]
+                self._marks.set(storage, marks)
+                suspects.append(Suspect(operand, kind, rest, marks[-1].taint))
+            elif rest.any():
                 info = measure.examine(tensor)
                 origin = Origin(order, site(), "external", info, first_index(rest), storage=key)
                 origin.is_like_mask = kind == "-inf" and len(found) == 1
@@ -179,11 +187,12 @@ class Provenance:
     def record(self, tensor: Tensor, shares: list[Share], *, is_new: bool) -> None:
         if is_new:
             self.made_here.add(storage_key(tensor))
-        if (values := measure.floats_of(tensor)) is None:
+        if (values := measure.widened(tensor)) is None:
             return
-        storage = values.untyped_storage()
+        storage = _storage_of(tensor, values)
         is_whole = is_new or values.nbytes >= storage.nbytes()
-        if is_whole and len({share.kind for share in shares}) == len(shares):
+        is_copy = storage is not values.untyped_storage()
+        if is_copy or (is_whole and len({share.kind for share in shares}) == len(shares)):
             marks = [_Mark(share.kind, share.taint, None) for share in shares]
         else:
             marks = [] if is_whole else self._marks.get(storage) or []
@@ -198,6 +207,11 @@ class Provenance:
             self._marks.set(storage, marks)
         else:
             self._marks.remove(storage)
+
+
+def _storage_of(tensor: Tensor, values: Tensor) -> torch.UntypedStorage:
+    """`values` are what `widened` has made of the tensor."""
+    return (tensor if measure.is_dense(tensor) else values).untyped_storage()
 
 
 def _mark_for(share: Share, marks: list[_Mark], values: Tensor) -> _Mark:

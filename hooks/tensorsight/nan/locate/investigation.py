@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure, signals
@@ -22,6 +22,7 @@ from tensorsight.capture.structures import tensors_in
 from tensorsight.nan.explain.provenance import Origin, Taint
 from tensorsight.nan.locate import carryover, nearest
 from tensorsight.nan.locate.alarm import COLLAPSED, Alarm
+from tensorsight.nan.locate.birth import with_birth
 from tensorsight.nan.locate.peers import Peers, inherited
 from tensorsight.nan.locate.report import Reporter
 from tensorsight.nan.replay.debugger import Debugger
@@ -83,6 +84,10 @@ class Investigator:
                 raise Abandoned("replay is switched off")
             if torch_private.REPLAY in torch_private.missing.values():
                 raise Abandoned("this version of torch cannot replay a step")
+            if self._has_cudnn_dropout():
+                raise Abandoned(
+                    "a replay would reseed the dropout of cuDNN's RNNs, and so change the training"
+                )
             self._wholes = {} if alarm.is_of_update else self.peers.shards.gather(alarm.step)
             verdict = self._reproduce(alarm, tape, update, reporter, sampler)
         except (Abandoned, Exception) as error:  # running out of memory, above all
@@ -104,6 +109,15 @@ class Investigator:
             return None
         self._write_sample(alarm, sampler)
         return verdict and verdict._replace(source=self._layers.attributed(verdict.source))
+
+    def _has_cudnn_dropout(self) -> bool:
+        """Its state cannot be read, and begins anew whenever that of the device's generator is set."""
+        modules = map(self._layers.module, range(len(self._layers)))
+        recurrent = [
+            item for item in modules if isinstance(item, nn.RNNBase) and item.dropout and item.num_layers > 1
+        ]
+        with Unobserved():
+            return any(torch.backends.cudnn.is_acceptable(next(item.parameters())) for item in recurrent)
 
     def _inherited(self, alarm: Alarm, reporter: Reporter, evidence: str) -> Verdict | None:
         """Only the rank that made the value can tell whether a GradScaler will recover from it."""
@@ -150,6 +164,8 @@ class Investigator:
                     return Verdict(source, again.taint.origin, is_repeatable=False)
         carried = None if alarm.is_of_update else self._carried_over(found, replay, tape, reporter)
         source, origin = reporter.exact(found.taint, found.spoiled, replay), found.taint.origin
+        if source.phase == "input" and source.reproduced and origin.how == "external" and not carried:
+            source = with_birth(source, tape.batches.latest, self._replay_of_nothing)
         is_untouched = origin.storage is not None and found.taint.previous is None
         return carried or Verdict(source, origin, is_passed_through=is_untouched)
 
@@ -170,8 +186,13 @@ class Investigator:
     def _running(self, replay: Replay) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
             self._publish.replay_began(undo)
-            with torch_private.without_our_modes(), replay.running(self._patches):
+            with torch_private.only_modes(torch_private.users_modes()), replay.running(self._patches):
                 yield
+
+    @contextlib.contextmanager
+    def _replay_of_nothing(self) -> Iterator[Replay]:
+        with self._running(replay := Replay(Tape(), self._layers, None, "forward")):
+            yield replay
 
     def debug(self, alarm: Alarm, tape: Tape, update: UpdateReplay | None, verdict: Verdict) -> bool:
         """Replay once more, and stop at the op. False if the user quit the debugger."""

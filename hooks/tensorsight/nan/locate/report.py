@@ -155,6 +155,7 @@ class Reporter:
             module=model,
             reproduced=True,
             operands=origin.operands,
+            born=frames.innermost(origin.site.stack),
             cause=f"the data given to {model} was spoiled on {place}: {origin.explanation.cause}",
             fix=origin.explanation.fix,
         )

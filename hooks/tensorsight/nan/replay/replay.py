@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,6 +31,7 @@ from tensorsight.step.randomness import copy_of_generator, generator_types
 from tensorsight.step.tape import Entry, Ref, Tape
 from tensorsight.trace.records import Phase
 
+TWIN_TOLERANCE = 2.0**-6  # two units in the last place of bfloat16: atomic sums differ from run to run
 PLAIN_WEIGHT = 0.01  # stands in for a spoiled element. Zero would make NaNs of its own
 
 
@@ -60,7 +62,7 @@ class Replay(Listener):
         self._swapped: set[int] = set()
         self._healed: Tensor | None = None
         self._cut: list[Tensor] = []  # leaves that stand in for tensors whose history is not on the tape
-        self._side_outputs: dict[int, tuple[Tensor, list[Tensor]]] = {}
+        self._side_outputs: dict[int, tuple[Tensor, list[tuple[float, Tensor]]]] = {}  # twins, with distances
 
     @contextlib.contextmanager
     def running(self, patches: Patches) -> Iterator[None]:
@@ -136,9 +138,9 @@ class Replay(Listener):
         if measure.is_freed(source):
             raise Abandoned("the memory of a weight or an input was freed before the step could be replayed")
         _, twins = self._side_outputs.get(id(tensor), (None, []))
-        twins = [twin for twin in twins if type(twin.grad_fn) is type(tensor.grad_fn)] or twins
+        twins = [twin for twin in twins if type(twin[1].grad_fn) is type(tensor.grad_fn)] or twins
         if twins:
-            return twins[-1]
+            return min(reversed(twins), key=lambda twin: twin[0])[1]
         stand_in = source.data
         if source is self._healed:
             stand_in = stand_in.nan_to_num(PLAIN_WEIGHT, PLAIN_WEIGHT, PLAIN_WEIGHT)
@@ -208,9 +210,10 @@ class Replay(Listener):
         return finish
 
     def function_applied(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        if threading.get_ident() == self._thread:
-            self.tracer.function_applied(args[0])
-        return None
+        if threading.get_ident() != self._thread:
+            return None
+        self.tracer.function_applied(args[0], tensors_in(args[1:]))
+        return lambda result, error: self.tracer.kernels.function_ended()
 
     def _run(self, entry: Entry) -> None:
         with torch_private.without_function_modes():
@@ -289,8 +292,19 @@ class Replay(Listener):
             return
         for real, twins in self._side_outputs.values():
             is_alike = (real.shape, real.dtype, real.device) == (output.shape, output.dtype, output.device)
-            if is_alike and torch.allclose(real, output, rtol=1e-5, atol=0, equal_nan=True):
-                twins.append(output)
+            if is_alike and (distance := _distance(real, output)) <= TWIN_TOLERANCE:
+                twins.append((distance, output))
+
+
+def _distance(real: Tensor, other: Tensor) -> float:
+    """The greatest difference, as a share of the greatest element. Infinite if other ones are finite."""
+    with torch_private.Unobserved():
+        if measure.floats_of(real) is not real:
+            return 0.0 if torch.equal(real, other) else math.inf
+        if not torch.equal(real.isfinite(), other.isfinite()):
+            return math.inf
+        real, other = real.nan_to_num(0, 0, 0), other.nan_to_num(0, 0, 0)
+        return float((real - other).abs_().max()) / (float(real.abs_().max()) or 1.0)
 
 
 def _drop_finite_gradient(stand_in: Tensor) -> None:

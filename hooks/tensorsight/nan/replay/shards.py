@@ -26,7 +26,7 @@ from tensorsight.torch_private import Unobserved
 from tensorsight.trace.writer import TraceWriter
 
 MAX_BYTES = 4 << 30
-POLL_SECONDS = 0.2
+POLL_SECONDS, RANKS_PER_POLL = 0.2, 8
 WAIT_SECONDS, SLOWEST_BYTES_PER_SECOND = 10.0, 50e6
 
 
@@ -80,9 +80,7 @@ class Shards:
             path = self._path("shard", step)
             path.parent.mkdir(exist_ok=True)
             parts = {key: torch_private.local_part(item) for key, item, _ in self._alive()}
-            copies = {
-                key: part.detach().to("cpu", copy=True) for key, part in parts.items() if part is not None
-            }
+            copies = {key: _on_host(part) for key, part in parts.items() if part is not None}
             torch.save(copies, path.with_suffix(".draft"))
             path.with_suffix(".draft").replace(path)
 
@@ -130,7 +128,11 @@ class Shards:
             time.sleep(POLL_SECONDS / 4)
 
     def _answer(self) -> None:
-        while not self._closed.wait(POLL_SECONDS):
+        # Every rank lists one shared folder, so with many ranks each does it less often.
+        seconds = min(
+            POLL_SECONDS * max(self._writer.header.world_size / RANKS_PER_POLL, 1), WAIT_SECONDS / 4
+        )
+        while not self._closed.wait(seconds):
             self.answer_requests()
 
     def is_wanted(self) -> bool:
@@ -156,6 +158,12 @@ class Shards:
         for key, (reference, dtype) in list(self._parameters.items()):
             if (parameter := reference()) is not None:
                 yield key, parameter, dtype
+
+
+def _on_host(part: Tensor) -> Tensor:
+    """On a stream of its own: the training's may be in a collective that waits for the rank that asks."""
+    with torch.cuda.stream(torch.cuda.Stream(part.device)) if part.is_cuda else contextlib.nullcontext():
+        return part.detach().to("cpu", copy=True)
 
 
 def _layout(parameter: Any) -> tuple[int, list[int]]:

@@ -22,6 +22,7 @@ from tensorsight.nan.explain import derivatives, explain
 from tensorsight.nan.explain.inheritance import Inheritance
 from tensorsight.nan.explain.ops import OpCall, is_fill, title_in_source
 from tensorsight.nan.explain.provenance import (
+    KL,
     Forward,
     Kind,
     Origin,
@@ -35,9 +36,11 @@ from tensorsight.nan.explain.provenance import (
     non_finite,
     storage_key,
 )
+from tensorsight.nan.replay.kernels import Kernels
 from tensorsight.nan.replay.outlets import Abandoned
 from tensorsight.nan.replay.sandbox import Sandbox
 from tensorsight.step.tape import Entry, meets_model
+from tensorsight.step.traits import ASSERTS_FINITE
 from tensorsight.trace.records import Phase
 
 _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
@@ -58,7 +61,8 @@ class OpTracer(torch_private.DispatchMode):
     def __init__(self, sandbox: Sandbox, boundary: CodeType, phase: Phase) -> None:
         """`boundary` is the code that runs each entry: the frames outside it are the replay's own."""
         super().__init__()
-        self.provenance = Provenance()
+        self.kernels = Kernels(self.taint_of)
+        self.provenance = Provenance(self.kernels.explain)
         self.entry: Entry
         self.modules: list[str] = []  # the names of those being called
         self.refused: list[Tensor] = []  # the inputs of the latest op that raised
@@ -87,10 +91,12 @@ class OpTracer(torch_private.DispatchMode):
         suspects = self.provenance.suspects(tensor, 0, self._order, lambda: site)
         return min((suspect.taint for suspect in suspects), key=Taint.rank, default=None)
 
-    def function_applied(self, cls: type) -> None:
+    def function_applied(self, cls: type, inputs: list[Tensor]) -> None:
         """A custom Function's node belongs to the line of its `apply`, not to the ops of its `forward`."""
         self._assign_nodes(None)
         self._nodes[self._next_node] = self._site(f"{cls.__name__}Backward", None)
+        with torch_private.Unobserved():
+            self.kernels.function_began(self._site(cls.__name__, None), inputs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
@@ -119,7 +125,14 @@ class OpTracer(torch_private.DispatchMode):
                 for suspect in self.provenance.suspects(tensor, operand, self._order, site)
             ]
             call.keep_values()
+            would_assert = (
+                call.name in ASSERTS_FINITE
+                and not inputs[0].is_cpu
+                and any(item.operand == 0 for item in suspects)
+            )
         try:
+            if would_assert:  # it would kill the device's context, for the user's program too
+                raise RuntimeError(f"{call.name} got values that are not finite")
             result = func(*args, **kwargs)
         except Exception:
             self.refused = inputs
@@ -127,8 +140,11 @@ class OpTracer(torch_private.DispatchMode):
         with torch_private.without_function_modes():
             if call.is_uninitialised and isinstance(result, Tensor) and measure.floats_of(result) is result:
                 self.saw_unwritten_memory = True
-                if self.poisons_unwritten_memory:
-                    result.fill_(math.nan)
+                result.fill_(math.nan if self.poisons_unwritten_memory else 0)
+            if call.is_allocation and isinstance(result, Tensor) and measure.floats_of(result) is result:
+                is_users = site().is_direct and site().stack != self.entry.stack
+                if is_users or site().inside:
+                    self.kernels.allocated(result, site())
             self._follow(call, site, inputs, suspects, tensors_in(result))
         return self._announced(result)
 
@@ -171,6 +187,13 @@ class OpTracer(torch_private.DispatchMode):
             inputs, suspects = [], []
         old = {storage_key(tensor) for tensor in inputs + call.written}
         new = [tensor for tensor in results if storage_key(tensor) not in old]
+        if call.has_scratch_outputs and results and measure.is_finite(results[0]):
+            self.provenance.ignored.update(
+                storage_key(tensor)
+                for tensor in new
+                if tensor is not results[0] and not measure.is_finite(tensor)
+            )
+            new = [tensor for tensor in new if storage_key(tensor) not in self.provenance.ignored]
         for outputs in (new, call.written):
             for index, output in enumerate(outputs):
                 if (single := call.narrow_to(index)) is call:
@@ -212,7 +235,11 @@ class OpTracer(torch_private.DispatchMode):
         if site.is_direct and site.stack and (title := title_in_source(site.stack[0])):
             site = dataclasses.replace(site, op=title)
         origin = Origin(self._order, site, "made", measure.examine(output), first_index(where))
-        if call.asks_for(is_nan=kind == "nan") and (call.name != "scalar_tensor" or is_fill(site.op)):
+        if (
+            site.home != KL
+            and call.asks_for(is_nan=kind == "nan")
+            and (call.name != "scalar_tensor" or is_fill(site.op))
+        ):
             origin.how = "deliberate"
             if kind != "-inf" and not (call.is_uninitialised or meets_model(site.entry)):
                 origin.how = "external"  # the loop's own code marks data as missing
@@ -251,7 +278,9 @@ class OpTracer(torch_private.DispatchMode):
         module = self.modules[-1] if self.modules else None
         if node is None:
             whole = (*stack, *self.entry.stack)
-            return TracedOp(title, self._phase, whole, module, self.entry, is_direct=is_direct)
+            home = frames.torch_home(self._boundary) or self.entry.home
+            title = "kl_divergence" if home == KL else title
+            return TracedOp(title, self._phase, whole, module, self.entry, home=home, is_direct=is_direct)
         maker = self._nodes.get(torch_private.node_number(node))
         if maker is not None and "utils/checkpoint.py" in parts:  # a recomputation
             module = module or maker.module
