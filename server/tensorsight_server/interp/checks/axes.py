@@ -26,14 +26,14 @@ def name_of(m: Machine, dim: Dim) -> str | None:
 
 
 def is_long(m: Machine, dim: Dim) -> bool:
-    """Whether an axis is longer than 1, at least at times.
+    """Whether an axis is longer than 1, at least at times, as what an episode collects is.
 
     A size that is only a name counts in code that no script calls. Where one does, its sizes may all be 1,
     and losing sight of them must not bring a warning.
     """
     if dim.guessed or at_most(dim, 1):
         return False
-    if at_most(2, dim):
+    if at_most(2, dim) or all(root.counts for root in dim.symbols()):
         return True
     if not all(root.label for root in dim.symbols()):
         return False

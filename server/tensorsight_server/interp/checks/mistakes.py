@@ -49,8 +49,9 @@ def check_index(m: Machine, node: ast.Subscript, owner: Seq, index: Value) -> No
 
 def check_unpacking(m: Machine, target: ast.Tuple | ast.List, items: Items) -> None:
     """Only in a script: elsewhere the number of results may hang on flags left at their defaults."""
-    if m.root.evidence is Evidence.SCRIPT and _holds_tensors(items):
-        message = f"{counted(len(items), 'tensor')} cannot be unpacked into {m.quote(target)}"
+    if m.root.evidence is Evidence.SCRIPT and _holds_tensors(items[:1]):
+        noun = "tensor" if _holds_tensors(items) else "value"
+        message = f"{counted(len(items), noun)} cannot be unpacked into {m.quote(target)}"
         sizes = [axis for item in items if isinstance(item, Tensor) for axis in item.dims or ()]
         report_error(m, "size-mismatch", message, target, sizes)
 

@@ -6,7 +6,7 @@ from ...dims import Dim
 from ...values import Const, Device, DType, Int, Scalar, Seq, Unknown, Value, lift, unknown_int
 from .budget import MAX_BITS, MAX_ITEMS, MAX_TEXT
 from .containers import List
-from .objects import Class, External, Function, Module, Object, Ratio
+from .objects import ARRAY_LIKE, Class, External, Function, Module, Object, Ratio
 
 TEXT = Scalar("str")
 
@@ -55,6 +55,8 @@ def as_key(value: Value) -> Value | None:
         return None if value.dim.value is None else Int(Dim(value.dim.form))
     if isinstance(value, Const):
         return value
+    if isinstance(value, Object) and value.is_a(ARRAY_LIKE):
+        return None
     if isinstance(value, Seq):
         keys = [as_key(item) for item in value.items]
         return None if None in keys else Seq(tuple(key for key in keys if key))

@@ -8,8 +8,10 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
-from ...values import Tensor, Value
-from ..core.joining import join_all
+from ...dims import Dim, symbol
+from ...values import Seq, Tensor, Value
+from ..core.containers import CONTENT, ItemRun
+from ..core.joining import count_items, is_fixed, join_all, typical_item
 from ..core.machine import Machine
 from ..core.objects import Either
 from ..core.path import Exit, Raised
@@ -84,7 +86,11 @@ def close(m: Machine, exit: Exit, alive: bool) -> bool:
 
 
 def merge(m: Machine, mark: int, paths: list[Changes]) -> None:
+    lengths: dict[object, Dim] = {}
+
     def merged(store: Store, key: Any, values: list[Value]) -> Value:
+        if key == CONTENT and len(values) == len(paths) > 2 and (grown := _grown(values, lengths)):
+            return grown
         if store is not m.aliasing.successors:
             return join_all(m.current(force(m, value)) for value in values)
         joined = join_all(values)
@@ -92,3 +98,17 @@ def merge(m: Machine, mark: int, paths: list[Changes]) -> None:
         return joined.copy() if isinstance(joined, Tensor) and id(joined) in store else joined
 
     m.trail.merge(mark, paths, merged)
+
+
+def _grown(contents: list[Value], lengths: dict[object, Dim]) -> Seq | None:
+    """A list that a loop was filling when one of many `break`s ended it. Lists filled in step stay so."""
+    lists = [held.items for held in contents if isinstance(held, Seq) and not held.fields]
+    first = min(lists, key=len, default=())
+    counts = tuple(count_items(items).form for items in lists)
+    if len(lists) < len(contents) or not is_fixed(first) or len(set(counts)) < 3:
+        return None
+    if not all(a is b for items in lists for a, b in zip(first, items, strict=False)):
+        return None
+    added = {id(item): item for items in lists for item in items[len(first) :]}
+    length = lengths.setdefault((len(first), counts), symbol(None, low=0, counts=True))
+    return Seq((*first, ItemRun((typical_item(tuple(added.values())),), length)), "list")

@@ -190,7 +190,7 @@ def _bind_parameters(m: Machine, function: Function, bound: Keywords, site: Call
     frame = m.frame
     variables = frame.scope.variables
     variables.update(bound)
-    is_named = not isinstance(function.node, ast.Lambda)
+    is_named = function.name not in ("<lambda>", "__setattr__")  # its `value` would name every field
     for parameter, _ in parameters(function.node):
         value = bound[parameter.arg]
         if type(value) is Int and is_named:

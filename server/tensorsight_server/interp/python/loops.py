@@ -11,7 +11,7 @@ from functools import partial
 from math import inf
 from typing import cast
 
-from ...dims import at_most, bounds, unknown_size
+from ...dims import at_most, bounds, symbol, unknown_size
 from ...values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value
 from ..core.budget import LOOP_STEPS, MAX_PASSES, MAX_SUMMARY_DEPTH, MAX_UNROLL, MIN_STACK
 from ..core.containers import ItemRun, Items, Range
@@ -59,7 +59,7 @@ def run_while(m: Machine, node: ast.While) -> bool:
             if not _iteration(m, node.body):
                 return False
             has_run = True
-        alive = _summarise(m, ItemRun((NONE,), unknown_size()), body, is_later=has_run)
+        alive = _summarise(m, ItemRun((NONE,), symbol(None, low=0, counts=has_run)), body, is_later=has_run)
         leaves = m.frame.loops[-1][0].paths or m.frame.exit.paths
         return alive and not (isinstance(node.test, ast.Constant) and leaves)
 

@@ -1,6 +1,5 @@
 """The bridge to the rules: freezes what goes in, and takes up what comes out."""
 
-import re
 from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
@@ -14,7 +13,7 @@ from ..checks.mistakes import check_layer_input
 from ..checks.resizing import offer_resize
 from ..checks.warnings import review
 from ..core.budget import MAX_FORMULA, MAX_SPELLING, MAX_UNROLL
-from ..core.containers import ANY_KEYWORDS, ItemRun, Items, Keywords, Range
+from ..core.containers import ANY_KEYWORDS, ItemRun, Items, Keywords, List, Range
 from ..core.joining import freeze, present
 from ..core.letters import axis_letter
 from ..core.machine import Machine
@@ -24,8 +23,8 @@ from ..core.sequences import range_items
 from ..core.sites import CallSite
 
 _PYTHON_DTYPES = {"float": DTYPES["float64"], "int": DTYPES["int64"], "bool": DTYPES["bool"]}
-_READS_ARRAYS = re.compile(r"numpy\.(as)?array|torch\.(as_tensor|tensor|\w*Tensor)")
 _has_operands = attrgetter("operands")
+_READ_ARRAYS = ("numpy.array", "numpy.asarray", "torch.tensor", "torch.as_tensor", "Tensor")
 HIDDEN_KEYWORDS = Unknown("it is given keyword arguments that are not known")
 
 
@@ -158,13 +157,24 @@ def thaw(m: Machine, value: Value, room: int = MAX_UNROLL) -> Value:
     return m.new_list(value.items) if isinstance(value, Seq) and value.kind == "list" else value
 
 
+def _is_array_like(value: Value) -> bool:
+    return type(value) is Object and value.is_a(ARRAY_LIKE)
+
+
+def _as_arrays(m: Machine, data: Value) -> Value:
+    """A part of a pandas table, or a list of such parts, as NumPy and torch read it."""
+    if isinstance(data, List) and any(map(_is_array_like, data.items)):
+        return m.new_list(tuple(_as_arrays(m, item) if _is_array_like(item) else item for item in data.items))
+    return m.call_method(data, "__array__") if _is_array_like(data) else data
+
+
 def call_rule(m: Machine, name: str, args: Items, kwargs: Keywords, site: CallSite) -> Value:
     if ANY_KEYWORDS in kwargs:
         return HIDDEN_KEYWORDS
-    if args and type(args[0]) is Object and args[0].is_a(ARRAY_LIKE):
-        if not _READS_ARRAYS.fullmatch(name):
-            return Unknown(f"what `{name}` gives for a table is not known")
-        args = (m.call_method(args[0], "__array__"), *args[1:])
+    if args and type(args[0]) in (Object, List) and name.endswith(_READ_ARRAYS):
+        args = (_as_arrays(m, args[0]), *args[1:])
+    elif args and _is_array_like(args[0]):
+        return Unknown(f"what `{name}` gives for a table is not known")
     args, kwargs = operands(m, args, kwargs)
     return finish(m, rules.call_function(site, name, args, kwargs), site, args[0] if args else None)
 

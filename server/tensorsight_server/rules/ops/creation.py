@@ -7,7 +7,7 @@ from ...values import NONE, Const, Int, Rest, Seq, Shape, Unknown, Value
 from ...values.dtypes import CPU, DTYPES, Device, DType
 from ...values.tensor import CONTIGUOUS, Layout, Tensor
 from ..core import layouts
-from ..core.arguments import as_flag, as_size, is_none, real, to_operand, to_shape
+from ..core.arguments import as_flag, as_size, describe_tuple, is_none, real, to_operand, to_shape
 from ..core.broadcasting import broadcast
 from ..core.extents import Elements
 from ..core.literals import literal_type, measure
@@ -295,5 +295,8 @@ def from_numpy(op: Op, array: Value) -> Tensor:
         op.report(
             "bad-argument", f"{op.subject} needs a NumPy array, but {op.label(array)} is a tensor", array
         )
+    if isinstance(array, Seq) and array.items:
+        message = f"{op.subject} needs a NumPy array, but {op.label(array)} is {describe_tuple(array)}"
+        op.refuse("bad-argument", message, array)
     shape, dtype = measure(op, array)
     return Tensor(shape, dtype, CPU, False, True)

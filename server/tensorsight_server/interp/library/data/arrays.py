@@ -50,8 +50,9 @@ def find_data(m: Machine, source: Value) -> Path | None:
         return None
 
 
-def row_count(m: Machine, least: int = 1) -> Dim:
-    return symbol("N", SizeOrigin(m.site.location, "is the number of rows in the file"), low=least)
+def row_count(m: Machine) -> Dim:
+    """A table is taken to have more than one row."""
+    return symbol("N", SizeOrigin(m.site.location, "is the number of rows in the file"), low=2)
 
 
 def _saved_array(m: Machine, source: Value, member: str | None) -> Value:
@@ -139,7 +140,7 @@ def load_table(
     encoding: Value = NONE,
     **others: Value,
 ) -> Value:
-    """A table is taken to have more than one row. NumPy drops the axis of a single column."""
+    """NumPy drops the axis of a single column."""
     kind, path = operand(m, dtype), find_data(m, fname)
     kind = DTYPES.get(text_of(kind) or "", kind)
     if not isinstance(kind, DType) or others.keys() & {"names", ANY_KEYWORDS}:
@@ -162,7 +163,7 @@ def load_table(
         width = symbol(None, low=2)
     if width is None or others or unpack not in (TRUE, FALSE) or not (width.value == 1 or at_most(2, width)):
         return array_of((Rest("the number of its columns is not known"),), kind)
-    shape = (row_count(m, 2),) if width.value == 1 else (row_count(m, 2), width)
+    shape = (row_count(m),) if width.value == 1 else (row_count(m), width)
     return array_of(shape[::-1] if unpack == TRUE else shape, kind)
 
 

@@ -28,17 +28,18 @@ from ...core.containers import ANY_KEYWORDS, CONTENT, Dict, ItemRun, Items, Keyw
 from ...core.joining import is_fixed
 from ...core.machine import Machine
 from ...core.natives import NATIVES, PROPERTIES, gives, members, model_class, native, native_property
-from ...core.objects import ARRAY_LIKE, MASK, External, Native, Object, Ratio
+from ...core.objects import ARRAY_LIKE, MASK, UNKNOWN_BASE, External, Native, Object, Ratio
 from ...core.sequences import known_int, some_items
 from ...python.classes import new_object
 from ...python.rule_bridge import operand
 from ...python.subscripts import sequence_item
 from ..stdlib.builtins import content, iterator
 from ..stdlib.files import note_written
-from .arrays import find_data, row_count
+from .arrays import array_of, find_data, row_count
 from .tables import Column, Kind, Table, as_table, kind_of, take_columns, take_rows
 
 _FRAME, _SERIES, _INDEX, _LOCATOR = (f"pandas.{name}" for name in ("DataFrame", "Series", "Index", "Locator"))
+_CELL = "<cell>"
 _BOTH, _TABLE = f"{_FRAME} {_SERIES}", "<table>"
 _NOT_KNOWN = Unknown("what pandas gives here is not followed")
 _COMMA, _INFER, _ZERO = Const(","), Const("infer"), Int(Dim(0))
@@ -54,6 +55,7 @@ for _name in (_FRAME, _SERIES):
     model_class(_name, ARRAY_LIKE)
 model_class(_INDEX, ARRAY_LIKE, "tuple")
 model_class(_LOCATOR)
+model_class(_CELL, ARRAY_LIKE, UNKNOWN_BASE.name)  # a number or a text
 
 
 def table_of(value: Value) -> Table | None:
@@ -62,9 +64,10 @@ def table_of(value: Value) -> Table | None:
 
 
 def wrapped(m: Machine, table: Table | None) -> Value:
-    if table is None or (table.rows is None and table.width is None):
-        return _NOT_KNOWN  # one item may be a text, or any object
-    made = new_object(m, External(_SERIES if None in (table.rows, table.width) else _FRAME))
+    rank = 0 if table is None else len(table.array().shape)
+    if table is None or not (rank or table.kind):  # an item of an unknown kind may be a list
+        return _NOT_KNOWN
+    made = new_object(m, External((_CELL, _SERIES, _FRAME)[rank]))
     m.trail.write(made.attributes, _TABLE, table)
     return made
 
@@ -208,6 +211,12 @@ def to_numpy(m: Machine, owner: Value, dtype: Value = NONE, **options: Value) ->
     return (table if dtype == NONE else table.cast(_dtype(m, dtype))).array() if table else _NOT_KNOWN
 
 
+@native(f"{_CELL}.__array__")
+def cell_number(m: Machine, cell: Value) -> Value:
+    """In a row that also holds a text it is one of Python's numbers, so its dtype says nothing."""
+    return array_of((), None)
+
+
 @native_property(*members(_BOTH, "shape"))
 def shape(m: Machine, owner: Object) -> Value:
     table = table_of(owner)
@@ -284,9 +293,11 @@ def set_item(m: Machine, owner: Object, index: Value, value: Value) -> Value:
     return _change(m, owner, Table(table.rows, symbol(None), (), PARSED if is_wide else None))
 
 
-@native(f"{_FRAME}.__delitem__")
-def delete(m: Machine, owner: Object, label: Value) -> Value:
-    return _change(m, owner, _without(m, table_of(owner), label))
+@native(*members(_FRAME, "__delitem__ pop"))
+def pop(m: Machine, owner: Object, label: Value) -> Value:
+    column = item(m, owner, label)
+    _change(m, owner, _without(m, table_of(owner), label))
+    return column
 
 
 def _without(m: Machine, table: Table | None, labels: Value) -> Table | None:
@@ -389,10 +400,28 @@ def dropped(m: Machine, table: Table, args: Items, options: Keywords) -> Table |
     return replace(table, rows=unknown_size()) if table.rows and len(args) == 1 and not options else None
 
 
+@_method("mean", "std", "var", "median", "min", "max")
+def statistic(m: Machine, table: Table, args: Items, options: Keywords) -> Table | None:
+    is_plain = table.rows and not args and not options and table.kind in (PARSED, FLOAT64)
+    return replace(table, rows=None).cast(table.kind) if is_plain else None
+
+
+def _same_labels(table: Table, row: Table) -> bool:
+    names = [name for name, _ in table.columns]
+    return (
+        row.width is None
+        or row.width is table.width
+        or (all(names) and names == [name for name, _ in row.columns] != [])
+    )
+
+
 def _arithmetic(m: Machine, owner: Object, other: Value) -> Value:
-    """With a number. Two tables are aligned by their labels, which may add rows and columns."""
-    table = table_of(owner)
-    if not table or not isinstance(other, Int | Const | Scalar | Ratio):
+    """Aligning two tables may add rows and columns, unless one is a row with the other's labels."""
+    table, row = table_of(owner), table_of(other)
+    is_own_row = (
+        table and row and row.rows is None and row.kind in (PARSED, FLOAT64) and _same_labels(table, row)
+    )
+    if not table or not (is_own_row or isinstance(other, Int | Const | Scalar | Ratio)):
         return _NOT_KNOWN
     return wrapped(
         m, table.cast(FLOAT64 if table.kind is FLOAT64 else PARSED if table.kind in (PARSED, INT64) else None)

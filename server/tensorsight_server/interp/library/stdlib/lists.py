@@ -3,12 +3,13 @@
 from ....dims import Dim, unknown_size
 from ....values import FALSE, NONE, Int, Seq, Slice, Value
 from ...core.containers import List
-from ...core.joining import is_fixed
+from ...core.joining import is_fixed, typical_item
 from ...core.machine import Machine
 from ...core.natives import members, native
 from ...core.objects import Object
 from ...core.sequences import compact, known_int, reverse, slice_items
 from ...python.comparisons import decide, equal
+from ...python.loop_effects import are_alike
 from ...python.subscripts import sequence_item, with_item
 from .builtins import content, in_order, make_set, unordered
 
@@ -46,7 +47,9 @@ def extend(m: Machine, owner: List, iterable: Value) -> Value:
 @native("list.insert")
 def insert(m: Machine, owner: List | Object, index: Value, value: Value) -> Value:
     items, at = content(owner), known_int(index)
-    if at is not None and is_fixed(items[:at] if at >= 0 else items[at:]):
+    if at == 0 and m.path.is_summarising and items and are_alike(typical_item(items), value):
+        m.set_items(owner, (*items, value))  # the order shows nothing, and so the loop can count what it adds
+    elif at is not None and is_fixed(items[:at] if at >= 0 else items[at:]):
         m.set_items(owner, (*items[:at], value, *items[at:]))
     else:
         m.set_items(owner, unordered((*items, value)))
