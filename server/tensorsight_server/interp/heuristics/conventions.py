@@ -11,7 +11,7 @@ UNREAD_PACKAGES = (
     "torch", "numpy", "einops", "jaxtyping", "torchtyping", "beartype", "typing_extensions", "tqdm", "pytest",
     "torchvision.transforms", "torchvision.datasets", "PIL", "matplotlib", "pandas", "scipy", "sklearn",
     "huggingface_hub", "wandb", "cv2", "yaml", "packaging", "triton", "toml", "tomli", "omegaconf", "hydra",
-    "easydict", "lightning", "pytorch_lightning", "gymnasium", "gym",
+    "easydict", "lightning", "pytorch_lightning", "gymnasium", "gym", "rich", "loguru",
 )  # fmt: skip
 # What to install for the imports that models most often need.
 _SAME_NAME = (
@@ -31,6 +31,7 @@ DISTRIBUTIONS = {
 OBSERVERS = (
     "print", "repr", "logging", "warnings", "os", "sys", "json", "time", "pprint", "inspect", "re",
     "wandb", "tqdm", "matplotlib", "torch", "numpy", "typing", "pickle", "gc", "weakref", "yaml", "toml",
+    "rich", "loguru",
 )  # fmt: skip
 # The parts of those that may rebuild a model that they are given.
 REBUILDERS = (

@@ -43,6 +43,7 @@ def wraps(m: Machine, wrapped: Value, **options: Value) -> Value:
     *members("torch", "compile jit.script jit.trace nn.SyncBatchNorm.convert_sync_batchnorm"),
     *members("torch.nn.utils torch.nn.utils.parametrizations", "weight_norm spectral_norm"),
     "functools.update_wrapper",
+    "rich.progress.track",
 )
 def first_argument(m: Machine, value: Value | None = None, *args: Value, **options: Value) -> Value:
     return value or options.get("iterable") or Unknown("it is given no argument")
