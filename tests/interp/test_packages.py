@@ -1,9 +1,12 @@
 """Imports across files and into packages, and the corners that are cut there."""
 
 import gc
+from textwrap import dedent
 
 from tensorsight_server.interp import analyze
 from tensorsight_server.interp.core.objects import Module
+from tensorsight_server.interp.core.path import Evidence
+from tensorsight_server.interp.drivers import roots
 from tests.interp.checking import MAIN, ROOT, check, project_of
 
 LAYERS = """
@@ -240,3 +243,76 @@ def test_a_packages_hook_that_renames_an_attribute_follows_each_instance():
             y = torch.ones(int(first.width == rows), int(second.width == 2 * rows))  # y: [1, 1]
     """
     check(code, {"kit/__init__.py": package})
+
+
+def errors(code, files=None):
+    project = project_of(code)
+    project.search_paths = [ROOT.parent / "site-packages"]
+    for name, text in (files or {}).items():
+        project.set_text(project.search_paths[0] / name, dedent(text))
+    return [
+        report.location.span.line for report in analyze(project, MAIN, strict=True, only_reports=True).reports
+    ]
+
+
+def test_what_a_library_call_assumes_or_costs_silences_only_its_own_result(monkeypatch):
+    monkeypatch.setitem(roots._STEPS, Evidence.SCRIPT, 4_000)
+    library = """
+        import torch
+
+        def doubtful():
+            assert False == True, "a check that is not understood"
+            return torch.nn.Linear(3, 1)
+
+        def endless(x):
+            return [[[x + 1 for _ in range(60)] and torch.nn.ReLU() for _ in range(60)] for _ in range(60)]
+    """
+    code = """
+        import library
+        net = library.doubtful()
+        net(torch.ones(4))
+        library.endless(torch.ones(1))
+        nn.Linear(5, 1)(torch.ones(6))
+    """
+    assert errors(code, {"library/__init__.py": library}) == [6]
+
+
+def test_a_change_to_one_object_in_a_list_of_unknown_length_does_not_reach_the_others():
+    code = """
+        from missing import count
+        class Slot:
+            def __init__(self):
+                self.keys = torch.ones(0)
+        slots = [Slot() for _ in range(count)]
+        for index in (0, 1):
+            slots[index].keys = torch.cat([slots[index].keys, torch.ones(3)])
+            slots[index].keys @ torch.ones(3)
+    """
+    assert errors(code) == []
+
+
+def test_timms_default_settings_come_from_the_file_that_builds_the_model():
+    library = """
+        from torch import nn
+
+        class PretrainedCfg:
+            def __init__(self, url="", num_classes=1000):
+                self.num_classes = num_classes
+
+        def get_pretrained_cfg(name): ...
+
+        default_cfgs = generate({
+            "net.untrained": {"num_classes": 5},
+            "net.in21k": {"url": "a", "num_classes": 21},
+            "net.in1k": {"url": "b"},
+        })
+
+        def create(name):
+            return nn.Linear(3, get_pretrained_cfg(name).num_classes)
+    """
+    code = """
+        import timm
+        timm.create("net")(torch.ones(3)) @ torch.ones(21)
+        timm.create("net.in1k")(torch.ones(3)) @ torch.ones(21)
+    """
+    assert errors(code, {"timm/__init__.py": library}) == [4]

@@ -22,6 +22,7 @@ OPAQUE = "<opaque>"  # present if code that we cannot see may have set attribute
 BUILT = "<built>"  # present in every torch module, unless the branch that built it was taken back
 BUFFERS = "<buffers>"  # the names of a module's buffers, as a tuple of texts
 LISTED = "<listed>"  # present if `vars` may take the known attributes of an OPAQUE object for all
+ONE_OF_MANY = "<one of many>"  # present in an object that stands for each in a list of unknown length
 PATH_TEXT = "<path>"  # the text of a `pathlib.Path`
 FIELDS = "<fields>"  # present if a missing attribute stands for a size of that name, as in an unseen config
 

@@ -15,6 +15,7 @@ from ..core.objects import (
     LAYER,
     LISTED,
     MODULE,
+    ONE_OF_MANY,
     OPAQUE,
     PART_OF_MODULE,
     Bound,
@@ -358,6 +359,8 @@ def store_attribute(m: Machine, instance: Object, name: str, value: Value) -> No
         if layer and (name in layer.tensors or name in layer.settings):
             finish(m, rules.set_attribute(m.site, layer, name, operand(m, value)), m.site, instance)
             return
+    elif ONE_OF_MANY in instance.attributes:  # the others keep what they had
+        value = Unknown("it is set in one of many objects that are not told apart")
     m.trail.write(instance.attributes, name, value)
 
 

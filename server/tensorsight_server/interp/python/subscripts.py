@@ -23,7 +23,7 @@ from ..core.containers import (
 )
 from ..core.joining import is_fixed, join, join_all, present, typical_item
 from ..core.machine import Machine
-from ..core.objects import OPAQUE, UNSUPPORTED, Bound, Class, Either, External, Object
+from ..core.objects import ONE_OF_MANY, OPAQUE, UNSUPPORTED, Bound, Class, Either, External, Object
 from ..core.path import Raised
 from ..core.sequences import counter, item_at, known_int, range_items, slice_items, some_items
 from ..heuristics.size_settings import is_open_config, is_untyped_setting
@@ -89,6 +89,8 @@ def sequence_item(m: Machine, owner: Seq | List, index: Value) -> Value:
         m.path.may_raise()
         return typical_item(items) if not isinstance(index, Unknown) or len(items) > 0 else index
     found = item_at(items, position)
+    if m.only_reports and isinstance(found, Object) and not is_fixed(items) and found not in items:
+        m.trail.write(found.attributes, ONE_OF_MANY, NONE)
     return missing(m, "IndexError") if found is None else m.current(found)
 
 
