@@ -248,3 +248,42 @@ def test_a_tuple_of_inputs_and_a_mask_made_to_fit():
             def forward_batch(self, batch):
                 images, lengths = batch  # images: [B, C, H, W]; lengths: [B]
     """)
+
+
+def test_a_product_of_two_axes_keeps_their_names_across_calls():
+    check("""
+        from einops import rearrange
+        class Flat(nn.Module):
+            def forward(self, x):
+                b, c, h, w = x.shape
+                (q,) = map(lambda t: rearrange(t, "b c x y -> b c (x y)"), [x])  # q: [b, c, h*w]
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.flat, self.down = Flat(), nn.Conv2d(3, 3, 3, stride=2)
+            def forward(self, x):
+                self.flat(self.down(x))
+                self.flat(self.down(self.down(x)))
+    """)
+
+
+def test_a_number_that_calls_share_under_different_names_is_no_fact():
+    check("""
+        class Gate(nn.Module):
+            def forward(self, x):
+                y = x * 2  # y: [B, D]
+        class Block(nn.Module):
+            def __init__(self, inner=16, outer=16):
+                super().__init__()
+                self.first, self.second, self.gate = nn.Linear(3, inner), nn.Linear(3, outer), Gate()
+                self.inner, self.outer = inner, outer
+            def forward(self, x):
+                self.gate(self.first(x)), self.gate(self.second(x))
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.block = Block()
+            def forward(self, x):
+                B, _ = x.shape
+                self.block(x)
+    """)

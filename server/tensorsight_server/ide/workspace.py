@@ -153,9 +153,9 @@ class Workspace:
         found = self._kept(self._refined, path, callers, None) or self._kept(self._cache, path, opened, focus)
         if found:
             return found
-        last = self._cache[path].shapes.analysis if opened and path in self._cache else None
+        last = self._cache[path].shapes.analysis if path in self._cache else None
         if last and last.steps > MAX_REPEATED_STEPS and self._is_current(last.stamps):
-            focus = None  # each function would run the same long scripts again
+            focus = None  # each function would run the same long script or model again
         revision, latest = self.revision, self._analysed(path, opened, focus, cancelled)
         if revision == self.revision:
             self._cache = _with(self._cache, path, latest, MAX_CACHED_STEPS)

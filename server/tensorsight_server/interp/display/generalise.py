@@ -5,9 +5,10 @@ in every call share that name, so the general shape keeps what they have in comm
 """
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import cast
 
-from ...dims import Dim, Name, poly, symbol, unknown_size
+from ...dims import Dim, Name, poly, product, symbol, unknown_size
 from ...dims.poly import Expr
 from ...values import Axis, Int, Mapping, Repeated, Rest, Seq, Shape, Tensor, Unknown, Value, size_of
 from ..core.joining import join_all
@@ -173,22 +174,29 @@ class Generaliser:
             return first if len(every) == 1 else _detached(first), None
         if shared := self._shared_name(forms):
             return shared if len(every) == 1 else _detached(shared), None
-        if len(every) == 1 and isinstance(number := next(iter(every)), int):
+        # Outside a script, a number that every call has under another name is only some caller's default.
+        is_meant = seen[0][0].is_real or any(
+            dim and isinstance(dim.spelling, int) for dim in spelled.values()
+        )
+        if (
+            len(every) == 1
+            and isinstance(number := next(iter(every)), int)
+            and (is_meant or len(spelled) == 1)
+        ):
             return Dim(number), None
         short = self._short_name(forms, letter, seen[0][0].facts.dim(seen[0][1]))
         return short, first if len(spelled) == 1 else None
 
     @staticmethod
     def _shared_name(forms: Forms) -> Dim | None:
-        """A name that every call has for this size."""
+        """A name that every call has for this size, or a product of two axes, such as `h*w`."""
         first = next(iter(forms))
         if len(set(forms.values())) == 1 and isinstance(forms[first][0], int):
             return None  # that a name has the same number may be chance
-        for label, dim in first.claims.items():
-            if all(
-                (known := namer.claims.get(label)) and (namer.form(known),) == found
-                for namer, found in forms.items()
-            ):
+        products = [*((label,) for label in first.claims), *combinations(first.axes, 2)]
+        for labels in products:
+            if all((namer.product_of(labels),) == found for namer, found in forms.items()):
+                dim = product(first.claims[label] for label in labels)
                 return Dim(first.form(dim), dim.spelling, dim.origin, dim.guessed)
         return None
 

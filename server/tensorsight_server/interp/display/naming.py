@@ -4,7 +4,8 @@ Names that the function or its instance gave come first. A caller's name stays i
 them. Any other name gives way to what it stands for.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 
 from ...dims import Dim, Name, Symbol, poly
 from ...dims.poly import Expr
@@ -12,9 +13,11 @@ from ...values import Int, Mapping, Repeated, Seq, Tensor, Value
 from ..core.frames import Frame
 from ..core.letters import letter_for
 from ..core.objects import MODULE, Module, Object
+from ..core.path import Evidence
 from ..heuristics.known_names import BATCH
 from .lettering import MADE_UP
 
+_MAX_AXES = 6
 _MAX_UNWRAPPING = 40
 
 
@@ -43,6 +46,8 @@ class Namer:
 
     def __init__(self, frame: Frame, original: "Namer | None" = None) -> None:
         self.facts, self._settings = frame.root.facts, frame.root.settings
+        self.is_real = frame.root.evidence <= Evidence.RUN
+        self.axes = [alias.name for alias in frame.aliases[:_MAX_AXES] if alias.name]  # read from shapes
         receiver = frame.receiver if isinstance(frame.receiver, Object) else None
         self._local = {id(frame.original or frame), id(frame.owner), id(frame), id(receiver or frame)}
         self._visible = {
@@ -96,6 +101,11 @@ class Namer:
 
     def form(self, dim: Dim) -> Expr:
         return self.facts.dim(dim).form if self.facts.sizes else dim.form
+
+    def product_of(self, labels: Sequence[str]) -> Expr | None:
+        """What these names multiply to here; None if one is missing."""
+        sizes = [self.claims.get(label) for label in labels]
+        return reduce(poly.multiply, (self.form(size) for size in sizes if size)) if all(sizes) else None
 
     def spell(self, dim: Dim, letter: str = "N") -> Dim | None:
         """None if it cannot be written here. A size with a part that is not known comes back anonymous."""

@@ -34,7 +34,7 @@ INPUT_SHAPES = [
     (re.compile(r"hidden_states|inputs_embeds"), "B T _"),
     (re.compile(r"pixel_values|imgs?|images?"), "B C H W"),
 ]
-PER_SAMPLE = re.compile(r"time_?steps?|sigmas?|noise_level|(\w+_)?(lengths|lens)")
+PER_SAMPLE = re.compile(r"time|time_?steps?|sigmas?|noise_level|(\w+_)?(lengths|lens)")
 KERNEL = re.compile(r"(\w+_)?(kernel(_size)?|ksize)")
 RANK = re.compile(r"(\w+_)?(n_?)?dims|ndim|(spatial_|conv_)?dimensions?|(conv|spatial)_dim")  # if at most 3
 SPATIAL_RANK = re.compile(r"(num_|n_)?spatial_dims")  # even without a default
