@@ -21,7 +21,7 @@ from ..core.machine import Machine
 from ..core.natives import ALIASES, CONSTANTS, REPLACED
 from ..core.objects import Deferred, External, Function, Module, Scope
 from ..core.path import Evidence, PathState, Raised, Root
-from ..heuristics.conventions import DISTRIBUTIONS, UNREAD_PACKAGES, is_registered
+from ..heuristics.conventions import DISTRIBUTIONS, OP_LIBRARIES, UNREAD_PACKAGES, is_registered
 from ..heuristics.definitions import definitions
 
 T = TypeVar("T")
@@ -158,7 +158,7 @@ def import_module(m: Machine, importer: Module, name: str, level: int = 0) -> Va
 
 def _is_shadowed(m: Machine, importer: Module, name: str) -> bool:
     """Whether a script's own `lightning.py` or the like takes the place of the library."""
-    is_library = name in UNREAD_PACKAGES and not importer.package
+    is_library = name in UNREAD_PACKAGES and f"{name}." not in OP_LIBRARIES and not importer.package
     return is_library and m.imports.project.stamp(importer.path.with_name(f"{name}.py")) is not None
 
 
