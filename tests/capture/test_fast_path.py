@@ -160,6 +160,20 @@ def test_large_batches_that_are_overwritten_keep_their_own_copies(is_cpu, monkey
     finds(NET + source, "log", 10)
 
 
+def test_a_batch_that_the_loop_fills_anew_keeps_its_own_copies():
+    source = """
+    class Carrier(nn.Linear):
+        carried = torch.zeros(())
+        def forward(self, x):
+            y = super().forward(x) + self.carried
+            self.carried = x[0, 0].log()  # <-
+            return y
+    model, batch = Carrier(4, 3), torch.empty(6, 4)
+    train(model, lambda x, step: F.cross_entropy(model(batch.fill_(-1 if step == 10 else 1)), labels), 14)
+    """
+    finds(NET + source, "log", 10)
+
+
 def test_autocast_that_begins_in_the_failing_step():
     source = """
     Net.change = lambda self, x: x + F.linear(x * 0 + 300, torch.eye(3) * 300) * 0  # <-

@@ -64,7 +64,8 @@ def small_transformer(depth, **settings):
 )
 def test_an_unsampled_step_adds_three_ops_and_one_readback_whatever_the_depth(make, monkeypatch):
     added = added_ops(make(), monkeypatch)
-    assert added == {"aten::clone": 1, "aten::_foreach_norm": 1, "aten::stack": 1, "tolist": 1}
+    copies = {} if make is workloads.mlp else {"aten::clone": 1}  # the fast path spares even that
+    assert added == {**copies, "aten::_foreach_norm": 1, "aten::stack": 1, "tolist": 1}
 
 
 @pytest.mark.parametrize("on_fast_path", [False, True])
@@ -73,7 +74,7 @@ def test_buffers_add_one_copy_for_each_dtype_and_at_most_one_norm(on_fast_path, 
         monkeypatch.setattr(fast_path, "MAX_ENTRIES", 0)
     added = added_ops(workloads.cnn(2), monkeypatch)
     assert added == {
-        "aten::clone": 1,
+        **({} if on_fast_path else {"aten::clone": 1}),
         "aten::_foreach_mul": 2,
         "aten::_foreach_norm": 1 if on_fast_path else 2,
         "aten::stack": 1,

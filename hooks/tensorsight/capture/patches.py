@@ -184,14 +184,13 @@ class Patches:
 
         # The profiler takes any frame of this code for a module's call, and its `self` for the module.
         def watched(self: Any = ABSENT, /, *args: Any, **kwargs: Any) -> Any:
-            if self is not ABSENT:
-                args = (self, *args)
             if is_dynamo_compiling():
-                return original(*args, **kwargs)
+                return original(*args, **kwargs) if self is ABSENT else original(self, *args, **kwargs)
             finish = None
             try:
                 if is_inner and patches.listener.is_resting:
-                    return original(*args, **kwargs)
+                    return original(self, *args, **kwargs)
+                args = args if self is ABSENT else (self, *args)
                 finish = patches.guarded(getattr(patches.listener, event), args, kwargs)
                 result = original(*args, **kwargs)
             except BaseException as error:

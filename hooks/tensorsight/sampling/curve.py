@@ -55,6 +55,10 @@ class Curve(Subscriber):
     def __init__(self, writer: TraceWriter, lifecycle: Lifecycle) -> None:
         self._writer, self._counter, self._updates = writer, lifecycle.counter, lifecycle.updates
         self._waiting: list[_Gradients] = []
+        self._usual: tuple[object, Weak[Optimizer], _Series] | None = (
+            None  # parameters that fed one update alone
+        )
+        self._lone: tuple[int, BackwardCheck] | None = None  # a backward of those, with nothing else waiting
         self._zeroed: _Gradients | None = None  # the latest that no update has used
         self._first_try: list[_Gradients] | None = None  # of a closure that is run several times
         self._series: WeakIdMap[_Series] = WeakIdMap()
@@ -65,6 +69,8 @@ class Curve(Subscriber):
 
     def backward_began(self) -> None:
         """Look for gradients that the user's own code has zeroed."""
+        if self._lone is not None:
+            self._add(*self._lone)
         for waiting in list(self._waiting):
             with torch_private.Unobserved():
                 alive = [item for ref in waiting.parameters if id(item := ref()) in waiting.norms]
@@ -76,6 +82,8 @@ class Curve(Subscriber):
             self._forget(waiting, waiting.norms.keys() - dict(left).keys())
 
     def gradients_zeroed(self, owner: nn.Module | Optimizer) -> None:
+        if self._lone is not None:
+            self._add(*self._lone)
         if self._waiting:
             update = self._updates.current
             if update and update.optimizer and update.backwards and self._first_try is None:
@@ -88,8 +96,13 @@ class Curve(Subscriber):
         if not self._counter.has_optimizer:
             norm = check.total_norm if check.graded else None
             self._writer.point(Point(step, time.time(), check.loss, norm, instance=self._model_number(check)))
-            return
-        norms = check.norms
+        elif self._usual and check.references is self._usual[0] and not (self._waiting or self._lone):
+            self._lone = step, check
+        else:
+            self._add(step, check)
+
+    def _add(self, step: int, check: BackwardCheck) -> None:
+        norms, self._lone = check.norms, None
         if self._waiting or not all(check.gradient_norms):  # a norm that has not changed was not reached
             earlier = {key: norm for waiting in self._waiting for key, norm in waiting.norms.items()}
             norms = {key: norm for key, norm in norms.items() if norm and norm != earlier.get(key)} or norms
@@ -103,14 +116,32 @@ class Curve(Subscriber):
             following.loss, following.norms = _sum([oldest, following]), oldest.norms | following.norms
 
     def update_ended(self, update: Update) -> None:
+        if (
+            self._lone is not None
+            and self._usual
+            and (optimizer := update.optimizer)
+            and optimizer is self._usual[1]()
+        ):
+            check, series, self._lone = self._lone[1], self._usual[2], None
+            self._write_point(update.step, check.loss, check.total_norm, optimizer, series)
+            series.updates += 1
+            return
+        if self._lone is not None:
+            self._add(*self._lone)
+        is_lone = len(self._waiting) == 1 and not self._waiting[0].is_used
         optimizer = update.optimizer or (self._owner_of(self._waiting[-1]) if self._waiting else None)
         used = self._take(optimizer)
         used, self._first_try, self._zeroed = self._first_try or used, None, None
         if not update.is_skipped or _is_spoiled(used):
             self._write(update.step, used, optimizer, counts=not update.is_skipped)
+        is_usual = is_lone and used and used[0].parameters and not self._waiting
+        known = self._series.get(optimizer) if is_usual else None
+        self._usual = (used[0].parameters, Weak(optimizer), known) if known and optimizer else None
 
     def came_to_rest(self, rest: RestPoint) -> None:
         """A run that stops between a backward and its update still shows that loss."""
+        if self._lone is not None:
+            self._add(*self._lone)
         unused = [waiting for waiting in self._waiting if not waiting.is_used]
         if unused and (rest.error or _is_spoiled(unused) or not self._names):
             self._write(unused[-1].step, unused, self._owner_of(unused[-1]), counts=False)
@@ -152,11 +183,16 @@ class Curve(Subscriber):
             return
         series = self._series.get(optimizer) or self._begin_series(optimizer)
         if used:
-            rate = _learning_rate(optimizer)
-            self._writer.point(
-                Point(step, time.time(), loss, norm, series.name, series.updates, rate, series.instance)
-            )
+            self._write_point(step, loss, norm, optimizer, series)
         series.updates += counts
+
+    def _write_point(
+        self, step: int, loss: float | None, norm: float | None, optimizer: Optimizer, series: _Series
+    ) -> None:
+        rate = _learning_rate(optimizer)
+        self._writer.point(
+            Point(step, time.time(), loss, norm, series.name, series.updates, rate, series.instance)
+        )
 
     def _begin_series(self, optimizer: Optimizer) -> _Series:
         name = variable_for(optimizer) or type(optimizer).__name__
@@ -205,6 +241,8 @@ def _is_zero(gradient: Tensor) -> bool:
 def _learning_rate(optimizer: Optimizer) -> float | None:
     """None if reading it would wait for an accelerator."""
     rate = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
+    if type(rate) is float:
+        return rate
     if isinstance(rate, Tensor):
         with torch_private.Unobserved():
             return float(rate) if rate.is_cpu and rate.numel() == 1 else None

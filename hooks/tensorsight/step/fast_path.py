@@ -1,8 +1,9 @@
 """The fast path for a small step, whose tape would cost nearly as much as the step itself.
 
 Once a step has been plain and complete in itself, the next ones are only compared with it, call by call, and
-their arguments and results are held as they are. If a step departs from that pattern, or ends with an alarm,
-its notes are written out on the tape, and all goes on as if they had been there from the start.
+their arguments and results are held as they are: copied only if the loop is known to overwrite them, and with
+the random state only if the pattern draws. If a step departs from that pattern, or ends with an alarm, its
+notes are written out on the tape, and all goes on as if they had been there from the start.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
@@ -45,7 +47,13 @@ class _Call:
     def __init__(self, entry: Entry) -> None:
         self.name, self.function = entry.name, entry.function
         self.devices, self.modes, self.stacks = entry.devices, entry.modes, frames.StackCache()
-        self.takes_data = bool(entry.held) or not all(parent.differentiable for parent in entry.parents)
+        values = enumerate((*entry.arguments[0], *entry.arguments[1].values()))
+        self.data_at = [
+            at
+            for at, item in values
+            if type(item) is Held or (type(item) is Ref and not item.entry.differentiable)
+        ]
+        self.arity = len(entry.arguments[0]), len(entry.arguments[1])
         self.root = weak_or_none(entry.models[0].root if entry.is_call else None)
         self.is_training = getattr(self.root(), "training", None)
         # Those whose attributes or buffers a call may change.
@@ -74,6 +82,7 @@ class _Note:
         self.call, self.step, self.args, self.kwargs = call, step, args, kwargs
         self.stack = call.stacks.user_stack()
         self.copies: dict[int, Tensor] = {}  # by the id of an argument
+        self.versions: dict[int, int | None] = {}
         self.attributes: dict[int, dict[str, Any]] = {}
 
     def ended(self, result: Any, error: BaseException | None) -> None:
@@ -123,6 +132,7 @@ class FastPath:
         self._tape, self._steps, self._written = tape, steps, written
         self._trained: list[Weak[Tensor]] = []
         self._idle: list[Weak[Tensor]] = []  # frozen or unused
+        self._draws = True  # whether the step takes random numbers
         self._previous: list[_Note] = []  # a NaN may have been carried over from it
 
     def learn(self, entries: list[Entry], backward: Entry) -> None:
@@ -140,6 +150,7 @@ class FastPath:
                 and sum(entry.elements for entry in entries) <= MAX_ELEMENTS
             ):
                 self.pattern = list(map(_Call, entries))
+                self._draws = entries[0].randomness is None or not entries[0].randomness.is_current()
                 self._trained = [Weak(item) for item in parameters if item.grad is not None]
                 self._idle = [Weak(item) for item in parameters if item.grad is None]
 
@@ -165,11 +176,15 @@ class FastPath:
                 elif value.grad_fn is None:
                     if value.requires_grad or not measure.is_dense(value) or value.numel() > MAX_ELEMENTS:
                         return False
-                    note.copies[id(value)] = call.copy_of(position, value)
-                    note.borrows |= is_borrowed(value)
+                    note.borrows |= not value.untyped_storage().resizable()
+                    version = note.versions[id(value)] = torch_private.version(value)
+                    for earlier in self._previous:  # it is a buffer that the loop fills anew
+                        self._tape.saw_overwrite |= earlier.versions.get(id(value), version) != version
+                    if note.borrows or self._tape.saw_overwrite or version is None:
+                        note.copies[id(value)] = call.copy_of(position, value)
             if call.stateful:
                 note.keep_state()
-        note.randomness = Randomness(call.devices, python=True)
+        note.randomness = Randomness(call.devices, python=True) if self._draws else None
         self.notes.append(note)
         return True
 
@@ -177,12 +192,13 @@ class FastPath:
         at = len(self.notes)
         if at == len(self.pattern) or (call := self.pattern[at]).function != function:
             return None
-        if not call.modes.are_current():
+        if call.arity != (len(args), len(kwargs)) or not call.modes.are_current():
             return None
         self.notes.append(note := _Note(call, self._steps.current, args, kwargs))
-        if call.takes_data:
+        if call.data_at:
             with torch_private.without_function_modes():
-                note.borrows = any(map(_is_borrowed, (*args, *kwargs.values())))
+                values = (*args, *kwargs.values())
+                note.borrows = any(map(_is_borrowed, map(values.__getitem__, call.data_at)))
         return note.ended
 
     def ends_in(self, backward: Backward) -> bool:
@@ -251,6 +267,7 @@ class FastPath:
             self._tape.capture(entry, note.args, note.kwargs, lambda held: False)
             for held in entry.held:
                 held.copy = note.copies.get(id(held.tensor), held.copy)
+                held.version = note.versions.get(id(held.tensor), held.version)
             self._tape.append(entry, results)
         return entry, results
 
@@ -271,8 +288,9 @@ def _cut_from_graph(notes: list[_Note]) -> None:
 
 
 def _is_borrowed(value: Any) -> bool:
-    is_data = type(value) is Tensor and not value.requires_grad
-    return is_data and measure.is_dense(value) and is_borrowed(value)
+    return (
+        type(value) is Tensor and value.layout is torch.strided and not value.is_nested and is_borrowed(value)
+    )
 
 
 def _is_plain(entry: Entry) -> bool:

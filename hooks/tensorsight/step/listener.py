@@ -120,9 +120,10 @@ class LoopListener(Listener):
 
     def before_update(self, args: Args, kwargs: Kwargs) -> None:
         if self._is_in_loop():
-            self._lifecycle.update_called(
-                args[0], has_closure=any(map(callable, (*args[1:], *kwargs.values())))
+            has_closure = (len(args) > 1 or bool(kwargs)) and any(
+                map(callable, (*args[1:], *kwargs.values()))
             )
+            self._lifecycle.update_called(args[0], has_closure=has_closure)
 
     def after_update(self, args: Args, kwargs: Kwargs) -> None:
         update = self._lifecycle.updates.current

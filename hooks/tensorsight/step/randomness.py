@@ -80,6 +80,17 @@ class Randomness:
         numpy_random = sys.modules.get("numpy.random") if python else None
         self._numpy = _globals.of_numpy(numpy_random) if numpy_random else None
 
+    def is_current(self) -> bool:
+        """Whether nothing has been drawn since. An unmoved state of `random` or NumPy is the same object."""
+        now = Randomness({device for device, _ in self._devices}, python=True)
+        later = dict(now._devices)
+        pairs = [(self._cpu, now._cpu), *((state, later[device]) for device, state in self._devices)]
+        return (
+            self._python is now._python
+            and self._numpy is now._numpy
+            and all(torch.equal(*pair) for pair in pairs)
+        )
+
     def restore(self, sources: Set[Source]) -> None:
         if "cpu" in sources:
             torch.default_generator.set_state(self._cpu)
