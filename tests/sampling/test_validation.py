@@ -54,6 +54,11 @@ def test_a_sum_for_each_batch_is_put_on_the_scale_of_training():
     agrees(tested="F.cross_entropy(net(x), y, reduction='sum') / len(x)")
 
 
+def test_a_summed_loss_is_given_for_a_full_batch():
+    summed = "F.cross_entropy(net(x), y, reduction='sum')"
+    agrees(summed, f"{summed} / len(x)", after="wanted += [('(sum)', 6 * evaluate(data['val']))]")
+
+
 def test_another_loss_than_that_of_training_has_its_own_name():
     agrees(tested="F.l1_loss(net(x), x[:, :3])", after="wanted += [('l1_loss', evaluate(data['val']))]")
 

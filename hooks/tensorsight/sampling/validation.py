@@ -62,6 +62,7 @@ class _Mean:
     total: float = 0.0
     samples: int = 0
     batches: int = 0
+    summed_over: int = 0  # the largest batch, if the loss is a sum over its samples
 
 
 class ValidationCurves(Subscriber):
@@ -140,11 +141,16 @@ class ValidationCurves(Subscriber):
             recipe, value = as_mean, value / size
         if call in self._round or len(self._round) < MAX_CURVES:
             mean, self._step = self._round[call][recipe], entry.step
-            mean.total, mean.samples, mean.batches = (
-                mean.total + value * size,
-                mean.samples + size,
-                mean.batches + 1,
-            )
+            is_sum = recipe.reduction != "mean" and self._is_sum(entry)
+            mean.total += value if is_sum else value * size
+            mean.samples, mean.batches = mean.samples + size, mean.batches + 1
+            mean.summed_over = max(mean.summed_over, size * is_sum)
+
+    def _is_sum(self, loss: Entry) -> bool:
+        """Whether a loss grows with its batch, so that a short last batch would pull a mean down."""
+        scalars = [entry for entry in ancestors([loss]) if entry.returns_scalar]
+        kinds = {self._recipe(Ref(entry, 0)).reduction or entry.name.strip("_") for entry in scalars}
+        return "sum" in kinds and kinds.isdisjoint({"mean", "batchmean", "div", "truediv"})
 
     def _end_round(self) -> None:
         means = {}
@@ -152,8 +158,8 @@ class ValidationCurves(Subscriber):
             alike = {recipe: mean for recipe, mean in by_recipe.items() if recipe in self._trained}
             others = {recipe: mean for recipe, mean in by_recipe.items() if recipe.title and call.is_eval}
             for recipe, mean in (alike or others).items():
-                title = recipe.title + " (sum)" * (recipe.reduction == "sum")
-                means[call, "" if len(alike) == 1 else title] = mean
+                title = ("" if len(alike) == 1 else recipe.title) + " (sum)" * bool(mean.summed_over)
+                means[call, title.strip()] = mean
         self._round.clear()
         stacks = list(dict.fromkeys(call.stack for call, _ in means))
         for stack in stacks:
@@ -163,7 +169,7 @@ class ValidationCurves(Subscriber):
             name = " ".join(filter(None, [call.split or self._stacks[call.stack], title]))
             models = self._models.setdefault(name, [])
             models += [call.layer] * (call.layer not in models)
-            loss, instance = mean.total / mean.samples, models.index(call.layer)
+            loss, instance = mean.total / mean.samples * (mean.summed_over or 1), models.index(call.layer)
             self._writer.point(Validation(self._step, time.time(), loss, name, instance, mean.batches))
 
 
