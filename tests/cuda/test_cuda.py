@@ -1,6 +1,6 @@
 """Watching on a real GPU. These need only torch and pytest, and are skipped without a device.
 
-TENSORSIGHT_TEST_DEVICE=cpu runs the ones that need nothing of CUDA's own on another device, such as mps.
+TENSORSIGHT_TEST_DEVICE runs the ones that need nothing of CUDA's own on another device, such as sim or mps.
 """
 
 import contextlib
@@ -19,7 +19,9 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tensorsight
+from tensorsight.nan.replay import shards
 from tensorsight.trace import open_run
+from tests.accelerator import device  # noqa: F401 - it adds the simulated one
 from tests.benchmarks import workloads
 
 DEVICE = os.environ.get("TENSORSIGHT_TEST_DEVICE", "cuda")
@@ -206,6 +208,14 @@ def test_a_nan_is_reported_before_a_device_side_assert(use):
         text=True,
     )
     assert "made by sqrt" in done.stderr and "its own error" not in done.stderr
+
+
+@cuda_only
+def test_a_shard_is_handed_over_while_the_trainings_stream_is_held_up():
+    shard = torch.ones(8, device=DEVICE)
+    shards.on_host(shard)  # the first use of a stream may wait for the device
+    torch.cuda._sleep(1 << 32)
+    assert shards.on_host(shard).tolist() == [1] * 8 and not torch.cuda.current_stream().query()
 
 
 @cuda_only

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from tensorsight.nan.replay import shards
 from tests.distributed.ranks import launch
 
 pytestmark = pytest.mark.skipif(
@@ -110,3 +111,8 @@ def test_skipping_leaves_every_shard_finite():
     result = launch(source, same=False, on_nan="skip")
     result.assert_source(1, 4, "log", "forward")
     assert all("finite: True" in text for text in result.stdout)
+
+
+def test_more_ranks_poll_less_often_but_answer_in_time():
+    assert [shards.poll_seconds(ranks) for ranks in (2, 8, 64, 4096)] == pytest.approx([0.2, 0.2, 1.6, 2.5])
+    assert shards.poll_seconds(4096) < shards.WAIT_SECONDS / 2

@@ -19,7 +19,7 @@ from tensorsight.capture import frames, measure
 from tensorsight.capture.batches import Batch
 from tensorsight.capture.objects import own_attributes
 from tensorsight.capture.structures import Rebuilder
-from tensorsight.nan.replay.outlets import Abandoned
+from tensorsight.nan.replay.errors import Abandoned
 from tensorsight.nan.replay.replay import Replay
 from tensorsight.step.held import buffer_types
 from tensorsight.step.tape import Entry

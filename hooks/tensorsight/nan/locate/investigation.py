@@ -26,9 +26,8 @@ from tensorsight.nan.locate.birth import with_birth
 from tensorsight.nan.locate.peers import Peers, inherited
 from tensorsight.nan.locate.report import Reporter
 from tensorsight.nan.replay.debugger import Debugger
-from tensorsight.nan.replay.outlets import Abandoned
+from tensorsight.nan.replay.errors import Abandoned, CommunicationError, StayedFiniteError
 from tensorsight.nan.replay.replay import Replay
-from tensorsight.nan.replay.tracer import CommunicationError, StayedFiniteError
 from tensorsight.nan.replay.update import UpdateReplay
 from tensorsight.sampling.sampling import Sampling, rows_of
 from tensorsight.step.events import Subscriber

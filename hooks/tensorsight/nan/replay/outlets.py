@@ -9,13 +9,11 @@ import threading
 import warnings
 from typing import Any
 
+from tensorsight.nan.replay.errors import Abandoned
+
 _WRITES = frozenset({"write", "writelines", "put", "put_nowait"})
 _READS = frozenset({"read", "readline", "readlines", "readinto", "get", "get_nowait", "send", "throw"})
 _QUEUES = ("queue", "_queue", "multiprocessing.queues")
-
-
-class Abandoned(BaseException):
-    """The replay cannot go on. The user's `except Exception` must not swallow this."""
 
 
 def is_outlet(value: object) -> bool:

@@ -20,7 +20,7 @@ from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
 from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.structures import Rebuilder, tensors_in
 from tensorsight.nan.explain.provenance import StorageKey, Taint, storage_key
-from tensorsight.nan.replay.outlets import Abandoned
+from tensorsight.nan.replay.errors import Abandoned
 from tensorsight.nan.replay.sandbox import Sandbox
 from tensorsight.nan.replay.tracer import OpTracer
 from tensorsight.nan.replay.wrappers import made_local

@@ -25,7 +25,8 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
 from tensorsight.capture.patches import replaced
-from tensorsight.nan.replay.outlets import Abandoned, Outlet
+from tensorsight.nan.replay.errors import Abandoned
+from tensorsight.nan.replay.outlets import Outlet
 from tensorsight.nan.replay.python_state import PythonState
 from tensorsight.step.randomness import Randomness, Source
 

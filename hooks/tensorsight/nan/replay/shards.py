@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture.weak import Weak, WeakIdMap
-from tensorsight.nan.replay.outlets import Abandoned
+from tensorsight.nan.replay.errors import Abandoned
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.writer import TraceWriter
 
@@ -80,7 +80,7 @@ class Shards:
             path = self._path("shard", step)
             path.parent.mkdir(exist_ok=True)
             parts = {key: torch_private.local_part(item) for key, item, _ in self._alive()}
-            copies = {key: _on_host(part) for key, part in parts.items() if part is not None}
+            copies = {key: on_host(part) for key, part in parts.items() if part is not None}
             torch.save(copies, path.with_suffix(".draft"))
             path.with_suffix(".draft").replace(path)
 
@@ -128,11 +128,7 @@ class Shards:
             time.sleep(POLL_SECONDS / 4)
 
     def _answer(self) -> None:
-        # Every rank lists one shared folder, so with many ranks each does it less often.
-        seconds = min(
-            POLL_SECONDS * max(self._writer.header.world_size / RANKS_PER_POLL, 1), WAIT_SECONDS / 4
-        )
-        while not self._closed.wait(seconds):
+        while not self._closed.wait(poll_seconds(self._writer.header.world_size)):
             self.answer_requests()
 
     def is_wanted(self) -> bool:
@@ -160,7 +156,12 @@ class Shards:
                 yield key, parameter, dtype
 
 
-def _on_host(part: Tensor) -> Tensor:
+def poll_seconds(ranks: int) -> float:
+    """Every rank lists one shared folder, so with many ranks each does it less often."""
+    return min(POLL_SECONDS * max(ranks / RANKS_PER_POLL, 1), WAIT_SECONDS / 4)
+
+
+def on_host(part: Tensor) -> Tensor:
     """On a stream of its own: the training's may be in a collective that waits for the rank that asks."""
     with torch.cuda.stream(torch.cuda.Stream(part.device)) if part.is_cuda else contextlib.nullcontext():
         return part.detach().to("cpu", copy=True)

@@ -36,8 +36,8 @@ from tensorsight.nan.explain.provenance import (
     non_finite,
     storage_key,
 )
+from tensorsight.nan.replay.errors import CommunicationError
 from tensorsight.nan.replay.kernels import Kernels
-from tensorsight.nan.replay.outlets import Abandoned
 from tensorsight.nan.replay.sandbox import Sandbox
 from tensorsight.step.tape import Entry, meets_model
 from tensorsight.step.traits import ASSERTS_FINITE
@@ -47,14 +47,6 @@ _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_dtensor")
 _NAMED_BY_FRAME = ("nn/functional.py", "functional.py")
 _CALLERS_OF_OPS = ("nn/modules/", "autograd/", "optim/", "distributions/", "jit/")
 _UNNAMED = ("_", "multi_head", "fn", "<")
-
-
-class CommunicationError(Abandoned):
-    pass
-
-
-class StayedFiniteError(Abandoned):
-    pass
 
 
 class OpTracer(torch_private.DispatchMode):

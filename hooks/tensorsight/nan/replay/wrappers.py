@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture.layers import PARALLEL
 from tensorsight.capture.structures import Rebuilder
-from tensorsight.nan.replay.outlets import Abandoned
+from tensorsight.nan.replay.errors import Abandoned
 
 
 def _ignore(*args: Any, **kwargs: Any) -> None:
