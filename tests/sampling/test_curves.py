@@ -146,6 +146,22 @@ def test_a_closure_that_runs_many_times_gives_the_loss_that_step_returns():
     """)
 
 
+def test_micro_batches_whose_gradients_are_kept_out_of_sight_add_up():
+    agrees("""
+        net, wanted, kept = nn.Linear(4, 3, bias=False), {"optimizer": [0.0] * 4}, []
+        optimizer = torch.optim.SGD(net.parameters(), 0.01)
+        def gather(weight):
+            kept.append(weight.grad)
+            weight.grad = sum(kept) if len(kept) == 3 else None
+        net.weight.register_post_accumulate_grad_hook(gather)
+        for step in range(4):
+            for _ in range(3):
+                (loss := net(torch.randn(6, 4)).square().mean()).backward()
+                wanted["optimizer"][step] += loss.item()
+            optimizer.step(); optimizer.zero_grad(); kept.clear()
+    """)
+
+
 def test_an_optimizer_of_master_weights():
     agrees("""
         net, wanted = mlp(), {"optimizer": []}

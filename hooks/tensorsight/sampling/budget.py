@@ -10,10 +10,8 @@ YOUNG_SECONDS = 1.0  # for so long after them, so are steps 4, 8, 16 and so on: 
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
 SHARE = 0.01
 MIN_SECONDS, MAX_SECONDS = 0.25, 1.9
-SLOW_SECONDS, MAX_SLOW_PASSES = (
-    1.0,
-    8,
-)  # to keep to MAX_SECONDS, every pass this slow would have to be sampled
+SLOW_SECONDS = 1.0  # to keep to MAX_SECONDS, every pass this slow would have to be sampled
+MAX_SLOW_PASSES = 8
 
 
 class Budget:

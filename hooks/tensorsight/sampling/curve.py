@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -51,14 +52,20 @@ class _Series:
     updates: int = 0
 
 
+class _Usual(NamedTuple):
+    """The parameters of a backward that alone fed an update. The next of the same needs no accounting."""
+
+    parameters: object
+    optimizer: Weak[Optimizer]
+    series: _Series
+
+
 class Curve(Subscriber):
     def __init__(self, writer: TraceWriter, lifecycle: Lifecycle) -> None:
         self._writer, self._counter, self._updates = writer, lifecycle.counter, lifecycle.updates
         self._waiting: list[_Gradients] = []
-        self._usual: tuple[object, Weak[Optimizer], _Series] | None = (
-            None  # parameters that fed one update alone
-        )
-        self._lone: tuple[int, BackwardCheck] | None = None  # a backward of those, with nothing else waiting
+        self._usual: _Usual | None = None
+        self._lone: tuple[int, BackwardCheck] | None = None  # of the usual parameters, and all that waits
         self._zeroed: _Gradients | None = None  # the latest that no update has used
         self._first_try: list[_Gradients] | None = None  # of a closure that is run several times
         self._series: WeakIdMap[_Series] = WeakIdMap()
@@ -71,7 +78,7 @@ class Curve(Subscriber):
         """Look for gradients that the user's own code has zeroed."""
         if self._lone is not None:
             self._add(*self._lone)
-        for waiting in list(self._waiting):
+        for waiting in [item for item in self._waiting if item.norms]:
             with torch_private.Unobserved():
                 alive = [item for ref in waiting.parameters if id(item := ref()) in waiting.norms]
                 left = [(id(item), item.grad) for item in alive if item is not None and item.grad is not None]
@@ -96,7 +103,7 @@ class Curve(Subscriber):
         if not self._counter.has_optimizer:
             norm = check.total_norm if check.graded else None
             self._writer.point(Point(step, time.time(), check.loss, norm, instance=self._model_number(check)))
-        elif self._usual and check.references is self._usual[0] and not (self._waiting or self._lone):
+        elif self._usual and check.references is self._usual.parameters and not (self._waiting or self._lone):
             self._lone = step, check
         else:
             self._add(step, check)
@@ -108,7 +115,8 @@ class Curve(Subscriber):
             norms = {key: norm for key, norm in norms.items() if norm and norm != earlier.get(key)} or norms
         gradients = _Gradients(step, check.loss, dict(norms), check.references)
         last = self._waiting[-1] if self._waiting else None
-        if last is not None and not last.is_used and last.norms.keys() == norms.keys():
+        # One that left no gradient has kept it out of sight, as FSDP does until it synchronises.
+        if last is not None and not last.is_used and (last.norms.keys() == norms.keys() or not last.norms):
             gradients.loss = _sum([self._waiting.pop(), gradients])
         self._waiting.append(gradients)
         if len(self._waiting) > MAX_WAITING:  # as when each backward reaches other experts
@@ -116,27 +124,23 @@ class Curve(Subscriber):
             following.loss, following.norms = _sum([oldest, following]), oldest.norms | following.norms
 
     def update_ended(self, update: Update) -> None:
-        if (
-            self._lone is not None
-            and self._usual
-            and (optimizer := update.optimizer)
-            and optimizer is self._usual[1]()
-        ):
-            check, series, self._lone = self._lone[1], self._usual[2], None
+        usual, optimizer = self._usual, update.optimizer
+        if self._lone and usual and optimizer and optimizer is usual.optimizer():
+            check, series, self._lone = self._lone[1], usual.series, None
             self._write_point(update.step, check.loss, check.total_norm, optimizer, series)
             series.updates += 1
             return
         if self._lone is not None:
             self._add(*self._lone)
         is_lone = len(self._waiting) == 1 and not self._waiting[0].is_used
-        optimizer = update.optimizer or (self._owner_of(self._waiting[-1]) if self._waiting else None)
+        optimizer = optimizer or (self._owner_of(self._waiting[-1]) if self._waiting else None)
         used = self._take(optimizer)
         used, self._first_try, self._zeroed = self._first_try or used, None, None
         if not update.is_skipped or _is_spoiled(used):
             self._write(update.step, used, optimizer, counts=not update.is_skipped)
         is_usual = is_lone and used and used[0].parameters and not self._waiting
         known = self._series.get(optimizer) if is_usual else None
-        self._usual = (used[0].parameters, Weak(optimizer), known) if known and optimizer else None
+        self._usual = _Usual(used[0].parameters, Weak(optimizer), known) if known and optimizer else None
 
     def came_to_rest(self, rest: RestPoint) -> None:
         """A run that stops between a backward and its update still shows that loss."""

@@ -22,7 +22,7 @@ from tensorsight.step.lifecycle import Lifecycle
 
 class LoopListener(Listener):
     def __init__(self, lifecycle: Lifecycle, layers: Layers) -> None:
-        self._lifecycle, self._layers = lifecycle, layers
+        self._lifecycle, self._backwards, self._layers = lifecycle, lifecycle.backwards, layers
         self._recorder, self._passes, self._opaque = lifecycle.recorder, lifecycle.passes, lifecycle.opaque
         self._thread: threading.Thread | None = None
         self._thread_id = 0
@@ -71,7 +71,7 @@ class LoopListener(Listener):
 
     def loss_scaled(self, args: Args, kwargs: Kwargs) -> Finish | None:
         is_ours = threading.get_ident() == self._thread_id
-        return self._lifecycle.scaling.began(args, kwargs) if is_ours else None
+        return self._backwards.scaling.began(args, kwargs) if is_ours else None
 
     def tensor_backward_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         # A mode that is handed this call is put back after it, and would slow every op up to the update.
@@ -90,7 +90,7 @@ class LoopListener(Listener):
         for module in self._open:
             self._loops.set(module, True)
             self.forget_calls()
-        return self._lifecycle.backward_called(Backward.of_backward(args, kwargs))
+        return self._backwards.began(Backward.of_backward(args, kwargs))
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
         if self._is_in_grad or not self._is_in_loop():
@@ -99,7 +99,7 @@ class LoopListener(Listener):
         backward = Backward.of_grad(args, kwargs, lambda *pair: not self._layers and counter.repeats(*pair))
         if backward is None:
             return None
-        ended, self._is_in_grad = self._lifecycle.backward_called(backward), True
+        ended, self._is_in_grad = self._backwards.began(backward), True
 
         def finish(result: Any, error: BaseException | None) -> None:
             self._is_in_grad = False
@@ -115,7 +115,8 @@ class LoopListener(Listener):
     def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
         finish = self._recorder.suspend()
         if threading.get_ident() == self._thread_id:
-            self._lifecycle.gradients_zeroed(args[0])
+            self._backwards.before_zeroing()
+            self._lifecycle.publish.gradients_zeroed(args[0])
         return finish
 
     def before_update(self, args: Args, kwargs: Kwargs) -> None:

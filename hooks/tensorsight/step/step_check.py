@@ -90,9 +90,7 @@ class StepCheck:
         graded, gradients = measure.floats_of_gradients(parameters, gradients)
         ranges = [reading for loss in losses if (reading := probe(loss)) is not None]
         norms, buffers = norms_of(gradients), self.of_buffers(models)
-        scales = Reading(
-            [] if scale is None else [scale.reshape(()).clone()]
-        )  # the scaler changes it in place
+        scales = Reading([] if scale is None else [scale.reshape(()).clone()])  # a scaler changes its own
         shares, self.shares = self.shares, []
         count, dtype = len(losses), losses[0].dtype if losses else None
 

@@ -120,9 +120,7 @@ class PythonState:
             met |= fresh
             level = [item for key in fresh.keys() - seen for item in self._visit(fresh[key], traits)]
             seen.update(key for key in fresh if key in self._saved or key in self._owners)
-            if frames.is_installed(
-                code.co_filename
-            ):  # a library's `getattr` would lead through all its objects
+            if frames.is_installed(code.co_filename):  # its `getattr` would lead through all its objects
                 traits -= {"gets by string"}
 
     def save_tensor(self, tensor: Tensor) -> None:

@@ -38,9 +38,8 @@ class UpdateReplay:
             is_small = sum(item.numel() for item in self.parameters) <= MAX_COPIED_ELEMENTS
             if is_small and all(measure.floats_of(item) is item for item in self.parameters):
                 self._before = _copies({id(item): item for item in self.parameters})
-                if is_late or not type(optimizer).__module__.startswith(
-                    "torch.optim."
-                ):  # it may rescale in place
+                may_rescale = not type(optimizer).__module__.startswith("torch.optim.")
+                if is_late or may_rescale:
                     self._gradients = _copies(
                         {id(item): item.grad for item in self.parameters if item.grad is not None}
                     )
