@@ -182,6 +182,8 @@ def _fill_output(m: Machine, instance: Object, fields: dict[str, Value | None], 
         or not given.keys() <= fields.keys()
     ):
         return False
+    if m.owns(home.scope.module):  # its lines are the ones that want shapes
+        return False
     kinds = {type(value) for value in fields.values() if value != NONE}
     if Tensor not in kinds or not kinds <= {Tensor, Seq, Object, Unknown}:
         return False
