@@ -52,7 +52,7 @@ class _Series:
     updates: int = 0
 
 
-class _Usual(NamedTuple):
+class _Routine(NamedTuple):
     """The parameters of a backward that alone fed an update. The next of the same needs no accounting."""
 
     parameters: object
@@ -64,7 +64,7 @@ class Curve(Subscriber):
     def __init__(self, writer: TraceWriter, lifecycle: Lifecycle) -> None:
         self._writer, self._counter, self._updates = writer, lifecycle.counter, lifecycle.updates
         self._waiting: list[_Gradients] = []
-        self._usual: _Usual | None = None
+        self._usual: _Routine | None = None
         self._lone: tuple[int, BackwardCheck] | None = None  # of the usual parameters, and all that waits
         self._zeroed: _Gradients | None = None  # the latest that no update has used
         self._first_try: list[_Gradients] | None = None  # of a closure that is run several times
@@ -140,7 +140,7 @@ class Curve(Subscriber):
             self._write(update.step, used, optimizer, counts=not update.is_skipped)
         is_usual = is_lone and used and used[0].parameters and not self._waiting
         known = self._series.get(optimizer) if is_usual else None
-        self._usual = _Usual(used[0].parameters, Weak(optimizer), known) if known and optimizer else None
+        self._usual = _Routine(used[0].parameters, Weak(optimizer), known) if known and optimizer else None
 
     def came_to_rest(self, rest: RestPoint) -> None:
         """A run that stops between a backward and its update still shows that loss."""
