@@ -26,6 +26,8 @@ class Unregistered(nn.Module):
 def holding(owner, held):
     owner.held = held
     return owner
+def share_dict(self):
+    self.__dict__, self.held = self, 0
 def enclosing(held):
     return lambda: held
 def counter():
@@ -52,6 +54,16 @@ STATES = [
     ("collections.Counter()", "{}.update('a')", "{}['a']"),
     ("collections.OrderedDict.fromkeys('abc')", "{0}.move_to_end(next(iter({0})))", "''.join({})"),
     ("collections.UserDict(n=0)", "{}['n'] += 1", "{}['n']"),
+    *[
+        (
+            f"holding(type('Sub', ({base},), dict(more=0))(), 0)",
+            "{0}.held += 1; {0}.more += 1",
+            "{0}.held, [*{0}]",
+        )
+        for base in ("list", "dict", "set", "collections.deque")
+    ],
+    ("holding(type('Sub', (dict,), dict())(a=1), 0)", "{0}[len({0})] = {0}.held", "{}"),
+    ("type('Own', (dict,), dict(__init__=share_dict))()", "{0}.held += 1", "{}"),
     ("bytearray()", "{}.append(1)", "len({})"),
     ("array.array('d')", "{}.append(1)", "len({})"),
     ("np.zeros(2)", "{}[0] += 1", "{}.tolist()"),

@@ -185,7 +185,7 @@ class PythonState:
             return []
         is_short = base.__len__(value) <= MAX_ITEMS
         items = (
-            snapshots.items_of(value, base) if is_short or (changes and id(value) not in self._saved) else []
+            snapshots.items_of(value, base) if is_short or (changes and id(value) not in self._saved) else ()
         )
         if id(value) not in self._saved and (is_short or changes) and not self._has_new_tensor(items):
             self._keep(value, snapshots.of_container(value, base, items))
@@ -194,7 +194,7 @@ class PythonState:
                 if is_outlet(item):
                     self._changed.add(id(value))
                     base.__setitem__(value, items[at - 1] if is_dict else at, Outlet(item))
-        return items if is_short else []
+        return list(items) if is_short else []
 
     def _save_array(self, value: Any) -> None:
         fits = self._array_bytes + value.nbytes <= MAX_COPY_BYTES

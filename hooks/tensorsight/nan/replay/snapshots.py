@@ -27,14 +27,14 @@ def container_type(value: object) -> Any:
     return next((base for base in _CONTAINERS if issubclass(type(value), base)), None)
 
 
-def items_of(value: Any, base: Any) -> list[Any]:
+def items_of(value: Any, base: Any) -> tuple[Any, ...]:
     """Of a dict, its keys and values in turn."""
     if issubclass(base, dict):
-        return [part for pair in list(base.items(value)) for part in pair]
-    return list(base.__iter__(value))
+        return tuple(part for pair in list(base.items(value)) for part in pair)
+    return tuple(base.__iter__(value))
 
 
-def of_container(value: Any, base: Any, items: list[Any]) -> Restore:
+def of_container(value: Any, base: Any, items: tuple[Any, ...]) -> Restore:
     def restore() -> None:
         now = items_of(value, base)
         if len(now) == len(items) and all(map(operator.is_, now, items)):
