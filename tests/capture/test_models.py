@@ -142,6 +142,23 @@ optimizer = torch.optim.SGD(net.parameters(), 0.01)
     assert caption(run.history().table(), run.steps) == "layers at step 299"
 
 
+@pytest.mark.parametrize("turns", [1, 5])
+def test_a_loop_that_ends_again_and_again_is_not_sampled_at_each_end(turns, monkeypatch):
+    monkeypatch.setattr("tensorsight.sampling.budget.MIN_SECONDS", 1e9)
+    monkeypatch.setattr("tensorsight.sampling.budget.MAX_SECONDS", 1e9)
+    monkeypatch.setattr("tensorsight.sampling.loop_end.SHORT_SECONDS", 0)
+    monkeypatch.setattr("tensorsight.sampling.loop_end.SHARE", 0)
+    run = quiet(f"""
+net, done = mlp(), 0
+optimizer = torch.optim.SGD(net.parameters(), 0.01)
+while done < 200:
+    for turn in range({turns}):
+        optimizer.zero_grad(); net(torch.randn(6, 4)).square().mean().backward(); optimizer.step()
+    done += {turns}
+""").run
+    assert run.steps == 200 and len(list(run.samples())) < 16
+
+
 def test_a_data_sets_transforms_neither_use_up_the_samples_nor_enter_the_table():
     result = quiet(f"""{NORM}
 net, transform = mlp(), nn.Tanh()

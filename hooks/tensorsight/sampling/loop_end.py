@@ -21,6 +21,7 @@ from tensorsight.capture.variables import own_frames, value_of, variables_of
 
 SHORT_SECONDS = 0.25  # a loop whose length cannot be told has every step sampled for so long
 FREE_SAMPLES, FREE_SECONDS = 32, 0.5  # guessing stops once it has cost more than both
+SHARE = 0.002  # of the time that it may cost once loops have started over, and so were not the whole run
 LAST_STEPS = 8  # of the last turn are sampled, since several optimizers may share it
 NEVER = 1 << 62
 
@@ -63,7 +64,7 @@ class LoopEnd:
     def __init__(self) -> None:
         self.step = NEVER  # the next that may be the last
         self._began: float | None = None
-        self._samples, self._seconds = 0, 0.0
+        self._samples, self._seconds, self._started_over = 0, 0.0, False
         self._courses: dict[tuple[ast.Call, ...], _Course] = {}
 
     def step_ended(self, step: int, seconds: float) -> None:
@@ -73,12 +74,15 @@ class LoopEnd:
         self.step, self._began = NEVER, self._began or perf_counter()
         if self._samples > FREE_SAMPLES and self._seconds > FREE_SECONDS:
             return
-        loops, now = _position(step)
-        if not loops:
-            self.step = step + 1 if perf_counter() - self._began < SHORT_SECONDS else NEVER
+        (loops, now), age = _position(step), perf_counter() - self._began
+        if now.turns == 1:
+            self.step = step + 1 if age < SHORT_SECONDS else NEVER
             return
         if loops not in self._courses or now.turn < self._courses[loops].latest.turn:
+            self._started_over |= loops in self._courses
             self._courses[loops] = _Course(now)
+        if self._started_over and age > SHORT_SECONDS and self._seconds > SHARE * age:
+            return
         left = self._courses[loops].steps_left(now)
         self.step = step + max(left - left // 8, 1)  # short of it, to guess again from there
 
