@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 from tensorsight_server.project import Project
 from tensorsight_server.project.scripts import has_main_block, is_test, tries_out_its_model
@@ -24,11 +23,6 @@ MAX_OPEN_CALLERS = 6
 MAX_PARENTS = 3
 MAX_SEARCHED_FILES = 500  # for parents
 MAX_IMPORT_CHAIN = 4
-
-
-class _Indexed(NamedTuple):
-    modified: int
-    imports: frozenset[str]
 
 
 @once_per_node
@@ -48,16 +42,17 @@ class CallerIndex:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._files: dict[Path, _Indexed] = {}
+        self._files: dict[Path, int] = {}  # when each was modified
+        self._imports: dict[Path, frozenset[str]] = {}  # of those that may be callers
 
     def index(self, path: Path, *, in_package: bool) -> bool:
         """Take in a file from the disk. Returns whether any answer may have changed."""
         try:
             status = os.stat(path)
-            known = self._files.get(path)
-            if known and known.modified == status.st_mtime_ns:
+            if self._files.get(path) == status.st_mtime_ns:
                 return False
         except OSError:
+            self._imports.pop(path, None)
             return self._files.pop(path, None) is not None
         imports = frozenset[str]()
         with suppress(SourceError):
@@ -66,12 +61,16 @@ class CallerIndex:
                 tree = parse(source).tree
                 if not in_package or (has_main_block(tree) and not tries_out_its_model(tree)):
                     imports = imported_words(tree)
-        self._files[path] = _Indexed(status.st_mtime_ns, imports)
-        return imports != (known.imports if known else frozenset())
+        self._files[path], known = status.st_mtime_ns, self._imports.get(path, frozenset())
+        if imports:
+            self._imports[path] = imports
+        elif known:
+            del self._imports[path]
+        return imports != known
 
     def callers(self, path: Path, open_files: Collection[Path]) -> list[Path]:
         """Open files first, and among them scripts. Raises SourceError."""
-        files = {file: known.imports for file, known in self._files.copy().items() if known.imports}
+        files = self._imports.copy()
         files.pop(path, None)
         for file in open_files:
             with suppress(SourceError):
