@@ -18,9 +18,9 @@ def _read(name: str) -> str:
     return files("tensorsight.view").joinpath(name).read_text(encoding="utf-8")
 
 
-def style() -> str:
+def style(name: str = "view") -> str:
     """The view's CSS. Every rule is scoped, so it can share a page."""
-    return _read("view.css")
+    return _read(f"{name}.css")
 
 
 def embedded(data: str) -> str:
@@ -29,7 +29,7 @@ def embedded(data: str) -> str:
 
 
 @cache
-def script() -> str:
+def script(entry: str = "view") -> str:
     """JavaScript that declares `mount` (see view.js) and imports nothing. Append the host's own code."""
     linked: dict[str, str] = {}
 
@@ -45,5 +45,5 @@ def script() -> str:
             f'const ${module} = (() => {{\n"use strict";\n{body}return {{ {exports} }};\n}})();\n'
         )
 
-    link("view")
-    return "".join(linked.values()) + "const { mount } = $view;\n"
+    link(entry)
+    return "".join(linked.values()) + f"const {{ mount }} = ${entry};\n"

@@ -131,6 +131,7 @@ export function mount(parent, host = {}) {
     /** @param {Answer} answer */
     update: (answer) => feed.update(answer),
     refresh: () => feed.refresh(),
+    showLatest: () => feed.choose({}),
     dispose() {
       resizes.disconnect();
       cancelAnimationFrame(frame);

@@ -41,7 +41,7 @@ class Naming:
         if len(sighting.variable.shapes) > 1:
             return Named(["..."], entry)
         seen = sighting.variable.shapes[0]
-        inferred = _aligned(entry, len(seen.low))
+        inferred = aligned(entry, len(seen.low))
         dims, borrowed, kept = [], [], 0
         is_contradicted = inferred is None
         for axis, (low, high) in enumerate(zip(seen.low, seen.high, strict=True)):
@@ -70,23 +70,23 @@ class Naming:
         votes: dict[str, Counter[int]] = {}
         for peer in peers:
             if (shape := peer.shapes[call]) is not None and peer.variable.role != "use":
-                for dim, size in zip(_aligned(self._entry(peer), len(shape)) or (), shape, strict=False):
+                for dim, size in zip(aligned(self._entry(peer), len(shape)) or (), shape, strict=False):
                     if dim and dim.name:
                         votes.setdefault(dim.name, Counter())[size] += 1
         return {name: counts.most_common(1)[0][0] for name, counts in votes.items()}
 
     def _holds(self, formula: Dim, sighting: Sighting, axis: int) -> bool:
         seen = sighting.variable.shapes[0]
-        if (constant := _evaluate(formula, {})) is not None:
+        if (constant := evaluate(formula, {})) is not None:
             return seen.low[axis] == constant == seen.high[axis]
         for shape, sizes in zip(sighting.shapes, self._calls, strict=True):
-            size = _evaluate(formula, sizes)
+            size = evaluate(formula, sizes)
             if size is not None and shape is not None and shape[axis : axis + 1] != (size,):
                 return False
         if any(shape is not None for shape in sighting.shapes):
             return True
         # It took several shapes within each call, so only an axis that stayed the same can share a name.
-        others = [size for sizes in self._calls if (size := _evaluate(formula, sizes)) is not None]
+        others = [size for sizes in self._calls if (size := evaluate(formula, sizes)) is not None]
         return not others or (min(others), max(others)) == (seen.low[axis], seen.high[axis])
 
     def _name_by_size(self, sighting: Sighting, axis: int) -> str | None:
@@ -103,7 +103,7 @@ def _key(entry: ShapeEntry) -> tuple[int, int, int]:
     return entry.span.line, entry.span.column, 0 if entry.role is Role.RETURN else entry.span.end_column
 
 
-def _aligned(entry: ShapeEntry | None, rank: int) -> list[Dim | None] | None:
+def aligned(entry: ShapeEntry | None, rank: int) -> list[Dim | None] | None:
     """The inferred size of each axis, or None for it where there is none. None if the rank is another."""
     if entry is None or not isinstance(entry.value, Tensor):
         return [None] * rank
@@ -116,7 +116,7 @@ def _aligned(entry: ShapeEntry | None, rank: int) -> list[Dim | None] | None:
     return [Dim(size.form) if size and size.is_anonymous else size for size in sizes]
 
 
-def _evaluate(formula: Dim, sizes: Sizes) -> int | None:
+def evaluate(formula: Dim, sizes: Sizes) -> int | None:
     """The formula as it is spelled, with these numbers for its names."""
     number = formula.respelled(lambda leaf: Dim(sizes[leaf.label]) if leaf.label in sizes else None).spelling
     return number if isinstance(number, int) else None
