@@ -1,12 +1,9 @@
 """Several models, rebuilt models and inference: whose values a table shows, and under what name."""
 
-import math
-
 import pytest
 
 from tensorsight.capture import layers as naming
 from tensorsight.trace.labels import labels
-from tensorsight.trace.metrics import METRICS, Metric
 from tensorsight.trace.rows import caption, rows_of
 from tests.capture.scripts import quiet, watched
 
@@ -229,27 +226,3 @@ def test_a_layer_that_is_swapped_into_a_model_has_its_own_name_and_size():
         "net.1": ("Sequential", 45),
         "net.1.0": ("Linear", 45),
     }
-
-
-def test_a_metric_of_the_update_sees_the_change_and_the_weights_before_it():
-    ratio = Metric(
-        "update_ratio",
-        "Update to weight",
-        "update",
-        lambda change, weight: [change.norm(), weight.norm()],
-        lambda changes, weights, counts: math.hypot(*changes) / math.hypot(*weights),
-    )
-    METRICS.append(ratio)
-    try:
-        result = quiet("""
-            net = mlp()
-            flat = lambda: nn.utils.parameters_to_vector(net.parameters()).detach()
-            before = flat()
-            train(net, lambda x, step: net(x).square().mean(), steps=1)
-            wanted = ((flat() - before).norm() / before.norm()).item()
-        """)
-    finally:
-        METRICS.remove(ratio)
-    assert table(result.run)["net"].sample.value("update_ratio") == pytest.approx(
-        result.names["wanted"], rel=1e-3
-    )

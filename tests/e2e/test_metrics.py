@@ -18,8 +18,8 @@ def average(sums, counts):
 
 
 NEW = [
-    Metric("output_mean", "Output mean", "output", lambda x: [x.sum()], average),
-    Metric("weight_norm", "Weight norm", "parameter"),
+    Metric("exact_mean", "Exact mean", "output", lambda x: [x.sum()], average),
+    Metric("size", "Size", "parameter"),
     Metric("grad_mean", "Gradient mean", "parameter gradient", lambda x: [x.sum()], average),
     Metric("zeros", "Zeros", "output gradient", lambda x: [(x == 0).sum()], average, is_proportional=False),
 ]
@@ -50,14 +50,14 @@ def test_the_trace_has_it(measured):
     run, wanted = measured
     (sample,) = run.samples()
     _, first, activation, _ = sample.layers
-    assert first.metrics == pytest.approx(wanted, rel=1e-4)
-    assert activation.metrics.keys() == {"output_mean", "zeros"}
+    assert {name: first.metrics[name] for name in wanted} == pytest.approx(wanted, rel=1e-4)
+    assert activation.metrics.keys() & wanted.keys() == {"exact_mean", "zeros"}
 
 
 def test_top_and_the_export_have_it(measured, cli):  # noqa: F811
     run, wanted = measured
     lines = cli("top", run.folder).out.splitlines()
-    assert "output mean weight norm grad mean zeros state" in " ".join(lines[2].split())
+    assert "exact mean size grad mean zeros state" in " ".join(lines[2].split())
     assert lines[4].split()[-5:-1] == list(map(text.number, wanted.values()))
     events = EventAccumulator(cli("export", run.folder).out.strip()).Reload()
     exported = {name: events.Scalars(f"{name}/Sequential.0")[0].value for name in wanted}
@@ -71,8 +71,8 @@ def test_the_view_has_a_column_and_a_heat_map_of_it(measured, cli, browser, tmp_
     expect(page.locator(".ts-head .ts-metric")).to_have_text(["Gradient norm", *(new.title for new in NEW)])
     cells = row(page, "Sequential.0").locator(".ts-norm").all_inner_texts()[1:]
     assert list(map(float, cells)) == pytest.approx(list(wanted.values()), rel=0.05)
-    page.get_by_label("Metric").select_option(label="Output mean")
-    heat = page.get_by_role("img", name="Output mean of 3 layers")
+    page.get_by_label("Metric").select_option(label="Exact mean")
+    heat = page.get_by_role("img", name="Exact mean of 3 layers")
     heat.hover(position={"x": 5, "y": 5})
     expect(page.locator(".ts-reading").last).to_have_text(f"{cells[0]} · net.0")
     page.close()

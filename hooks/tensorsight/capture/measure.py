@@ -103,13 +103,18 @@ def copies_of(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return copies
 
 
+def in_memory_order(values: Tensor) -> Tensor:
+    """A view with its axes so ordered, and without what is expanded. It is contiguous unless it has gaps."""
+    if values.is_contiguous():
+        return values
+    axes = sorted(range(values.dim()), key=values.stride, reverse=True)
+    sizes = [values.size(axis) if values.stride(axis) else 1 for axis in axes]
+    return values.as_strided(sizes, list(map(values.stride, axes)))
+
+
 def extremes(values: Tensor) -> tuple[Tensor, Tensor]:
     """Both are NaN if any element is. Unlike a sum or a norm, neither can overflow."""
-    if not values.is_contiguous():  # aminmax would copy it
-        axes = sorted(range(values.dim()), key=values.stride, reverse=True)
-        sizes = [values.size(axis) if values.stride(axis) else 1 for axis in axes]  # without what is expanded
-        values = values.as_strided(sizes, list(map(values.stride, axes)))
-    low, high = torch.aminmax(values)
+    low, high = torch.aminmax(in_memory_order(values))  # which would copy what is not contiguous
     return low, high
 
 

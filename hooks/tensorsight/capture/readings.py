@@ -5,6 +5,7 @@ The functions that take tensors expect to run inside `Unobserved`.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections import defaultdict
@@ -35,6 +36,15 @@ class Reading:
         self.scalars, self.values = scalars, [*known]
 
 
+class Block(Reading):
+    """A vector on a device, too long for a list. Once it is read, `vector` is on the host."""
+
+    __slots__ = ("vector",)
+
+    def __init__(self, vector: Tensor) -> None:
+        self.scalars, self.values, self.vector = () if vector.is_cpu else [vector], [], vector
+
+
 def range_of(tensor: Tensor) -> Reading | None:
     """The least and the greatest element."""
     values = numbers_of(tensor)
@@ -43,7 +53,7 @@ def range_of(tensor: Tensor) -> Reading | None:
 
 def norms_of(tensors: Sequence[Tensor]) -> Reading:
     """The 2-norm of each of some results of `floats_of`, in one kernel for each device and dtype."""
-    groups = _by_home(tensors)
+    groups = by_home(tensors)
     if len(groups) == 1:
         return Reading(_norms_of_alike(tensors))
     scalars = list(tensors)
@@ -58,11 +68,11 @@ def _norms_of_alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     return norms
 
 
-def metric_of(metric: Metric, values: Tensor, *others: Tensor) -> Reading:
+def metric_of(metric: Metric, values: Tensor) -> Reading:
     """What a result of `floats_of` contributes to a metric."""
     if metric.measure is None:
         return Reading([torch.linalg.vector_norm(values, dtype=_WIDER.get(values.dtype))])
-    return Reading(metric.measure(values, *others), values.numel())
+    return Reading(metric.measure(values), values.numel())
 
 
 def pooled(metric: Metric, readings: Mapping[int, Reading], keys: Iterable[int]) -> float | None:
@@ -71,7 +81,7 @@ def pooled(metric: Metric, readings: Mapping[int, Reading], keys: Iterable[int])
     return (metric.pool or total_norm)(*zip(*parts, strict=True)) if parts else None
 
 
-def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtype], Sequence[int]]:
+def by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtype], Sequence[int]]:
     """The places of the tensors of each device and dtype."""
     homes = list(map(_home_of, tensors))
     if homes and homes.count(homes[0]) == len(homes):
@@ -85,7 +95,10 @@ def _by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dty
 def read(readings: Iterable[Reading]) -> None:
     """Fill in `values`, with one transfer for each device."""
     unread = [reading for reading in readings if reading.scalars]
-    _hand_out(read_scalars([scalar for reading in unread for scalar in reading.scalars]), _claim(unread))
+    if any(isinstance(reading, Block) for reading in unread):
+        Transfer(unread, pinned=False).finish()
+    else:
+        _hand_out(read_scalars([scalar for reading in unread for scalar in reading.scalars]), _claim(unread))
 
 
 def _claim(readings: list[Reading]) -> list[tuple[Reading, int]]:
@@ -102,14 +115,26 @@ def _hand_out(values: list[float], counted: list[tuple[Reading, int]]) -> None:
 
 
 class Transfer:
-    """A copy of readings into pinned memory, which the host does not wait for until `finish`."""
+    """A copy of readings to the host. If its memory is pinned, the host does not wait until `finish`."""
 
-    def __init__(self, readings: list[Reading]) -> None:
+    def __init__(self, readings: list[Reading], *, pinned: bool = True) -> None:
+        blocks: dict[torch.device, list[Block]] = defaultdict(list)
+        for block in sorted((each for each in readings if isinstance(each, Block)), key=_dtype_name):
+            blocks[block.vector.device].append(block)
+            block.scalars = ()
         scalars = [scalar for reading in readings for scalar in reading.scalars]
+        vectors = {
+            vector.device: (order, vector) for order, vector in _one_vector_each(scalars, by_home(scalars))
+        }
         self._parts = []
-        for order, vector in _one_vector_each(scalars, _by_home(scalars)):
-            host = vector.to("cpu", non_blocking=True)
-            self._parts.append((order, host, None if vector.is_cpu else _event_after(vector)))
+        for device in vectors | blocks:
+            order, head = vectors.get(device, ([], None))
+            own = blocks.get(device, [])
+            vector = _joined([*([] if head is None else [head]), *(block.vector for block in own)])
+            host = vector.to("cpu", non_blocking=pinned)
+            self._parts.append(
+                (order, own, host, _event_after(vector) if pinned and not vector.is_cpu else None)
+            )
         self._count, self._readings = len(scalars), _claim(readings)
 
     @classmethod
@@ -120,12 +145,29 @@ class Transfer:
 
     def finish(self) -> None:
         values = [0.0] * self._count
-        for order, host, event in self._parts:
+        for order, blocks, host, event in self._parts:
             if event is not None:
                 event.synchronize()
-            for index, value in zip(order, host.tolist(), strict=True):
+            head, *vectors = host.split_with_sizes([len(order), *(block.vector.numel() for block in blocks)])
+            for index, value in zip(order, head.tolist(), strict=True):
                 values[index] = value
+            for block, vector in zip(blocks, vectors, strict=True):
+                block.vector = vector
         _hand_out(values, self._readings)
+
+
+def _dtype_name(block: Block) -> str:
+    return str(block.vector.dtype)
+
+
+def _joined(vectors: list[Tensor]) -> Tensor:
+    """Of one device. Each run of one dtype is joined first, or converting would take a kernel for each."""
+    runs = [list(run) for _, run in itertools.groupby(vectors, _home_of)]
+    parts = [torch.cat(run) if len(run) > 1 else run[0] for run in runs]
+    if len(parts) == 1:
+        return parts[0]
+    widest = torch.float32 if parts[0].device.type in _WITHOUT_DOUBLES else torch.float64
+    return torch.cat([part.to(widest) for part in parts])
 
 
 def _event_after(tensor: Tensor) -> Any:
@@ -137,7 +179,7 @@ def read_scalars(scalars: list[Tensor]) -> list[float]:
     """With one transfer for each device."""
     if all(map(_is_on_cpu, scalars)):  # there is nothing to wait for, and a stack costs more than the norms
         return list(map(Tensor.item, scalars))
-    groups = _by_home(scalars)
+    groups = by_home(scalars)
     if len(groups) == 1:
         return torch.stack(scalars).tolist()
     values = [0.0] * len(scalars)
@@ -155,12 +197,9 @@ def _one_vector_each(
     for (device, _), indices in groups.items():
         devices[device].append(indices)
     vectors = []
-    for device, parts in devices.items():
+    for parts in devices.values():
         stacks = [torch.stack([scalars[index] for index in indices]) for indices in parts]
-        if len(stacks) > 1:
-            widest = torch.float32 if device.type in _WITHOUT_DOUBLES else torch.float64
-            stacks = [torch.cat([stack.to(widest) for stack in stacks])]
-        vectors.append(([index for indices in parts for index in indices], stacks[0]))
+        vectors.append(([index for indices in parts for index in indices], _joined(stacks)))
     return vectors
 
 

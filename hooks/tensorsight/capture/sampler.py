@@ -6,35 +6,39 @@ import dataclasses
 import functools
 import math
 import time
-from collections import ChainMap
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
+from tensorsight.capture.distribution import Distribution, Subsample, distributions, unsaturated_range
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
-from tensorsight.capture.readings import Reading, metric_of, pooled, range_of, state_of, total_norm
+from tensorsight.capture.readings import Reading, metric_of, norms_of, pooled, range_of, state_of, total_norm
 from tensorsight.capture.structures import tensors_among, tensors_in
+from tensorsight.capture.subsample import FEWEST, TOTAL, limit_for, subsample
 from tensorsight.capture.weak import Weak
 from tensorsight.torch_private import Unobserved
-from tensorsight.trace.metrics import GRAD_NORM, METRICS, Subject
+from tensorsight.trace.metrics import GRAD_NORM, METRICS, WEIGHT_NORM, Subject, rounded
 from tensorsight.trace.records import LayerSample, TensorInfo
 
 MAX_TENSORS = 4  # of one call's inputs, and of its outputs
 MAX_CALLS = 32  # measured for one layer in one pass; further calls are only counted
+MAX_HOST_WEIGHTS = 1 << 24  # a larger table on the CPU could take longer to read than a step does
 
 
 class _Output:
     """A tensor that one or more layers returned, and later its gradient."""
 
-    __slots__ = ("gradient", "info", "range")
+    __slots__ = ("gradient", "info", "range", "subsample")
 
     def __init__(self, tensor: Tensor) -> None:
         self.info, self.range = measure.describe(tensor), range_of(tensor)
         self.gradient: Reading | None = None  # its range
+        self.subsample: Subsample | None = None  # if it is the first that a layer returned
 
 
 @dataclasses.dataclass(slots=True)
@@ -56,10 +60,19 @@ class Sampler:
         self._rows: dict[int, _Calls] = {}
         self._open: list[int] = []
         self._outputs: list[_Output] = []
-        self._metrics = [metric for metric in METRICS if metric is not GRAD_NORM]  # `rows` is given that one
+        # Those that take a kernel for each tensor. The others are measured for all layers at once.
+        self._metrics = [
+            metric
+            for metric in METRICS
+            if metric not in (GRAD_NORM, WEIGHT_NORM) and metric.of not in ("distribution", "update")
+        ]
         self._subjects = {metric.of for metric in self._metrics}
         # Each metric's readings, by the id of the _Output or the parameter that they were taken of.
         self._measured: dict[str, dict[int, Reading]] = {metric.name: {} for metric in METRICS}
+        self._below: list[list[int]] = []  # the ids of each row's parameters, from `readings` on
+        self._weights: list[tuple[int, float]] = []  # each one's id, and a factor for its norm
+        self._weight_norms = Reading([])
+        self._limit, self._taken = limit_for(len(layers)), 0  # of a subsample's elements
         self._hooks: list[Any] = []
         self._latest: tuple[Weak[Tensor], int, _Output] | None = None
 
@@ -72,7 +85,7 @@ class Sampler:
             return None
         if not self._is_wanted(layer):
             self._open.append(layer)
-            return functools.partial(self._returned, None)
+            return functools.partial(self._returned, args[0], None)
         if (row := self._rows.get(layer)) is None:
             self._layers.announce(layer)
             with torch_private.without_function_modes():
@@ -81,15 +94,32 @@ class Sampler:
         row.calls += 1
         self._open.append(layer)
         self.seconds += time.perf_counter() - started
-        return functools.partial(self._returned, row)
+        return functools.partial(self._returned, args[0], row)
 
-    def _returned(self, row: _Calls | None, result: Any, error: BaseException | None) -> None:
+    def _returned(
+        self, module: nn.Module, row: _Calls | None, result: Any, error: BaseException | None
+    ) -> None:
         started = time.perf_counter()
         self._open.pop()
         if row and len(row.outputs) < MAX_CALLS:
             with Unobserved():
-                row.outputs.append([self._output(tensor) for tensor in tensors_in(result)[:MAX_TENSORS]])
+                tensors = tensors_in(result)[:MAX_TENSORS]
+                row.outputs.append(outputs := list(map(self._output, tensors)))
+                if outputs and outputs[0].subsample is None:
+                    outputs[0].subsample = self._subsample(module, tensors[0])
         self.seconds += time.perf_counter() - started
+
+    def _subsample(self, module: nn.Module, tensor: Tensor) -> Subsample | None:
+        if (
+            tensor.layout != torch.strided
+            or tensor.is_complex()
+            or (values := measure.floats_of(tensor)) is None
+        ):
+            return None
+        limit = self._limit if self._taken < 2 * TOTAL else FEWEST  # layers may be called many times
+        taken = Subsample(values, limit, unsaturated_range(module, tensor))
+        self._taken += taken.vector.numel()
+        return taken
 
     def _output(self, tensor: Tensor) -> _Output:
         version = None if tensor.grad_fn is None else torch_private.version_in_graph(tensor)
@@ -130,14 +160,40 @@ class Sampler:
 
     def readings(self) -> list[Reading]:
         """All that is to be read. The parameters are measured now, when they have their gradients."""
-        if self._subjects & {"parameter", "parameter gradient"}:
-            with Unobserved():
-                for key, parameter in ChainMap(*parameters_below(self._layers, self._rows)).items():
-                    self._measure("parameter", key, measure.floats_of(parameter))
-                    if parameter.grad is not None:
-                        self._measure("parameter gradient", key, measure.floats_of(parameter.grad))
-        ranges = [each for output in self._outputs for each in (output.range, output.gradient) if each]
-        return ranges + [each for measured in self._measured.values() for each in measured.values()]
+        below = parameters_below(self._layers, self._rows)
+        self._below = list(map(list, below))
+        parameters = {key: parameter for own in below for key, parameter in own.items()}
+        with Unobserved():
+            self._measure_weights(parameters)
+            for key, parameter in (
+                parameters.items() if self._subjects & {"parameter", "parameter gradient"} else ()
+            ):
+                self._measure("parameter", key, measure.floats_of(parameter))
+                if parameter.grad is not None:
+                    self._measure("parameter gradient", key, measure.floats_of(parameter.grad))
+        own = [
+            each
+            for output in self._outputs
+            for each in (output.range, output.gradient, output.subsample)
+            if each
+        ]
+        return [
+            *own,
+            self._weight_norms,
+            *(each for measured in self._measured.values() for each in measured.values()),
+        ]
+
+    def _measure_weights(self, parameters: dict[int, Tensor]) -> None:
+        keys, floats = measure.floats_among(list(parameters), list(parameters.values()))
+        parts = [
+            subsample(each, TOTAL) if each.numel() > MAX_HOST_WEIGHTS and each.is_cpu else each
+            for each in floats
+        ]
+        self._weights = [
+            (key, 1.0 if part is whole else math.sqrt(whole.numel() / part.numel()))
+            for key, whole, part in zip(keys, floats, parts, strict=True)
+        ]
+        self._weight_norms = norms_of(parts)
 
     def close(self) -> None:
         while self._hooks:
@@ -145,16 +201,32 @@ class Sampler:
 
     def rows(self, norms: dict[int, float], scale: float) -> list[LayerSample]:
         """Once the readings are read. `norms` are those of the gradients, by the id of their parameter."""
-        below = parameters_below(self._layers, self._rows)
+        below = self._below
         outputs = [[id(output) for call in row.outputs for output in call] for row in self._rows.values()]
-        own_norms = ([norms[key] for key in keys if key in norms] for keys in below)
-        values = [{GRAD_NORM.name: total_norm(own)} if own else {} for own in own_norms]
+        weights = {
+            key: factor * norm
+            for (key, factor), norm in zip(self._weights, self._weight_norms.values, strict=True)
+        }
+        values: list[dict[str, float]] = [{} for _ in below]
+        for metric, known in ((GRAD_NORM, norms), (WEIGHT_NORM, weights)):
+            for own, keys in zip(values, below, strict=True):
+                if parts := [known[key] for key in keys if key in known]:
+                    own[metric.name] = total_norm(parts)
         for metric in self._metrics:
             factor = scale if metric.is_proportional and metric.of.endswith("gradient") else 1.0
             for own, keys in zip(values, outputs if metric.of.startswith("output") else below, strict=True):
                 if (value := pooled(metric, self._measured[metric.name], keys)) is not None:
                     own[metric.name] = value / factor
-        return [_summarise(*item, own, scale) for item, own in zip(self._rows.items(), values, strict=True)]
+        calls = [
+            tuple(filter(None, [call[0].subsample for call in row.outputs if call]))
+            for row in self._rows.values()
+        ]
+        with Unobserved():
+            found = distributions(calls)
+        return [
+            _summarise(*item, own, found.get(key), scale)
+            for item, own, key in zip(self._rows.items(), values, calls, strict=True)
+        ]
 
 
 class _GradientHook:
@@ -185,7 +257,9 @@ def _parameters_below(module: nn.Module | None, known: dict[int, dict[int, Tenso
     return known.get(id(module), {})
 
 
-def _summarise(layer: int, row: _Calls, metrics: dict[str, float], scale: float) -> LayerSample:
+def _summarise(
+    layer: int, row: _Calls, metrics: dict[str, float], distribution: Distribution | None, scale: float
+) -> LayerSample:
     outputs = []
     for position, first in enumerate(row.outputs[0] if row.outputs else ()):
         ranges = [call[position].range for call in row.outputs if position < len(call)]
@@ -193,6 +267,7 @@ def _summarise(layer: int, row: _Calls, metrics: dict[str, float], scale: float)
     measured = [output for call in row.outputs for output in call]
     graded = [(output, output.gradient.values) for output in measured if output.gradient]
     bounds = [value / scale for _, values in graded for value in values]
+    metrics |= distribution.metrics if distribution else {}
     return LayerSample(
         layer=layer,
         inputs=row.inputs,
@@ -203,7 +278,8 @@ def _summarise(layer: int, row: _Calls, metrics: dict[str, float], scale: float)
         output_grad=_with_range(graded[0][0].info, bounds) if graded else None,
         output_grad_norm=metrics.pop("output_grad_norm", None),
         grad_norm=metrics.pop(GRAD_NORM.name, None),
-        metrics=metrics,
+        metrics={name: rounded(value) for name, value in metrics.items()},
+        histogram=distribution.histogram if distribution else None,
     )
 
 

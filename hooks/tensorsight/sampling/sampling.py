@@ -18,11 +18,11 @@ from torch.optim import Optimizer
 
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Kwargs
-from tensorsight.capture.sampler import Sampler
+from tensorsight.capture.sampler import Sampler, parameters_below
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.options import Options
 from tensorsight.sampling.schedule import Schedule
-from tensorsight.sampling.weights import WeightChanges, as_updated
+from tensorsight.sampling.weights import WeightChanges, as_updated, with_ratios
 from tensorsight.step.counter import parameters_of
 from tensorsight.step.events import Pass, RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
@@ -53,6 +53,7 @@ class Sampling(Subscriber):
         self._chosen: dict[int, bool] = {}
         self._writer, self._layers, self._guarded = writer, layers, guarded
         self._publish, self._counter = lifecycle.publish, lifecycle.counter
+        self._readback, self._updates = lifecycle.readback, lifecycle.updates
         self._schedule = Schedule()
         self._only: weakref.ref[nn.Module] | None = None
         self._step = -1  # the latest that was sampled
@@ -120,9 +121,12 @@ class Sampling(Subscriber):
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
         if step == self._step or self._waiting:
             self._norms = check.norms
+            update = self._updates.current
+            if update and update.optimizer and update.backwards == 1:  # of its closure
+                self._changes = WeightChanges(update.optimizer)
 
     def update_began(self, update: Update) -> None:
-        if update.step == self._step or self._waiting:
+        if update.optimizer and not update.has_closure and (update.step == self._step or self._waiting):
             self._changes = WeightChanges(update.optimizer)
 
     def update_ended(self, update: Update) -> None:
@@ -141,7 +145,9 @@ class Sampling(Subscriber):
         trains = self._counter.trains
         merged = {row.layer: row for row in (*self.rows_at(step), *rows)}
         (self._training if trains else self._inference).update(merged)
-        self._write(merged.values(), inference=not trains, keep=keep)
+        if trains:
+            self._unwritten_since = None
+        self._write(step, merged.values(), inference=not trains, keep=keep)
 
     def rows_at(self, step: int) -> list[LayerSample]:
         return list((self._inference | self._training).values()) if step == self._step else []
@@ -161,7 +167,7 @@ class Sampling(Subscriber):
         self._begin(step)
         (self._training if trains else self._inference).update({row.layer: row for row in rows})
         if not trains:
-            self._write(self._inference.values(), inference=True)
+            self._write(step, self._inference.values(), inference=True)
             return
         since = self._unwritten_since = self._unwritten_since or time.perf_counter()
         if not self._counter.has_optimizer or time.perf_counter() - since > MAX_DELAY_SECONDS:
@@ -169,7 +175,8 @@ class Sampling(Subscriber):
 
     def _flush(self) -> None:
         if self._unwritten_since is not None:
-            self._write(self._training.values())
+            self._unwritten_since = None
+            self._write(self._step, self._training.values())
 
     def _write_update(self, update: Update) -> bool:
         """Returns whether the sample shows what this update trained."""
@@ -183,19 +190,29 @@ class Sampling(Subscriber):
         if update.step - self._step > MAX_WAITING_STEPS:
             self._waiting = {}
         carried = {model: self._waiting.pop(model) for model in trained & self._waiting.keys()}
-        measured = changes.measure() if changes and (carried or models) else {}
         for model, rows in (carried | models).items():
-            if model in trained and (
-                measured or self._norms is not self._sampled_norms or model not in models
-            ):
-                models[model] = as_updated(rows, self._layers, self._norms, measured)
+            if model in trained and (self._norms is not self._sampled_norms or model not in models):
+                models[model] = as_updated(rows, self._layers, self._norms)
         # A NaN is shown in whichever step it appears.
         others = {model: rows for model, rows in models.items() if model not in trained and _is_finite(rows)}
         self._waiting |= {model: rows for model, rows in others.items() if _awaits_gradients(rows)}
         if models:
             self._begin(update.step)
-            self._write([row for rows in models.values() for row in rows], untrained=others)
+            rows = [row for rows in models.values() for row in rows]
+            self._write_changes(rows, None if update.is_skipped else changes, others)
         return not trained or not trained.isdisjoint(models)
+
+    def _write_changes(
+        self, rows: list[LayerSample], changes: WeightChanges | None, untrained: Collection[int]
+    ) -> None:
+        """On an accelerator the changes come with the next step's check, and the sample waits for them."""
+        below = list(map(list, parameters_below(self._layers, [row.layer for row in rows])))
+        step, self._unwritten_since = self._step, None
+
+        def write() -> None:
+            self._write(step, with_ratios(rows, below, changes) if changes else rows, untrained=untrained)
+
+        self._readback.when_read(changes.measure() if changes else [], write, None)
 
     def _trained_by(self, optimizer: Optimizer) -> set[int]:
         known = self._models_of.get(optimizer)
@@ -208,20 +225,19 @@ class Sampling(Subscriber):
 
     def _write(
         self,
+        step: int,
         rows: Iterable[LayerSample],
         *,
         untrained: Collection[int] = (),
         inference: bool = False,
         keep: bool = False,
     ) -> None:
-        if not inference:
-            self._unwritten_since = None
         if shown := tuple(filter(self._is_shown, rows)):
             models = tuple(sorted({self._layers.root_of(row.layer) for row in shown}))
             others = tuple(model for model in models if model in untrained)
             keep |= not self._written_models.issuperset(models)  # else a short-lived model could go unseen
             self._written_models.update(models)
-            self._writer.sample(Sample(self._step, time.time(), shown, models, others, inference), keep=keep)
+            self._writer.sample(Sample(step, time.time(), shown, models, others, inference), keep=keep)
 
     def _is_chosen(self, layer: int) -> bool:
         """A model's own row is always there, to hang the others on."""

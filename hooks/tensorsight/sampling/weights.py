@@ -3,53 +3,101 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Sequence
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from tensorsight.capture import measure
 from tensorsight.capture.layers import Layers
-from tensorsight.capture.readings import Reading, metric_of, pooled, read, state_of, total_norm
+from tensorsight.capture.readings import Reading, by_home, norms_of, state_of, total_norm
 from tensorsight.capture.sampler import parameters_below
+from tensorsight.capture.subsample import limit_for, subsample
 from tensorsight.step.counter import parameters_of
 from tensorsight.torch_private import Unobserved
-from tensorsight.trace.metrics import METRICS, Metric
+from tensorsight.trace.metrics import UPDATE_RATIO, rounded
 from tensorsight.trace.records import LayerSample
-
-Measured = dict[Metric, dict[int, Reading]]  # by the id of the parameter
 
 
 class WeightChanges:
-    """Made before an update. Only if a metric is of the update does it copy the weights, until `measure`."""
+    """Copies a subsample of each weight that an optimizer is about to change.
 
-    def __init__(self, optimizer: Optimizer | None) -> None:
-        self._metrics = [metric for metric in METRICS if metric.of == "update"]
-        self._weights: dict[int, tuple[Tensor, Tensor]] = {}
-        for parameter in parameters_of(optimizer) if optimizer and self._metrics else ():
-            with Unobserved():
-                if parameter.grad is not None and (values := measure.floats_of(parameter)) is not None:
-                    self._weights[id(parameter)] = values, values.clone()
+    After the update, have what `measure` returns read, and then ask for `norms`.
+    """
 
-    def measure(self) -> Measured:
-        measured: Measured = {metric: {} for metric in self._metrics}
+    def __init__(self, optimizer: Optimizer) -> None:
         with Unobserved():
-            for key, (after, before) in self._weights.items():
-                for metric, readings in measured.items():
-                    readings[key] = metric_of(metric, after - before, before)
-            read(reading for readings in measured.values() for reading in readings.values())
-        return measured
+            # A subsample would miss the few rows that a sparse gradient changes.
+            graded = [item for item in parameters_of(optimizer) if _has_dense_gradient(item)]
+            self._parameters, floats = measure.floats_among(graded, graded)
+            self._limit, self._layouts = limit_for(len(floats)), list(map(_layout, floats))
+            parts = [subsample(values, self._limit) for values in floats]
+            self._groups = list(by_home(parts).values())
+            self._before = [torch.cat([parts[at] for at in group]) for group in self._groups]
+        self._read: list[tuple[list[int], list[float], Reading]] = []
+
+    def measure(self) -> list[Reading]:
+        """None if the update has left the weights in another form, as one that offloads them does."""
+        parameters, earlier, self._parameters, self._before = self._parameters, self._before, [], []
+        with Unobserved():
+            _, floats = measure.floats_among(parameters, parameters)  # it may have replaced their `data`
+            if list(map(_layout, floats)) != self._layouts:
+                return []
+            for group, before in zip(self._groups, earlier, strict=True):
+                parts = [subsample(floats[at], self._limit) for at in group]
+                sizes = list(map(Tensor.numel, parts))
+                before = before.to(torch.promote_types(before.dtype, torch.float32))
+                change = torch.cat(parts).to(before.dtype).sub_(before)
+                scales = [math.sqrt(floats[at].numel() / size) for at, size in zip(group, sizes, strict=True)]
+                norms = norms_of([*change.split_with_sizes(sizes), *before.split_with_sizes(sizes)])
+                self._read.append(([id(parameters[at]) for at in group], scales, norms))
+        return [reading for *_, reading in self._read]
+
+    @functools.cached_property
+    def norms(self) -> dict[int, tuple[float, float]]:
+        """Estimates, by the id of the parameter: the norm of its change, and its own before that."""
+        return {
+            key: (scale * reading.values[at], scale * reading.values[at + len(keys)])
+            for keys, scales, reading in self._read
+            for at, (key, scale) in enumerate(zip(keys, scales, strict=True))
+        }
+
+    def ratio(self, keys: Iterable[int]) -> float | None:
+        """Over those of some parameters that were to be updated. Weights that were all 0 have none."""
+        known = [self.norms[key] for key in keys if key in self.norms]
+        change, weight = (total_norm([pair[at] for pair in known]) for at in (0, 1))
+        return change / weight if 0 < weight < math.inf else None
 
 
-def as_updated(
-    rows: list[LayerSample], layers: Layers, norms: dict[int, float], measured: Measured
-) -> list[LayerSample]:
-    """With the norms of the gradients that the update used, by the id of their parameter, and its metrics."""
+def _has_dense_gradient(parameter: Tensor) -> bool:
+    return (gradient := parameter.grad) is not None and gradient.layout == torch.strided
+
+
+def _layout(values: Tensor) -> object:
+    return values.shape, values.stride(), values.dtype, values.device
+
+
+def as_updated(rows: list[LayerSample], layers: Layers, norms: dict[int, float]) -> list[LayerSample]:
+    """With the norms of the gradients that the update used, by the id of their parameter."""
     result = []
     for row, parameters in zip(rows, parameters_below(layers, [row.layer for row in rows]), strict=True):
-        values = {metric.name: pooled(metric, readings, parameters) for metric, readings in measured.items()}
-        metrics = row.metrics | {name: value for name, value in values.items() if value is not None}
         own = [norms[key] for key in parameters if key in norms]
         state = state_of(*own) if row.backward == "ok" else row.backward
-        norm = total_norm(own) if own else None
-        result.append(dataclasses.replace(row, grad_norm=norm, backward=state, metrics=metrics))
+        result.append(dataclasses.replace(row, grad_norm=total_norm(own) if own else None, backward=state))
     return result
+
+
+def with_ratios(
+    rows: Sequence[LayerSample], below: Sequence[Iterable[int]], changes: WeightChanges
+) -> list[LayerSample]:
+    """`below` has the ids of each row's parameters."""
+    ratios = [changes.ratio(keys) if keys else None for keys in below]
+    return [
+        row
+        if ratio is None
+        else dataclasses.replace(row, metrics=row.metrics | {UPDATE_RATIO.name: rounded(ratio)})
+        for row, ratio in zip(rows, ratios, strict=True)
+    ]

@@ -44,6 +44,7 @@ class Backwards:
         self._check, self._readback, self._publish = check, readback, publish
         self._unjudged: Weak[Tensor] | None = None  # a parameter whose gradient's norm has yet to be read
         self._is_remote = False  # the latest numbers were on an accelerator, and could wait for an update
+        self._sampled_step = -1
 
     def began(self, backward: Backward) -> Finish:
         """The result is to be called when the backward pass ends."""
@@ -117,7 +118,10 @@ class Backwards:
         tape, references = self._tape.fork(), self._updates.references
         self._count()
         # A sampled step interrupts the fast path. After any other departure it waits for a while.
-        is_due = step >= TRIAL_STEPS - 1 and (sampled is not None or step % LEARN_EVERY == TRIAL_STEPS)
+        # On an accelerator it also interrupts the next, whose check brings the size of its update.
+        is_interrupted = sampled is not None or (self._is_remote and step == self._sampled_step + 1)
+        self._sampled_step = self._sampled_step if sampled is None else step
+        is_due = step >= TRIAL_STEPS - 1 and (is_interrupted or step % LEARN_EVERY == TRIAL_STEPS)
         teaches = is_due and scale is None and not (beside or backward.keeps_graph)
         # Only an optimizer's step is sure to be heard of before the weights change.
         self._is_remote = self._counter.has_optimizer and self._readback.would_wait(pending.readings)

@@ -7,7 +7,8 @@ An entry of METRICS is all there is to a metric: the sampler measures it, the tr
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-Subject = Literal["output", "output gradient", "parameter", "parameter gradient", "update"]
+# The last two are estimated for all layers at once, by capture/distribution.py and sampling/weights.py.
+Subject = Literal["output", "output gradient", "parameter", "parameter gradient", "distribution", "update"]
 
 
 class Metric(NamedTuple):
@@ -15,7 +16,7 @@ class Metric(NamedTuple):
 
     `measure` turns one floating-point tensor into scalar tensors, and must not wait for the device. `pool` is
     then given a list for each of those scalars, and last a list of the tensors' element counts. Without the
-    two, the metric is the 2-norm. For an update, `measure` takes a parameter's change and its earlier value.
+    two, the metric is the 2-norm.
     """
 
     name: str  # its key in the trace, which never changes once released
@@ -32,7 +33,27 @@ class Metric(NamedTuple):
 GRAD_NORM = Metric(
     "grad_norm", "Gradient norm", "parameter gradient", fallback="output_grad_norm", tag="layer_grad_norm"
 )
-METRICS = [GRAD_NORM, Metric("output_grad_norm", "Output gradient norm", "output gradient", has_column=False)]
+OUTPUT_MEAN = Metric("output_mean", "Output mean", "distribution", has_column=False)
+OUTPUT_STD = Metric("output_std", "Output std", "distribution", has_column=False)
+ZERO_SHARE = Metric("zero_share", "Zeros", "distribution", has_column=False)
+SATURATED_SHARE = Metric("saturated_share", "Saturated", "distribution", has_column=False)
+WEIGHT_NORM = Metric("weight_norm", "Weight norm", "parameter", has_column=False)
+UPDATE_RATIO = Metric("update_ratio", "Update / weight", "update", has_column=False)
+METRICS = [
+    GRAD_NORM,
+    Metric("output_grad_norm", "Output gradient norm", "output gradient", has_column=False),
+    OUTPUT_MEAN,
+    OUTPUT_STD,
+    ZERO_SHARE,
+    SATURATED_SHARE,
+    WEIGHT_NORM,
+    UPDATE_RATIO,
+]
+
+
+def rounded(value: float) -> float:
+    """As a trace stores a metric: further digits would be most of its size."""
+    return float(f"{value:.5g}")
 
 
 def with_columns() -> list[Metric]:

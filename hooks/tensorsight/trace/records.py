@@ -77,6 +77,16 @@ class Layer:
 
 
 @dataclass(frozen=True, slots=True)
+class Histogram:
+    """Finite elements, counted in equal bins from the least of them to the greatest."""
+
+    low: float
+    high: float
+    counts: tuple[int, ...] = ()
+    exact: bool = False  # every element was counted, and not only a subsample
+
+
+@dataclass(frozen=True, slots=True)
 class LayerSample:
     """One layer in one sampled step."""
 
@@ -90,6 +100,7 @@ class LayerSample:
     output_grad_norm: float | None = None
     grad_norm: float | None = None  # over its parameters, those of its children included
     metrics: dict[str, float] = field(default_factory=dict)  # by name, those without a field of their own
+    histogram: Histogram | None = None  # of the elements that the output's mean, std and shares are of
 
     def value(self, name: str) -> float | None:
         """The metric of that name, or None if it was not measured."""
