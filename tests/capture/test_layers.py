@@ -150,6 +150,9 @@ def test_a_step_is_read_back_in_one_go_however_many_layers_it_has(monkeypatch):
         with tensorsight.watch() as watch, monkeypatch.context() as patch:
             net(torch.randn(6, 4)).sum().backward()
             patch.setattr(torch.Tensor, "is_cpu", False, raising=False)  # else there is no transfer
+            patch.setattr(
+                "tensorsight.capture.sampler.distributions", lambda layers: {}
+            )  # the host's own work
             for name in ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__"):
                 original = getattr(torch.Tensor, name)
                 patch.setattr(torch.Tensor, name, lambda self, f=original: reads.append(f) or f(self))

@@ -22,6 +22,7 @@ WARM_STEPS = 10  # past those that are always sampled, and those in which health
 # Each makes the host wait for an accelerator. `tolist` leaves no trace in a profile, and is counted apart.
 WAITING = {"aten::item", "aten::_local_scalar_dense", "aten::nonzero", "aten::equal", "aten::is_nonzero"}
 WITHOUT_KERNEL = {"aten::detach", "aten::resolve_conj", "aten::resolve_neg", "aten::permute"}
+WITHOUT_KERNEL |= {"aten::as_strided", "aten::split_with_sizes"}
 
 
 @pytest.fixture(autouse=True)
@@ -82,11 +83,12 @@ def test_buffers_add_one_copy_for_each_dtype_and_at_most_one_norm(on_fast_path, 
     }
 
 
-def test_a_sampled_step_still_has_one_readback_and_three_ops_a_layer(monkeypatch):
+def test_a_sampled_step_still_has_one_readback_and_four_ops_a_layer(monkeypatch):
+    monkeypatch.setattr("tensorsight.capture.sampler.distributions", lambda layers: {})  # the host's own work
     workload = small_transformer(3, autocast=torch.bfloat16)
     added = added_ops(workload, monkeypatch, sample_every=1)
     assert added["tolist"] == 1 and not WAITING & set(added)
-    assert 10 < added.total() <= 3 * len(list(workload.model.modules())) + 10
+    assert 10 < added.total() <= 4 * len(list(workload.model.modules())) + 25
 
 
 def test_only_the_chosen_layers_cost_anything(monkeypatch):

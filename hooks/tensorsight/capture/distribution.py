@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tensorsight.capture.readings import Block
+from tensorsight.capture.readings import VectorReading
 from tensorsight.capture.subsample import subsample
 from tensorsight.trace.metrics import OUTPUT_MEAN, OUTPUT_STD, SATURATED_SHARE, ZERO_SHARE, rounded
 from tensorsight.trace.records import Histogram
@@ -39,7 +39,7 @@ def unsaturated_range(module: nn.Module, output: Tensor) -> Bounds | None:
     return -math.inf if type(module) is nn.ReLU6 else bounds[0] + margin, bounds[1] - margin
 
 
-class Subsample(Block):
+class Subsample(VectorReading):
     """Of one output. `values` are its floats on this rank."""
 
     __slots__ = ("elements", "unsaturated")
@@ -156,5 +156,7 @@ def _pool(
         counts = [
             sum(map(float.__mul__, weights, column)) / lightest for column in zip(*tallies, strict=True)
         ]
-    histogram = Histogram(*map(rounded, bounds), tuple(map(round, counts)), exact=max(weights) == 1)
+    histogram = Histogram(
+        rounded(bounds[0]), rounded(bounds[1]), tuple(map(round, counts)), exact=max(weights) == 1
+    )
     return Distribution(metrics, histogram)

@@ -36,7 +36,7 @@ class Reading:
         self.scalars, self.values = scalars, [*known]
 
 
-class Block(Reading):
+class VectorReading(Reading):
     """A vector on a device, too long for a list. Once it is read, `vector` is on the host."""
 
     __slots__ = ("vector",)
@@ -95,7 +95,7 @@ def by_home(tensors: Sequence[Tensor]) -> Mapping[tuple[torch.device, torch.dtyp
 def read(readings: Iterable[Reading]) -> None:
     """Fill in `values`, with one transfer for each device."""
     unread = [reading for reading in readings if reading.scalars]
-    if any(isinstance(reading, Block) for reading in unread):
+    if any(isinstance(reading, VectorReading) for reading in unread):
         Transfer(unread, pinned=False).finish()
     else:
         _hand_out(read_scalars([scalar for reading in unread for scalar in reading.scalars]), _claim(unread))
@@ -118,8 +118,8 @@ class Transfer:
     """A copy of readings to the host. If its memory is pinned, the host does not wait until `finish`."""
 
     def __init__(self, readings: list[Reading], *, pinned: bool = True) -> None:
-        blocks: dict[torch.device, list[Block]] = defaultdict(list)
-        for block in sorted((each for each in readings if isinstance(each, Block)), key=_dtype_name):
+        blocks: dict[torch.device, list[VectorReading]] = defaultdict(list)
+        for block in sorted((each for each in readings if isinstance(each, VectorReading)), key=_dtype_name):
             blocks[block.vector.device].append(block)
             block.scalars = ()
         scalars = [scalar for reading in readings for scalar in reading.scalars]
@@ -156,7 +156,7 @@ class Transfer:
         _hand_out(values, self._readings)
 
 
-def _dtype_name(block: Block) -> str:
+def _dtype_name(block: VectorReading) -> str:
     return str(block.vector.dtype)
 
 
