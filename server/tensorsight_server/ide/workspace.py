@@ -98,16 +98,18 @@ class Workspace:
         self._checks.pop(path, None)
         self.revision += 1
 
-    def survey(self, seconds: float = MAX_SURVEY_SECONDS) -> Iterator[tuple[Path, bool]]:
-        """Look for scripts and runs. Yields each folder, and whether it may change an answer."""
+    def survey(self, seconds: float = MAX_SURVEY_SECONDS) -> Iterator[bool]:
+        """Look for scripts and runs. Yields after each file and folder whether it may change an answer."""
         deadline = time.monotonic() + seconds
         for root in list(self.project.roots):
             for folder, names in walk(root):
                 if FOLDER_NAME in names:
                     self.runs.look_in([folder])
                 in_package = "__init__.py" in names
-                files = [folder / name for name in names if name.endswith(".py")]
-                yield folder, any([self._callers.index(file, in_package=in_package) for file in files])  # noqa: C419
+                for name in names:
+                    if name.endswith(".py"):
+                        yield self._callers.index(folder / name, in_package=in_package)
+                yield False
                 if time.monotonic() > deadline:
                     return
 

@@ -17,6 +17,7 @@ from .core.budget import PYTHON_DEPTH, StepBudget
 from .core.machine import Machine
 from .core.module_cache import module_cache_of, modules_read
 from .core.results import Role, Seeds, ShapeEntry
+from .core.stack import with_room
 from .display.entries import Calls
 from .drivers.roots import run_script
 from .drivers.seeding import bind_variables, run_observed
@@ -132,7 +133,8 @@ def analyze(
                 imports, module, budget, None if focus is None else focus_on(parsed, focus), strict
             )
         scripts, stamps = [module], dict[Path, object]()
-        try:
+
+        def run() -> None:
             run_script(m, module, partial(bind_variables, m, module, seeds.variables), seeds.line)
             with budget.for_callers():
                 for caller in callers:
@@ -144,6 +146,9 @@ def analyze(
                     Uncalled(m).run_parents(script)
             (UncalledChecks if only_reports else Uncalled)(m).run()
             run_observed(m, seeds.modules)
+
+        try:
+            with_room(run)
         finally:
             imports.give_back()
         return Analysis(m, stamps | {read.path: read.stamp for read in modules_read(scripts)})

@@ -24,7 +24,8 @@ RUN_POLL_SECONDS = 0.05
 DATA_POLL_SECONDS = 0.5
 LAYER_LINE_SECONDS = 1.0
 SURVEY_SECONDS = 4.0
-SURVEY_PATIENCE_SECONDS = 0.05  # how long each folder waits for an analysis to end
+SURVEY_TURN_SECONDS = 0.002  # how long the survey works before it looks for an analysis
+SURVEY_PATIENCE_SECONDS = 0.1  # how long it then waits for that to end
 COLLECTION_SECONDS = 0.05
 REST_FACTOR = 20  # background work rests at least this many times as long as it took
 
@@ -131,14 +132,17 @@ class ClientSession:
             self._refresh_all()
 
     def _survey_politely(self) -> bool:
-        changed = False
-        for _, news in self.workspace.survey():
+        """Gives way to analyses, since both threads need the interpreter's lock."""
+        changed, resumed = False, time.monotonic()
+        for news in self.workspace.survey():
             changed |= news
             if self._stopped:
                 break
-            give_way = time.monotonic() + SURVEY_PATIENCE_SECONDS  # both threads need the interpreter's lock
-            while not self.scheduler.idle_seconds and time.monotonic() < give_way:
-                time.sleep(0.01)
+            if time.monotonic() > resumed + SURVEY_TURN_SECONDS:
+                give_way = time.monotonic() + SURVEY_PATIENCE_SECONDS
+                while not self.scheduler.idle_seconds and time.monotonic() < give_way:
+                    time.sleep(0.01)
+                resumed = time.monotonic()
         return changed
 
     def _refresh_all(self) -> None:
