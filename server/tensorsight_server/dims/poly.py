@@ -46,16 +46,22 @@ Terms: TypeAlias = dict[Monomial, int]
 
 
 class Poly:
-    __slots__ = ("_hash", "_interval", "_parts", "terms")
+    __slots__ = ("_hash", "_interval", "_parts", "atom", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self._hash = 0
         self._interval: tuple[float, float] | None = None
         self._parts: tuple[Atom, ...] | None = None
+        self.atom: Atom | None = None  # if it is nothing but one, as most sizes are
+        if len(terms) == 1:
+            ((monomial, factor),) = terms.items()
+            if factor == 1 and len(monomial) == 1:
+                self.atom = monomial[0]
+                self._parts = None if self.atom.operands else monomial
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Poly and self.terms == other.terms
+        return self is other or (type(other) is Poly and self.terms == other.terms)
 
     def __hash__(self) -> int:
         if not self._hash:
@@ -112,10 +118,7 @@ def lone_term(expr: Expr) -> tuple[Monomial, int] | None:
 
 
 def lone_atom(expr: Expr) -> Atom | None:
-    if isinstance(expr, int) or len(expr.terms) > 1:
-        return None
-    ((monomial, factor),) = expr.terms.items()
-    return monomial[0] if factor == 1 and len(monomial) == 1 else None
+    return None if isinstance(expr, int) else expr.atom
 
 
 def atoms(expr: Expr) -> Iterator[Atom]:
@@ -150,6 +153,8 @@ def add(left: Expr, right: Expr, scale: int = 1) -> Expr:
             return _constant(left + scale * right)
         if not right:
             return left
+    elif left is right and scale == -1:
+        return 0
     terms = dict(terms_of(left))
     for monomial, factor in terms_of(right).items():
         terms[monomial] = terms.get(monomial, 0) + scale * factor

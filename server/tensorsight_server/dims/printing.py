@@ -6,6 +6,8 @@ from .poly import Atom, Expr, Leaf, Monomial, lone_atom, lone_term, parts
 
 def show(expr: Expr) -> str | None:
     """None if some part has no name."""
+    if isinstance(lone := lone_atom(expr), Leaf):
+        return lone.label
     if any(isinstance(atom, Leaf) and atom.label is None for atom in parts(expr)):
         return None
     return _sum(expr)

@@ -8,6 +8,7 @@ from ..syntax.outline import bound_names, own_statements
 from ..values import Seq, Tensor, Unknown, Value
 from .core.budget import Cancelled, Idle, OutOfBudget, Restart, StepBudget
 from .core.containers import Dict, Items, Keywords, List
+from .core.joining import snapshot
 from .core.machine import Focus, Machine
 from .core.module_cache import ModuleCache
 from .core.objects import UNSUPPORTED, Either, Module, Object
@@ -41,8 +42,8 @@ class Interpreter(Machine):
     def evaluate(self, node: ast.expr) -> Value:
         evaluator = EVALUATORS.get(type(node))
         value = evaluator(self, node) if evaluator else UNSUPPORTED
-        if self.frame.values is not None and type(value) in _RECORDED:
-            self.record(node, value)
+        if type(value) in _RECORDED and (values := self.frame.values) is not None:
+            values.append((node, value if type(value) is Tensor else snapshot(value)))
         return value
 
     def run_block(self, body: Sequence[ast.stmt]) -> bool:

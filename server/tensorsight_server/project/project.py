@@ -9,6 +9,7 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from tensorsight_server.syntax.parse import Parsed, parse
@@ -21,6 +22,12 @@ Stamp = str | tuple[int, int] | None  # an open file's text, or a closed one's t
 
 def _source(path: Path, stamp: Stamp) -> Source:
     return Source(path, stamp) if isinstance(stamp, str) else read_source(path)
+
+
+@lru_cache(256)
+def _folders_above(path: Path) -> list[tuple[Path, Path]]:
+    """Each with the file that would make it a package. Building a path costs more than looking it up."""
+    return [(folder, folder / "__init__.py") for folder in path.parents or [path]]
 
 
 class Project:
@@ -119,10 +126,8 @@ class Project:
         return parts[0] if parts[1:] else ""
 
     def _above_packages(self, path: Path) -> Path:
-        top = path.parent
-        while top != top.parent and self.stamp(top / "__init__.py") is not None:
-            top = top.parent
-        return top
+        *inner, (root, _) = _folders_above(path)
+        return next((folder for folder, marker in inner if self.stamp(marker) is None), root)
 
     def _import_folders(self, importer: Path) -> list[Path]:
         folders = [self._above_packages(importer), *self.roots]

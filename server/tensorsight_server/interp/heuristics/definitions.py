@@ -18,6 +18,7 @@ def definitions(body: Sequence[ast.stmt]) -> list[Definition]:
     return [node for node in own_statements(body) if isinstance(node, Definition)]
 
 
+@once_per_node
 def methods(cls: ast.ClassDef) -> list[Def]:
     return [node for node in definitions(cls.body) if isinstance(node, Def)]
 

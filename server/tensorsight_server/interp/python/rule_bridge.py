@@ -123,7 +123,9 @@ def _bounded(m: Machine, tensor: Tensor) -> Tensor:
 
 
 def _is_longer(expr: poly.Expr, limit: int) -> bool:
-    if isinstance(expr, int) or (len(expr.terms) == 1 and not any(map(_has_operands, poly.parts(expr)))):
+    if isinstance(expr, int) or (expr.atom and not expr.atom.operands):
+        return False
+    if len(expr.terms) == 1 and not any(map(_has_operands, poly.parts(expr))):
         return False
     return next(islice(poly.atoms(expr), limit, None), None) is not None
 
