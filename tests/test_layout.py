@@ -44,6 +44,7 @@ LAYERS = {
         "step",
         "sampling",
         "nan health observe",
+        "crash",
         "session",
         "watching",
         "launcher jupyter _selftest",

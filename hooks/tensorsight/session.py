@@ -17,20 +17,24 @@ from torch import nn
 from tensorsight import torch_private
 from tensorsight.capture import frames
 from tensorsight.capture.compiler import CompilerHook
-from tensorsight.capture.crash import describe_crash, describe_ending
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.membership import Membership
 from tensorsight.capture.patches import Patches
 from tensorsight.capture.ranks import RankInRun
+from tensorsight.capture.tracebacks import describe_ending
 from tensorsight.console import report, say
+from tensorsight.crash import device_errors
+from tensorsight.crash.describe import describe_crash
+from tensorsight.crash.explainer import CrashExplainer
+from tensorsight.crash.out_of_memory import is_out_of_memory
 from tensorsight.health.checks import HealthChecks
 from tensorsight.nan.judge import Judge
 from tensorsight.observe.observer import VariableObserver
 from tensorsight.options import NanError, Options
 from tensorsight.sampling.curve import Curve
+from tensorsight.sampling.memory import MemoryCurve
 from tensorsight.sampling.sampling import Sampling
 from tensorsight.sampling.validation import ValidationCurves
-from tensorsight.step import device_errors
 from tensorsight.step.events import RestPoint, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.listener import LoopListener
@@ -54,12 +58,13 @@ class Session(Subscriber):
         self._listener = patches.listener = LoopListener(lifecycle, layers)
         self.publish = lifecycle.publish
         self._sampling = Sampling(writer, layers, lifecycle, patches.guarded)
+        self._crashes = CrashExplainer(layers, lifecycle, patches)
         self._judge = Judge(writer, layers, lifecycle, self._sampling, patches)
         self._health = HealthChecks(writer, layers, lifecycle, self._sampling)
-        curves = Curve(writer, lifecycle), ValidationCurves(writer, layers, lifecycle)
+        curves = Curve(writer, lifecycle), ValidationCurves(writer, layers, lifecycle), MemoryCurve(writer)
         for subscriber in self._sampling, *curves, self:
             self.publish.set(subscriber)
-        self._is_up = True
+        self._is_up, self._ends_without_memory = True, False
         _sessions.add(self)
         if torch_private.missing:
             lost = "; ".join(sorted(set(torch_private.missing.values())))
@@ -85,6 +90,10 @@ class Session(Subscriber):
 
     def settle(self, error: BaseException | None = None, *, is_final: bool = False) -> None:
         """The user's code has come to rest, maybe by an error. Judge what is pending, and let go of it."""
+        if error is not None and is_out_of_memory(error):
+            self._patches.guarded(self._ran_out, error)
+            self._ends_without_memory = is_final
+            error = None  # else a NaN would be looked for behind it
         if self._is_up:
             with contextlib.suppress(NanError):
                 self._patches.guarded(self._settle, error, is_final)
@@ -126,10 +135,18 @@ class Session(Subscriber):
         if isinstance(error, Exception) and device_errors.is_device_error(error):
             self._fault(error, frames.stack_of(error))
             return
-        crash = describe_crash(error, self._lifecycle.counter.current, self.layers) if error else None
+        crash = describe_crash(error, self._lifecycle.counter.current, self.layers)
         self._lifecycle.come_to_rest(rest := RestPoint(error, crash, is_final))
         if rest.crash is not None:
             self._report_crash(rest.crash)
+
+    def _ran_out(self, error: BaseException) -> None:
+        """Also after standing down, since our own op may have been the first to find no memory."""
+        try:
+            if (crash := self._crashes.out_of_memory(error)) is not None:
+                self._report_crash(crash)
+        finally:
+            self._lifecycle.abandon_step()
 
     def _report_crash(self, crash: Crash) -> None:
         self.writer.write(crash)
@@ -139,8 +156,11 @@ class Session(Subscriber):
         if self._is_up and device_errors.is_device_error(fault):
             with contextlib.suppress(Exception):
                 step, stack = self._lifecycle.counter.current, stack or frames.user_stack()
-                self._report_crash(device_errors.describe(fault, step, self._lifecycle.unchecked(), stack))
+                unchecked = self._lifecycle.unchecked()
+                self._report_crash(device_errors.describe(fault, step, unchecked, stack, self.layers))
             self._stand_down()
+        elif self._is_up and self._ends_without_memory and is_out_of_memory(fault):
+            self._stand_down()  # the report has said all there is to say
         elif self._is_up:
             details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
             say(

@@ -199,6 +199,50 @@ def node_number(node: Any) -> int:
     return int(node._sequence_nr())
 
 
+@functools.lru_cache(maxsize=1024)
+def _saved_slots(node_class: type) -> tuple[str, ...]:
+    return tuple(name for name in dir(node_class) if name.startswith("_raw_saved_"))
+
+
+def saved_by(node: Any) -> list[Any]:
+    """What an autograd node keeps for its backward, as SavedTensors. Nothing is unpacked or checked."""
+    found: list[Any] = []
+    for name in _saved_slots(node.__class__):
+        try:
+            saved = getattr(node, name)
+        except RuntimeError:  # a list that a backward has freed
+            continue
+        found += saved if type(saved) is tuple else [saved]
+    return found if not found or hasattr(found[0], "unpack_hook") else []
+
+
+def unpacking_error(node: Any) -> str:
+    """What a backward through this node would raise about its saved tensors. No hook of theirs runs."""
+    if any(saved.unpack_hook is not None for saved in saved_by(node)):
+        return ""
+    for name in _saved_slots(node.__class__):
+        try:
+            getattr(node, "saved_tensors" if name == "_raw_saved_tensors" else name.removeprefix("_raw"))
+        except RuntimeError as error:
+            return str(error)
+        except AttributeError:
+            continue
+    return ""
+
+
+def is_checkpoint_hook(unpack_hook: Any) -> bool:
+    return getattr(unpack_hook, "__module__", None) == "torch.utils.checkpoint"
+
+
+def checkpoint_inputs(unpack_hook: Any) -> list[Any]:
+    """The SavedTensors from which the non-reentrant checkpoint with this hook recomputes."""
+    owners = [cell.cell_contents for cell in getattr(unpack_hook, "__closure__", None) or ()]
+    inputs = [item for owner in owners for item in getattr(owner, "saved_args", ())]
+    inputs = [item for item in inputs if hasattr(type(item), "unpack_hook")]
+    savers = [owner.input_saver.grad_fn for owner in owners if hasattr(owner, "input_saver")]  # earlier torch
+    return inputs + [saved for node in savers for saved in saved_by(node)]
+
+
 def op_arguments(op: Any) -> list[tuple[str, bool]]:
     """The name of each argument of an ATen op, and whether the op says that it writes to it."""
     return [(item.name, bool(item.alias_info and item.alias_info.is_write)) for item in op._schema.arguments]

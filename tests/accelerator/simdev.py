@@ -1,7 +1,8 @@
 """Adds the devices `sim:0` and `sim:1` to a CPU build of torch. The first import compiles them with g++.
 
 Each has its own autograd thread and generator. `waits` counts blocking reads, and setting `broken` makes
-every op fail, as after a device-side assert. There are no streams, asynchrony, graphs or collectives.
+every op fail, as after a device-side assert. Above a `limit` of `live` bytes, allocations are `refused`.
+There are no streams, asynchrony, graphs or collectives.
 """
 
 import contextlib
@@ -62,8 +63,9 @@ def by_way_of_cpu(op):
 LIBRARY = build()
 torch.utils.rename_privateuse1_backend("sim")
 torch.ops.load_library(LIBRARY)
-waits, live, peak, broken = (
-    ctypes.c_long.in_dll(ctypes.CDLL(LIBRARY), f"sim_{name}") for name in ("waits", "live", "peak", "broken")
+waits, live, peak, broken, limit, refused = (
+    ctypes.c_long.in_dll(ctypes.CDLL(LIBRARY), f"sim_{name}")
+    for name in ("waits", "live", "peak", "broken", "limit", "refused")
 )
 
 module = types.ModuleType("torch.sim")
@@ -79,6 +81,10 @@ vars(module).update(
     get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
     get_rng_state=lambda device="sim": torch.ops.sim.rng(index_of(device)),
     set_rng_state=lambda state, device="sim": torch.ops.sim.set_rng(index_of(device), state),
+    memory_stats=lambda device: {
+        "allocated_bytes.all.current": live.value,
+        "allocated_bytes.all.peak": peak.value,
+    },
     manual_seed_all=seed_all,
 )
 torch._register_device_module("sim", module)

@@ -210,3 +210,36 @@ def test_a_model_with_cudnns_dropout_is_not_replayed(monkeypatch):
         net(torch.ones(3, 2, 4))[0].sum().div(0).backward()
     """).run.nan_source
     assert not source.reproduced and "cuDNN" in source.note
+
+
+@pytest.mark.parametrize("step", [1, 9])
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ("ids", "ids[2, 3] is 50, but its table, net.0, has 50 rows"),
+        ("y", "y[1] is 5, but there are 5 classes"),
+    ],
+)
+def test_after_an_assert_the_hosts_copy_of_the_indices_is_checked(step, bad, cause, kernels):
+    def lookup(weight, ids, *args):
+        found = weight.cpu()[ids.cpu().clamp(max=49)].to("sim")
+        fails.append(ids.cpu().max() > 49)
+        return found
+
+    kernels("embedding", lookup)
+    net, fails = nn.Sequential(nn.Embedding(50, 4), nn.Flatten(), nn.Linear(24, 5)).to("sim"), []
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    with pytest.raises(RuntimeError, match="device-side assert"), tensorsight.watch() as watch:
+        for at in range(12):
+            ids, y = torch.ones(4, 6).long(), torch.ones(4).long()
+            if at == step:
+                ids[2, 3], y[1] = (50, 1) if bad == "ids" else (1, 5)
+            labels = y.clamp(max=4).to("sim")
+            scores = net(ids.to("sim"))
+            loss = F.cross_entropy(scores, labels)
+            simdev.broken.value = bool(fails[-1] or y.max() > 4)  # the device gets to it only now
+            loss.backward()
+            optimizer.step()
+    crash = open_run(watch.run_folder).crash
+    assert (crash.step, crash.cause) == (step, f"on the host, {cause}")
+    assert "cross_entropy got [4] integers, and there are 5 classes" in [clue.what for clue in crash.clues]

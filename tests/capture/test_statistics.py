@@ -43,7 +43,7 @@ def test_a_small_layer_is_measured_exactly_before_an_op_overwrites_it(dtype):
     )
     weights = torch.cat([each.flatten().cpu().double() for each in result.names["net"].parameters()])
     assert found["Sequential"].metrics["weight_norm"] == pytest.approx(weights.norm().item(), rel=1e-4)
-    assert found["1"].metrics.keys() == {"output_mean", "output_std", "zero_share"}
+    assert found["1"].metrics.keys() == {"output_mean", "output_std", "zero_share", "saved_bytes"}
 
 
 def test_only_bounded_outputs_have_a_saturated_share():

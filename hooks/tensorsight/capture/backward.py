@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -52,17 +52,21 @@ class Backward(NamedTuple):
         return cls(losses, given.get("grad_outputs"), False, inputs)
 
 
+def nodes_below(tensors: Iterable[Tensor]) -> list[Any]:
+    """The nodes of their autograd graphs, each once."""
+    nodes: list[Any] = list({tensor.grad_fn: None for tensor in tensors if tensor.grad_fn is not None})
+    seen = {None, *nodes}
+    for node in nodes:
+        for child, _ in node.next_functions:
+            if child not in seen:
+                seen.add(child)
+                nodes.append(child)
+    return nodes
+
+
 def leaves_below(losses: list[Tensor]) -> list[Tensor]:
-    pending: list[Any] = [loss.grad_fn for loss in losses if loss.grad_fn is not None]
-    seen, leaves = set(pending), []
-    while pending:
-        node = pending.pop()
-        if isinstance(leaf := getattr(node, "variable", None), Tensor):
-            leaves.append(leaf)
-        following = {child for child, _ in node.next_functions if child is not None} - seen
-        seen |= following
-        pending += following
-    return leaves
+    leaves = (getattr(node, "variable", None) for node in nodes_below(losses))
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
 def _bind(names: tuple[str, ...], args: Args, kwargs: Kwargs) -> Kwargs:

@@ -18,11 +18,12 @@ from tensorsight.capture.distribution import Distribution, Subsample, distributi
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.readings import Reading, metric_of, norms_of, pooled, range_of, state_of, total_norm
+from tensorsight.capture.saved import SavedMemory
 from tensorsight.capture.structures import tensors_among, tensors_in
 from tensorsight.capture.subsample import FEWEST, TOTAL, limit_for, subsample
 from tensorsight.capture.weak import Weak
 from tensorsight.torch_private import Unobserved
-from tensorsight.trace.metrics import GRAD_NORM, METRICS, WEIGHT_NORM, Subject, rounded
+from tensorsight.trace.metrics import GRAD_NORM, METRICS, SAVED_BYTES, WEIGHT_NORM, Subject, rounded
 from tensorsight.trace.records import LayerSample, TensorInfo
 
 MAX_TENSORS = 4  # of one call's inputs, and of its outputs
@@ -56,6 +57,7 @@ class Sampler:
 
     def __init__(self, layers: Layers, guarded: Callable[..., Any], is_wanted: Callable[[int], bool]) -> None:
         self.seconds = 0.0  # spent here
+        self.saved = SavedMemory()
         self._layers, self._guarded, self._is_wanted = layers, guarded, is_wanted
         self._rows: dict[int, _Calls] = {}
         self._open: list[int] = []
@@ -64,7 +66,7 @@ class Sampler:
         self._metrics = [
             metric
             for metric in METRICS
-            if metric not in (GRAD_NORM, WEIGHT_NORM) and metric.of not in ("distribution", "update")
+            if metric not in (GRAD_NORM, WEIGHT_NORM) and metric.of not in ("distribution", "update", "graph")
         ]
         self._subjects = {metric.of for metric in self._metrics}
         # Each metric's readings, by the id of the _Output or the parameter that they were taken of.
@@ -83,6 +85,7 @@ class Sampler:
         layer = self._layers.identify(args[0], self._open[-1] if self._open else None)
         if self._open and self._open[-1] == layer:  # the module inside a wrapper
             return None
+        self.saved.mark((*self._open, layer))
         if not self._is_wanted(layer):
             self._open.append(layer)
             return functools.partial(self._returned, args[0], None)
@@ -101,6 +104,7 @@ class Sampler:
     ) -> None:
         started = time.perf_counter()
         self._open.pop()
+        self.saved.mark(self._open)
         if row and len(row.outputs) < MAX_CALLS:
             with Unobserved():
                 tensors = tensors_in(result)[:MAX_TENSORS]
@@ -141,6 +145,12 @@ class Sampler:
         if base is not None and base.grad_fn is not None and base.numel() == tensor.numel():
             tensor = base
         self._hooks.append(tensor.register_hook(_GradientHook(self, output)))
+
+    def backward_began(self, losses: list[Tensor]) -> None:
+        started = time.perf_counter()
+        with Unobserved():
+            self.saved.measure(losses, self._layers)
+        self.seconds += time.perf_counter() - started
 
     def _gradient_arrived(self, output: _Output, gradient: Tensor | None) -> None:
         if torch_private.is_transformed():
@@ -212,6 +222,8 @@ class Sampler:
             for own, keys in zip(values, below, strict=True):
                 if parts := [known[key] for key in keys if key in known]:
                     own[metric.name] = total_norm(parts)
+        for own, layer in zip(values, self._rows, strict=True) if self.saved.by_layer else ():
+            own[SAVED_BYTES.name] = self.saved.by_layer[layer]
         for metric in self._metrics:
             factor = scale if metric.is_proportional and metric.of.endswith("gradient") else 1.0
             for own, keys in zip(values, outputs if metric.of.startswith("output") else below, strict=True):

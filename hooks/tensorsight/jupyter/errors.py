@@ -1,11 +1,11 @@
-"""Describes a shape error in a cell that nobody was watching."""
+"""Describes an error about tensors in a cell that nobody was watching."""
 
 from __future__ import annotations
 
 from tensorsight.capture import frames
-from tensorsight.capture.crash import describe_crash
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.objects import is_module
+from tensorsight.crash.describe import describe_crash
 from tensorsight.trace.records import Crash
 
 

@@ -12,7 +12,7 @@ from tensorsight.trace.places import Places
 from tensorsight.trace.records import Cell, Crash, Finding, Location, NanSource
 
 CONTEXT_LINES = 2
-_AT_A_GLANCE = ("cause", "fix", "op", "operands", "result", "note", "batch")
+_AT_A_GLANCE = ("cause", "fix", "op", "operands", "made from", "result", "needed by", "held", "note", "batch")
 
 Rows = Sequence[tuple[str, str]]
 
@@ -24,7 +24,7 @@ def report(record: NanSource | Crash | Finding, cells: Sequence[Cell]) -> Output
         headline, rows = text.nan_headline(record), text.nan_details(record, places.name)
         plain = text.nan_report(record, name=places.name)
     elif isinstance(record, Crash):
-        headline, rows = _crash_headline(record), text.crash_details(record)
+        headline, rows = _crash_headline(record), text.crash_details(record, places.name)
         plain = "\n".join([headline, *text.crash_report(record, name=places.name).split("\n")[1:]])
     else:
         headline, rows = f"{record.message} (step {record.step:,})", [("fix", record.fix)] * bool(record.fix)

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tensorsight.capture import measure
-from tensorsight.capture.crash import tensors_in_frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Patches
+from tensorsight.capture.tracebacks import tensors_in_frames
 from tensorsight.nan.locate.alarm import COLLAPSED, HOPELESS, Alarm
 from tensorsight.nan.locate.casualties import weights_behind
 from tensorsight.nan.locate.investigation import Investigator

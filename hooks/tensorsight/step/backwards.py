@@ -86,6 +86,8 @@ class Backwards:
         self._updates.end_edits()
         entry = Entry("backward", self._counter.current)
         self._check.shares.clear()
+        if self._passes.sampler is not None:
+            self._passes.sampler.backward_began(backward.losses)
         with without_function_modes():
             if function and function.is_compiled and function.step == entry.step and not backward.inputs:
                 function.ends_in_backward = True

@@ -25,7 +25,7 @@ class StepCounter:
         return self.current if self.has_optimizer or self.trains else self._calls
 
     def expects_training(self) -> bool:
-        return self.trains or self.has_optimizer or bool(_optimizers())
+        return self.trains or self.has_optimizer or bool(optimizers())
 
     def model_called(self, model: torch.nn.Module) -> None:
         if self.has_optimizer or self.trains:
@@ -68,7 +68,7 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [item for group in optimizer.param_groups for item in group["params"]]
 
 
-def _optimizers() -> list[torch.optim.Optimizer]:
+def optimizers() -> list[torch.optim.Optimizer]:
     """One may be older than the watch, so the heap is searched."""
     classes: list[type] = [torch.optim.Optimizer]
     for cls in classes:
@@ -80,5 +80,5 @@ def _optimizers() -> list[torch.optim.Optimizer]:
 def optimizer_of(parameters: list[torch.Tensor]) -> torch.optim.Optimizer | None:
     """Any that trains one of them. It searches the heap."""
     wanted = set(map(id, parameters))
-    built = (found for found in (_optimizers() if wanted else ()) if "param_groups" in vars(found))
+    built = (found for found in (optimizers() if wanted else ()) if "param_groups" in vars(found))
     return next((found for found in built if not wanted.isdisjoint(map(id, parameters_of(found)))), None)

@@ -242,10 +242,10 @@ class FastPath:
             self._written(*self._write(note))
 
     def outline(self) -> list[Entry]:
-        """The notes as entries that have only a name and a place."""
+        """The notes as entries that have only a name, a place and their arguments as they were given."""
         entries = [Entry(note.call.name, note.step, note.stack) for note in self.notes]
         for entry, note in zip(entries, self.notes, strict=True):
-            entry.is_call = note.call.function is None
+            entry.is_call, entry.arguments = note.call.function is None, (note.args, note.kwargs)
         return entries
 
     def forget(self) -> None:

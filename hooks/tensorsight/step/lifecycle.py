@@ -58,6 +58,12 @@ class Lifecycle:
         """What has run since the device was last read. It needs nothing of the device."""
         return [*self.readback.unchecked(), *self.tape.entries, *self._fast.outline()]
 
+    def abandon_step(self) -> None:
+        """Let go of the step under way. Unlike judging it, that needs no memory."""
+        self._fast.forget()
+        self.passes.abandon()
+        self.tape.clear()
+
     def close(self) -> None:
         """Let go of everything, without judging it."""
         self.recorder.close()

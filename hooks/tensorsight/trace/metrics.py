@@ -7,8 +7,11 @@ An entry of METRICS is all there is to a metric: the sampler measures it, the tr
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-# The last two are estimated for all layers at once, by capture/distribution.py and sampling/weights.py.
-Subject = Literal["output", "output gradient", "parameter", "parameter gradient", "distribution", "update"]
+# The last three are taken for all layers at once: see capture/distribution.py, sampling/weights.py and
+# capture/saved.py.
+Subject = Literal[
+    "output", "output gradient", "parameter", "parameter gradient", "distribution", "update", "graph"
+]
 
 
 class Metric(NamedTuple):
@@ -39,6 +42,7 @@ ZERO_SHARE = Metric("zero_share", "Zeros", "distribution", has_column=False)
 SATURATED_SHARE = Metric("saturated_share", "Saturated", "distribution", has_column=False)
 WEIGHT_NORM = Metric("weight_norm", "Weight norm", "parameter", has_column=False)
 UPDATE_RATIO = Metric("update_ratio", "Update / weight", "update", has_column=False)
+SAVED_BYTES = Metric("saved_bytes", "Saved for backward", "graph", has_column=False)
 METRICS = [
     GRAD_NORM,
     Metric("output_grad_norm", "Output gradient norm", "output gradient", has_column=False),
@@ -48,6 +52,7 @@ METRICS = [
     SATURATED_SHARE,
     WEIGHT_NORM,
     UPDATE_RATIO,
+    SAVED_BYTES,
 ]
 
 

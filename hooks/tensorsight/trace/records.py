@@ -150,6 +150,18 @@ class Validation:
 
 
 @dataclass(frozen=True, slots=True)
+class Memory:
+    """The bytes in use on a device, after a sampled pass. On the CPU, those of the whole process."""
+
+    step: int
+    time: float
+    device: str
+    used: int
+    peak: int | None = None  # the most so far
+    saved: int | None = None  # what the pass had saved for its backward, which has since been freed
+
+
+@dataclass(frozen=True, slots=True)
 class Hop:
     """An op that carried the bad value on its way from the source to what it spoiled."""
 
@@ -197,8 +209,26 @@ class NanSource:
 
 
 @dataclass(frozen=True, slots=True)
+class Clue:
+    """A further line that had a part in a crash."""
+
+    label: str  # "needed by"
+    what: str  # "sigmoid in mlp"
+    location: Location | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Holding:
+    """Memory that was in use when an allocation failed."""
+
+    kind: str  # "weights", "gradients", "optimizer state", "saved for backward" and so on
+    size: int  # in bytes
+    name: str = ""  # of a layer or a variable, whose share this is of that kind's total
+
+
+@dataclass(frozen=True, slots=True)
 class Crash:
-    """A shape, dtype or device error that ended the run."""
+    """An error about tensors, their graph or memory that ended the run."""
 
     step: int
     error: str  # the exception's class
@@ -209,6 +239,13 @@ class Crash:
     operands: tuple[TensorInfo, ...] = ()
     stack: tuple[Location, ...] = ()
     label: str = ""  # as in NanSource
+    made_from: tuple[TensorInfo, ...] = ()  # the variables behind operands that were not seen themselves
+    cause: str = ""
+    fix: str = ""
+    note: str = ""  # a limit of this report
+    clues: tuple[Clue, ...] = ()
+    requested: int | None = None  # the bytes that could not be allocated
+    held: tuple[Holding, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -336,6 +373,7 @@ Record = (
     | Sample
     | Point
     | Validation
+    | Memory
     | NanSource
     | Crash
     | Finding

@@ -13,7 +13,7 @@
     limits    low and high: the gradient norms that count as healthy
     nan       the NanSource with headline, details, place and the places that the details mention, or null
     later_nans  the same for the models that failed after it
-    crash     the Crash, or any other error that ended the run, with headline, details and place, or null
+    crash     the Crash, or any other error that ended the run, described likewise, or null
     findings  the Findings, each with its place
 
 Records are spelled as in the log: fields at their default are left out, and non-finite numbers are strings.
@@ -22,6 +22,7 @@ Every location is a Place. Of a part whose key the viewer knows, only the key is
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Collection
 from typing import Any
@@ -130,25 +131,27 @@ class Summarizer:
 
 
 def describe_nan(source: NanSource, places: Places) -> Json:
+    details = _with_mentions(functools.partial(text.nan_details, source), places)
+    return _placed(source, places) | {"headline": text.nan_headline(source)} | details
+
+
+def _crash(crash: Crash, places: Places) -> Json:
+    details = _with_mentions(functools.partial(text.crash_details, crash), places)
+    return _placed(crash, places) | {"headline": text.crash_headline(crash)} | details
+
+
+def _with_mentions(details: Callable[[text.Namer], list[tuple[str, str]]], places: Places) -> Json:
     mentions: list[Place] = []
 
     def name(location: Location) -> str:
         mentions.append(places.resolve(location))
         return mentions[-1].label
 
-    words = {"headline": text.nan_headline(source), "details": text.nan_details(source, name)}
-    return _placed(source, places) | words | {"mentions": to_json(mentions)}
+    return {"details": details(name), "mentions": to_json(mentions)}
 
 
 def _placed(record: NanSource | Crash | Finding, places: Places) -> Json:
     return to_json(record) | {"place": record.location and to_json(places.resolve(record.location))}
-
-
-def _crash(crash: Crash, places: Places) -> Json:
-    return _placed(crash, places) | {
-        "headline": text.crash_headline(crash),
-        "details": text.crash_details(crash),
-    }
 
 
 def _unless_known(part: Json, known: Collection[str]) -> Json:

@@ -7,13 +7,24 @@ import re
 from collections.abc import Callable, Iterable
 
 from tensorsight.trace.paths import installed_as
-from tensorsight.trace.records import Crash, Finding, Hop, LayerSample, Location, NanSource, TensorInfo
+from tensorsight.trace.records import (
+    Clue,
+    Crash,
+    Finding,
+    Holding,
+    Hop,
+    LayerSample,
+    Location,
+    NanSource,
+    TensorInfo,
+)
 
 Namer = Callable[[Location], str]
 
 STATES = {"nan": "NaN", "inf": "Inf"}
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_TORCHS_ADVICE = re.compile(r"(?<=inplace operation): \[.*|(?<=a second time) \(.*", re.DOTALL)
 _PHASES = {
     "input": "in the input",
     "forward": "in the forward pass",
@@ -138,16 +149,48 @@ def error_line(error: str, message: str) -> str:
 
 def crash_headline(crash: Crash) -> str:
     layer = f" in {crash.label or crash.module}" if crash.module else ""
-    return error_line(f"{crash.error} at step {crash.step:,}{layer}", crash.message)
+    if crash.requested is not None:  # the allocator's own message is a paragraph
+        size = byte_size(crash.requested)
+        return f"Out of memory at step {crash.step:,}{layer}: {size} could not be allocated"
+    message = _TORCHS_ADVICE.sub("", crash.message) if crash.cause else crash.message
+    return error_line(f"{crash.error} at step {crash.step:,}{layer}", message)
 
 
-def crash_details(crash: Crash) -> list[tuple[str, str]]:
-    op = [("op", crash.op)] if crash.op else []
-    return op + _labelled("operands", map(tensor, crash.operands))
+def crash_details(crash: Crash, name: Namer = place) -> list[tuple[str, str]]:
+    own = [frame for frame in crash.stack if not installed_as(frame.file)]
+    caller = own[-1] if own and crash.location and installed_as(crash.location.file) else None
+    rows = [
+        ("from", f"{name(caller)}  {caller.code}" if caller else ""),
+        ("cause", crash.cause),
+        ("fix", crash.fix),
+        ("op", crash.op or ""),
+        *_labelled("operands", map(tensor, crash.operands)),
+        *_labelled("made from", map(tensor, crash.made_from)),
+        *[(clue.label, _clue(clue, name)) for clue in crash.clues],
+        *_labelled("held", _holdings(crash.held)),
+        ("note", crash.note),
+    ]
+    return [row for row in rows if row[1]]
+
+
+def _clue(clue: Clue, name: Namer) -> str:
+    where = f"{name(clue.location)}  {clue.location.code}" if clue.location else ""
+    return ", ".join(filter(None, [clue.what, where]))
+
+
+def _holdings(held: tuple[Holding, ...]) -> list[str]:
+    """`1.2 GiB weights (head 300 MiB, embed 300 MiB)`, for each kind."""
+    lines = []
+    for total in (each for each in held if not each.name):
+        parts = [
+            f"{each.name} {byte_size(each.size)}" for each in held if each.name and each.kind == total.kind
+        ]
+        lines.append(f"{byte_size(total.size)} {total.kind}" + (f" ({', '.join(parts)})" if parts else ""))
+    return lines
 
 
 def crash_report(crash: Crash, *, name: Namer = place) -> str:
-    return _report(crash_headline(crash), crash.location, crash_details(crash), name)
+    return _report(crash_headline(crash), crash.location, crash_details(crash, name), name)
 
 
 def finding_report(finding: Finding, *, name: Namer = place) -> str:

@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tensorsight import torch_private
 from tensorsight.capture import measure, signals
-from tensorsight.capture.crash import tensors_in_frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Patches
 from tensorsight.capture.readings import read
 from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.structures import tensors_in
+from tensorsight.capture.tracebacks import tensors_in_frames
 from tensorsight.nan.explain.provenance import Origin, Taint
 from tensorsight.nan.locate import carryover, nearest
 from tensorsight.nan.locate.alarm import COLLAPSED, Alarm
@@ -27,7 +27,7 @@ from tensorsight.nan.locate.peers import Peers, inherited
 from tensorsight.nan.locate.report import Reporter
 from tensorsight.nan.replay.debugger import Debugger
 from tensorsight.nan.replay.errors import Abandoned, CommunicationError, StayedFiniteError
-from tensorsight.nan.replay.replay import Replay
+from tensorsight.nan.replay.replay import Replay, require_replayable
 from tensorsight.nan.replay.update import UpdateReplay
 from tensorsight.sampling.sampling import Sampling, rows_of
 from tensorsight.step.events import Subscriber
@@ -79,14 +79,7 @@ class Investigator:
             evidence = "its own gradients were finite until they were summed with those of the others"
             return self._inherited(alarm, reporter, evidence)
         try:
-            if not replays:
-                raise Abandoned("replay is switched off")
-            if torch_private.REPLAY in torch_private.missing.values():
-                raise Abandoned("this version of torch cannot replay a step")
-            if self._has_cudnn_dropout():
-                raise Abandoned(
-                    "a replay would reseed the dropout of cuDNN's RNNs, and so change the training"
-                )
+            require_replayable(self._layers, is_on=replays)
             self._wholes = {} if alarm.is_of_update else self.peers.shards.gather(alarm.step)
             verdict = self._reproduce(alarm, tape, update, reporter, sampler)
         except (Abandoned, Exception) as error:  # running out of memory, above all
@@ -108,15 +101,6 @@ class Investigator:
             return None
         self._write_sample(alarm, sampler)
         return verdict and verdict._replace(source=self._layers.attributed(verdict.source))
-
-    def _has_cudnn_dropout(self) -> bool:
-        """Its state cannot be read, and begins anew whenever that of the device's generator is set."""
-        modules = map(self._layers.module, range(len(self._layers)))
-        recurrent = [
-            item for item in modules if isinstance(item, nn.RNNBase) and item.dropout and item.num_layers > 1
-        ]
-        with Unobserved():
-            return any(torch.backends.cudnn.is_acceptable(next(item.parameters())) for item in recurrent)
 
     def _inherited(self, alarm: Alarm, reporter: Reporter, evidence: str) -> Verdict | None:
         """Only the rank that made the value can tell whether a GradScaler will recover from it."""
@@ -181,12 +165,8 @@ class Investigator:
         source = reporter.carried(taint, found.taint, found.spoiled)
         return Verdict(dataclasses.replace(source, note=carryover.NOTE), taint.origin, is_repeatable=False)
 
-    @contextlib.contextmanager
-    def _running(self, replay: Replay) -> Iterator[None]:
-        with contextlib.ExitStack() as undo:
-            self._publish.replay_began(undo)
-            with torch_private.only_modes(torch_private.users_modes()), replay.running(self._patches):
-                yield
+    def _running(self, replay: Replay) -> contextlib.AbstractContextManager[None]:
+        return replay.running(self._patches, self._publish)
 
     @contextlib.contextmanager
     def _replay_of_nothing(self) -> Iterator[Replay]:

@@ -25,6 +25,7 @@ from tensorsight.nan.replay.sandbox import Sandbox
 from tensorsight.nan.replay.tracer import OpTracer
 from tensorsight.nan.replay.wrappers import made_local
 from tensorsight.step.counter import parameters_of
+from tensorsight.step.events import Subscriber
 from tensorsight.step.held import Held
 from tensorsight.step.model_snapshot import ModelSnapshot, Part
 from tensorsight.step.randomness import copy_of_generator, generator_types
@@ -42,8 +43,30 @@ class BackwardReachedError(BaseException):
         self.losses = losses
 
 
+def require_replayable(layers: Layers, *, is_on: bool) -> None:
+    """Raises Abandoned, with the reason, if no step of this run can be replayed."""
+    if not is_on:
+        raise Abandoned("replay is switched off")
+    if torch_private.REPLAY in torch_private.missing.values():
+        raise Abandoned("this version of torch cannot replay a step")
+    if _has_cudnn_dropout(layers):
+        raise Abandoned("a replay would reseed the dropout of cuDNN's RNNs, and so change the training")
+
+
+def _has_cudnn_dropout(layers: Layers) -> bool:
+    """Its state cannot be read, and begins anew whenever that of the device's generator is set."""
+    modules = map(layers.module, range(len(layers)))
+    recurrent = [
+        item for item in modules if isinstance(item, nn.RNNBase) and item.dropout and item.num_layers > 1
+    ]
+    with torch_private.Unobserved():
+        return any(torch.backends.cudnn.is_acceptable(next(item.parameters())) for item in recurrent)
+
+
 class Replay(Listener):
     """Use it once, inside `running`."""
+
+    tracer_class: Any = OpTracer
 
     def __init__(self, tape: Tape, layers: Layers, sampler: Sampler | None, phase: Phase) -> None:
         self.results: dict[Entry, list[Tensor]] = {}
@@ -54,7 +77,7 @@ class Replay(Listener):
         self._ends_at_backward = False
         devices = {device for entry in tape.entries for device in entry.devices}
         self.sandbox = Sandbox(devices, self._has_made)
-        self.tracer = OpTracer(self.sandbox, _invoke.__code__, phase)
+        self.tracer = self.tracer_class(self.sandbox, _invoke.__code__, phase)
         self._tape, self._layers, self._sampler = tape, layers, sampler
         self._thread = threading.get_ident()
         self._stand_ins: dict[int, Tensor] = {}  # by the id of the tensor or copy that they share data with
@@ -65,9 +88,15 @@ class Replay(Listener):
         self._side_outputs: dict[int, tuple[Tensor, list[tuple[float, Tensor]]]] = {}  # twins, with distances
 
     @contextlib.contextmanager
-    def running(self, patches: Patches) -> Iterator[None]:
-        with patches.redirected(self), self.sandbox:
-            yield
+    def running(self, patches: Patches, publish: Subscriber) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            publish.replay_began(undo)
+            with (
+                torch_private.only_modes(torch_private.users_modes()),
+                patches.redirected(self),
+                self.sandbox,
+            ):
+                yield
 
     def run_tape(self, last: Entry | None = None) -> None:
         """An entry that raises is noted in `errors`; one that needs its results then raises too."""

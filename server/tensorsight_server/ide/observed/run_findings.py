@@ -30,7 +30,7 @@ def run_findings(runs: RunLibrary, project: Project, cells: CellLines) -> list[R
         if opened is not None:
             locate = Locator(opened, project, cells).locate
             found = [_nan(opened, source, locate) for source in opened.run.nan_sources]
-            found.append(_crash(opened.run.crash, locate))
+            found.append(_crash(opened, locate))
             found += [_health(finding, locate) for finding in opened.run.findings]
             return list(filter(None, found))
     return []
@@ -52,14 +52,17 @@ def _nan(opened: OpenRun, source: records.NanSource, locate: _Locate) -> RunFind
     )
 
 
-def _crash(crash: records.Crash | None, locate: _Locate) -> RunFinding | None:
-    if crash is None or (location := locate(crash.location)) is None:
+def _crash(opened: OpenRun, locate: _Locate) -> RunFinding | None:
+    if (crash := opened.run.crash) is None or (location := locate(crash.location)) is None:
         return None
-    headline = text.crash_headline(crash)
-    notes = _notes([(frame, "called from here") for frame in reversed(crash.stack)], locate, location)
-    message = "\n".join([headline, *map(text.tensor, crash.operands)])
+    headline, places = text.crash_headline(crash), opened.summarizer.places()
+    notes = [(clue.location, f"{clue.label} {clue.what or 'here'}") for clue in crash.clues]
+    notes += [(frame, "called from here") for frame in reversed(crash.stack)]
+    message = "\n".join([_joined(headline, crash.cause), *map(text.tensor, crash.operands)])
     return _finding(
-        Diagnostic("run-crashed", "error", message, location, notes), headline, text.crash_details(crash)
+        Diagnostic("run-crashed", "error", message, location, _notes(notes, locate, location)),
+        headline,
+        text.crash_details(crash, lambda frame: places.resolve(frame).label),
     )
 
 
