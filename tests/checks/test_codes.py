@@ -18,11 +18,11 @@ def test_the_manual_the_list_and_the_source_have_the_same_codes():
     package = Path(tensorsight_server.__file__).parent
     sources = [
         file.read_text(encoding="utf-8")
-        for part in ("rules", "interp")
+        for part in ("rules", "interp", "ide/problems")
         for file in (package / part).rglob("*.py")
     ]
     reported = {code for text in sources for code in re.findall(r'"([a-z]+(?:-[a-z]+)+)",', text)}
-    assert reported == {*codes.ERRORS, *codes.WARNINGS}
+    assert reported == set(codes.CODES)
     assert list(SECTIONS) == [*codes.CODES, "not-analysed"]
 
 

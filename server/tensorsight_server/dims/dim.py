@@ -23,6 +23,7 @@ class OriginKind(Enum):
     INSERTED = "is an axis added here"
     KEPT = "is an axis that `keepdim` keeps here"
     CROSSED = "is on both axes because a column meets a vector here"
+    BATCH = "is the batch size"
     LAST_BATCH = "is the size of the last batch, which is short"
     FAILING_LAYER = "this is the layer that fails"
     TABLE = "shapes set out on several lines"

@@ -59,11 +59,17 @@ def own_statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
         yield statement
         if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             continue
-        for field in ("body", "orelse", "finalbody"):
-            if block := getattr(statement, field, None):
-                yield from own_statements(block)
-        for clause in getattr(statement, "handlers", None) or getattr(statement, "cases", ()):
-            yield from own_statements(clause.body)
+        for block in blocks_of(statement):
+            yield from own_statements(block)
+
+
+def blocks_of(statement: ast.stmt) -> Sequence[list[ast.stmt]]:
+    """The blocks directly inside a statement."""
+    if not hasattr(statement, "body") and not hasattr(statement, "cases"):
+        return ()
+    clauses = getattr(statement, "handlers", None) or getattr(statement, "cases", ())
+    own = [block for field in ("body", "orelse", "finalbody") if (block := getattr(statement, field, None))]
+    return own + [clause.body for clause in clauses]
 
 
 def all_statements(node: ast.Module | ast.ClassDef | Def) -> Iterator[ast.stmt]:

@@ -10,7 +10,8 @@ ERRORS = (
 )  # fmt: skip
 WARNINGS = (
     "accidental-broadcast", "misaligned-axes", "batch-size-changed", "scrambled-reshape", "squeezed-batch",
-    "shared-memory",
+    "shared-memory", "discarded-result", "softmax-before-cross-entropy", "sigmoid-before-bce-with-logits",
+    "unregistered-submodules", "gradients-zeroed-before-step", "samples-mix-across-batch",
 )  # fmt: skip
 HINTS = ("wrong-shape-comment", "unknown-code")
 

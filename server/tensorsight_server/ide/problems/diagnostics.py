@@ -9,9 +9,11 @@ from tensorsight_server.dims import OriginKind
 from tensorsight_server.ide.common.records import Action, Diagnostic, Edit, Note
 from tensorsight_server.ide.common.settings import Settings
 from tensorsight_server.ide.problems.device_causes import Cause, device_cause
+from tensorsight_server.ide.problems.discarded import discarded_results
 from tensorsight_server.ide.problems.grouping import by_cause
 from tensorsight_server.ide.problems.ignores import Ignores
 from tensorsight_server.ide.problems.shape_comments import wrong_comments
+from tensorsight_server.ide.problems.zeroed_gradients import zeroed_gradients
 from tensorsight_server.interp import Analysis, Report
 from tensorsight_server.project import Project
 from tensorsight_server.rules.core.records import Fix
@@ -34,8 +36,14 @@ def diagnostics(project: Project, analysis: Analysis, settings: Settings) -> lis
         _placed(project, path, report, others, causes.get(report, Cause()))
         for report, others in by_cause(reports, causes).items()
     ]
-    hints = (*wrong_comments(analysis, parsed), *Ignores(parsed).unknown_codes())
-    found += [hint for hint in hints if not silence.covers(hint.code, hint.location)]
+    explained = {note.location for each in found for note in each.notes if not note.is_call}
+    from_syntax = (
+        *(each for each in discarded_results(analysis, parsed) if each.location not in explained),
+        *zeroed_gradients(parsed),
+        *wrong_comments(analysis, parsed),
+        *Ignores(parsed).unknown_codes(),
+    )
+    found += [each for each in from_syntax if not silence.covers(each.code, each.location)]
     return sorted(dict.fromkeys(found), key=lambda diagnostic: diagnostic.location.span)
 
 

@@ -10,6 +10,13 @@ from tensorsight_server.dims import OriginKind
 from tensorsight_server.ide.problems.device_causes import Cause
 from tensorsight_server.interp import Report
 
+# Their one note is the cause, which the loss of training and that of validation may share.
+_SHARING_A_CAUSE = (
+    "softmax-before-cross-entropy",
+    "sigmoid-before-bce-with-logits",
+    "samples-mix-across-batch",
+)
+
 
 def by_cause(reports: Iterable[Report], causes: Mapping[Report, Cause]) -> dict[Report, list[Report]]:
     """Each report that is shown, with those of the same cause that become its notes."""
@@ -33,7 +40,7 @@ def _repeats(report: Report, earlier: Report, causes: Mapping[Report, Cause]) ->
         return True
     if report.severity == earlier.severity == "warning":
         lines = {(each.code, each.location.path, each.location.span.line) for each in (report, earlier)}
-        return len(lines) == 1
+        return len(lines) == 1 or (report.code in _SHARING_A_CAUSE and report.notes == earlier.notes)
     sizes = {note for note in report.notes if note.kind is not OriginKind.TABLE}
     return report.severity == earlier.severity == "error" and len(sizes) > 1 and sizes <= set(earlier.notes)
 

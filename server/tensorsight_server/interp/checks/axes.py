@@ -14,6 +14,12 @@ def _identity(dim: Dim) -> object:
     return id(dim) if isinstance(dim.spelling, int) else dim.spelling
 
 
+def first_name(dim: Dim) -> str | None:
+    """What a number was called where it was written."""
+    identity = _identity(dim)
+    return identity.label if isinstance(identity, Name) else None
+
+
 def same_axis(left: Dim, right: Dim) -> bool:
     """`n_queries` and `n_keys` are two axes even when both are 8."""
     return left.form == right.form and (left.value is None or _identity(left) == _identity(right))

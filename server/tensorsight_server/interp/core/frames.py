@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from ...dims import Dim
+from ...dims import Dim, SizeOrigin
 from ...values import Rest, Value
 from .containers import Items, Keywords, List
 from .objects import Class, Function, Object, Scope
@@ -64,6 +64,15 @@ class LayerCall:
 
 
 @dataclass(slots=True)
+class Lineage:
+    """What made a tensor, as far as some warning cares."""
+
+    kind: str
+    origin: SizeOrigin
+    history: object  # the tensor's; holding it keeps its id taken
+
+
+@dataclass(slots=True)
 class AnalysisLog:
     """What an analysis has seen so far. Unlike variables, it is not taken back with a branch."""
 
@@ -72,6 +81,7 @@ class AnalysisLog:
     reports: list[Report] = field(default_factory=list)
     awaited: list[Report] = field(default_factory=list)  # those from behind a guard that waits
     built: dict[Object, LayerCall] = field(default_factory=dict)  # the layers that a fix could resize
+    lineages: dict[int, Lineage] = field(default_factory=dict)  # by the id of a tensor's history
     unexplored: list[range] = field(default_factory=list)  # lines of the focus in branches that were left out
     entered: dict[ast.AST, None] = field(default_factory=dict)  # first statements of the branches that ran
     defined: dict[ast.AST, tuple[Function | Class, Root]] = field(default_factory=dict)  # by definition

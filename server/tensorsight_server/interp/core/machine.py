@@ -91,6 +91,11 @@ class Machine(ABC):
         finally:
             self.path, self.frame = outer_path, outer_frame
 
+    @property
+    def shows_reports(self) -> bool:
+        """An analysis for one hover does not."""
+        return self.only_reports or not self.focus
+
     @abstractmethod
     def evaluate(self, node: ast.expr) -> Value: ...
 

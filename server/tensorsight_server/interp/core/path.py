@@ -101,6 +101,11 @@ class PathState:
         return self._doubt == self._awaited + min(self._later, self.relied_on)
 
     @property
+    def is_undecided(self) -> bool:
+        """Whether this is one side of a choice that may never be made."""
+        return self._branches > self._awaited
+
+    @property
     def trying(self) -> bool:
         """Whether a failing op leads to a handler."""
         return self._handlers > 0

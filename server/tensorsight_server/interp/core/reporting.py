@@ -8,7 +8,7 @@ from ...rules import Problem
 from ...rules.core.wording import explain
 from .machine import Machine
 from .objects import Module
-from .path import Raised
+from .path import Evidence, Raised
 from .results import Report
 from .sites import CallSite
 
@@ -28,8 +28,19 @@ def report(m: Machine, problem: Problem, site: CallSite) -> None:
     """Raises `Raised` for an error that the code is about to handle."""
     if problem.severity == "error" and m.path.trying and problem.only_for is None:
         raise Raised
-    if not m.is_certain():
-        return
+    if m.is_certain():
+        _record(m, problem, site)
+
+
+def report_misuse(m: Machine, problem: Problem, site: CallSite) -> None:
+    """For a warning that rests on no size, and so holds on every turn of a loop and inside a `try`."""
+    root, path = m.root, m.path
+    is_real = root.evidence not in (Evidence.RUN, Evidence.WHAT_IF) and not (root.guess or root.assumed)
+    if is_real and not path.is_undecided:
+        _record(m, problem, site)
+
+
+def _record(m: Machine, problem: Problem, site: CallSite) -> None:
     location = (None if problem.argument is None else site.locate(problem.argument)) or site.location
     assert location
     notes = tuple(note for note in problem.notes if note.location)

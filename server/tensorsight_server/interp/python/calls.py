@@ -6,6 +6,7 @@ from functools import partial
 
 from ... import rules
 from ...values import NONE, Category, DType, Int, Tensor, Unknown, Value
+from ..checks import lineage
 from ..core.containers import Items, Keywords
 from ..core.joining import is_fixed, present
 from ..core.machine import Machine
@@ -107,6 +108,7 @@ def _unfollowed(m: Machine, args: Items, kwargs: Keywords, site: CallSite) -> No
     values = (*args, *kwargs.values())
     computes = Tensor in map(type, values)
     for value in values:
+        lineage.forget(m, value)
         if isinstance(value, Object) and value.is_a("argparse.ArgumentParser"):
             m.trail.write(value.attributes, OPAQUE, NONE)  # it may get more arguments
         if not computes:

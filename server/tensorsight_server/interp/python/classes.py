@@ -13,6 +13,7 @@ from ..core.objects import BUILT, MODULE, OPAQUE, Bound, Class, Descriptor, Exte
 from ..core.sites import CallSite
 from .attributes import Ancestors, ancestors_of, own_member, user_member
 from .config_cache import fill_blank
+from .module_tree import check_registered
 
 _WITHOUT_EFFECT = ("object", "abc.ABC", "typing.Generic", "typing.Protocol")
 
@@ -95,6 +96,8 @@ def instantiate(
         fill_blank(m, cls, instance, initialise)
     else:
         initialise()
+    if isinstance(cls, Class) and m.shows_reports and instance.is_a(MODULE):
+        check_registered(m, instance, (*args, *kwargs.values()))
     return instance
 
 

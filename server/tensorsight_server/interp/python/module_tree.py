@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from ... import rules
 from ...dims import ONE, ZERO, Dim, product
 from ...values import Const, Int, Seq, Tensor, TorchLayer, Unknown, Value
+from ..checks import registration
 from ..core.constants import text_of
-from ..core.containers import CONTENT, Entries, ItemRun, Keywords
+from ..core.containers import CONTENT, Dict, Entries, ItemRun, Keywords, List
 from ..core.joining import options
 from ..core.machine import Machine
-from ..core.objects import BUFFERS, BUILT, LAYER, MODULE, OPAQUE, Object
+from ..core.objects import BUFFERS, BUILT, LAYER, MODULE, OPAQUE, Class, Object
 from ..core.results import ModuleInfo
 from .rule_bridge import call_layer, layer_of, operands
 
@@ -97,6 +98,30 @@ def parameters_of(module: Object) -> Iterator[tuple[str, Value, Dim | None]]:
 
 def _may_be_parameter(value: Value) -> bool:
     return isinstance(value, Unknown) or (isinstance(value, Tensor) and value.kind == "parameter")
+
+
+def check_registered(m: Machine, module: Object, arguments: tuple[Value, ...]) -> None:
+    """For a module that has just been built. Layers are told apart by where they were made, as copies are."""
+    plain = {
+        name: found
+        for name, held in module.attributes.items()
+        if isinstance(held, List | Dict | Seq) and name[0] != "<"
+        if (found := list(registration.held_modules(held)))
+    }
+    if not plain or OPAQUE in module.attributes:
+        return
+    roots = (module, *(given for value in arguments for given in registration.held_modules(value)))
+    known = {each.made_at for root in roots for _, each, _ in walk(root)}
+    for name, found in plain.items():
+        hidden = next((each for each in found if each.made_at not in known and _trains(m, each)), None)
+        for cls in module.ancestors if hidden else ():
+            if isinstance(cls, Class) and hidden:
+                registration.check(m, cls, module, name, hidden)
+
+
+def _trains(m: Machine, module: Object) -> bool:
+    weights = (m.current(held) for _, held, _ in parameters_of(module))
+    return any(isinstance(held, Tensor) and held.requires_grad for held in weights)
 
 
 def count_parameters(module: Object) -> Dim | None:

@@ -9,6 +9,7 @@ from ...dims import Dim, poly, symbol
 from ...rules import Outcome
 from ...rules.core import extents
 from ...values import DTYPES, TRUE, Repeated, Rest, Seq, Tensor, TorchLayer, Unknown, Value, substitute
+from ..checks import batch_first
 from ..checks.mistakes import check_layer_input
 from ..checks.resizing import offer_resize
 from ..checks.warnings import review
@@ -205,6 +206,8 @@ def call_layer(m: Machine, module: Object, name: str, args: Items, kwargs: Keywo
     outcome = rules.call_method(site, layer, name, args, kwargs)
     if outcome.op and module in m.log.built:
         offer_resize(m, module, outcome.op)
+    if outcome.op and name == "forward" and m.shows_reports:
+        batch_first.check_input(m, module, layer, outcome.op, outcome.value, site)
     return finish(m, outcome, site, args[0] if isinstance(outcome.updated, Tensor) else module)
 
 

@@ -70,7 +70,7 @@ def loader(
     size = _CHOSEN if batch_sampler != NONE else batch_size or (_CHOSEN if hidden else Int(ONE))
     if isinstance(size, Int) and size.dim.origin is None:
         size = Int(
-            size.dim.at(SizeOrigin(m.site.locate("batch_size") or m.site.location, "is the batch size"))
+            size.dim.at(SizeOrigin.of_kind(m.site.locate("batch_size") or m.site.location, OriginKind.BATCH))
         )
     fields = {"dataset": dataset, "batch_size": size, "sampler": sampler, "collate_fn": collate_fn}
     return remember(m, made, fields | {"drop_last": drop_last or (BOOL if hidden else FALSE)})
@@ -94,7 +94,7 @@ def _batch_sizes(m: Machine, made: Object, total: Dim) -> list[tuple[Dim, Dim]]:
     size, drops = made.attributes["batch_size"], decide(m, made.attributes["drop_last"])
     location = made.made_at and locate(*made.made_at)
     if not isinstance(size, Int):
-        return [(symbol("B", SizeOrigin(location, "is the batch size")), unknown_size())]
+        return [(symbol("B", SizeOrigin.of_kind(location, OriginKind.BATCH)), unknown_size())]
     full = size.dim
     if (sampler := made.attributes["sampler"]) != NONE:
         total = as_size(length(m, sampler))
@@ -102,7 +102,7 @@ def _batch_sizes(m: Machine, made: Object, total: Dim) -> list[tuple[Dim, Dim]]:
         return [(full, total // full if total.value is not None else symbol(None))]
     left = (total % full).value
     if left is None:
-        origin = SizeOrigin(location, f"is the batch size, at most {Dim(full.form)},")
+        origin = SizeOrigin(location, f"is the batch size, at most {Dim(full.form)},", kind=OriginKind.BATCH)
         return [(symbol("B", origin, high=full.value or inf), symbol(None))]
     last = Dim(left, None, SizeOrigin.of_kind(location, OriginKind.LAST_BATCH), total.guessed)
     sizes = (full, total // full), (last, ONE if drops is False else symbol(None, low=0, high=1))
