@@ -12,7 +12,14 @@ from tensorsight_server.ide.common.records import Action, Diagnostic, Edit
 from tensorsight_server.interp import Analysis
 from tensorsight_server.project.scripts import is_test
 from tensorsight_server.syntax.mentions import mentions
-from tensorsight_server.syntax.outline import Def, all_statements, blocks_of, dotted_name
+from tensorsight_server.syntax.outline import (
+    Def,
+    all_statements,
+    blocks_of,
+    bound_names,
+    dotted_name,
+    own_statements,
+)
 from tensorsight_server.syntax.parse import Parsed
 from tensorsight_server.syntax.spans import FileSpan
 from tensorsight_server.values import Tensor
@@ -40,7 +47,7 @@ _CLOCKS = frozenset(["time", "perf_counter", "monotonic", "default_timer", "sync
 
 def discarded_results(analysis: Analysis, parsed: Parsed) -> Iterator[Diagnostic]:
     if not is_test(parsed.source.path) and "torch" in parsed.source.text:
-        finder = _Finder(analysis, parsed)
+        finder = _Discards(analysis, parsed)
         for scope in (parsed.tree, *(node for node in all_statements(parsed.tree) if isinstance(node, Def))):
             if not _is_trial(getattr(scope, "name", "")):
                 yield from finder.within(scope.body, scope, None)
@@ -50,7 +57,7 @@ def _is_trial(*names: str) -> bool:
     return any(word.startswith(_TRIALS) for name in names for word in name.lower().split("_"))
 
 
-class _Finder:
+class _Discards:
     def __init__(self, analysis: Analysis, parsed: Parsed) -> None:
         self._analysis, self._parsed = analysis, parsed
 
@@ -159,7 +166,8 @@ def _is_used_after(name: str, statement: ast.Expr, scope: ast.AST, loop: ast.stm
     uses = [node for node in ast.walk(scope) if isinstance(node, ast.Name) and node.id == name]
     lines = {node.lineno for node in uses if isinstance(node.ctx, ast.Load)}
     lines -= set(range(statement.lineno, (statement.end_lineno or 0) + 1))
-    return any(line >= (loop or statement).lineno for line in lines)
+    is_carried = loop and not any(name in bound_names(each) for each in own_statements([loop]))
+    return any(line >= (loop if loop and is_carried else statement).lineno for line in lines)
 
 
 def _is_loop_target(name: str, scope: ast.AST) -> bool:

@@ -51,4 +51,6 @@ def _leads_to(warning: Report, error: Report) -> bool:
         return False
     if warning.code == "squeezed-batch" and error.code in ("rank-mismatch", "bad-axis"):
         return warning.calls[:1] == error.calls[:1]
+    if warning.code == "unregistered-submodules" and error.code == "device-mismatch":
+        return warning.location.path == error.location.path  # those layers stayed behind
     return any(note.location == warning.location for note in error.notes)
