@@ -16,3 +16,27 @@ WORD_CENTRE = r"""(line, word) => {
 
 def row(page, name):
     return page.locator(f'[data-layer="{name}"]')
+
+
+OVERLAPS = """async () => {
+    await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));
+    const pairs = (selector) => {
+        const shown = [...document.querySelectorAll(selector)].filter((each) => each.offsetHeight);
+        return shown.flatMap((one, at) => shown.slice(0, at).map((other) => [one, other]));
+    };
+    const parts = "figcaption, .ts-plot, .ts-details, .ts-axis, .ts-legend";
+    return [...pairs(`.ts-charts :is(${parts})`), ...pairs(`.ts-detail :is(${parts})`),
+        ...pairs(".ts-charts :is(.ts-tick, .ts-nan-mark span)"),
+        ...pairs(".ts-table, .ts-detail, .ts-charts")]
+        .filter((pair) => {
+            const [a, b] = pair.map((each) => each.getBoundingClientRect());
+            const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
+            return Math.min(across, Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top)) > 1;
+        })
+        .map((pair) => pair.map((each) => each.className + each.textContent));
+}"""
+
+
+def overlaps(page):
+    """The pairs of the view's charts and labels that cover each other."""
+    return page.evaluate(OVERLAPS)

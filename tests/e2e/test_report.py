@@ -25,7 +25,7 @@ from tensorsight.trace.summary import Summarizer
 from tensorsight.view import bundle
 from tensorsight.view.report import render_report
 from tests.e2e import traces
-from tests.e2e.pages import row
+from tests.e2e.pages import overlaps, row
 
 NAN = NanSource(
     step=19,
@@ -305,3 +305,29 @@ def test_a_host_that_only_pushes_has_an_empty_state_a_pause_and_a_scrubber(page,
     expect(row(page, "head")).to_contain_text("-1 … 0")
     page.get_by_role("button", name="Resume").click()
     expect(row(page, "head")).to_contain_text("-1 … 2")
+
+
+def test_slash_works_before_anything_has_the_focus(page, show):
+    show(training(traces.model(1)))
+    page.keyboard.type("/head")
+    expect(page.locator(".ts-name")).to_have_text(["Net", "head"])
+
+
+@pytest.mark.parametrize("step", [0, 6, 9, 12, 19])
+def test_the_mark_of_a_nan_covers_no_tick(page, show, step):
+    page.set_viewport_size({"width": 850, "height": 260})
+    show([*training(traces.model(8)), dataclasses.replace(NAN, step=step)])
+    assert overlaps(page) == []
+
+
+def test_a_run_that_is_picked_again_opens_on_its_nan_again(page, tmp_path):
+    page.set_content(f"<!DOCTYPE html><style>{bundle.style()}</style><body style='height: 600px'>")
+    page.add_script_tag(content=bundle.script() + "window.view = mount(document.body);")
+    spoiled = [*training(traces.model(8), {"head": math.nan}), dataclasses.replace(NAN, step=5)]
+    for name, records in (("spoiled", spoiled), ("healthy", training(traces.model(8)))):
+        traces.append(traces.start_log(tmp_path, name), records)
+    for name, step in (("spoiled", 5), ("healthy", 19), ("spoiled", 5)):
+        page.evaluate(
+            "(data) => view.update(data)", Summarizer(Run(tmp_path / "runs" / name)).view(frames=20)
+        )
+        expect(page.locator(".ts-step")).to_have_text(f"step {step}")

@@ -108,12 +108,14 @@ async def test_a_line_that_calls_layers_shows_their_state_in_a_hover_and_while_l
     for number in (0, 1):
         trace.write(Layer(number, f"blocks.{number}.fc", "Linear", called=called))
     rows = (LayerSample(0, outputs=(TensorInfo((2,), "float32", "cpu", min=-1, max=2),), grad_norm=0.5),)
-    trace.sample(Sample(7, 0.0, (*rows, LayerSample(1, backward="nan", grad_norm=4.0))))
+    metrics = {"zero_share": 0.25, "weight_norm": 3.0}
+    trace.sample(Sample(7, 0.0, (*rows, LayerSample(1, backward="nan", grad_norm=4.0, metrics=metrics))))
     facts = "-1 to 2 · ✖ NaN gradient · grad norm 0.5 to 4"
     async with editor_in(tmp_path) as editor:
         uri = editor.open(path)
-        assert await editor.hints_after_refresh(uri, bool) == [(1, 30, facts)]
-        assert f"`blocks.*.fc` (2 layers): {facts}" in await editor.hover(uri, 1, 17)
+        assert await editor.hints_after_refresh(uri, bool) == [(1, 30, f"blocks.*.fc (2 layers): {facts}")]
+        hover = await editor.hover(uri, 1, 17)
+        assert f"`blocks.*.fc` (2 layers): {facts}" in hover and "zeros ≈25% · weight norm 3" in hover
         trace.close(8)
         await editor.hints_after_refresh(uri, lambda hints: not hints)
         assert "Step 7 of the latest run" in await editor.hover(uri, 1, 17)

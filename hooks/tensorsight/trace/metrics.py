@@ -28,20 +28,33 @@ class Metric(NamedTuple):
     measure: Callable[..., Sequence[Any]] | None = None
     pool: Callable[..., float] | None = None
     is_proportional: bool = True  # doubling the tensor doubles it, so a gradient's loss scale is divided out
-    has_column: bool = True
+    has_column: bool = True  # always. Another gets one when it is chosen, and in a terminal that has room
+    scale: Literal["log", "linear", "share"] = "linear"  # how it is drawn and written
+    short: str = ""  # its heading in a terminal, if not its name
     fallback: str = ""  # a metric of the output, which its column shows for a layer without parameters
     tag: str = ""  # in TensorBoard, if not its name
 
 
 GRAD_NORM = Metric(
-    "grad_norm", "Gradient norm", "parameter gradient", fallback="output_grad_norm", tag="layer_grad_norm"
+    "grad_norm",
+    "Gradient norm",
+    "parameter gradient",
+    fallback="output_grad_norm",
+    tag="layer_grad_norm",
+    scale="log",
 )
-OUTPUT_MEAN = Metric("output_mean", "Output mean", "distribution", has_column=False)
-OUTPUT_STD = Metric("output_std", "Output std", "distribution", has_column=False)
-ZERO_SHARE = Metric("zero_share", "Zeros", "distribution", has_column=False)
-SATURATED_SHARE = Metric("saturated_share", "Saturated", "distribution", has_column=False)
-WEIGHT_NORM = Metric("weight_norm", "Weight norm", "parameter", has_column=False)
-UPDATE_RATIO = Metric("update_ratio", "Update / weight", "update", has_column=False)
+OUTPUT_MEAN = Metric("output_mean", "Output mean", "distribution", has_column=False, short="mean")
+OUTPUT_STD = Metric("output_std", "Output std", "distribution", has_column=False, scale="log", short="std")
+ZERO_SHARE = Metric("zero_share", "Zeros", "distribution", has_column=False, scale="share", short="zeros")
+SATURATED_SHARE = Metric(
+    "saturated_share", "Saturated", "distribution", has_column=False, scale="share", short="saturated"
+)
+WEIGHT_NORM = Metric(
+    "weight_norm", "Weight norm", "parameter", has_column=False, scale="log", short="weights"
+)
+UPDATE_RATIO = Metric(
+    "update_ratio", "Update / weight", "update", has_column=False, scale="log", short="update"
+)
 SAVED_BYTES = Metric("saved_bytes", "Saved for backward", "graph", has_column=False)
 METRICS = [
     GRAD_NORM,
@@ -59,6 +72,12 @@ METRICS = [
 def rounded(value: float) -> float:
     """As a trace stores a metric: further digits would be most of its size."""
     return float(f"{value:.5g}")
+
+
+def on_offer() -> list[Metric]:
+    """Those that can be chosen. One that is another's fallback is shown only as that."""
+    fallbacks = {metric.fallback for metric in METRICS}
+    return [metric for metric in METRICS if metric.name not in fallbacks]
 
 
 def with_columns() -> list[Metric]:

@@ -106,6 +106,11 @@ class LayerSample:
         """The metric of that name, or None if it was not measured."""
         return self.metrics.get(name, getattr(self, name, None))
 
+    def is_estimate(self, metric: Metric) -> bool:
+        """Whether its value may come from a subsample."""
+        is_whole = self.histogram is not None and self.histogram.exact
+        return metric.of == "update" or (metric.of == "distribution" and not is_whole)
+
     def shown(self, metric: Metric = GRAD_NORM) -> float | None:
         """The value for a metric's column, which is that of its fallback if the layer lacks the metric."""
         return self.value(metric.fallback if self.value(metric.name) is None else metric.name)

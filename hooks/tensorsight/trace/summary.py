@@ -8,8 +8,8 @@
     frames    further tables, for a host that cannot ask for a step later
     steps     the steps that can be asked for
     curves    label, family, instance, validation, and lists of one length: steps, loss, update, lr
-    metrics   name, title, of and fallback of each metric that has a column; the gradient norm first
-    history   columns of key, step, layers, their gradient norms, and their other metrics by name
+    metrics   some fields of each Metric that has a column or was measured; the gradient norm first
+    history   columns of key, step, layers, their gradient norms, their other metrics by name, and histograms
     limits    low and high: the gradient norms that count as healthy
     nan       the NanSource with headline, details, place and the places that the details mention, or null
     later_nans  the same for the models that failed after it
@@ -30,10 +30,10 @@ from typing import Any
 from tensorsight.trace import text
 from tensorsight.trace.codec import to_json
 from tensorsight.trace.curves import LossCurve, thinned
-from tensorsight.trace.heat import HeatMap, content_key
+from tensorsight.trace.heat import MAX_BYTES, HeatMap, content_key
 from tensorsight.trace.history import History, LayerTable
 from tensorsight.trace.labels import labels
-from tensorsight.trace.metrics import with_columns
+from tensorsight.trace.metrics import on_offer
 from tensorsight.trace.places import Place, Places
 from tensorsight.trace.records import Cell, Crash, Finding, Layer, Limits, Location, NanSource
 from tensorsight.trace.rows import source_notes
@@ -45,7 +45,7 @@ MAX_CURVE_POINTS = 600
 MAX_CURVES = 100  # the latest, of a long sweep
 MAX_FRAME_BYTES = 8 << 20
 _LAYER_FIELDS = ("id", "name", "cls", "parent", "parameters")
-_METRIC_FIELDS = ("name", "title", "of", "fallback")
+_METRIC_FIELDS = ("name", "title", "of", "fallback", "has_column", "scale")
 
 Json = dict[str, Any]
 
@@ -92,6 +92,7 @@ class Summarizer:
         step: int | None = None,
         frames: int = 0,
         known: Collection[str] = (),
+        history_bytes: int = MAX_BYTES,
     ) -> Json:
         """The object described at the top. `frames` adds up to that many samples from across the run."""
         source, crash = self.run.nan_source, self.run.failure
@@ -99,8 +100,10 @@ class Summarizer:
         history, places = self.run.history(rank), self.places(rank)
         foci = [each.step for each in self.run.nan_sources]
         columns = self._heat_maps.setdefault(rank, HeatMap()).columns(
-            history, source.step if source else None
+            history, source.step if source else None, history_bytes
         )
+        measured = {name for column in columns for name in column["metrics"]}
+        metrics = [metric for metric in on_offer() if metric.has_column or metric.name in measured]
         latest = history.table(step)
         return {
             "model": _unless_known(self._model(list(history.layers.values()), places), known),
@@ -111,7 +114,7 @@ class Summarizer:
             "frames": _frames(history, frames, foci),
             "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, foci),
             "curves": list(map(_curve, history.curves()[-MAX_CURVES:])),
-            "metrics": [{key: getattr(metric, key) for key in _METRIC_FIELDS} for metric in with_columns()],
+            "metrics": [{key: getattr(metric, key) for key in _METRIC_FIELDS} for metric in metrics],
             "history": [_unless_known(column, known) for column in columns],
             "limits": to_json([Limits(), *history.records(Limits)][-1], defaults=True),
             "nan": describe_nan(source, places) if source else None,

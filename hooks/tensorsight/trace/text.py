@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 
+from tensorsight.trace.metrics import Metric
 from tensorsight.trace.paths import installed_as
 from tensorsight.trace.records import (
     Clue,
@@ -53,6 +54,15 @@ def place(location: Location) -> str:
 
 def number(value: float | None) -> str:
     return "" if value is None else f"{value:.4g}"
+
+
+def metric_value(metric: Metric, value: float | None) -> str:
+    """One that may be an estimate has fewer digits."""
+    if value is None or metric.of not in ("distribution", "update"):
+        return number(value)
+    if metric.scale == "share":
+        return f"{100 * value:.3g}%"
+    return f"{value:.3g}" if value == 0 or abs(value) >= 0.01 else f"{value:.1e}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -30,9 +30,23 @@
  * @property {string} [forward] "nan" or "inf"
  * @property {string} [backward]
  * @property {Record<string, Num>} [metrics] The two gradient norms are properties instead.
+ * @property {Histogram} [histogram]
  */
 
-/** @typedef {{name: string, title: string, of: string, fallback: string}} Metric See trace/metrics.py. */
+/** @typedef {{low: Num, high: Num, counts?: number[], exact?: boolean}} Histogram */
+
+/** @typedef {[Num, Num, string]} PackedHistogram Its ends, and each bin's height as a digit in base 36. */
+
+/**
+ * See trace/metrics.py.
+ * @typedef {object} Metric
+ * @property {string} name
+ * @property {string} title
+ * @property {string} of
+ * @property {string} fallback
+ * @property {boolean} has_column
+ * @property {"log" | "linear" | "share"} scale
+ */
 
 /**
  * Every model's latest values as of a step.
@@ -83,7 +97,16 @@
  * @property {number | null} nan_step
  */
 
-/** @typedef {{key: string, step: number, layers: number[], norms: Num[], metrics: Record<string, Num[]>}} Column */
+/**
+ * One sampled step. Its lists are in the order of `layers`.
+ * @typedef {object} Column
+ * @property {string} key
+ * @property {number} step
+ * @property {number[]} layers
+ * @property {Num[]} norms
+ * @property {Record<string, Num[]>} metrics
+ * @property {(PackedHistogram | null)[]} histograms
+ */
 
 /**
  * @typedef {object} Summary

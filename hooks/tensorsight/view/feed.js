@@ -5,7 +5,8 @@
  * dragged scrubber cannot build a backlog.
  */
 
-/** @import { Answer, Host, Query, Sample, Summary } from "./data.js" */
+/** @import { Answer, Host, Query, Summary } from "./data.js" */
+/** @import { State } from "./state.js" */
 
 /** @param {Answer | undefined} answer */
 export const summaryOf = (answer) => (answer && "run" in answer ? answer : null);
@@ -16,20 +17,17 @@ export const identity = ({ run }) => `${run.id ?? run.name}/${run.rank}`;
 export class Feed {
   /** @type {Answer | undefined} The newest answer; undefined until there is one. */
   latest;
-  /** @type {{summary: Summary, sample: Sample | null, step: number | null} | null} What a pause holds on to. */
-  held = null;
   /** @type {Query} */
   choice = {};
-  /** Whether the latest inference is on show, in place of training. */
-  inference = false;
   /** @type {Map<string, () => Promise<void>>} */
   #waiting = new Map();
   #busy = false;
   #host;
   #changed;
 
-  /** @param {Host} host @param {() => void} changed */
-  constructor(host, changed) {
+  /** @param {Host} host @param {State} state @param {() => void} changed */
+  constructor(host, state, changed) {
+    this.state = state;
     this.#host = host;
     this.#changed = changed;
   }
@@ -37,7 +35,8 @@ export class Feed {
   /** A pause ends when another run or rank takes the stage. @param {Answer} answer */
   update(answer) {
     const summary = summaryOf(answer);
-    if (this.held && (!summary || identity(summary) !== identity(this.held.summary))) this.held = null;
+    if (this.state.held && (!summary || identity(summary) !== identity(this.state.held.summary)))
+      this.state.held = null;
     this.latest = answer;
     this.#changed();
   }
@@ -58,23 +57,23 @@ export class Feed {
 
   /** @param {boolean} inference */
   showInference(inference) {
-    this.inference = inference;
-    this.held = null;
+    this.state.inference = inference;
+    this.state.held = null;
     this.#changed();
   }
 
   togglePause() {
-    this.held = this.held ? null : this.#hold();
+    this.state.held = this.state.held ? null : this.#hold();
     this.#changed();
   }
 
   /** Pauses on a step. @param {number} step */
   seek(step) {
-    const held = (this.held ??= this.#hold());
+    const held = (this.state.held ??= this.#hold());
     if (!held) return;
     const { frames, sample, run } = held.summary;
     held.step = step;
-    this.inference = false;
+    this.state.inference = false;
     const pushed = [sample, ...frames].find((frame) => frame?.step === step);
     if (pushed) held.sample = pushed;
     else {

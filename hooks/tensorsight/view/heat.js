@@ -5,7 +5,8 @@
  * Where several cells fall on one pixel the worst wins, so one bad layer in thousands still shows.
  */
 import { createPicker, fill, html, set, setText } from "./dom.js";
-import { integer, number } from "./format.js";
+import { integer } from "./format.js";
+import { isEstimate, metricText } from "./metrics.js";
 import { health, SIGNS, worse } from "./norms.js";
 import { createPlot, extent, fraction, nearest } from "./plot.js";
 import { inOrder, lineage } from "./tree.js";
@@ -13,6 +14,7 @@ import { inOrder, lineage } from "./tree.js";
 /** @import { Layer } from "./data.js" */
 /** @import { Limits } from "./norms.js" */
 /** @import { Scene, Series } from "./scene.js" */
+/** @import { State } from "./state.js" */
 /** @import { Branch } from "./tree.js" */
 
 const RAMP = [
@@ -50,8 +52,9 @@ const PATTERNS = {
  * @param {(number | null)[][]} cells Rows of norms, stretched over the canvas.
  * @param {[number, number]} range The norms at the ends of the ramp.
  * @param {Limits} limits
+ * @param {boolean} isLog
  */
-function paint(canvas, cssWidth, cssHeight, cells, [low, high], limits) {
+function paint(canvas, cssWidth, cssHeight, cells, [low, high], limits, isLog) {
   // One pixel of the canvas is a whole number of the screen's, or the patterns would shimmer.
   const scale = devicePixelRatio / Math.max(1, Math.round(devicePixelRatio));
   const [width, height] = [Math.round(cssWidth * scale), Math.round(cssHeight * scale)];
@@ -59,7 +62,7 @@ function paint(canvas, cssWidth, cssHeight, cells, [low, high], limits) {
   if (!width || !height || !cells.length) return;
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
-  const scaled = low > 0 ? Math.log : Number;
+  const scaled = isLog ? Math.log : Number;
   const fills = cells.map((row) =>
     row.map((norm) => {
       const kind = health(norm, limits);
@@ -116,19 +119,19 @@ function pool({ sampled: steps, span }, { columns: history, limits }, layers, ro
 /** @param {(number | null)[]} norms @param {number} width */
 function swatch(norms, width) {
   const canvas = html("canvas", { "aria-hidden": "true" });
-  paint(canvas, width, 9, [norms], [1, Math.E], { low: 1, high: Math.E });
+  paint(canvas, width, 9, [norms], [1, Math.E], { low: 1, high: Math.E }, true);
   return canvas;
 }
 
-/** @param {(step: number, layer: Layer | undefined) => void} pick */
-export function createHeatMap(pick) {
+/** @param {(step: number, layer: Layer | undefined) => void} pick @param {State} state @param {() => void} changed */
+export function createHeatMap(pick, state, changed) {
   /** @type {Layer[]} */
   let layers = [];
   /** @type {Scene} */
   let scene;
-  let chosen = 0;
+  const chosen = () => scene.metrics.find(({ name }) => name === state.metric) ?? scene.metrics[0];
   const title = html("span", {}, "Gradient norms");
-  const picker = createPicker("Metric", (at) => ((chosen = Number(at)), show(scene)));
+  const picker = createPicker("Metric", (name) => ((state.metric = name), changed()));
   const canvas = html("canvas", { role: "img" });
   const spot = html("div", { class: "ts-nan-spot", title: "The layer of the first NaN" });
   const bounds = html("div", "ts-models");
@@ -139,9 +142,10 @@ export function createHeatMap(pick) {
   const layerAt = (y) => layers[Math.floor(y * layers.length)];
   /** @param {number} step @param {number} y */
   const read = (step, y) => {
-    const [layer, { columns, limits }] = [layerAt(y), scene.metrics[chosen]];
-    const norm = columns[nearest(scene.sampled, step)]?.get(layer?.id) ?? null;
-    return layer ? `${SIGNS[health(norm, limits)]}${number(norm) || "none"} · ${layer.label}` : "";
+    const [layer, metric] = [layerAt(y), chosen()];
+    const norm = metric.columns[nearest(scene.sampled, step)]?.get(layer?.id) ?? null;
+    const text = metricText(norm, metric, isEstimate(metric, scene.sample.get(layer?.id)));
+    return layer ? `${SIGNS[health(norm, metric.limits)]}${text || "none"} · ${layer.label}` : "";
   };
   const heading = html("span", {}, title, picker.element);
   const plot = createPlot(heading, [canvas, bounds, band, spot], read, (step, y) => pick(step, layerAt(y)));
@@ -158,14 +162,17 @@ export function createHeatMap(pick) {
 
   /** @param {Scene} shown */
   const show = (shown) => {
-    const metric = (scene = shown).metrics[chosen];
+    scene = shown;
+    const metric = chosen();
     const { limits, isJudged } = metric;
-    picker.show({ options: scene.metrics.map((one, at) => [`${at}`, one.title]), chosen: `${chosen}` });
+    picker.show({ options: scene.metrics.map(({ name, title }) => [name, title]), chosen: metric.name });
     title.hidden = !picker.element.hidden;
     for (const sign of signs.slice(0, 2)) sign.hidden = !isJudged;
     // A parent's value includes its children's, so only the innermost layers that have one get a row.
     const all = inOrder(scene.roots);
-    const candidates = metric.of.startsWith("output") ? all : all.filter(({ parameters }) => parameters);
+    const candidates = /^(output|distribution)/.test(metric.of)
+      ? all
+      : all.filter(({ parameters }) => parameters);
     const measured = candidates.filter(({ id }) => metric.columns.some((values) => values.get(id) != null));
     const parents = new Set(measured.map(({ parent }) => parent));
     layers = measured.filter(({ id }) => !parents.has(id));
@@ -175,10 +182,11 @@ export function createHeatMap(pick) {
     const steps = scene.span[1] - scene.span[0] + 1;
     const columns = Math.max(1, Math.min(steps, Math.floor(width / (2 * MIN_CELL))));
     const cells = pool(scene, metric, layers, rows, columns);
-    const range = extent(cells.flat().filter((norm) => (norm || !isJudged) && !health(norm, limits)));
-    paint(canvas, width, height, cells, range ?? [1, 1], limits);
-    setText(low, number(range?.[0]));
-    setText(high, number(range?.[1]));
+    const isLog = metric.scale === "log";
+    const range = extent(cells.flat().filter((norm) => (norm || !isLog) && !health(norm, limits)));
+    paint(canvas, width, height, cells, range ?? [1, 1], limits, isLog);
+    setText(low, metricText(range?.[0] ?? null, metric));
+    setText(high, metricText(range?.[1] ?? null, metric));
     setText(firstStep, `step ${integer(scene.span[0])}`);
     setText(lastStep, integer(scene.span[1]));
     const counted = `${integer(layers.length)} layer${layers.length === 1 ? "" : "s"}`;
@@ -187,7 +195,9 @@ export function createHeatMap(pick) {
       .join(", ")
       .replace("broken", "NaN");
     const subject = isJudged ? title.textContent : metric.title;
-    set(canvas, { "aria-label": `${subject} of ${counted} by step: ${trouble || "none unhealthy"}` });
+    set(canvas, {
+      "aria-label": `${subject} of ${counted} by step: ${trouble || (isJudged ? "none unhealthy" : "all finite")}`,
+    });
 
     const names = scene.roots.flatMap((root) => {
       const [rows, name] = [rowsOf(root), html("span", {}, root.label)];

@@ -89,7 +89,9 @@ function createChart(pickStep) {
     setText(mark.children[0], scene.source?.badge ?? "");
     const x = fraction(scene.source?.step ?? 0, scene.span);
     mark.style.left = `${100 * x}%`;
-    mark.classList.toggle("ts-early", x < 0.4);
+    // The mark's label stays in its own half of the chart, and the ticks take the other.
+    mark.classList.toggle("ts-early", x < 1 && x % 0.5 < 0.25);
+    plot.area.classList.toggle("ts-ticks-right", Boolean(scene.source) && x < 0.5);
     plot.show(scene, () => read(scene.isLatest ? Infinity : (scene.step ?? Infinity)));
   };
   return { element: plot.element, show };

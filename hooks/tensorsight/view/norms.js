@@ -29,7 +29,7 @@ export function worse(a, b, limits) {
   if (a === null || b === null) return a ?? b;
   const [first, second] = [health(a, limits), health(b, limits)];
   if (first !== second) return SEVERITY[first] > SEVERITY[second] ? a : b;
-  return first === "vanishing" ? Math.min(a, b) : Math.max(a, b);
+  return Math.abs(a) < Math.abs(b) === (first === "vanishing") ? a : b;
 }
 
 /** @param {(number | null)[]} norms @param {Limits} limits */

@@ -1,11 +1,13 @@
 /** The cells of one table row. A fold shows the worst of the layers that it hides. */
 import { html, set, setText } from "./dom.js";
 import { count, integer, number, shape, toNumber } from "./format.js";
+import { createBars } from "./histogram.js";
+import { isEstimate, measured, metricText, seriesPaths, valueOf } from "./metrics.js";
 import { health, SIGNS, worst } from "./norms.js";
 import { createLine, extent, linePaths } from "./plot.js";
 import { inOrder, members } from "./tree.js";
 
-/** @import { Layer, LayerSample, Metric, Num, Tensor } from "./data.js" */
+/** @import { Layer, LayerSample, Metric, Tensor } from "./data.js" */
 /** @import { Scene, Series } from "./scene.js" */
 /** @import { Row } from "./tree.js" */
 
@@ -53,13 +55,6 @@ function describeRange(samples) {
   return { text, health: "" };
 }
 
-/** @param {LayerSample & Record<string, any>} sample @param {string} name @returns {Num | undefined} */
-const measured = (sample, name) => sample.metrics?.[name] ?? sample[name];
-
-/** @param {LayerSample} sample @param {Series} metric */
-const valueOf = (sample, { name, fallback, isJudged }) =>
-  toNumber((isJudged ? sample.backward : null) ?? measured(sample, name) ?? measured(sample, fallback));
-
 /** @param {LayerSample[]} samples @param {Series} metric */
 function describeMetric(samples, metric) {
   const values = samples.map((sample) => valueOf(sample, metric));
@@ -68,26 +63,29 @@ function describeMetric(samples, metric) {
   const names = samples.length === 1 && metric.fallback ? [metric.name, metric.fallback] : [];
   const [own, output] = names.map((name) => number(measured(samples[0], name)));
   const parts = [own && `Of the parameters: ${own}`, output && `Of the output: ${output}`];
-  const title = [kind.replace("broken", "not finite"), ...parts].filter(Boolean).join("\n");
-  return { text: SIGNS[kind] + number(value), health: kind, title };
+  const estimated = value !== null && samples.some((sample) => isEstimate(metric, sample));
+  const notes = [kind.replace("broken", "not finite"), estimated && "estimated from a subsample", ...parts];
+  const title = notes.filter(Boolean).join("\n");
+  return { text: SIGNS[kind] + metricText(value, metric, estimated), health: kind, title };
 }
 
 /** @param {Layer[]} layers @param {Scene} scene @param {Series} metric */
-function sparkline(layers, { sampled, span }, { columns, limits, isJudged }) {
+function sparkline(layers, scene, metric) {
+  const [{ sampled, span }, { columns, limits, isJudged }] = [scene, metric];
   const values = columns.map((column) =>
     worst(
       layers.map(({ id }) => column.get(id) ?? null),
       limits,
     ),
   );
-  if (!isJudged) return linePaths(sampled, values, span, extent(values) ?? [0, 0]);
+  if (!isJudged) return seriesPaths(values, scene, metric).paths;
   const logs = values.map((norm) => (norm === null ? null : Math.log10(Math.max(norm, 1e-30))));
   const [low, high] = extent(logs) ?? [0, 0];
   const margin = Math.max(0, 0.5 - (high - low)) / 2; // noise should look like noise, not fill the height
   return linePaths(sampled, logs, span, [low - margin, high + margin]);
 }
 
-/** @param {Metric[]} metrics */
+/** @param {Metric[]} metrics Those that have a column. */
 export function createRow(metrics) {
   const cells = Object.fromEntries(
     Object.keys(COLUMNS).map((name) => [name, html("div", { class: `ts-${name}`, role: "gridcell" })]),
@@ -96,6 +94,8 @@ export function createRow(metrics) {
     html("span", style),
   );
   cells.layer.append(html("span", { class: "ts-twisty", "aria-hidden": "true" }), name, badge, cls, note);
+  const [ends, bars] = [html("span"), createBars()];
+  cells.range.append(ends, bars.element);
   const element = html("div", { class: "ts-row", role: "row" }, ...Object.values(cells));
   const metricCells = metrics.map(() => ({ value: html("span", "ts-norm"), spark: createLine("ts-spark") }));
   for (const { value, spark } of metricCells)
@@ -104,8 +104,8 @@ export function createRow(metrics) {
   /** @type {Row | undefined} Rows are made anew when anything changes, so scrolling alone redraws none. */
   let shown;
 
-  /** @param {Row} row @param {Scene} scene */
-  const show = (row, scene) => {
+  /** @param {Row} row @param {Scene} scene @param {Series[]} series The same metrics, as of now. */
+  const show = (row, scene, series) => {
     if (row === shown) return;
     const { branch, depth, open } = (shown = row);
     const layers = members(branch);
@@ -140,10 +140,12 @@ export function createRow(metrics) {
     setText(set(cells.parameters, { title: `${integer(parameters)} parameters` }), count(parameters));
 
     const range = describeRange(samples);
-    setText(set(cells.range, { "data-health": range.health }), range.text);
+    set(cells.range, { "data-health": range.health });
+    setText(ends, range.text);
+    bars.draw(samples.length === 1 ? samples[0].histogram : undefined);
     // Trouble in a layer that is out of sight shows on the row that hides it.
     const hidden = open ? [] : inOrder(branch.children).flatMap(({ id }) => scene.sample.get(id) ?? []);
-    for (const [at, metric] of scene.metrics.entries()) {
+    for (const [at, metric] of series.entries()) {
       const troubled = hidden.filter((sample) => health(valueOf(sample, metric), metric.limits));
       const { text, health: kind, title } = describeMetric([...samples, ...troubled], metric);
       setText(set(metricCells[at].value, { "data-health": kind, title }), text);

@@ -3,7 +3,7 @@ import { toNumber } from "./format.js";
 import { extent } from "./plot.js";
 import { buildTree } from "./tree.js";
 
-/** @import { Layer, LayerSample, Num, Sample, Summary } from "./data.js" */
+/** @import { Column, Layer, LayerSample, Num, Sample, Summary } from "./data.js" */
 
 /** @typedef {ReturnType<typeof buildScene>} Scene */
 /** @typedef {Scene["metrics"][number]} Series */
@@ -21,6 +21,11 @@ function byLayer(layers, values = []) {
   if (!indexed.has(values)) indexed.set(values, new Map(layers.map((id, at) => [id, toNumber(values[at])])));
   return indexed.get(values) ?? new Map();
 }
+
+/** @param {Column} column */
+const histogramsOf = ({ layers, histograms }) => ({
+  get: (/** @type {number} */ layer) => histograms[layers.indexOf(layer)] ?? undefined,
+});
 
 /**
  * Without the models that are not in the table, nor the layers that another of the same name has replaced.
@@ -82,6 +87,7 @@ export function buildScene(summary, sample) {
       ),
       limits: at ? NO_LIMITS : { low: toNumber(limits.low) ?? 0, high: toNumber(limits.high) ?? Infinity },
     })),
+    histograms: history.map(histogramsOf),
     source: nan && {
       step: nan.step,
       badge: nan === summary.nan ? "first NaN" : "another NaN",

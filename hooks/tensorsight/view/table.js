@@ -9,7 +9,8 @@ import { columnsOf, createRow } from "./row.js";
 import { lineage, startsOpen, visibleRows } from "./tree.js";
 
 /** @import { Branch, Row } from "./tree.js" */
-/** @import { Scene } from "./scene.js" */
+/** @import { State } from "./state.js" */
+/** @import { Scene, Series } from "./scene.js" */
 
 const ROW_HEIGHT = 22;
 const OVERSCAN = 4;
@@ -21,14 +22,12 @@ const indexUnder = ({ target }) =>
 export class Table {
   /** @type {Scene | null} */
   #scene = null;
+  /** @type {Series[]} Those that have a column. */
+  #metrics = [];
   /** @type {Row[]} */
   #rows = [];
   /** @type {Map<number, ReturnType<typeof createRow>>} By index. */
   #drawn = new Map();
-  /** @type {Map<string, boolean>} What the user opened or closed, by key. */
-  #toggled = new Map();
-  #selected = "";
-  #filter = "";
   #id = `ts-${Math.random().toString(36).slice(2)}`;
   #body = html("div", { class: "ts-rows", role: "rowgroup" });
   #head = html("div", { class: "ts-row ts-head", role: "row", "aria-rowindex": 1 });
@@ -43,6 +42,8 @@ export class Table {
   #nothing = html("p", "ts-nothing");
   #activate;
   #point;
+  #state;
+  #changed;
 
   element = html(
     "div",
@@ -55,8 +56,12 @@ export class Table {
   /**
    * @param {(branch: Branch, definition: boolean) => void} activate
    * @param {(branch: Branch | undefined) => void} point Told of the row that the mouse or the keys are on.
+   * @param {State} state
+   * @param {() => void} changed Told when the selection has.
    */
-  constructor(activate, point) {
+  constructor(activate, point, state, changed) {
+    this.#state = state;
+    this.#changed = changed;
     this.#activate = activate;
     this.#point = point;
     this.element.addEventListener("scroll", () => this.draw());
@@ -73,13 +78,15 @@ export class Table {
   /** @param {Scene} scene */
   show(scene) {
     this.#scene = scene;
-    this.#setColumns(columnsOf(scene.metrics));
+    this.#metrics = scene.metrics.filter((metric) => metric.has_column || metric.name === this.#state.metric);
+    this.#setColumns(columnsOf(this.#metrics));
+    set(this.element, { "data-metrics": this.#metrics.length });
     this.#layOut();
   }
 
   /** @param {string} text */
   filter(text) {
-    this.#filter = text.trim();
+    this.#state.filter = text.trim();
     this.element.scrollTop = 0;
     this.#layOut();
   }
@@ -90,8 +97,8 @@ export class Table {
    * @param {boolean} select
    */
   reveal(branch, select) {
-    for (const { key } of lineage(branch.parent)) this.#toggled.set(key, true);
-    if (select) this.#selected = branch.key;
+    for (const { key } of lineage(branch.parent)) this.#state.toggled.set(key, true);
+    if (select) this.#state.selected = branch.key;
     this.#layOut();
     const top = this.#rows.findIndex((row) => row.branch === branch) * ROW_HEIGHT;
     const { scrollTop, clientHeight } = this.element;
@@ -114,11 +121,11 @@ export class Table {
     this.element.removeAttribute("aria-activedescendant");
     for (let index = end - 1; index >= first; index--) {
       const row = this.#rows[index];
-      const drawn = this.#drawn.get(index) ?? createRow(this.#scene.metrics);
+      const drawn = this.#drawn.get(index) ?? createRow(this.#metrics);
       const { element, show } = drawn;
       if (!element.parentNode) this.#body.insertBefore(element, this.#drawn.get(index + 1)?.element ?? null);
       this.#drawn.set(index, drawn);
-      const selected = row.branch.key === this.#selected;
+      const selected = row.branch.key === this.#state.selected;
       set(element, {
         id: `${this.#id}-${index}`,
         "aria-rowindex": index + 2,
@@ -126,7 +133,7 @@ export class Table {
       });
       if (selected) set(this.element, { "aria-activedescendant": element.id });
       element.style.top = `${index * ROW_HEIGHT}px`;
-      show(row, this.#scene);
+      show(row, this.#scene, this.#metrics);
     }
   }
 
@@ -134,38 +141,44 @@ export class Table {
     if (!this.#scene) return;
     this.#rows = visibleRows(
       this.#scene.roots,
-      (branch) => this.#toggled.get(branch.key) ?? startsOpen(branch),
-      this.#filter,
+      (branch) => this.#state.toggled.get(branch.key) ?? startsOpen(branch),
+      this.#state.filter,
     );
     this.#body.style.height = `${this.#rows.length * ROW_HEIGHT}px`;
     set(this.element, { "aria-rowcount": this.#rows.length + 1 });
     this.#nothing.hidden = this.#rows.length > 0;
-    this.#nothing.textContent = this.#filter
-      ? `No layer matches “${this.#filter}”.`
+    this.#nothing.textContent = this.#state.filter
+      ? `No layer matches “${this.#state.filter}”.`
       : "No layer has run yet.";
     this.draw();
   }
 
   #selectedIndex() {
-    return this.#rows.findIndex(({ branch }) => branch.key === this.#selected);
+    return this.#rows.findIndex(({ branch }) => branch.key === this.#state.selected);
   }
 
   /** @param {number} wanted */
   #select(wanted) {
     const index = Math.min(Math.max(wanted, 0), this.#rows.length - 1);
     if (index < 0) return;
-    this.#selected = this.#rows[index].branch.key;
+    this.#state.selected = this.#rows[index].branch.key;
     this.#point(this.#rows[index].branch);
+    this.#changed();
+    this.scrollToSelected();
+  }
+
+  scrollToSelected() {
     const { scrollTop, clientHeight } = this.element;
-    const top = index * ROW_HEIGHT;
-    this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + 2 * ROW_HEIGHT - clientHeight));
+    const top = this.#selectedIndex() * ROW_HEIGHT;
+    if (top >= 0)
+      this.element.scrollTop = Math.min(top, Math.max(scrollTop, top + 2 * ROW_HEIGHT - clientHeight));
     this.draw();
   }
 
   /** @param {Row} row */
   #toggle({ branch, open }) {
-    if (this.#filter) return;
-    this.#toggled.set(branch.key, !open);
+    if (this.#state.filter) return;
+    this.#state.toggled.set(branch.key, !open);
     this.#layOut();
   }
 
@@ -201,8 +214,11 @@ export class Table {
       if (row.open && row.branch.children.length) this.#select(index + 1);
       else if (row.branch.children.length) this.#toggle(row);
     } else if (event.key === "ArrowLeft") {
-      if (row.open && row.branch.children.length && !this.#filter) this.#toggle(row);
+      if (row.open && row.branch.children.length && !this.#state.filter) this.#toggle(row);
       else this.#select(this.#rows.findLastIndex(({ depth }, at) => at < index && depth < row.depth));
+    } else if (event.key === "Escape") {
+      this.#state.selected = "";
+      this.#changed();
     } else if (event.key === "Enter") {
       if (row.branch.fold) this.#toggle(row);
       else this.#activate(row.branch, event.shiftKey);

@@ -51,6 +51,7 @@ export function createToolbar(feed, canAsk, onFilter) {
   const time = html("div", "ts-time", stale, kinds.element, scrubber, step, pause);
   const element = html("div", "ts-toolbar", status, title, runs.element, ranks.element, filter, time);
 
+  filter.value = feed.state.filter;
   filter.addEventListener("input", () => onFilter(filter.value));
   scrubber.addEventListener("input", () => feed.seek(steps[scrubber.valueAsNumber]));
   pause.addEventListener("click", () => feed.togglePause());
@@ -78,23 +79,24 @@ export function createToolbar(feed, canAsk, onFilter) {
     steps = scene.steps;
     const label = scene.step === null ? "no step yet" : `step ${integer(scene.step)}`;
     set(scrubber, { max: Math.max(steps.length - 1, 0), "aria-valuetext": label });
-    scrubber.valueAsNumber = Math.max(nearest(steps, feed.held?.step ?? Infinity), 0);
+    scrubber.valueAsNumber = Math.max(nearest(steps, feed.state.held?.step ?? Infinity), 0);
     scrubber.disabled = steps.length < 2;
     setText(step, label);
     const choices = summaryOf(feed.latest)?.inference ? ["training", "inference"] : [];
     kinds.show({
       options: choices.map((kind) => [kind, kind]),
-      chosen: feed.inference ? "inference" : "training",
+      chosen: feed.state.inference ? "inference" : "training",
     });
-    const isStale = scene.step !== null && scene.step < run.steps - 1 && (scene.isLatest || feed.inference);
+    const isStale =
+      scene.step !== null && scene.step < run.steps - 1 && (scene.isLatest || feed.state.inference);
     // A live run's notice keeps its room, or the toolbar would jump with each sample.
     const hasRoom = isStale || (run.status === "live" && run.steps > 0);
     setText(stale, hasRoom ? `The last sample is older than step ${integer(run.steps - 1)}` : "");
     stale.style.visibility = isStale ? "" : "hidden";
     const live = run.status === "live";
-    setText(pause, live ? (feed.held ? "Resume" : "Pause") : "Latest");
-    pause.disabled = !live && !feed.held;
-    pause.classList.toggle("ts-held", Boolean(feed.held));
+    setText(pause, live ? (feed.state.held ? "Resume" : "Pause") : "Latest");
+    pause.disabled = !live && !feed.state.held;
+    pause.classList.toggle("ts-held", Boolean(feed.state.held));
   };
   return { element, filter, show };
 }

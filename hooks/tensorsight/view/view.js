@@ -1,4 +1,5 @@
 /** The layer view. It knows no host: data comes in through `update` or the host's `request` (see data.js). */
+import { createDetail } from "./detail.js";
 import { fill, html, whenChanged } from "./dom.js";
 import { Feed, identity, summaryOf } from "./feed.js";
 import { createFindings, placeLink } from "./findings.js";
@@ -6,12 +7,14 @@ import { createHeatMap } from "./heat.js";
 import { createLossCharts } from "./loss.js";
 import { nearest } from "./plot.js";
 import { buildScene } from "./scene.js";
+import { createState } from "./state.js";
 import { Table } from "./table.js";
 import { createToolbar } from "./toolbar.js";
 import { lineage } from "./tree.js";
 
 /** @import { Answer, Host } from "./data.js" */
 /** @import { Scene } from "./scene.js" */
+/** @import { State } from "./state.js" */
 /** @import { Branch } from "./tree.js" */
 
 const HOW_TO_START = [
@@ -43,15 +46,16 @@ function createEmptyState(host) {
  * Fills `parent`, which needs a height. Call `update` with new data, or `refresh` to have the view request it.
  * @param {HTMLElement} parent
  * @param {Host} host
+ * @param {State} state That of an earlier view, which this one carries on from.
  */
-export function mount(parent, host = {}) {
+export function mount(parent, host = {}, state = createState()) {
   /** @type {Scene | null} */
   let scene = null;
   let revealed = "";
-  let rewound = "";
   let frame = 0;
   // Updates collapse into one a frame, and cost nothing while the page is hidden.
-  const feed = new Feed(host, () => (frame ||= requestAnimationFrame(render)));
+  const changed = () => (frame ||= requestAnimationFrame(render));
+  const feed = new Feed(host, state, changed);
 
   /** @param {number} step */
   const seek = (step) => scene?.steps.length && feed.seek(scene.steps[nearest(scene.steps, step)]);
@@ -68,18 +72,28 @@ export function mount(parent, host = {}) {
     else fill(sourceBar, place ? placeLink(place, host) : missing).hidden = false;
   };
 
-  const table = new Table(goToSource, (branch) => heat.frame(branch));
+  const table = new Table(goToSource, (branch) => heat.frame(branch), state, changed);
   const toolbar = createToolbar(feed, Boolean(host.request), (text) => table.filter(text));
   const findings = createFindings(host, seek);
   const loss = createLossCharts(seek);
-  const heat = createHeatMap((step, layer) => {
-    seek(step);
-    const branch = layer && scene?.byId.get(layer.id);
-    if (branch) table.reveal(branch, true);
-  });
+  const heat = createHeatMap(
+    (step, layer) => {
+      seek(step);
+      const branch = layer && scene?.byId.get(layer.id);
+      if (branch) table.reveal(branch, true);
+    },
+    state,
+    changed,
+  );
+  const detail = createDetail(seek, () => ((state.selected = ""), changed()));
   const empty = createEmptyState(host);
   const sourceBar = html("div", { class: "ts-source", role: "status", hidden: "" });
-  const body = html("div", "ts-body", table.element, html("div", "ts-charts", loss.element, heat.element));
+  const body = html(
+    "div",
+    "ts-body",
+    html("div", "ts-main", table.element, detail.element),
+    html("div", "ts-charts", loss.element, heat.element),
+  );
   const root = html(
     "div",
     { class: "tensorsight", "data-lm-suppress-shortcuts": "true" },
@@ -93,36 +107,45 @@ export function mount(parent, host = {}) {
   function render() {
     frame = 0;
     const latest = summaryOf(feed.latest);
-    const summary = feed.held?.summary ?? latest;
-    const inferred = feed.inference ? summary?.inference : null;
-    scene = latest && summary && buildScene(summary, inferred ?? (feed.held ?? latest).sample);
+    const summary = state.held?.summary ?? latest;
+    const inferred = state.inference ? summary?.inference : null;
+    scene = latest && summary && buildScene(summary, inferred ?? (state.held ?? latest).sample);
     toolbar.show(scene);
     findings.element.hidden = body.hidden = !scene;
     empty.element.hidden = Boolean(scene);
     if (!latest || !scene) return empty.show(feed.latest);
     // Once a NaN has spread, later steps say nothing, so the view goes back to where it began.
-    if (scene.source?.hasSpread && rewound !== identity(latest)) {
-      rewound = identity(latest);
-      if (!feed.held) seek(scene.source.step);
+    if (state.rewound !== identity(latest)) state.rewound = "";
+    if (scene.source?.hasSpread && !state.rewound) {
+      state.rewound = identity(latest);
+      if (!state.held) seek(scene.source.step);
     }
     findings.show(latest); // a pause never hides bad news
+    const wasHidden = detail.element.hidden;
+    detail.show(scene, [...scene.byId.values()].find(({ key }) => key === state.selected)?.layer);
     table.show(scene);
+    if (wasHidden && !detail.element.hidden) table.scrollToSelected();
     loss.show(scene);
     heat.show(scene);
     const guilty = scene.source?.branch;
+    if (!guilty) revealed = "";
     if (guilty && table.element.clientHeight && revealed !== identity(latest) + guilty.key) {
       revealed = identity(latest) + guilty.key;
       table.reveal(guilty, false);
     }
   }
 
-  root.addEventListener("keydown", (event) => {
+  /** @param {KeyboardEvent} event */
+  const onKey = (event) => {
     const typing = event.target === toolbar.filter;
     if (event.ctrlKey || event.metaKey || event.key !== (typing ? "ArrowDown" : "/")) return;
     event.preventDefault();
     (typing ? table.element : toolbar.filter).focus();
-  });
-  const resizes = new ResizeObserver(() => (frame ||= requestAnimationFrame(render)));
+  };
+  // A view that has its page to itself hears keys before anything in it has the focus.
+  const listener = parent === document.body ? parent : root;
+  listener.addEventListener("keydown", onKey);
+  const resizes = new ResizeObserver(changed);
   resizes.observe(body);
   parent.append(root);
   render();
@@ -133,6 +156,7 @@ export function mount(parent, host = {}) {
     refresh: () => feed.refresh(),
     showLatest: () => feed.choose({}),
     dispose() {
+      listener.removeEventListener("keydown", onKey);
       resizes.disconnect();
       cancelAnimationFrame(frame);
       root.remove();

@@ -5,17 +5,15 @@ import statistics
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from tensorsight.trace import text
 from tensorsight.trace.curves import SPIKE_RATIO, AnyPoint, LossCurve, stretches
-from tensorsight.trace.metrics import with_columns
 from tensorsight.trace.records import Location, Point
-from tensorsight.trace.rows import Row, caption, most_telling, rows_of
+from tensorsight.trace.rows import caption, most_telling, rows_of
+from tensorsight_server.cli.layer_columns import BARS, layer_table
 from tensorsight_server.runs.library import OpenRun
 
-_BARS = "▁▂▃▄▅▆▇█"
 _STATUS_STYLES = {"live": "green", "finished": "dim", "died": "red", "interrupted": "yellow"}
 _CURVE_WIDTH, _MIN_CURVE_WIDTH = 48, 16
 _MAX_CURVES = 6  # the latest, where height is limited
@@ -57,7 +55,8 @@ def draw(
     words = caption(table, run.steps, step)
     if len(rows) > room:
         words += f"; no room for {len(rows) - room:,} more (try --filter)"
-    return Group(*above, _table(most_telling(rows, room, source)), _line(words, "dim"))
+    drawn, remarks = layer_table(most_telling(rows, room, source), width)
+    return Group(*above, drawn, _line(" · ".join([words, *remarks]), "dim"))
 
 
 def _title(opened: OpenRun, rank: int) -> Text:
@@ -115,9 +114,9 @@ def _bars(points: Sequence[AnyPoint], length: int) -> str:
     chosen = [_extreme([point.loss or 0.0 for point in part]) for part in stretches(points, length)]
     finite = list(filter(math.isfinite, chosen))
     low, high = min(finite, default=0), max(finite, default=0)
-    span, top = high / 2 - low / 2 or 1, len(_BARS) - 1  # halves, whose difference cannot overflow
+    span, top = high / 2 - low / 2 or 1, len(BARS) - 1  # halves, whose difference cannot overflow
     return "".join(
-        _BARS[round((loss / 2 - low / 2) / span * top)] if math.isfinite(loss) else "✖" for loss in chosen
+        BARS[round((loss / 2 - low / 2) / span * top)] if math.isfinite(loss) else "✖" for loss in chosen
     )
 
 
@@ -127,24 +126,6 @@ def _extreme(losses: list[float]) -> float:
         return math.nan
     low, median, high = min(losses), statistics.median_low(losses), max(losses)
     return low if median - low > SPIKE_RATIO * (high - median) and len(losses) > 4 else high
-
-
-def _table(rows: list[Row]) -> Table:
-    table = Table(box=None, header_style="bold", pad_edge=False)
-    numeric = ["min", "max", *(metric.name.replace("_", " ") for metric in with_columns())]
-    for name in ("layer", "output", "dtype", "device", *numeric, "state"):
-        table.add_column(name, justify="right" if name in numeric else "left", no_wrap=name != "layer")
-    for _, row, label, note in rows:
-        bounds = (row.outputs[0].min, row.outputs[0].max) if row.outputs else (None, None)
-        numbers = map(text.number, (*bounds, *map(row.shown, with_columns())))
-        cells = [
-            f"{label} ({note})" if note else label,
-            *text.output_kind(row),
-            *numbers,
-            text.trouble(row) or "ok",
-        ]
-        table.add_row(*map(_line, cells), style="red" if text.trouble(row) else "")
-    return table
 
 
 def _line(words: str, style: str = "") -> Text:

@@ -1,15 +1,17 @@
-"""The latest range, NaN state and gradient norm of the layers that each line calls."""
+"""The latest range, NaN state, gradient norm and other metrics of the layers that each line calls."""
 
 import contextlib
+import functools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from tensorsight.trace import records, text
 from tensorsight.trace.history import LayerTable
 from tensorsight.trace.labels import labels, root_of
 from tensorsight.trace.lines import TraceError
+from tensorsight.trace.metrics import GRAD_NORM, Metric, on_offer
 from tensorsight_server.ide.common import markdown
 from tensorsight_server.ide.observed.locator import CellLines, Locator
 from tensorsight_server.project import Project
@@ -17,6 +19,7 @@ from tensorsight_server.runs.library import RunLibrary
 from tensorsight_server.syntax.spans import FileSpan
 
 MAX_LAYERS_IN_HOVER = 6
+MAX_NAME_IN_HINT = 24
 
 _INDEX = re.compile(r"(?<![^.])\d+(?![^.])")
 
@@ -69,12 +72,36 @@ def _step(table: LayerTable, groups: dict[str, Rows], layers: Mapping[int, recor
 
 
 def _line(location: FileSpan, groups: list[Rows], step: str, *, is_live: bool) -> LayerLine:
-    items = [
-        f"- {markdown.prose(f'{_name(rows)}: {_facts(rows)}')}" for rows in groups[-MAX_LAYERS_IN_HOVER:]
-    ]
+    items = [_item(rows) for rows in groups[-MAX_LAYERS_IN_HOVER:]]
     heading = f"**{step}{', live' if is_live else ' of the latest run'}**"
     # The call that began last is the outermost one, which gives the line its value.
-    return LayerLine(location, _facts(groups[-1]) if is_live else "", "\n".join([heading, "", *items]))
+    hint = f"{_short_name(groups[-1])}: {_facts(groups[-1])}"
+    return LayerLine(location, hint if is_live else "", "\n".join([heading, "", *items]))
+
+
+def _item(rows: Rows) -> str:
+    metrics = " · ".join(
+        filter(None, (_metric(rows, metric) for metric in on_offer() if metric is not GRAD_NORM))
+    )
+    lines = filter(None, [f"{_name(rows)}: {_facts(rows)}", metrics])
+    return "- " + "  \n  ".join(map(markdown.prose, lines))
+
+
+def _metric(rows: Rows, metric: Metric) -> str:
+    values = _span(
+        (row.value(metric.name) for row in rows.values()), functools.partial(text.metric_value, metric)
+    )
+    mark = "≈" * any(row.is_estimate(metric) for row in rows.values())
+    return values and f"{metric.title.lower()} {mark}{values}"
+
+
+def _short_name(rows: Rows) -> str:
+    """As much of its end as a hint has room for, and how many layers it stands for."""
+    name = next(iter(rows))
+    parts = text.printable(name if len(rows) == 1 else _INDEX.sub("*", name)).split(".")
+    while len(parts) > 1 and len(".".join(parts)) > MAX_NAME_IN_HINT:
+        del parts[0]
+    return ".".join(parts) + (f" ({len(rows)} layers)" if len(rows) > 1 else "")
 
 
 def _name(rows: Rows) -> str:
@@ -90,7 +117,7 @@ def _facts(rows: Rows) -> str:
         _state((row.forward for row in rows.values()), ""),
         values,
         _state((row.backward for row in rows.values()), " gradient"),
-        norms and f"grad norm {norms}",
+        norms and f"{'output ' * all(row.grad_norm is None for row in rows.values())}grad norm {norms}",
     ]
     return " · ".join(filter(None, facts)) or "finite"
 
@@ -100,6 +127,6 @@ def _state(states: Iterable[str], suffix: str) -> str:
     return next((f"✖ {word}{suffix}" for state, word in text.STATES.items() if state in seen), "")
 
 
-def _span(numbers: Iterable[float | None]) -> str:
+def _span(numbers: Iterable[float | None], write: Callable[[float], str] = text.number) -> str:
     known = [number for number in numbers if number is not None and not math.isnan(number)]
-    return " to ".join(dict.fromkeys(text.number(pick(known)) for pick in (min, max))) if known else ""
+    return " to ".join(dict.fromkeys(write(pick(known)) for pick in (min, max))) if known else ""
