@@ -29,7 +29,7 @@ class Metric(NamedTuple):
     pool: Callable[..., float] | None = None
     is_proportional: bool = True  # doubling the tensor doubles it, so a gradient's loss scale is divided out
     has_column: bool = True  # always. Another gets one when it is chosen, and in a terminal that has room
-    scale: Literal["log", "linear", "share"] = "linear"  # how it is drawn and written
+    scale: Literal["log", "linear", "share", "bytes"] = "linear"  # how it is drawn and written
     short: str = ""  # its heading in a terminal, if not its name
     fallback: str = ""  # a metric of the output, which its column shows for a layer without parameters
     tag: str = ""  # in TensorBoard, if not its name
@@ -55,7 +55,9 @@ WEIGHT_NORM = Metric(
 UPDATE_RATIO = Metric(
     "update_ratio", "Update / weight", "update", has_column=False, scale="log", short="update"
 )
-SAVED_BYTES = Metric("saved_bytes", "Saved for backward", "graph", has_column=False)
+SAVED_BYTES = Metric(
+    "saved_bytes", "Saved for backward", "graph", has_column=False, scale="bytes", short="saved"
+)
 METRICS = [
     GRAD_NORM,
     Metric("output_grad_norm", "Output gradient norm", "output gradient", has_column=False),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -58,6 +59,8 @@ def number(value: float | None) -> str:
 
 def metric_value(metric: Metric, value: float | None) -> str:
     """One that may be an estimate has fewer digits."""
+    if value is not None and metric.scale == "bytes" and math.isfinite(value):
+        return byte_size(int(value))
     if value is None or metric.of not in ("distribution", "update"):
         return number(value)
     if metric.scale == "share":

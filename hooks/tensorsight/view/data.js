@@ -45,7 +45,7 @@
  * @property {string} of
  * @property {string} fallback
  * @property {boolean} has_column
- * @property {"log" | "linear" | "share"} scale
+ * @property {"log" | "linear" | "share" | "bytes"} scale
  */
 
 /**
@@ -89,7 +89,7 @@
  * @typedef {object} Run
  * @property {string} [id] Given by hosts that have several runs.
  * @property {string} name
- * @property {"live" | "finished" | "died" | "interrupted"} status
+ * @property {"live" | "finished" | "died" | "interrupted" | "unfinished"} status The last was live when its output was made.
  * @property {number} steps
  * @property {Num} started
  * @property {string} command

@@ -8,7 +8,13 @@ import { nearest } from "./plot.js";
 /** @import { Feed } from "./feed.js" */
 /** @import { Scene } from "./scene.js" */
 
-const STATUS = { live: "● live", finished: "✓ finished", died: "✕ died", interrupted: "■ interrupted" };
+const STATUS = {
+  live: "● live",
+  finished: "✓ finished",
+  died: "✕ died",
+  interrupted: "■ interrupted",
+  unfinished: "○ so far",
+};
 
 /** @param {Run} run */
 function runLabel({ name, command, started, nan_step: nanStep }) {

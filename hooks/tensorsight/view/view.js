@@ -151,6 +151,7 @@ export function mount(parent, host = {}, state = createState()) {
   render();
 
   return {
+    state,
     /** @param {Answer} answer */
     update: (answer) => feed.update(answer),
     refresh: () => feed.refresh(),

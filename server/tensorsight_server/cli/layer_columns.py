@@ -16,7 +16,18 @@ BARS = "▁▂▃▄▅▆▇█"
 _GAP = 2
 _MIN_LABEL_WIDTH = 12
 # Those that may be left out, the most wanted first. A dtype or device that differs among rows is needed.
-_OPTIONAL = ("std", "update", "histogram", "zeros", "saturated", "mean", "dtype", "device", "weights")
+_OPTIONAL = (
+    "std",
+    "update",
+    "histogram",
+    "zeros",
+    "saturated",
+    "mean",
+    "dtype",
+    "device",
+    "weights",
+    "saved",
+)
 
 
 class _Column(NamedTuple):
@@ -73,7 +84,7 @@ def _columns(rows: list[LayerSample]) -> list[_Column]:
         *(
             column
             for column in (histograms, *metrics)
-            if {*column.cells} - {"", "0%"} or column.name not in _OPTIONAL
+            if {*column.cells} - {"", "0%", "0 B"} or column.name not in _OPTIONAL
         ),
         _Column("state", [text.trouble(row) or "ok" for row in rows]),
     ]
