@@ -102,4 +102,4 @@ def test_the_export_has_histograms_and_every_metric(run, cli):  # noqa: F811
     assert (last.min, last.num, last.bucket) == (wanted.histogram.low, 48, list(wanted.histogram.counts))
     assert last.bucket_limit[-1] == pytest.approx(wanted.outputs[0].max, rel=1e-4)
     exported = {name: events.Scalars(f"{name}/Sequential.2")[-1].value for name in wanted.metrics}
-    assert len(exported) == 5 and exported == pytest.approx(wanted.metrics)
+    assert {"output_std", "update_ratio"} <= exported.keys() and exported == pytest.approx(wanted.metrics)

@@ -25,6 +25,7 @@ class Result:
     label: str = ""
     outputs: list = field(default_factory=list)
     messages: list = field(default_factory=list)
+    is_clearing: bool = False
 
     @property
     def text(self):
@@ -85,6 +86,11 @@ class Kernel:
 
     def _take(self, message, result):
         kind, content = message["msg_type"], message["content"]
+        if kind == "clear_output":
+            result.is_clearing = content["wait"]
+            result.outputs[:] = result.outputs if content["wait"] else []
+        elif result.is_clearing and kind in ("stream", "error", "display_data", "execute_result"):
+            result.outputs[:], result.is_clearing = [], False
         if kind == "stream":
             result.outputs.append({"text/plain": content["text"], "stream": content["name"]})
         elif kind == "error":

@@ -34,7 +34,7 @@ def test_modules_layers_weights_and_gradients(kernel):
     assert head(kernel.shift_tab("model.first.weight.grad|"))[0] == "model.first.weight.grad: [16, 8]"
     argument = kernel.shift_tab("model(x|)")
     assert argument.startswith("x: [4, 8]")
-    assert "`model` in the kernel:\nSignature:" in argument
+    assert "model in the kernel:\nSignature:" in argument
 
 
 def test_other_things_get_only_the_usual_help(kernel):
@@ -51,6 +51,7 @@ def test_a_local_gets_its_sizes_from_the_calls_in_later_cells(kernel):
     assert lines[0].endswith(", width]")
     assert lines[1].strip() == "= [4, 16]"
     assert f"line 1 of {made.label}" in "\n".join(lines)
+    assert "`" not in "".join(lines)
 
 
 def test_a_local_is_not_mistaken_for_the_global_of_its_name(kernel):
@@ -58,7 +59,7 @@ def test_a_local_is_not_mistaken_for_the_global_of_its_name(kernel):
     kernel.run("x = torch.ones(4, 8); Net(16)(x);")
     text = kernel.shift_tab(NET.replace("return x", "return x|"))
     assert head(text)[0] == "x: [width]"
-    assert "\n\n`x` in the kernel:\nType:" in text
+    assert "\n\nx in the kernel:\nType:" in text
 
 
 def test_an_edit_shows_before_the_cell_has_run_again(kernel):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from contextlib import suppress
 
 import nbformat
@@ -89,9 +90,21 @@ def trained(folder, open_notebook):
         seen[name] = page.locator(".jp-Cell.jp-mod-active .jp-InputArea-editor").inner_text()
     seen["prompt"] = cell.locator(".jp-InputPrompt").inner_text()
 
+    cell.locator(".ts-scrubber").fill("1")
+    cell.locator(".ts-filter").fill("last")
+    expect(step).to_have_text("step 1")
+    notebook.save()
+    shutil.copy(folder / "train.ipynb", folder / "midway.ipynb")
+
     (folder / "stop").touch()
     notebook.wait_until_run("%%watch")
     expect(cell.locator(".ts-status")).to_have_text("✓ finished")
+    seen["choices"] = (
+        step.inner_text(),
+        cell.locator(".ts-filter").input_value(),
+        cell.locator(".ts-name").all_inner_texts(),
+    )
+    cell.locator(".ts-filter").fill("")
     cell.locator(".tensorsight-output a").last.scroll_into_view_if_needed()
     notebook.save()
     return notebook, seen
@@ -110,6 +123,38 @@ def test_the_links_go_to_the_cell_of_the_nan_while_the_kernel_is_busy(trained):
     assert "*" in seen["prompt"]
     assert "class Net" in seen["report"]
     assert "class Net" in seen["view"]
+
+
+def test_the_pause_and_the_filter_outlast_the_cell(trained):
+    assert trained[1]["choices"] == ("step 1", "last", ["model", "last"])
+
+
+def test_keys_in_the_view_are_not_the_notebooks(trained):
+    notebook, _ = trained
+    cell, keyboard = notebook.cell("%%watch"), notebook.page.keyboard
+    cell.locator(".ts-scrubber").click()
+    cell.locator(".ts-scrubber").fill("1")
+    expect(cell.locator(".ts-step")).to_have_text("step 1")
+    keyboard.press("ArrowRight")
+    expect(cell.locator(".ts-step")).to_have_text("step 2")
+    cell.locator(".ts-rows .ts-row").last.click()
+    for key in ("d", "d", "ArrowUp"):
+        keyboard.press(key)
+    expect(cell.locator(".ts-detail strong")).to_have_text("first")
+    assert notebook.cells.count() == len(CELLS)
+
+
+def test_the_heat_map_survives_a_change_of_theme(trained):
+    notebook, _ = trained
+    page, canvas = notebook.page, notebook.cell("%%watch").locator(".ts-plot canvas")
+    page.get_by_role("menuitem", name="Settings", exact=True).click()
+    for label in ("Theme", "JupyterLab Dark"):
+        page.locator(".lm-Menu-itemLabel").get_by_text(label, exact=True).click()
+    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+    assert (
+        canvas.evaluate("(map) => map.width && map.getContext('2d').getImageData(0, 0, 1, 1).data[3]") == 255
+    )
 
 
 def test_shift_tab_shows_the_shape_of_a_local(trained):
@@ -146,6 +191,21 @@ def test_the_saved_view_works_without_its_kernel(trained, folder):
     expect(cell.locator(".ts-finding").first).to_contain_text("made by sqrt")
     cell.locator(".ts-scrubber").fill("0")
     expect(cell.locator(".ts-step")).to_have_text("step 0")
+
+
+def test_a_notebook_that_was_saved_while_training_has_its_view_and_its_links(trained):
+    notebook, _ = trained
+    notebook.switch_to("midway.ipynb")
+    cell = notebook.cell("%%watch")
+    expect(cell.locator(".ts-status")).to_have_text("○ so far")
+    expect(cell).not_to_contain_text("model not found")
+    link = cell.locator(".ts-finding a").first
+    link.evaluate(
+        "(link) => (link.target = '_blank')"
+    )  # as JupyterLab does if it gets there after our script
+    link.click()
+    expect(notebook.cell("class Net")).to_have_class(re.compile("jp-mod-active"))
+    assert len(notebook.page.context.pages) == 1
 
 
 def test_an_untrusted_notebook_shows_the_table(trained, folder):

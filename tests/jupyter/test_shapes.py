@@ -223,3 +223,9 @@ def test_bad_settings_are_named(kernel):
     finally:
         settings.unlink()
     assert text.startswith("UsageError") and "pyproject.toml" in text
+
+
+def test_a_syntax_error_is_shown_under_its_line(kernel):
+    lines = kernel.run("%%shapes\n\nx = torch.ones(2)\n%pwd\ny = (x +\nz = 1").text.split("\n")
+    assert lines[lines.index("y = (x +") + 1] == "# SyntaxError: '(' was never closed"
+    assert "[2]" in lines[1]

@@ -43,7 +43,7 @@ HOOKS = """(
     sorted(thread.name for thread in threading.enumerate() if "tensorsight" in thread.name),
     {name: len(hooks) for name, hooks in get_ipython().events.callbacks.items()},
     len(get_ipython().input_transformers_post),
-    "do_inspect" in vars(get_ipython().kernel),
+    "do_inspect" in vars(get_ipython().kernel) or "send" in vars(get_ipython().kernel.session),
     sorted({*get_ipython().magics_manager.magics["cell"]} & {"watch", "shapes"}),
 )"""
 
@@ -124,6 +124,38 @@ def test_the_nan_report_shows_the_line_in_context_and_links_to_its_cell(kernel, 
     assert "<b>" not in result.html
     place = nan_place(kernel.runs()[-1])
     assert (place.cell, place.line) == ("model-cell", GUILTY_LINE)
+
+
+@pytest.mark.parametrize(
+    "progress",
+    [
+        "clear_output(wait=True); print('at', step)",
+        "display(f'at {step}'); clear_output(wait=True)",
+        "clear_output(); print('at', step)",
+    ],
+)
+def test_the_view_and_the_report_outlast_clear_output_beside_the_users_own(kernel, model_cell, progress):
+    kernel.run("from IPython.display import clear_output")
+    result = kernel.run(f"%%watch\n{SPOIL}\n    {progress}")
+    assert "at 3" in result.text and "at 2" not in result.text
+    assert result.text.count("tensorsight · finished") == result.text.count("tensorsight: First NaN") == 1
+    assert result.html.count("<script>") == 1
+
+
+def test_a_loop_that_clears_shows_its_layers_while_it_runs(kernel, model_cell):
+    def shows_a_layer(message):
+        return message["msg_type"] == "display_data" and "Linear" in message["content"]["data"]["text/plain"]
+
+    kernel.run("from IPython.display import clear_output")
+    loop = UNTIL_STOPPED.replace("time.sleep", "clear_output(wait=True); print('busy'); time.sleep")
+    result = kernel.run(f"%%watch\n{loop}", on_message=stop_when(kernel, shows_a_layer))
+    assert result.text.count("busy") == result.text.count("tensorsight · ") == 1
+
+
+def test_clearing_an_output_widget_doubles_nothing(kernel, model_cell):
+    kernel.run("import ipywidgets; log = ipywidgets.Output()")
+    result = kernel.run(f"%%watch\n{TRAIN}\n    log.clear_output()")
+    assert len(result.sent("display_data")) == 1
 
 
 def test_under_vs_code_the_link_reaches_the_line(kernel):

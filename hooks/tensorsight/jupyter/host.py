@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from tensorsight import console
 from tensorsight.jupyter import markup
 from tensorsight.jupyter.cells import Cells
+from tensorsight.jupyter.displays import Display, Displays
 from tensorsight.jupyter.panel import Panel
 from tensorsight.jupyter.reports import report
 from tensorsight.step.events import Subscriber
@@ -59,6 +60,7 @@ class Host:
 
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell, self.cells = shell, Cells(shell)
+        self._displays = Displays(shell)
         self._is_loaded = self._is_hooked = False
         self._running: list[object] = []  # a cell, and the parts of it that magics run
         self._link: _Link | None = None
@@ -93,7 +95,7 @@ class Host:
         self._link = _Link(session, self.cells)
         # A loop that opens a watch on each turn gets one view, and not a page of them.
         replaces = earlier if self._panel_is_in_this_cell else None
-        self._panel = Panel(self.shell, session.writer.run_folder, replaces)
+        self._panel = Panel(self.shell, self._displays, session.writer.run_folder, replaces)
         self._panel_is_in_this_cell = True
 
     def watch_this_cell(self, watch: Watch) -> None:
@@ -105,6 +107,7 @@ class Host:
             self.shell.events.register("pre_run_cell", self._cell_began)
             self.shell.events.register("post_run_cell", self._cell_ended)
             console.presenters.append(self._present)
+            self._displays.follow()
             self.cells.note()
             if (result := self.shell.displayhook.exec_result) is not None:
                 self.cells.note(result.info.raw_cell)
@@ -116,8 +119,11 @@ class Host:
             self.shell.events.unregister("pre_run_cell", self._cell_began)
             self.shell.events.unregister("post_run_cell", self._cell_ended)
             console.presenters.remove(self._present)
+            self._displays.unfollow()
 
     def _cell_began(self, info: ExecutionInfo) -> None:
+        if not self._running:
+            self._displays.cell_began()
         self._running.append(info)
         with _guarded("follow this cell"):
             self.cells.note(info.raw_cell)
@@ -140,6 +146,8 @@ class Host:
             self._explain(error)
         finally:
             self._rest()
+            with _guarded("show the view again"):
+                self._displays.cell_ended()
 
     def _settle(self, error: BaseException | None) -> None:
         while self._cell_watches:
@@ -174,7 +182,7 @@ class Host:
             self._crash = record  # it goes under the traceback, which may be still to come
             return True
         with _guarded("show a report"):
-            self.show(report(*self.cells.placed(record)))
+            self._displays.show(Display(), report(*self.cells.placed(record)).bundle())
             return True
         return False
 

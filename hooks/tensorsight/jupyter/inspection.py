@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Reply = dict[str, Any]
 
 _DOTTED_NAME = re.compile(r"(?<![\w.)\]])[^\W\d]\w*(?:\.\w+)*$")
+_CODE = re.compile(r"`([^`]+)`")  # a hover's Markdown, but this help is plain text
 _FUNCTION = re.compile(r"\s*(?:async +)?def\b")
 
 
@@ -73,7 +74,7 @@ class Inspector:
             lines = self._live(name)
         else:
             lines = describe_at(self._cells, code, len(above) + 1, end - 1) if path else []
-        return _Addition(lines, "" if is_live and name == usual else f"`{usual}` in the kernel:\n")
+        return _Addition(lines, "" if is_live and name == usual else f"{usual} in the kernel:\n")
 
     def _live(self, path: str) -> list[str]:
         if "torch" not in sys.modules:
@@ -108,7 +109,10 @@ def _is_in_function(lines: list[str]) -> bool:
 def _with(reply: Reply, addition: _Addition) -> Reply:
     if not addition.lines or reply.get("status") != "ok":
         return reply
-    data, words = dict(reply.get("data") or {}), "\n".join(map(printable, addition.lines))
+    data, words = (
+        dict(reply.get("data") or {}),
+        "\n".join(printable(_CODE.sub(r"\1", line)) for line in addition.lines),
+    )
     words += f"\n\n{addition.caption}" if data else ""
     data["text/plain"] = words + data.get("text/plain", "")
     if "text/html" in data:

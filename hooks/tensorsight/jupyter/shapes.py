@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ast
+import dataclasses
 import re
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 
 from tensorsight.jupyter import markup
-from tensorsight.jupyter.cells import Cells
+from tensorsight.jupyter.cells import Cells, leading_blank_lines
 from tensorsight.jupyter.markup import Output, escape, styled
 from tensorsight.jupyter.restated_source import RestatedSource
-from tensorsight_server.ide.kernel import CellShapes, Piece, cell_shapes
+from tensorsight_server.ide.kernel import CellProblem, CellShapes, Piece, cell_shapes
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -27,7 +30,18 @@ def show_shapes(shell: InteractiveShell, cells: Cells, body: str) -> Output:
     shapes = cell_shapes([*pieces, ("", 2, body)], len(pieces), variables=variables)
     if shapes.refusal:
         raise UsageError(shapes.refusal)
-    return _listing(shapes)
+    return _listing(dataclasses.replace(shapes, problems=[*_syntax_errors(shell, body), *shapes.problems]))
+
+
+def _syntax_errors(shell: InteractiveShell, body: str) -> list[CellProblem]:
+    """The first, if any. Inference passes over a broken statement without a word."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(shell.input_transformer_manager.transform_cell(body))
+    except SyntaxError as error:
+        line = min(leading_blank_lines(body) + (error.lineno or 1), body.rstrip().count("\n") + 1)
+        return [CellProblem(line, "error", [f"{type(error).__name__}: {error.msg}"])]
+    return []
 
 
 def describe_at(cells: Cells, source: str, line: int, column: int) -> list[str]:

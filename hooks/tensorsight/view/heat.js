@@ -58,8 +58,9 @@ function paint(canvas, cssWidth, cssHeight, cells, [low, high], limits, isLog) {
   // One pixel of the canvas is a whole number of the screen's, or the patterns would shimmer.
   const scale = devicePixelRatio / Math.max(1, Math.round(devicePixelRatio));
   const [width, height] = [Math.round(cssWidth * scale), Math.round(cssHeight * scale)];
+  if (!width || !height) return; // a page may be hidden so briefly that no resize tells of its return
   Object.assign(canvas, { width, height });
-  if (!width || !height || !cells.length) return;
+  if (!cells.length) return;
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
   const scaled = isLog ? Math.log : Number;
@@ -170,9 +171,9 @@ export function createHeatMap(pick, state, changed) {
     for (const sign of signs.slice(0, 2)) sign.hidden = !isJudged;
     // A parent's value includes its children's, so only the innermost layers that have one get a row.
     const all = inOrder(scene.roots);
-    const candidates = /^(output|distribution)/.test(metric.of)
-      ? all
-      : all.filter(({ parameters }) => parameters);
+    const candidates = /^(parameter|update)/.test(metric.of)
+      ? all.filter(({ parameters }) => parameters)
+      : all;
     const measured = candidates.filter(({ id }) => metric.columns.some((values) => values.get(id) != null));
     const parents = new Set(measured.map(({ parent }) => parent));
     layers = measured.filter(({ id }) => !parents.has(id));

@@ -1,5 +1,5 @@
 /** A metric's value for a layer, as text and as a line. */
-import { number, toNumber } from "./format.js";
+import { byteSize, number, toNumber } from "./format.js";
 import { extent, linePaths } from "./plot.js";
 
 /** @import { LayerSample, Metric, Num } from "./data.js" */
@@ -21,6 +21,7 @@ export const isEstimate = ({ of }, sample) =>
 /** @param {number | null} value @param {Metric} metric */
 export function metricText(value, { scale }, estimated = false) {
   if (value === null || !Number.isFinite(value)) return number(value);
+  if (scale === "bytes") return byteSize(value);
   return (estimated ? "≈" : "") + (scale === "share" ? `${number(100 * value)}%` : number(value));
 }
 

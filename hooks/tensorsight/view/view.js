@@ -94,15 +94,7 @@ export function mount(parent, host = {}, state = createState()) {
     html("div", "ts-main", table.element, detail.element),
     html("div", "ts-charts", loss.element, heat.element),
   );
-  const root = html(
-    "div",
-    { class: "tensorsight", "data-lm-suppress-shortcuts": "true" },
-    toolbar.element,
-    findings.element,
-    body,
-    sourceBar,
-    empty.element,
-  );
+  const root = html("div", "tensorsight", toolbar.element, findings.element, body, sourceBar, empty.element);
 
   function render() {
     frame = 0;
