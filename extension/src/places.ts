@@ -28,20 +28,29 @@ async function findCell(place: Place): Promise<vscode.TextDocument> {
   return cell.document;
 }
 
+/** Notifications turn [text](command:...) into links, and a trace's text must stay text. */
+const asText = (message: string) => message.replaceAll("](", "] (");
+
+function sayChanged({ code }: Place): void {
+  void vscode.window.showInformationMessage(
+    asText(`tensorsight: that line has changed since the run. It was: ${code}`),
+  );
+}
+
 export async function openPlace(place: Place): Promise<void> {
   try {
+    if (place.changed) return sayChanged(place);
     const inNotebook = place.cell || place.file.endsWith(".ipynb");
     const document = await (inNotebook
       ? findCell(place)
       : vscode.workspace.openTextDocument(vscode.Uri.file(place.file)));
-    const line = document.lineAt(
-      findLine(document, place) ?? Math.max(0, Math.min(place.line, document.lineCount) - 1),
-    );
+    const found = findLine(document, place);
+    if (found === undefined && place.code) return sayChanged(place);
+    const line = document.lineAt(found ?? Math.max(0, Math.min(place.line, document.lineCount) - 1));
     const start = new vscode.Position(line.lineNumber, line.firstNonWhitespaceCharacterIndex);
     await vscode.window.showTextDocument(document, { selection: new vscode.Range(start, start) });
   } catch (error) {
-    // Notifications turn [text](command:...) into links, and a trace's text must stay text.
-    const text = `${place.label}: ${error instanceof Error ? error.message : error}`.replaceAll("](", "] (");
-    void vscode.window.showWarningMessage(`tensorsight cannot open ${text}`);
+    const text = `${place.label}: ${error instanceof Error ? error.message : error}`;
+    void vscode.window.showWarningMessage(asText(`tensorsight cannot open ${text}`));
   }
 }

@@ -67,6 +67,32 @@ async def test_a_live_run_is_announced_and_its_nan_lands_on_the_line(tmp_path):
         await editor.until(lambda: [d.range.start.line for d in editor.diagnostics[uri].diagnostics] == [5])
         editor.change(uri, SCRIPT.replace("log", "exp"))
         await editor.problems(uri, count=0)
+        place = (await editor.request("tensorsight/firstNan")).place
+        assert place.changed and place.label == "train.py:4 (changed since)"
+        await editor.client.workspace_execute_command_async(
+            types.ExecuteCommandParams("tensorsight.showFirstNan")
+        )
+        (said,) = await editor.until(lambda: editor.heard[types.WINDOW_SHOW_MESSAGE])
+        assert "changed since" in said.message and len(editor.heard[types.WINDOW_SHOW_DOCUMENT]) == 1
+
+        editor.heard["tensorsight/runChanged"].clear()
+        editor.change(uri, SCRIPT.replace("log()", "log()  # here"))
+        await editor.problems(uri, count=1)
+        await editor.until(lambda: editor.heard["tensorsight/runChanged"])
+
+
+async def test_what_a_run_and_the_analysis_both_say_of_a_line_is_listed_once(tmp_path):
+    path = tmp_path / "train.py"
+    path.write_text("loss.backward()\noptimizer.zero_grad()\noptimizer.step()\n")
+    here = Location(str(path), 2, code="optimizer.zero_grad()")
+    same = Finding("gradients-zeroed-before-step", 1, "every update is empty", location=here)
+    write_run(tmp_path / ".tensorsight", same, Finding("no-gradient", 1, "fc is unused", "fc", here))
+    async with editor_in(tmp_path) as editor:
+        await editor.problems(path.as_uri(), count=2)
+        uri = editor.open(path)
+        inferred, other = await editor.problems(uri)
+        assert (inferred.code, other.code) == (same.code, "no-gradient") and "erases" in inferred.message
+        assert same.message in await editor.hover(uri, 1, 4)
 
 
 async def test_a_run_in_a_subfolder_is_found_and_a_later_one_replaces_it(tmp_path):

@@ -1,6 +1,9 @@
 import shutil
 
-from tensorsight.trace.records import NanSource
+import pytest
+
+from tensorsight.trace.fingerprints import fingerprints
+from tensorsight.trace.records import NanSource, Observed, ObservedFile
 from tensorsight_server.project import Project
 from tensorsight_server.runs.library import RunLibrary
 from tests.texts import write_files
@@ -56,6 +59,42 @@ def test_a_line_is_followed_through_edits(tmp_path):
     write_run(tmp_path / ".tensorsight", nan_in(path), cwd=str(tmp_path))
     project.set_text(path, f"import torch\n\nif True:\n    {CODE}\n")
     assert place(project) == (str(path), 4)
+
+
+TWICE = "x = start()\nx = x.sqrt()\nx = x.sqrt()\nend(x)\n"
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+@pytest.mark.parametrize(
+    ("guilty", "text", "line"),
+    [
+        (3, "a\nb\n" + TWICE, 5),
+        (2, "a\n" + TWICE + "b\n", 3),
+        (3, "x = start()\nx = x.sqrt()\nx = x.sqrt()  # here\nend(x)\n", 3),
+        (3, "with mode:\n  x = start()\n  x = x.sqrt()\n  x = x.sqrt()\nend(x)\n", 4),
+        (2, "end(x)\nx = start()\nx = x.sqrt()\nx = x.sqrt()\n", 3),
+        (3, "a\nx = start()\nx = x.abs()\nx = x.sqrt()\nend(x)\nb\n", 4),
+        (2, "a\nx = start()\nx = x.abs()\nx = x.sqrt()\nend(x)\nb\n", None),
+        (3, "x = start()\nx = x.sqrt()\nx = x.abs().sqrt()\nend(x)\n", None),
+        (2, "x = start()\nx = x.sqrt()\nend(x)\n", None),
+        (3, "", None),
+    ],
+)
+def test_one_of_two_equal_lines_is_followed_and_never_the_other(tmp_path, is_recorded, guilty, text, line):
+    """The text that ran is known from the run, or else from the first look at the file."""
+    path, project = tmp_path / "train.py", Project([tmp_path])
+    path.write_text(TWICE)
+    nan = NanSource(1, "forward", str(path), guilty, "sqrt", reproduced=True, code="x = x.sqrt()")
+    observed = Observed(0, True, (ObservedFile(str(path), fingerprints(TWICE.split("\n"))),))
+    write_run(tmp_path / ".tensorsight", nan, *[observed] * is_recorded, cwd=str(tmp_path))
+    library = RunLibrary(project)
+    if not is_recorded:
+        library.first_nan()
+    project.set_text(path, text)
+    now = library.first_nan()["place"]
+    assert (None if now.get("changed") else now["line"]) == line
+    project.set_text(path, TWICE)
+    assert library.first_nan()["place"]["label"] == f"train.py:{guilty}"
 
 
 def test_the_state_changes_only_when_there_is_news(tmp_path):

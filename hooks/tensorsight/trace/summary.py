@@ -34,7 +34,7 @@ from tensorsight.trace.heat import MAX_BYTES, HeatMap, content_key
 from tensorsight.trace.history import History, LayerTable
 from tensorsight.trace.labels import labels
 from tensorsight.trace.metrics import on_offer
-from tensorsight.trace.places import Place, Places
+from tensorsight.trace.places import Place, Places, Relocate
 from tensorsight.trace.records import Cell, Crash, Finding, Layer, Limits, Location, NanSource
 from tensorsight.trace.rows import source_notes
 from tensorsight.trace.run import Run
@@ -66,7 +66,7 @@ def describe_run(run: Run) -> Json:
 class Summarizer:
     """Builds the view's data for one run. Keep one while the run is shown: it reads only what is new."""
 
-    def __init__(self, run: Run, relocate: Callable[[Location], Location] | None = None) -> None:
+    def __init__(self, run: Run, relocate: Relocate | None = None) -> None:
         self.run = run
         self._relocate = relocate
         self._heat_maps: dict[int, HeatMap] = {}

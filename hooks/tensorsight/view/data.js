@@ -5,7 +5,7 @@
 
 /** @typedef {number | string | null} Num A number; "nan", "inf" or "-inf"; or null where nothing was measured. */
 
-/** @typedef {{file: string, line: number, label: string, code?: string, cell?: string}} Place */
+/** @typedef {{file: string, line: number, label: string, code?: string, cell?: string, changed?: boolean}} Place */
 
 /** @typedef {{shape: (number | null)[], dtype: string, device: string, min?: Num, max?: Num}} Tensor */
 

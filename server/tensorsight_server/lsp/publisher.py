@@ -12,7 +12,7 @@ from pygls.lsp.server import LanguageServer
 
 from tensorsight_server.ide.common.records import Diagnostic
 from tensorsight_server.ide.common.settings import Settings, SettingsError, settings_for
-from tensorsight_server.ide.observed.run_findings import RunFinding, run_findings
+from tensorsight_server.ide.observed.run_findings import RunFinding, repeats, run_findings
 from tensorsight_server.ide.workspace import IsCancelled, Workspace
 from tensorsight_server.interp import Cancelled
 from tensorsight_server.lsp.documents import Document, Documents
@@ -41,7 +41,10 @@ def _settings_or_complaint(path: Path) -> Settings | str:
 
 
 class Publisher:
-    """It also has each document's closed callers analysed, and calls `refined` when that changes shapes."""
+    """It also has each document's closed callers analysed, and calls `refined` when that changes shapes.
+
+    It calls `moved` when an edit has moved or removed what a run found, or brought it back.
+    """
 
     def __init__(
         self,
@@ -50,13 +53,15 @@ class Publisher:
         documents: Documents,
         scheduler: Scheduler,
         refined: Callable[[], None],
+        moved: Callable[[], None],
     ) -> None:
         self._server, self._workspace, self._documents = server, workspace, documents
-        self._scheduler, self._refined = scheduler, refined
+        self._scheduler, self._refined, self._moved = scheduler, refined, moved
         self._pending: dict[Path, asyncio.Task[None]] = {}
         self._analysed: dict[Path, tuple[Document, list[Diagnostic]]] = {}
         self._sent: dict[Path, dict[str, types.PublishDiagnosticsParams]] = {}
         self._settings: list[Settings | str] = []
+        self._closing: asyncio.Task[None] | None = None
         self.findings: list[RunFinding] = []
 
     def opened(self, document: Document) -> None:
@@ -74,12 +79,19 @@ class Publisher:
         self._analysed.pop(document.path, None)
         self._send(document.path)
         self.refresh()
+        self._closing = asyncio.ensure_future(self.follow_edits())  # the text on disk counts again
 
     def refresh(self, *, only_settled: bool = False) -> None:
         """Any document may depend on what changed. One that does not costs only a look at the cache."""
         for document in self._documents:
             if document.path in self._analysed and (not only_settled or self._pending[document.path].done()):
                 self._schedule(document.path, TYPING_PAUSE_SECONDS)
+
+    async def follow_edits(self) -> None:
+        earlier = self.findings
+        await self.refresh_findings()
+        if self.findings != earlier:
+            self._moved()
 
     async def refresh_findings(self) -> None:
         workspace, cells = self._workspace, self._documents.cell_lines()
@@ -155,15 +167,15 @@ class Publisher:
         if document := self._documents.get(path):
             self._analysed[path] = document, found
             self._send(path)
-            if self.findings or document.notebook:
-                await self.refresh_findings()
+            await self.follow_edits()
 
     def _send(self, path: Path) -> None:
         document = self._documents.get(path)
         analysed, found = self._analysed.get(path, (None, []))
         if document is not analysed:  # its analysis is under way, and will send
             return
-        found = found + [each.diagnostic for each in self.findings if each.diagnostic.location.path == path]
+        from_run = (each.diagnostic for each in self.findings if each.diagnostic.location.path == path)
+        found = found + [each for each in from_run if not any(repeats(each, other) for other in found)]
         before = self._sent.pop(path, {})
         now = self._by_uri(document or self._documents.on_disk(path), found) if document or found else {}
         for uri in before.keys() - now.keys():

@@ -9,7 +9,9 @@ from typing import Any
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
+from tensorsight.trace.places import CHANGED
 from tensorsight_server.lsp.session import ClientSession
+from tensorsight_server.syntax.source import split_lines
 from tensorsight_server.syntax.spans import FileSpan, Span
 
 SHOW_FIRST_NAN = "tensorsight.showFirstNan"
@@ -31,15 +33,16 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
     @server.feature("tensorsight/firstNan")
     async def first_nan(*_: Any) -> dict[str, Any] | None:
         source = await asyncio.to_thread(session().workspace.runs.first_nan)
-        if source and source["place"] and "cell" not in source["place"]:
-            source["place"] |= _cell_with_nan(session())
+        if source and source["place"]:
+            source["place"] |= _in_open_cell(session(), source)
         return source
 
     @server.command(SHOW_FIRST_NAN)
     async def show_first_nan(*_: Any) -> None:
         source = await first_nan()
-        if source is None or source["place"] is None:
+        if source is None or source["place"] is None or source["place"].get("changed"):
             message = source["headline"] if source else "tensorsight: the latest run met no NaN"
+            message += f", at {source['place']['label']}" if source and source["place"] else ""
             server.window_show_message(types.ShowMessageParams(types.MessageType.Info, message))
             return
         place, documents = source["place"], session().documents
@@ -51,14 +54,17 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
         )
 
 
-def _cell_with_nan(session: ClientSession) -> dict[str, Any]:
-    """Where the run did not know the cell, the diagnostic may have found it by its code."""
+def _in_open_cell(session: ClientSession, source: dict[str, Any]) -> dict[str, Any]:
+    """Only the diagnostic follows a cell's edits, and finds a cell that the run did not know by its code."""
     for finding in session.publisher.findings:
         path, span = finding.diagnostic.location
         document = session.documents.get(path)
-        if finding.diagnostic.code == "first-nan" and document and document.notebook:
-            location = document.location(span)
-            return {"file": str(path), "cell": location.uri, "line": location.range.start.line + 1}
+        if document and document.notebook and finding.diagnostic.message.startswith(source["headline"]):
+            location, code = document.location(span), split_lines(document.text)[span.line - 1 : span.line]
+            line = location.range.start.line + 1
+            return {"file": str(path), "cell": location.uri, "line": line, "code": "".join(code).strip()}
+    if source["place"].get("cell") in session.documents.cell_lines():
+        return {"changed": True, "label": source["place"]["label"] + CHANGED}
     return {}
 
 

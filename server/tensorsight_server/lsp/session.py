@@ -19,6 +19,7 @@ from tensorsight_server.lsp.documents import Columns, Document, Documents
 from tensorsight_server.lsp.progress import shown_progress
 from tensorsight_server.lsp.publisher import TYPING_PAUSE_SECONDS, Publisher
 from tensorsight_server.lsp.scheduler import Scheduler
+from tensorsight_server.runs.library import State
 
 RUN_POLL_SECONDS = 0.05
 DATA_POLL_SECONDS = 0.5
@@ -43,11 +44,11 @@ class ClientSession:
         self.documents = Documents(Columns(encoding), next(iter(self._roots()), Path.home()))
         self.scheduler = Scheduler(self.workspace)
         self.publisher = Publisher(
-            server, self.workspace, self.documents, self.scheduler, self._refresh_hints
+            server, self.workspace, self.documents, self.scheduler, self._refresh_hints, self._announce
         )
         self._tasks: list[asyncio.Task[None]] = []
         self._hint_refresh: asyncio.TimerHandle | None = None
-        self._run_state: object = None
+        self._run_state: State | None = None
         self._outdated: set[tuple[Path, object]] = set()
         self._lines_state: tuple[object, int] = None, 0
         self.layer_lines: list[LayerLine] = []
@@ -106,9 +107,12 @@ class ClientSession:
         state = await asyncio.to_thread(self.workspace.runs.state)
         if state != self._run_state:
             self._run_state = state
-            latest = state.folders[0] if state.folders else None
-            self._server.protocol.notify("tensorsight/runChanged", {"run": latest and str(latest)})
+            self._announce()
             await self.publisher.refresh_findings()
+
+    def _announce(self) -> None:
+        latest = next(iter(self._run_state.folders), None) if self._run_state else None
+        self._server.protocol.notify("tensorsight/runChanged", {"run": latest and str(latest)})
 
     async def _follow_layers(self) -> None:
         """While a run goes on, the hints that this refreshes also bring in the shapes that it has seen."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tensorsight.trace import layout
 from tensorsight.trace.catalog import latest_of, start_time
 from tensorsight.trace.lines import TraceError
+from tensorsight.trace.observed_log import ObservedLog
 from tensorsight.trace.run import Run
 from tensorsight.trace.summary import Summarizer, describe_nan, describe_run
 from tensorsight_server.project import Project
@@ -34,8 +35,14 @@ class OpenRun:
     def __init__(self, run: Run, project: Project) -> None:
         header = run.header()
         self.run = run
-        self.relocator = Relocator(header.cwd if header else "", run.folder, project)
+        self.relocator = Relocator(header.cwd if header else "", run.folder, project, self._fingerprints)
         self.summarizer = Summarizer(run, self.relocator)
+        self._log = ObservedLog(layout.log_path(run.folder, run.resolve_rank(None)))
+
+    def _fingerprints(self, file: str) -> tuple[int, ...] | None:
+        self._log.refresh()
+        files = self._log.observed.files if self._log.observed else ()
+        return next((each.fingerprints for each in files if each.file == file), None)
 
 
 class RunLibrary:

@@ -1,42 +1,60 @@
 """Finds recorded lines again: in a run copied from another machine, and in a file edited since."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from tensorsight.trace import layout, paths
+from tensorsight.trace.fingerprints import fingerprints
+from tensorsight.trace.places import Relocated
 from tensorsight.trace.records import Location
 from tensorsight_server.project import Project
+from tensorsight_server.runs.edits import Comparison, find_line, is_same_code
 from tensorsight_server.syntax.source import SourceError
+
+Recorded = Callable[[str], Sequence[int] | None]
+
+
+class _Text(NamedTuple):
+    stamp: object
+    lines: Sequence[str]
+    comparison: Comparison | None
+    is_recorded: bool  # whether it is compared with the text that ran
 
 
 class Relocator:
     """Maps the locations of the run in `run_folder`, which was started in `cwd`, to local files and lines."""
 
-    def __init__(self, cwd: str, run_folder: Path, project: Project) -> None:
+    def __init__(
+        self, cwd: str, run_folder: Path, project: Project, recorded: Recorded = lambda file: None
+    ) -> None:
+        """`recorded` gives a file's fingerprints as the run took them, if it did."""
         traces = run_folder.parent.parent
         self._home = traces.parent if traces.name == layout.FOLDER_NAME else None
-        self._cwd, self._project = paths.parts_of(cwd), project
+        self._cwd, self._project, self._recorded = paths.parts_of(cwd), project, recorded
         self._files: dict[str, Path] = {}
-        self._lines: dict[Path, tuple[object, Sequence[str] | None]] = {}
+        self._texts: dict[str, _Text] = {}
+        self._first_seen: dict[str, Sequence[str]] = {}  # stands in for what the run did not record
 
-    def __call__(self, location: Location) -> Location:
-        """Where the line is now. If its code has gone, the line keeps its recorded number."""
-        return self.find(location) or replace(location, file=str(self.file(location.file)))
+    def __call__(self, location: Location) -> Relocated:
+        """If the line has changed, or its file is not here, it keeps its recorded number."""
+        if found := self.find(location):
+            return Relocated(found)
+        is_here = self._text(location.file) is not None
+        return Relocated(replace(location, file=str(self.file(location.file))), is_here)
 
     def find(self, location: Location) -> Location | None:
-        """None if the file is not here, or no longer has that line of code."""
-        path = self.file(location.file)
-        lines = self._lines_of(path)
-        if lines is None:
+        """With the line's present text. None if the file is not here, or no longer has that line of code."""
+        if (text := self._text(location.file)) is None:
             return None
-        if 0 < location.line <= len(lines) and location.code in ("", lines[location.line - 1].strip()):
-            return replace(location, file=str(path))
-        numbers = [n for n, text in enumerate(lines, 1) if location.code and text.strip() == location.code]
-        if not numbers:
-            return None
-        return replace(location, file=str(path), line=min(numbers, key=lambda n: abs(n - location.line)))
+        first = "".join(self._first_seen[location.file][location.line - 1 : location.line])
+        comparison = text.comparison if text.is_recorded or is_same_code(first, location.code) else None
+        if line := find_line(comparison, text.lines, location.line, location.code):
+            code = location.code and text.lines[line - 1].strip()
+            return replace(location, file=str(self.file(location.file)), line=line, code=code)
+        return None
 
     def file(self, recorded: str) -> Path:
         if recorded not in self._files:
@@ -65,11 +83,17 @@ class Relocator:
         ]
         return [*(as_recorded if ours else []), *moved, *as_recorded, *by_ending]
 
-    def _lines_of(self, path: Path) -> Sequence[str] | None:
-        stamp = self._project.stamp(path)
-        if path not in self._lines or self._lines[path][0] != stamp:
+    def _text(self, file: str) -> _Text | None:
+        path = self.file(file)
+        stamp, known = self._project.stamp(path), self._texts.get(file)
+        if known is None or known.stamp != stamp:
             try:
-                self._lines[path] = stamp, self._project.source(path).lines
+                lines = self._project.source(path).lines
             except (SourceError, ValueError):
-                self._lines[path] = stamp, None
-        return self._lines[path][1]
+                return None
+            first, recorded = self._first_seen.setdefault(file, lines), self._recorded(file)
+            comparison = (
+                Comparison(recorded or fingerprints(first), lines) if recorded or first != lines else None
+            )
+            known = self._texts[file] = _Text(stamp, lines, comparison, bool(recorded))
+        return known

@@ -6,6 +6,7 @@ from pathlib import Path
 from tensorsight.trace import records
 from tensorsight.trace.fingerprints import fingerprints
 from tensorsight_server.project import Project
+from tensorsight_server.runs.edits import Comparison, find_line, is_same_code
 from tensorsight_server.runs.library import OpenRun
 from tensorsight_server.syntax.source import SourceError, split_lines
 from tensorsight_server.syntax.spans import FileSpan, Span
@@ -35,10 +36,12 @@ class Locator:
         if (found := self._open_cells.get(cell.cell_id or "") or self._with_same_code(cell)) is None:
             return None
         path, lines = found
-        expected = lines.start - 1 + recorded.line + cell.offset
-        texts = self._lines(path)
-        matching = [n for n in lines if n <= len(texts) and recorded.code in ("", texts[n - 1].strip())]
-        return self._whole_line(path, min(matching, key=lambda n: abs(n - expected))) if matching else None
+        texts, source = self._lines(path)[lines.start - 1 : lines.stop - 1], split_lines(cell.source)
+        line = recorded.line + cell.offset
+        is_recorded = is_same_code("".join(source[line - 1 : line]), recorded.code)
+        comparison = Comparison(fingerprints(source), texts) if is_recorded else None
+        now = find_line(comparison, texts, line, recorded.code)
+        return self._whole_line(path, lines.start - 1 + now) if now else None
 
     def _with_same_code(self, cell: records.Cell) -> tuple[Path, range] | None:
         """A kernel does not know the ids of the cells that ran before tensorsight was loaded."""

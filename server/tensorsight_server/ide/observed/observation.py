@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tensorsight.trace.fingerprints import fingerprints
 from tensorsight.trace.records import ObservedCall, ObservedFile, ObservedFunction, ObservedVariable
-from tensorsight_server.ide.observed.edits import Comparison, find_cell
 from tensorsight_server.project import Project
+from tensorsight_server.runs.edits import Comparison, find_cell
 from tensorsight_server.runs.library import RunLibrary
 from tensorsight_server.runs.observed import ObservedRun, ObservedRuns
 from tensorsight_server.syntax.source import SourceError

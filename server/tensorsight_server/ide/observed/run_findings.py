@@ -17,6 +17,7 @@ from tensorsight_server.runs.library import OpenRun, RunLibrary
 from tensorsight_server.syntax.spans import FileSpan
 
 _Locate = Callable[[records.Location | None], FileSpan | None]
+_INFERRED_AS = {"loss-broadcasts": "accidental-broadcast", "future-tokens-leak": "discarded-result"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,15 @@ def run_findings(runs: RunLibrary, project: Project, cells: CellLines) -> list[R
             found += [_health(finding, locate) for finding in opened.run.findings]
             return list(filter(None, found))
     return []
+
+
+def repeats(finding: Diagnostic, inferred: Diagnostic) -> bool:
+    """Whether the analysis has said the same of that line. Its diagnostic is the one with a quick fix."""
+    path, span = finding.location
+    places = (inferred.location, *(note.location for note in inferred.notes if not note.is_call))
+    return _INFERRED_AS.get(finding.code, finding.code) == inferred.code and any(
+        place.path == path and place.span.line <= span.line <= place.span.end_line for place in places
+    )
 
 
 def _nan(opened: OpenRun, source: records.NanSource, locate: _Locate) -> RunFinding | None:

@@ -19,7 +19,7 @@ class LineEdit(NamedTuple):
 
 class Comparison:
     def __init__(self, recorded: Sequence[int], lines: Sequence[str]) -> None:
-        self._lines = lines
+        self._recorded, self._lines = recorded, lines
         self._old, old = _code(recorded)
         self._new, new = _code(fingerprints(lines))
         self.moved: dict[int, int] = {}  # where each unchanged line of code is now
@@ -30,6 +30,25 @@ class Comparison:
                 self.edits.append(LineEdit(self._old[old_at:old_start], self._new[new_at:new_start]))
             old_at, new_at = old_start + count, new_start + count
             self.moved.update(zip(self._old[old_start:old_at], self._new[new_start:new_at], strict=True))
+
+    def follow(self, line: int, code: str) -> int | None:
+        """Where a line that read `code` is now, even if indented anew or moved. None if it was changed.
+
+        Equal lines keep their order, and once some are deleted there is no telling which are left.
+        """
+        if not 0 < line <= len(self._recorded):
+            return None
+
+        def twins(lines: list[int]) -> list[int]:
+            return [each for each in lines if self._recorded[each - 1] == self._recorded[line - 1]]
+
+        if line in self.moved:
+            deleted = twins([each for edit in self.edits if not edit.added for each in edit.removed])
+            between = ([n for n in self._old if min(line, each) < n < max(line, each)] for each in deleted)
+            return None if any(twins(lines) == lines for lines in between) else self.moved[line]
+        removed = twins([each for edit in self.edits for each in edit.removed])
+        added = [n for edit in self.edits for n in edit.added if is_same_code(self._lines[n - 1], code)]
+        return added[removed.index(line)] if line in removed and len(added) == len(removed) else None
 
     def lies_within(self, edit: LineEdit, function: ObservedFunction) -> bool:
         """Whether the edit changed nothing but that function's body."""
@@ -44,6 +63,23 @@ class Comparison:
 
     def _indent(self, line: int) -> int:
         return len(self._lines[line - 1]) - len(self._lines[line - 1].lstrip())
+
+
+def is_same_code(line: str, code: str) -> bool:
+    """Apart from indentation and comments."""
+    first, second = fingerprints([line.strip(), code.strip()])
+    return first == second and (first != NO_CODE or line.strip() == code.strip())
+
+
+def find_line(comparison: Comparison | None, lines: Sequence[str], line: int, code: str) -> int | None:
+    """Where a recorded line is now. Without the text of then, it must have stayed put or have no equal."""
+    if comparison and fingerprints([code]) != (NO_CODE,):
+        found = comparison.follow(line, code)
+        return found if found and is_same_code(lines[found - 1], code) else None
+    if 0 < line <= len(lines) and (not code or is_same_code(lines[line - 1], code)):
+        return line
+    equal = [number for number, text in enumerate(lines, 1) if code and is_same_code(text, code)]
+    return equal[0] if len(equal) == 1 else None
 
 
 def find_cell(recorded: Sequence[int], text: Sequence[int]) -> dict[int, int] | None:
