@@ -69,6 +69,25 @@ def test_behind_an_unknown_op_names_are_matched_by_size_and_called_so(code):
     assert ": [4, ?, 3]" in hints and ": [B, T, heads, C//heads]" in hints
 
 
+def test_an_expression_has_the_sizes_of_the_run_and_not_of_the_scripts_defaults(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["train.py", "--batch", "5"])
+    script = """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--batch", type=int, default=8)
+        parser.add_argument("--width", type=int, default=2)
+        args = parser.parse_args()
+        model = nn.Linear(3, 1)
+        x = torch.randn(args.batch, 3)
+        model(x).tanh().sum().backward()
+        torch.zeros(args.width).exp()
+    """
+    code = Edited(watched(script, same=False).path)
+    assert code.hover("tanh")[:2] == ["model(x).tanh(): [batch, 1]", "               = [5, 1]"]
+    unseen = code.hover("exp()")
+    assert unseen[0].endswith(": [width]") and "=" not in unseen[1] and "script's defaults" in unseen[-1]
+
+
 def test_comments_and_blank_lines_outdate_nothing(code):
     code.replace("        B, T, C = x.shape\n", "\n        # sizes\n        B, T, C = x.shape  # three\n")
     assert code.hover("hidden = ")[1] == "      = [4, 7..9, 3]"

@@ -1,5 +1,6 @@
 """The shapes of one file: what inference says, joined with what a run saw."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from tensorsight_server.ide.hovers import hover, observed_hover
 from tensorsight_server.ide.hovers.tensor_facts import Where, line_in
 from tensorsight_server.ide.observed.naming import Named, Naming
 from tensorsight_server.ide.observed.observation import Observation, Sighting
-from tensorsight_server.interp import Analysis, Role, ShapeEntry
+from tensorsight_server.interp import Analysis, Instance, Role, ShapeEntry
 from tensorsight_server.syntax.spans import Span
+from tensorsight_server.values import Tensor
 
 _ROLES = {"target": Role.TARGET, "parameter": Role.PARAMETER, "return": Role.RETURN}
 
@@ -37,6 +39,8 @@ class Shapes:
         sighting = observation.at(line, column) if observation else None
         if sighting and entry and entry.span != sighting.span and _encloses(sighting.span, entry.span):
             sighting = None  # `self.fc` within `self.fc.weight`
+        if entry and observation and observation.is_current and not sighting:
+            return self._beside_run(entry, observation, where)
         if observation is None or sighting is None:
             return hover.describe(entry, where, run) if entry else None
         label = hover.shortened(self.analysis.source.excerpt(sighting.span))
@@ -74,10 +78,27 @@ class Shapes:
                     )
         return sorted(found.values(), key=lambda each: (each.span.end_line, each.span.end_column))
 
+    def _beside_run(self, entry: ShapeEntry, observation: Observation, where: Where) -> Description | None:
+        """For an expression, which runs do not record. The script's sizes give way if the run had others."""
+        functions = {id(sighting.peers): sighting for sighting in observation.sightings}.values()
+        instances = tuple(each for each in entry.instances if not each.from_script)
+        if instances == entry.instances or not any(self._naming(each).departs for each in functions):
+            return hover.describe(entry, where, observation.label)
+        own = next((naming for naming in map(self._naming, functions) if naming.is_of(entry.function)), None)
+        if own and isinstance(entry.value, Tensor) and not any(each.from_run for each in instances):
+            instances += tuple(Instance(each, None, False, True) for each in own.in_each_call(entry.value))
+        found = hover.describe(replace(entry, instances=instances), where, observation.label)
+        if found and not any(each.from_run for each in instances):
+            found.lines.append(f"Inferred for the script's defaults; sizes differed in {observation.label}.")
+        return found
+
     def _named(self, sighting: Sighting, *, borrow: bool) -> Named:
+        return self._naming(sighting).named(sighting, borrow=borrow)
+
+    def _naming(self, sighting: Sighting) -> Naming:
         if id(sighting.peers) not in self._namings:
             self._namings[id(sighting.peers)] = Naming(sighting.peers, self.analysis)
-        return self._namings[id(sighting.peers)].named(sighting, borrow=borrow)
+        return self._namings[id(sighting.peers)]
 
 
 def _encloses(outer: Span, inner: Span) -> bool:

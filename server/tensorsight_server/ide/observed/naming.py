@@ -2,11 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
-from tensorsight_server.dims import Dim
+from tensorsight.trace.records import SizeRange
+from tensorsight_server.dims import Dim, bounds
 from tensorsight_server.ide.observed.observation import Sighting
 from tensorsight_server.interp import Analysis, Role, ShapeEntry
-from tensorsight_server.values import Rest, Tensor
+from tensorsight_server.values import Rest, Tensor, Value
 
 Sizes = dict[str, int]
 
@@ -34,6 +36,7 @@ class Naming:
         numbers = [peer.span.line for peer in peers]
         lines = range(min(numbers), max(numbers) + MAX_RETURN_LINES)
         self._entries = {_key(entry): entry for entry in analysis.entries(roles=_ROLES, lines=lines)}
+        self._peers = peers
         self._calls = [self._sizes_in(peers, call) for call in range(len(peers[0].shapes))]
 
     def named(self, sighting: Sighting, *, borrow: bool) -> Named:
@@ -58,6 +61,29 @@ class Naming:
             entry is not None and isinstance(entry.value, Tensor) and entry.value.rank == kept == len(dims)
         )
         return Named(dims, entry, is_confirmed, is_contradicted, tuple(dict.fromkeys(borrowed)))
+
+    @cached_property
+    def departs(self) -> bool:
+        """Whether the run had other sizes than inference gives the script, as with other arguments."""
+        return any(
+            not any(_may_be(value, seen) for value in scripted)
+            for peer in self._peers
+            if (entry := self._entry(peer))
+            if (scripted := [each.value for each in entry.instances if each.from_script])
+            for seen in peer.variable.shapes
+        )
+
+    def is_of(self, function: str) -> bool:
+        return any(entry.function == function for entry in map(self._entry, self._peers) if entry)
+
+    def in_each_call(self, tensor: Tensor) -> list[Tensor]:
+        """With the run's numbers for its names. Nothing if one is missing, or if the run has refuted any."""
+        if tensor.dims is None or any(self.named(peer, borrow=False).is_contradicted for peer in self._peers):
+            return []
+        shapes = [[evaluate(dim, sizes) for dim in tensor.dims] for sizes in self._calls]
+        if any(None in shape for shape in shapes):
+            return []
+        return [tensor.with_shape(tuple(Dim(size or 0) for size in shape)) for shape in shapes]
 
     def _entry(self, sighting: Sighting) -> ShapeEntry | None:
         span = sighting.span
@@ -97,6 +123,17 @@ class Naming:
         ]
         names = set.intersection(*fitting) if fitting else set()
         return names.pop() if len(names) == 1 else None
+
+
+def _may_be(inferred: Value, seen: SizeRange) -> bool:
+    dims = inferred.dims if isinstance(inferred, Tensor) else None
+    return dims is None or (
+        len(dims) == len(seen.low)
+        and all(
+            (limits := bounds(dim)) is None or (limits[0] <= high and low <= limits[1])
+            for dim, low, high in zip(dims, seen.low, seen.high, strict=True)
+        )
+    )
 
 
 def _key(entry: ShapeEntry) -> tuple[int, int, int]:
