@@ -20,13 +20,13 @@ class Editor:
         self.versions = defaultdict(int)
         self._news = asyncio.Event()
         for method in ("tensorsight/runChanged", types.PROGRESS, types.WINDOW_SHOW_MESSAGE):
-            self._listen(method)
-        self._listen(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
-        self._listen(types.WINDOW_WORK_DONE_PROGRESS_CREATE)
-        self._listen(types.WORKSPACE_INLAY_HINT_REFRESH)
-        self._listen(types.WINDOW_SHOW_DOCUMENT, types.ShowDocumentResult(True))
+            self.listen(method)
+        self.listen(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
+        self.listen(types.WINDOW_WORK_DONE_PROGRESS_CREATE)
+        self.listen(types.WORKSPACE_INLAY_HINT_REFRESH)
+        self.listen(types.WINDOW_SHOW_DOCUMENT, types.ShowDocumentResult(True))
 
-    def _listen(self, method, reply=None):
+    def listen(self, method, reply=None):
         @self.client.feature(method)
         def hear(params):
             self.heard[method].append(params)
@@ -107,6 +107,11 @@ async def editor_in(root, encoding="utf-16", options=None):
         general=types.GeneralClientCapabilities(position_encodings=[encoding]),
         text_document=types.TextDocumentClientCapabilities(
             hover=types.HoverClientCapabilities(content_format=[types.MarkupKind.Markdown]),
+            code_action=types.CodeActionClientCapabilities(
+                code_action_literal_support=types.ClientCodeActionLiteralOptions(
+                    types.ClientCodeActionKindOptions(list(types.CodeActionKind))
+                )
+            ),
             inlay_hint=types.InlayHintClientCapabilities(),
             publish_diagnostics=types.PublishDiagnosticsClientCapabilities(related_information=True),
         ),

@@ -70,6 +70,17 @@ async def test_a_kernels_nan_is_shown_in_its_cell(tmp_path):
         (problem,) = await editor.problems(uri_of(3), count=1)
         assert (problem.code, problem.range.start.line) == ("first-nan", 1)
 
+        for version, text, line in ((1, "z.log()\n" + CELLS[3], 3), (2, "z = 1", None)):
+            edit = types.NotebookDocumentCellContentChanges(
+                types.VersionedTextDocumentIdentifier(version, uri_of(3)),
+                [types.TextDocumentContentChangeWholeDocument(text)],
+            )
+            editor.heard["tensorsight/runChanged"].clear()
+            change_notebook(editor, path, text_content=[edit])
+            await editor.until(lambda: editor.heard["tensorsight/runChanged"])
+            place = (await editor.request("tensorsight/firstNan")).place
+            assert (None if getattr(place, "changed", False) else place.line) == line
+
 
 async def test_a_cell_that_jupyterlab_has_wrapped_is_read_on_its_editors_lines(tmp_path):
     cells = [

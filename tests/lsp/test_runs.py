@@ -22,7 +22,7 @@ SCRIPT = "import torch\nx = torch.zeros(3)\nif True:\n    y = x.log()\nloss = y.
 
 def nan_in(path, **fields):
     hop = Hop("sum", Location(str(path), 5, code="loss = y.sum()"))
-    fields = {"cause": "log got 3 zeros", "code": "y = x.log()", "path": (hop,)} | fields
+    fields = {"cause": "log got 3 zeros", "fix": "add 1", "code": "y = x.log()", "path": (hop,)} | fields
     return NanSource(2, "forward", str(path), 4, "log", reproduced=True, **fields)
 
 
@@ -62,6 +62,7 @@ async def test_a_live_run_is_announced_and_its_nan_lands_on_the_line(tmp_path):
         await editor.problems(uri, count=1)
         hover = await editor.hover(uri, 3, 4)
         assert hover.startswith("```python\ny: [3]") and "**cause** log got 3 zeros" in hover
+        assert hover.index("**fix** add 1") < hover.index("float32") and "\nFix: add 1" in problem.message
 
         editor.change(uri, "\n\n" + SCRIPT)
         await editor.until(lambda: [d.range.start.line for d in editor.diagnostics[uri].diagnostics] == [5])

@@ -8,11 +8,13 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcContentModified
 from pygls.lsp.server import LanguageServer
 
+from tensorsight_server.ide.common import markdown
 from tensorsight_server.ide.workspace import IsCancelled
 from tensorsight_server.lsp.documents import Document
 from tensorsight_server.lsp.scheduler import Priority
 from tensorsight_server.lsp.session import ClientSession
 from tensorsight_server.syntax.source import SourceError
+from tensorsight_server.syntax.spans import FileSpan
 
 T = TypeVar("T")
 
@@ -29,18 +31,24 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
         found = await answer(
             session(),
             document,
-            lambda stop: workspace.hover(document.path, line, column, stop),
+            lambda stop: workspace.describe(document.path, line, column, stop),
             Priority.HOVER,
         )
-        sections = [found.markdown] if found else []
-        explained = [(each.diagnostic.location, each.explanation) for each in session().publisher.findings]
-        explained += [(each.location, each.explanation) for each in session().layer_lines]
-        sections += [
-            text for (path, span), text in explained if path == document.path and span.contains(line, column)
+
+        def is_here(location: FileSpan) -> bool:
+            return location.path == document.path and location.span.contains(line, column)
+
+        urgent = [
+            each.explanation for each in session().publisher.findings if is_here(each.diagnostic.location)
         ]
-        if not sections:
+        layers = [each.explanation for each in session().layer_lines if is_here(each.location)]
+        if not (text := markdown.with_sections(found, urgent, layers)):
             return None
-        contents = types.MarkupContent(types.MarkupKind.Markdown, "\n\n---\n\n".join(sections))
+        contents = (
+            types.MarkupContent(types.MarkupKind.PlainText, markdown.plain(text))
+            if _prefers_plain_text(server.client_capabilities)
+            else types.MarkupContent(types.MarkupKind.Markdown, text)
+        )
         return types.Hover(contents, document.location(found.span).range if found else None)
 
     @server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
@@ -61,6 +69,12 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
             if each.hint and path == document.path and span.line in lines
         ]
         return shapes + live
+
+
+def _prefers_plain_text(capabilities: types.ClientCapabilities) -> bool:
+    """A client that names no format is from before there was a choice, when hovers were Markdown."""
+    hover = capabilities.text_document.hover if capabilities.text_document else None
+    return bool(hover and hover.content_format and hover.content_format[0] != types.MarkupKind.Markdown)
 
 
 async def answer(

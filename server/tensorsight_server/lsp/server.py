@@ -3,12 +3,14 @@
 import logging
 import os
 import sys
+from typing import cast
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from tensorsight._version import __version__
 from tensorsight_server.lsp import actions, features, run_requests, sync
+from tensorsight_server.lsp.protocol import Protocol
 from tensorsight_server.lsp.session import ClientSession
 
 SWITCH_SECONDS = 0.001  # reading one message waits this long for an analysis several times over
@@ -23,11 +25,13 @@ class Server(LanguageServer):
             __version__,
             text_document_sync_kind=types.TextDocumentSyncKind.Full,
             notebook_document_sync=sync.NOTEBOOK_SYNC,
+            protocol_cls=Protocol,
         )
 
         @self.feature(types.INITIALIZE)
         def initialize(params: types.InitializeParams) -> None:
             self.session = ClientSession(self, params)
+            cast(Protocol, self.protocol).is_initialized = True
 
         @self.feature(types.INITIALIZED)
         def initialized(_: types.InitializedParams) -> None:

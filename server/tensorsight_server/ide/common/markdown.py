@@ -7,11 +7,33 @@ from tensorsight_server.ide.common.records import Description, Hover
 
 _ACTIVE = re.compile(r"[\\`*_\[\]<>&!#|~$]|:(?=//)|(?<=www)\.|@")
 _QUOTED = re.compile(r"`([^`]+)`")
+_MARKUP = re.compile(
+    r"^(?P<fence>`{3,})\w*\n(?P<code>(?s:.*?))\n(?P=fence)$|\\(?P<escaped>.)|(?P<quoted>`[^`\n]+`)"
+    r"|^- \*\*(?P<label>[\w ]+)\*\*|\*\*|^---\n\n|  $",
+    re.MULTILINE,
+)
 
 
 def hover(description: Description) -> Hover:
-    text = "  \n".join(prose(line) for line in description.lines if line)
-    return Hover(description.span, "\n\n".join(filter(None, [code_block(description.code), text])))
+    return Hover(description.span, with_sections(description, [], []))
+
+
+def with_sections(description: Description | None, urgent: list[str], others: list[str]) -> str:
+    """A hover shows only its first lines, so the `urgent` sections come right after the shape."""
+    code = code_block(description.code) if description else ""
+    text = "  \n".join(prose(line) for line in description.lines if line) if description else ""
+    sections = [code, *urgent, text] if urgent else ["\n\n".join(filter(None, [code, text]))]
+    return "\n\n---\n\n".join(filter(None, [*sections, *others]))
+
+
+def plain(text: str) -> str:
+    """Markdown that was made with this module, for a client that shows it as it is."""
+
+    def shown(found: re.Match[str]) -> str:
+        label = found["label"] and f"- {found['label']}:"
+        return found["code"] or found["escaped"] or found["quoted"] or label or ""
+
+    return _MARKUP.sub(shown, text)
 
 
 def code_block(lines: list[str], language: str = "python") -> str:

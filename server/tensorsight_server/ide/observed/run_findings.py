@@ -55,7 +55,11 @@ def _nan(opened: OpenRun, source: records.NanSource, locate: _Locate) -> RunFind
     notes += [(frame, "called from here") for frame in reversed(source.stack)]
     return _finding(
         Diagnostic(
-            "first-nan", "error", _joined(headline, source.cause), location, _notes(notes, locate, location)
+            "first-nan",
+            "error",
+            _joined(headline, source.cause, source.fix),
+            location,
+            _notes(notes, locate, location),
         ),
         headline,
         text.nan_details(source, lambda frame: places.resolve(frame).label),
@@ -68,7 +72,7 @@ def _crash(opened: OpenRun, locate: _Locate) -> RunFinding | None:
     headline, places = text.crash_headline(crash), opened.summarizer.places()
     notes = [(clue.location, f"{clue.label} {clue.what or 'here'}") for clue in crash.clues]
     notes += [(frame, "called from here") for frame in reversed(crash.stack)]
-    message = "\n".join([_joined(headline, crash.cause), *map(text.tensor, crash.operands)])
+    message = "\n".join([_joined(headline, crash.cause, crash.fix), *map(text.tensor, crash.operands)])
     return _finding(
         Diagnostic("run-crashed", "error", message, location, _notes(notes, locate, location)),
         headline,
@@ -92,8 +96,9 @@ def _finding(diagnostic: Diagnostic, headline: str, rows: Sequence[tuple[str, st
     return RunFinding(diagnostic, "\n".join([f"**{markdown.prose(headline)}**", "", *items]))
 
 
-def _joined(headline: str, cause: str) -> str:
-    return f"{headline}\n{cause}" if cause else headline
+def _joined(headline: str, cause: str, fix: str) -> str:
+    """An editor puts the diagnostic at the top of a hover, and may show little else without scrolling."""
+    return "\n".join(filter(None, [headline, cause, fix and f"Fix: {fix}"]))
 
 
 def _notes(
