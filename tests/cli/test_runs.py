@@ -7,6 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tensorsight.trace import list_runs
 from tensorsight.trace.records import Layer, LayerSample, NanSource, Point, Sample
+from tensorsight.trace.summary import describe_run
 from tensorsight_server.cli.layer_table import draw
 from tensorsight_server.cli.opening import open_here
 from tests.trace.making import sample, start, write_run
@@ -53,6 +54,17 @@ def test_nan_reports_the_latest_run(cli, traces, nan):
     assert cli("nan") == (0, "No NaN in good (3 steps, finished).\n", "")
     assert json.loads(cli("nan", "--json").out) == {"source": None}
     assert cli("nan", "bad").status == 1
+
+
+def test_runs_are_told_apart_by_their_arguments_and_last_loss(cli, traces):
+    write_run(traces, Point(9, 0.0, 0.25), run="a", started=1.0, argv=("train.py", "--name", "my run"))
+    long = ("train.py", *["--flag"] * 20, "--lr", "3")
+    write_run(traces, Point(9, 0.0, math.inf), run="b", started=2.0, argv=long)
+    heading, first, second = cli("runs").out.splitlines()
+    assert first[heading.index("LOSS") :].startswith("0.25") and first.endswith("--name 'my run'")
+    assert second[heading.index("LOSS") :].startswith("inf") and second.endswith("--lr 3") and "…" in second
+    described = describe_run(list_runs(traces)[1])
+    assert (described["loss"], described["arguments"]) == ("inf", " ".join(long[1:]))
 
 
 def test_runs_lists_and_prunes_but_keeps_what_is_live_or_unreadable(cli, traces, nan):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import typing
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,6 +68,18 @@ class Run:
     @property
     def steps(self) -> int:
         return max((outline.steps for outline in self._all_outlines()), default=0)
+
+    @property
+    def arguments(self) -> str:
+        """What followed the script on the command line, quoted as for a shell."""
+        header = self.header()
+        return shlex.join(header.argv[1:]) if header else ""
+
+    @property
+    def last_loss(self) -> float | None:
+        """Of the lowest rank's latest update."""
+        point = self.outline().point
+        return point.loss if point else None
 
     @property
     def nan_sources(self) -> list[NanSource]:

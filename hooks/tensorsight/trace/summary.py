@@ -1,6 +1,6 @@
 """The data of the layer view: one JSON object, the same for the editor, the widget and the HTML report.
 
-    run       name, status, steps, started, command, rank, ranks, damaged
+    run       name, status, steps, started, command, arguments, loss (the last), rank, ranks, damaged
     model     key, and layers of id, name, label, cls, parent, parameters, called, defined
     sample    the table of the chosen or latest step, or null: key, step, layers (LayerSamples), the models
               that they belong to, and notes on the models whose values are from another step
@@ -58,6 +58,8 @@ def describe_run(run: Run) -> Json:
         "steps": run.steps,
         "started": to_json(header.started) if header else None,
         "command": " ".join(header.argv) if header else "",
+        "arguments": run.arguments,
+        "loss": to_json(run.last_loss),
         "ranks": run.ranks,
         "nan_step": source.step if source else None,
     }

@@ -11,6 +11,9 @@ from tensorsight.trace.lines import TraceError
 from tensorsight.trace.run import Run
 from tensorsight_server.cli.errors import CommandError
 
+MAX_ARGUMENTS = 48  # characters
+_HEADINGS = ("RUN", "STARTED", "STATUS", "STEPS", "LOSS", "RANKS", "SIZE", "ARGUMENTS", "OUTCOME")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -23,7 +26,7 @@ def main(options: argparse.Namespace) -> int:
     if options.prune is not None:
         _prune(runs, options.prune)
     elif runs:
-        _print_table([("RUN", "STARTED", "STATUS", "STEPS", "RANKS", "SIZE", "OUTCOME"), *map(_row, runs)])
+        _print_table([_HEADINGS, *map(_row, runs)])
     else:
         print(f"No runs in {layout.trace_folder()}. Start one with `tensorsight run train.py`.")
     return 0
@@ -55,9 +58,15 @@ def _row(run: Run) -> tuple[str, ...]:
         size = text.byte_size(sum(file.stat().st_size for file in run.folder.iterdir()))
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(start_time(run.folder)))
     try:
-        return run.name, started, run.shown_status, f"{run.steps:,}", str(len(run.ranks)), size, _outcome(run)
+        progress = run.shown_status, f"{run.steps:,}", text.number(run.last_loss), str(len(run.ranks))
+        return run.name, started, *progress, size, _shortened(text.printable(run.arguments)), _outcome(run)
     except TraceError as error:
-        return run.name, started, "unreadable", "", "", size, str(error)
+        return run.name, started, "unreadable", "", "", "", size, "", str(error)
+
+
+def _shortened(arguments: str) -> str:
+    """The end is kept, since what varies between runs is usually added there."""
+    return arguments if len(arguments) <= MAX_ARGUMENTS else f"…{arguments[1 - MAX_ARGUMENTS :]}"
 
 
 def _outcome(run: Run) -> str:
