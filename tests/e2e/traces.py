@@ -57,7 +57,7 @@ def start_log(folder, name, rank=0):
     """The log of a new run in a trace folder."""
     log = layout.log_path(folder / "runs" / name, rank)
     log.parent.mkdir(parents=True, exist_ok=True)
-    append(log, [Header(FORMAT_VERSION, name, time.time(), rank, argv=(f"{name}.py",))])
+    append(log, [Header(FORMAT_VERSION, name, time.time(), rank, argv=(f"{name}.py", "--lr", "3"))])
     return log
 
 

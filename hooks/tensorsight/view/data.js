@@ -93,6 +93,8 @@
  * @property {number} steps
  * @property {Num} started
  * @property {string} command
+ * @property {string} [arguments] Those after the script.
+ * @property {Num} [loss] The last.
  * @property {number[]} ranks
  * @property {number | null} nan_step
  */

@@ -1,13 +1,14 @@
 /** The run's status, the pickers, the filter, the step scrubber and the pause button. */
 import { createPicker, html, set, setText } from "./dom.js";
 import { summaryOf } from "./feed.js";
-import { baseName, integer, toNumber } from "./format.js";
+import { baseName, integer, number, toNumber } from "./format.js";
 import { nearest } from "./plot.js";
 
 /** @import { Run } from "./data.js" */
 /** @import { Feed } from "./feed.js" */
 /** @import { Scene } from "./scene.js" */
 
+const MAX_ARGUMENTS = 40;
 const STATUS = {
   live: "● live",
   finished: "✓ finished",
@@ -17,7 +18,7 @@ const STATUS = {
 };
 
 /** @param {Run} run */
-function runLabel({ name, command, started, nan_step: nanStep }) {
+function runLabel({ name, command, arguments: given = "", loss, started, nan_step: nanStep }) {
   const seconds = toNumber(started);
   const when =
     seconds &&
@@ -30,7 +31,10 @@ function runLabel({ name, command, started, nan_step: nanStep }) {
       hourCycle: "h23",
     });
   const script = baseName(/^.*?\.(py|ipynb)\b/.exec(command)?.[0] ?? "") || name;
-  return [script, when, typeof nanStep === "number" && "NaN"].filter(Boolean).join(" · ");
+  // The end is kept, since what varies between runs is usually added there.
+  const shown = given.length > MAX_ARGUMENTS ? `…${given.slice(1 - MAX_ARGUMENTS)}` : given;
+  const outcome = typeof nanStep === "number" ? "NaN" : loss != null && `loss ${number(loss)}`;
+  return [`${script} ${shown}`.trim(), outcome, when].filter(Boolean).join(" · ");
 }
 
 /** @param {Feed} feed @param {boolean} canAsk @param {(text: string) => void} onFilter */
