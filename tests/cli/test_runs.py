@@ -57,9 +57,12 @@ def test_nan_reports_the_latest_run(cli, traces, nan):
 
 
 def test_runs_are_told_apart_by_their_arguments_and_last_loss(cli, traces):
-    write_run(traces, Point(9, 0.0, 0.25), run="a", started=1.0, argv=("train.py", "--name", "my run"))
+    write_run(traces, steps=4, run="a", started=1.0, argv=("train.py", "--name", "my run"))
     long = ("train.py", *["--flag"] * 20, "--lr", "3")
-    write_run(traces, Point(9, 0.0, math.inf), run="b", started=2.0, argv=long)
+    diverged = start(traces, run="b", started=2.0, argv=long)
+    diverged.write(Layer(0, "fc", "Linear"))
+    diverged.point(Point(0, 0.0, math.inf))
+    diverged.close(1)
     heading, first, second = cli("runs").out.splitlines()
     assert first[heading.index("LOSS") :].startswith("0.25") and first.endswith("--name 'my run'")
     assert second[heading.index("LOSS") :].startswith("inf") and second.endswith("--lr 3") and "…" in second

@@ -128,8 +128,20 @@ def test_hover_then_live_layers_then_the_first_nan(window):
     expect(problem).to_contain_text("Ln 18")
     window.problem("then through").click()
     expect(window.cursor).to_have_text(re.compile("^Ln 19,"))
-    window.hover("torch.log(", "floor", "negative", "operands")
+    hover = window.hover("torch.log(", "floor", "negative", "operands")
+    expect(hover.get_by_text("Fix: ")).to_be_in_viewport(ratio=1)
     window.hover("self.embed(x)", "hidden", "= [8, 4, 8]", "train.py, step")
+
+    window.nan_status.click()
+    expect(window.cursor).to_have_text("Ln 18, Col 9")
+    window.page.keyboard.insert_text("fixed = ")
+    expect(window.nan_status).to_contain_text("train.py:18 (changed since)")
+    window.command("tensorsight: Show Layers")
+    window.layers.get_by_role("button", name="train.py:18 (changed since)").first.click()
+    expect(window.page.locator(".notifications-toasts")).to_contain_text("has changed since the run")
+    window.command("Notifications: Clear All Notifications")
+    window.command("File: Revert File")
+    expect(window.nan_status).not_to_contain_text("changed")
     assert not (window.folder / "ran").exists()
 
 
@@ -220,6 +232,7 @@ def test_the_view_pauses_scrubs_and_picks_runs_and_ranks(window):
 
     view.get_by_label("Rank").select_option("1")
     expect(embed).to_contain_text("-1 … 3")
+    expect(view.get_by_label("Run", exact=True)).to_contain_text(re.compile(r"older.py --lr 3 · loss \d"))
     view.get_by_label("Run", exact=True).select_option(str(logs["older", 0].parent))
     expect(embed).to_contain_text("-1 … 1")
     view.get_by_label("Run", exact=True).select_option("")

@@ -33,7 +33,8 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
     @server.feature("tensorsight/firstNan")
     async def first_nan(*_: Any) -> dict[str, Any] | None:
         source = await asyncio.to_thread(session().workspace.runs.first_nan)
-        if source and source["place"]:
+        if source and source["place"] and session().documents.cell_lines():
+            await session().publisher.follow_edits()
             source["place"] |= _in_open_cell(session(), source)
         return source
 
