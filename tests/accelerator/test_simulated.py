@@ -100,6 +100,21 @@ def test_a_turn_waits_at_most_once_more(loop, make, sample_every):
         assert 0 < waits_of(turn) - unwatched <= 1.1
 
 
+def test_a_sampled_step_copies_neither_the_weights_nor_an_activation():
+    net = nn.Sequential(nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 512)).to("sim")
+    x, optimizer = torch.randn(512, 512).to("sim"), torch.optim.SGD(net.parameters(), 1e-3)
+
+    def peak(**options):
+        with tensorsight.watch(**options):
+            for step in range(8):
+                simdev.peak.value *= step != 7
+                net(x).mean().backward()
+                optimizer.step()
+        return simdev.peak.value
+
+    assert peak(sample_every=1) - peak(sample_every=100) < x.nbytes / 8
+
+
 def test_numbers_that_come_through_pinned_memory_are_the_same(monkeypatch):
     def points():
         torch.manual_seed(0)

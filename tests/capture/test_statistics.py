@@ -94,7 +94,7 @@ def test_the_calls_of_a_layer_are_pooled_by_their_sizes():
                 self.act = nn.ReLU()
             def forward(self, large, small):
                 return self.act(large).sum() + self.act(small).sum()
-        large, small = torch.randn(300, 100), torch.randn(3000) + 5
+        large, small = torch.randn(300, 100), torch.randn(2000) + 5
         Twice()(large, small)
     """)
     both = torch.cat([result.names[name].flatten().cpu() for name in ("large", "small")]).relu()
@@ -108,7 +108,7 @@ def test_the_calls_of_a_layer_are_pooled_by_their_sizes():
 @pytest.mark.parametrize(
     "shape", [(32, 64, 32, 32), (8, 1024, 768), (4096, 4095), (64, 255, 257), (128, 3, 7, 7), (4097, 2048)]
 )
-@pytest.mark.parametrize("limit", [256, 4096])
+@pytest.mark.parametrize("limit", [256, 2048])
 def test_a_subsample_spreads_over_every_axis(shape, limit):
     places = torch.arange(0, math.prod(shape), stride_for(shape, limit))
     assert limit / 3 < len(places) <= limit
@@ -160,6 +160,14 @@ def test_the_update_ratio_of_every_step_counts_a_tied_weight_once(width, dtype, 
     assert found == pytest.approx(result.names["wanted"], rel=error)
 
 
+def test_two_optimizers_of_one_model_both_count():
+    optimizer = "[torch.optim.Adam(net[0].parameters()), torch.optim.SGD(net[1:].parameters(), 0.1)]"
+    step = "net(torch.randn(6, 4)).sum().backward(); [each.step() for each in optimizer]; net.zero_grad()"
+    result = quiet(UPDATED.format(width=8, dtype="float32", **locals()), sample_every=2, health=False)
+    found = [rows(result, at)["Sequential"].metrics["update_ratio"] for at in range(0, 18, 2)]
+    assert found == pytest.approx(result.names["wanted"], rel=1e-4)
+
+
 def test_frozen_and_zero_weights_have_no_update_ratio():
     result = quiet(
         """
@@ -173,6 +181,13 @@ def test_frozen_and_zero_weights_have_no_update_ratio():
         "Sequential",
         "2",
     ]
+
+
+def test_a_huge_table_on_the_cpu_has_its_norm_estimated(monkeypatch):
+    monkeypatch.setattr("tensorsight.capture.sampler.MAX_HOST_WEIGHTS", 1000)
+    result = quiet("net = nn.Embedding(3000, 256); net(torch.arange(4))")
+    wanted = result.names["net"].weight.norm().item()
+    assert rows(result)["Embedding"].metrics["weight_norm"] == pytest.approx(wanted, rel=0.01)
 
 
 def test_deterministic_algorithms_are_no_obstacle():

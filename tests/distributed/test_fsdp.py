@@ -16,11 +16,18 @@ def test_a_healthy_run_is_quiet_and_has_statistics():
             with torch.no_grad():
                 model(*batch(step))
             return model(*batch(step)).mean()
-        train(model, loss_of=loss_of)
+        shard_of = lambda: torch.cat([item.to_local().flatten() for item in model.blocks[1].parameters()])
+        train(model, 6, loss_of)
+        before = shard_of()
+        train(model, 1, loss_of)
+        print(before.norm().item(), ((shard_of() - before).norm() / before.norm()).item())
     """)
     assert result.stderr == ["", ""]
     layers, last = result.run.layers(1), list(result.run.samples(1))[-1]
-    assert {layers[row.layer].name: row.grad_norm for row in last.layers}["blocks.1.fc"] > 0
+    row = next(row for row in last.layers if layers[row.layer].name == "blocks.1.fc")
+    wanted = list(map(float, result.stdout[1].split()[-2:]))
+    assert row.grad_norm > 0
+    assert [row.value("weight_norm"), row.value("update_ratio")] == pytest.approx(wanted, rel=1e-3)
     assert [layer.cls for layer in layers.values() if layer.parent is None] == ["Net"]
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from tensorsight.capture.measure import in_memory_order
 
-MOST, FEWEST = 4096, 256  # elements of one tensor
+MOST, FEWEST = 2048, 256  # elements of one tensor
 TOTAL = 1 << 18  # elements of all, as far as FEWEST allows
 _CANDIDATES = 32
 _GOOD_SPREAD = 0.25

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Bundle = dict[str, Any]
 
 BRIEF_SECONDS = 1.0  # a cell that is cleared more often gets a table in place of the view
+RESTORE_SECONDS = 0.01  # after an erasure, so that the user's own output comes first
 _OUTPUTS = ("stream", "display_data", "execute_result", "error")
 
 
@@ -41,11 +42,13 @@ class Displays:
         self._session = getattr(getattr(shell, "kernel", None), "session", None)
         self._current: list[Display] = []  # those of the running cell
         self._erasures, self._is_waiting, self._cleared_at = 0, False, -math.inf
+        self._interval = math.inf  # between the last two clearings
+        self._restorer: threading.Timer | None = None
         self._undo = contextlib.ExitStack()
 
     @property
     def is_cleared_often(self) -> bool:
-        return time.monotonic() - self._cleared_at < BRIEF_SECONDS
+        return max(self._interval, time.monotonic() - self._cleared_at) < BRIEF_SECONDS
 
     def follow(self) -> None:
         if (session := self._session) is None:
@@ -53,9 +56,10 @@ class Displays:
         send, had_own = session.send, "send" in vars(session)
 
         def followed(stream: Any, msg_or_type: Any, *args: Any, **kwargs: Any) -> Any:
-            with contextlib.suppress(Exception):  # the kernel's message goes out whatever becomes of ours
-                self._sending(msg_or_type)
-            return send(stream, msg_or_type, *args, **kwargs)
+            with contextlib.ExitStack() as until_sent:
+                with contextlib.suppress(Exception):  # the kernel's message goes out whatever becomes of ours
+                    self._sending(msg_or_type, until_sent)
+                return send(stream, msg_or_type, *args, **kwargs)
 
         def undo() -> None:
             if session.send is followed:  # else somebody has wrapped ours since
@@ -116,19 +120,33 @@ class Displays:
         if is_new:
             display.erasures = self._erasures
 
-    def _sending(self, message: Any) -> None:
+    def _sending(self, message: Any, until_sent: contextlib.ExitStack) -> None:
         """Text is sent from the kernel's own thread, which a flush waits for, so that case takes no lock."""
         kind = message if isinstance(message, str) else message["header"]["msg_type"]
         if kind in _OUTPUTS and self._is_waiting:
-            self._erasures, self._is_waiting = self._erasures + 1, False
+            until_sent.callback(self._erased)
         elif kind == "clear_output" and self._current and not _is_captured():
-            with self._lock:
-                if message["content"].get("wait"):
-                    self.restore(brief=self.is_cleared_often)  # it stays until the next output
-                    self._is_waiting = True
-                else:
-                    self._erasures, self._is_waiting = self._erasures + 1, False
-                self._cleared_at = time.monotonic()
+            until_sent.enter_context(self._lock)
+            now = time.monotonic()
+            self._interval, self._cleared_at = now - self._cleared_at, now
+            if message["content"].get("wait"):
+                self.restore(brief=self.is_cleared_often)  # it stays until the next output
+                self._is_waiting = True
+            else:
+                self._erased()
+
+    def _erased(self) -> None:
+        self._erasures, self._is_waiting = self._erasures + 1, False
+        if self._restorer is None:
+            self._restorer = threading.Timer(RESTORE_SECONDS, self._restore_soon)
+            self._restorer.daemon = True
+            with contextlib.suppress(RuntimeError):  # no thread is to be had
+                self._restorer.start()
+
+    def _restore_soon(self) -> None:
+        self._restorer = None
+        with contextlib.suppress(Exception):  # the end of the cell tries again, and tells of a fault
+            self.restore(brief=self.is_cleared_often)
 
 
 def _is_captured() -> bool:

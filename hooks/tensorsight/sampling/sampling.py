@@ -22,7 +22,7 @@ from tensorsight.capture.sampler import Sampler, parameters_below
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.options import Options
 from tensorsight.sampling.schedule import Schedule
-from tensorsight.sampling.weights import WeightChanges, as_updated, with_ratios
+from tensorsight.sampling.weights import UpdatedRows, WeightChanges, as_updated
 from tensorsight.step.counter import parameters_of
 from tensorsight.step.events import Pass, RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
@@ -70,6 +70,8 @@ class Sampling(Subscriber):
         self._called: int | None = None
         self._written_models: set[int] = set()
         self._changes: WeightChanges | None = None
+        self._updated: UpdatedRows | None = None  # until the next pass, as another optimizer may still step
+        self._is_shared = False  # several optimizers have been seen to update a model from one backward
 
     def configured(self, options: Options, model: nn.Module | None) -> None:
         self._options, self._chosen = options, {}
@@ -97,6 +99,8 @@ class Sampling(Subscriber):
         self._called = layer
 
     def pass_began(self, current: Pass) -> None:
+        if self._updated is not None:
+            self._write_updated(is_final=True)
         if self._called in self._transforms and self._layers.has_model:
             current.is_undecided = True
         elif self._schedule.admits(current.step):
@@ -126,17 +130,22 @@ class Sampling(Subscriber):
                 self._changes = WeightChanges(update.optimizer)
 
     def update_began(self, update: Update) -> None:
-        if update.optimizer and not update.has_closure and (update.step == self._step or self._waiting):
+        is_wanted = update.step == self._step or self._waiting or self._updated
+        if is_wanted and update.optimizer and not update.has_closure:
             self._changes = WeightChanges(update.optimizer)
 
     def update_ended(self, update: Update) -> None:
         is_sampled, is_seen = update.step == self._step, False
+        if self._updated and self._changes and not (is_sampled or update.is_skipped):
+            self._add_changes(self._updated, self._changes)
         if is_sampled or self._waiting:
             is_seen = self._write_update(update)
+        self._changes = None
         self._schedule.updated(id(update.optimizer), update.step, is_sampled=is_sampled, is_seen=is_seen)
 
     def came_to_rest(self, rest: RestPoint) -> None:
         self._changes = None
+        self._write_updated(is_final=True)
         self._flush()
 
     def write(self, step: int, rows: list[LayerSample], *, keep: bool = False) -> None:
@@ -180,7 +189,6 @@ class Sampling(Subscriber):
 
     def _write_update(self, update: Update) -> bool:
         """Returns whether the sample shows what this update trained."""
-        changes, self._changes = self._changes, None
         models = defaultdict(list)
         for row in self._training.values() if update.step == self._step else ():
             models[self._layers.root_of(row.layer)].append(row)
@@ -199,20 +207,37 @@ class Sampling(Subscriber):
         if models:
             self._begin(update.step)
             rows = [row for rows in models.values() for row in rows]
-            self._write_changes(rows, None if update.is_skipped else changes, others)
+            below = list(map(list, parameters_below(self._layers, [row.layer for row in rows])))
+            self._write_updated(is_final=True)
+            self._updated, self._unwritten_since = UpdatedRows(update.step, rows, others, below), None
+            if self._changes and not update.is_skipped:
+                self._updated.add(self._changes)
+            if not self._is_shared:
+                self._write_updated(is_final=False)
         return not trained or not trained.isdisjoint(models)
 
-    def _write_changes(
-        self, rows: list[LayerSample], changes: WeightChanges | None, untrained: Collection[int]
-    ) -> None:
+    def _add_changes(self, updated: UpdatedRows, changes: WeightChanges) -> None:
+        """Of a further optimizer, which may hold the rest of a model's weights, as Adam does beside Muon."""
+        trained = (
+            keys
+            for row, keys in zip(updated.rows, updated.below, strict=True)
+            if self._layers.root_of(row.layer) not in updated.untrained
+        )
+        if any(not changes.keys.isdisjoint(keys) for keys in trained):
+            self._is_shared = True
+            updated.add(changes)
+
+    def _write_updated(self, *, is_final: bool) -> None:
         """On an accelerator the changes come with the next step's check, and the sample waits for them."""
-        below = list(map(list, parameters_below(self._layers, [row.layer for row in rows])))
-        step, self._unwritten_since = self._step, None
-
-        def write() -> None:
-            self._write(step, with_ratios(rows, below, changes) if changes else rows, untrained=untrained)
-
-        self._readback.when_read(changes.measure() if changes else [], write, None)
+        updated, self._updated = self._updated, None if is_final else self._updated
+        if updated is None or updated.is_written:
+            return
+        unread, updated.unread, updated.is_written = updated.unread, [], True
+        self._readback.when_read(
+            unread,
+            lambda: self._write(updated.step, updated.with_ratios(), untrained=updated.untrained),
+            None,
+        )
 
     def _trained_by(self, optimizer: Optimizer) -> set[int]:
         known = self._models_of.get(optimizer)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -21,6 +20,8 @@ from tensorsight.torch_private import Unobserved
 from tensorsight.trace.metrics import UPDATE_RATIO, rounded
 from tensorsight.trace.records import LayerSample
 
+MAX_ELEMENTS = 1024  # of each weight. A norm needs fewer than a histogram does
+
 
 class WeightChanges:
     """Copies a subsample of each weight that an optimizer is about to change.
@@ -33,10 +34,11 @@ class WeightChanges:
             # A subsample would miss the few rows that a sparse gradient changes.
             graded = [item for item in parameters_of(optimizer) if _has_dense_gradient(item)]
             self._parameters, floats = measure.floats_among(graded, graded)
-            self._limit, self._layouts = limit_for(len(floats)), list(map(_layout, floats))
+            self._limit, self._layouts = min(limit_for(len(floats)), MAX_ELEMENTS), list(map(_layout, floats))
             parts = [subsample(values, self._limit) for values in floats]
             self._groups = list(by_home(parts).values())
             self._before = [torch.cat([parts[at] for at in group]) for group in self._groups]
+        self.keys = set(map(id, self._parameters))
         self._read: list[tuple[list[int], list[float], Reading]] = []
 
     def measure(self) -> list[Reading]:
@@ -56,20 +58,14 @@ class WeightChanges:
                 self._read.append(([id(parameters[at]) for at in group], scales, norms))
         return [reading for *_, reading in self._read]
 
-    @functools.cached_property
     def norms(self) -> dict[int, tuple[float, float]]:
         """Estimates, by the id of the parameter: the norm of its change, and its own before that."""
         return {
             key: (scale * reading.values[at], scale * reading.values[at + len(keys)])
             for keys, scales, reading in self._read
+            if reading.values
             for at, (key, scale) in enumerate(zip(keys, scales, strict=True))
         }
-
-    def ratio(self, keys: Iterable[int]) -> float | None:
-        """Over those of some parameters that were to be updated. Weights that were all 0 have none."""
-        known = [self.norms[key] for key in keys if key in self.norms]
-        change, weight = (total_norm([pair[at] for pair in known]) for at in (0, 1))
-        return change / weight if 0 < weight < math.inf else None
 
 
 def _has_dense_gradient(parameter: Tensor) -> bool:
@@ -90,14 +86,34 @@ def as_updated(rows: list[LayerSample], layers: Layers, norms: dict[int, float])
     return result
 
 
-def with_ratios(
-    rows: Sequence[LayerSample], below: Sequence[Iterable[int]], changes: WeightChanges
-) -> list[LayerSample]:
-    """`below` has the ids of each row's parameters."""
-    ratios = [changes.ratio(keys) if keys else None for keys in below]
-    return [
-        row
-        if ratio is None
-        else dataclasses.replace(row, metrics=row.metrics | {UPDATE_RATIO.name: rounded(ratio)})
-        for row, ratio in zip(rows, ratios, strict=True)
-    ]
+@dataclasses.dataclass
+class UpdatedRows:
+    """A sample's rows, and what the updates that followed its backward did to their weights."""
+
+    step: int
+    rows: list[LayerSample]
+    untrained: Collection[int]
+    below: Sequence[Collection[int]]  # the ids of each row's parameters
+    changes: list[WeightChanges] = dataclasses.field(default_factory=list)
+    unread: list[Reading] = dataclasses.field(default_factory=list)
+    is_written: bool = False
+
+    def add(self, changes: WeightChanges) -> None:
+        """Just after their update."""
+        self.changes.append(changes)
+        self.unread += changes.measure()
+        self.is_written = False
+
+    def with_ratios(self) -> list[LayerSample]:
+        """Once the readings are read. Weights that were all 0, or that no update was for, have no ratio."""
+        norms = {key: pair for changes in reversed(self.changes) for key, pair in changes.norms().items()}
+        rows = []
+        for row, keys in zip(self.rows, self.below, strict=True):
+            if known := [norms[key] for key in keys if key in norms]:
+                change, weight = map(total_norm, zip(*known, strict=True))
+                if 0 < weight < math.inf:
+                    row = dataclasses.replace(
+                        row, metrics=row.metrics | {UPDATE_RATIO.name: rounded(change / weight)}
+                    )
+            rows.append(row)
+        return rows

@@ -37,6 +37,9 @@ export class Feed {
     const summary = summaryOf(answer);
     if (this.state.held && (!summary || identity(summary) !== identity(this.state.held.summary)))
       this.state.held = null;
+    // The step stays, but once the run is over nothing is gained by hiding the rest of it.
+    if (this.state.held && summary && !["live", "unfinished"].includes(summary.run.status))
+      this.state.held.summary = summary;
     this.latest = answer;
     this.#changed();
   }
