@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from tensorsight.trace.records import Cell, End, Layer, Location, NanSource
 from tests.e2e import notebooks, traces
-from tests.e2e.pages import row
+from tests.e2e.pages import overlaps, row
 from tests.e2e.programs import PATIENCE_MS, environment_with_only_torch, process_group
 from tests.e2e.vscode import Window, build_vsix, code_server
 from tests.jupyter.kernel import started_kernel
@@ -229,6 +229,13 @@ def test_the_view_pauses_scrubs_and_picks_runs_and_ranks(window):
     expect(embed).to_contain_text("-1 … 2")
     view.locator(".ts-pause").click()
     expect(embed).to_contain_text("-1 … 5")
+
+    size = window.page.viewport_size
+    window.page.set_viewport_size({"width": 850, "height": 650})
+    window.wait_until(lambda: view.locator(".tensorsight").bounding_box()["width"] < 850)
+    covered = overlaps(view.locator(".tensorsight"))
+    window.page.set_viewport_size(size)
+    assert covered == []
 
     view.get_by_label("Rank").select_option("1")
     expect(embed).to_contain_text("-1 … 3")

@@ -90,7 +90,7 @@ class SavedMemory:
         modules = (module for at in range(len(layers)) if (module := layers.module(at)) is not None)
         own = (allocation_of(tensor) for module in modules for tensor in weights_of(module))
         weights = {allocation.address for allocation in own if allocation}
-        on_host = all(root.is_cpu for root in roots)
+        on_host = all(root.device.type == "cpu" for root in roots)
         self.add_up(
             saved
             for address, saved in saved_below(roots).items()
