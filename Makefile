@@ -23,7 +23,7 @@ PYTEST := OMP_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" \
 # A device changes torch for the whole process, so its tests get a run of their own.
 test: editors lint
 	$(PYTEST)
-	TENSORSIGHT_TEST_DEVICE=sim $(PYTEST) $(addprefix tests/,accelerator cuda nan capture crash health sampling)
+	TENSORSIGHT_TEST_DEVICE=sim $(PYTEST) $(addprefix tests/,accelerator cuda nan capture crash diff health sampling)
 
 lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check

@@ -39,6 +39,7 @@ LAYERS = {
     "tensorsight": [
         "_version torch_private demo",
         "trace",
+        "diff",
         "options console view",
         "capture",
         "step",
@@ -102,7 +103,7 @@ def test_no_class_shares_its_name():
 @pytest.mark.parametrize(
     ("importer", "imported"),
     [
-        (r"tensorsight_server|tensorsight\.trace", r"torch\b"),
+        (r"tensorsight_server|tensorsight\.(trace|diff)", r"torch\b"),
         (r"tensorsight_server|tensorsight\.(trace|view)", r"(pickle|marshal|shelve|runpy)\b"),
         (r"(?!tensorsight_server\.lsp)", r"pygls|lsprotocol"),
         (r"tensorsight\b(?!\.jupyter)", r"tensorsight_server"),

@@ -31,6 +31,7 @@ from tensorsight.health.checks import HealthChecks
 from tensorsight.nan.judge import Judge
 from tensorsight.observe.observer import VariableObserver
 from tensorsight.options import NanError, Options
+from tensorsight.sampling.baseline import Baseline
 from tensorsight.sampling.curve import Curve
 from tensorsight.sampling.memory import MemoryCurve
 from tensorsight.sampling.sampling import Sampling
@@ -58,6 +59,7 @@ class Session(Subscriber):
         self._listener = patches.listener = LoopListener(lifecycle, layers)
         self.publish = lifecycle.publish
         self._sampling = Sampling(writer, layers, lifecycle, patches.guarded)
+        Baseline(writer, layers, lifecycle, patches.guarded)
         self._crashes = CrashExplainer(layers, lifecycle, patches)
         self._judge = Judge(writer, layers, lifecycle, self._sampling, patches)
         self._health = HealthChecks(writer, layers, lifecycle, self._sampling)

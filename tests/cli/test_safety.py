@@ -49,7 +49,7 @@ async def test_no_command_runs_the_folders_code_uses_the_network_or_changes_a_ru
     monkeypatch.setenv("AUDIT_LOG", str(log))
     monkeypatch.delenv("TENSORSIGHT_DIR", raising=False)
 
-    commands = [["run", "job/train.py"], ["doctor"], *READERS]
+    commands = [["run", "job/train.py"], ["doctor"], ["diff", earlier.name, earlier.name], *READERS]
     assert {command[0] for command in commands} == COMMANDS.keys() - {"lsp", "demo"}  # `demo` uses `run`
     for command in commands:
         done = subprocess.run([TENSORSIGHT, *command], cwd=folder, capture_output=True, timeout=300)

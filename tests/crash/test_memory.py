@@ -163,11 +163,12 @@ def room(size):
     from tests.accelerator import simdev
 
     gc.collect()
-    simdev.limit.value = simdev.live.value + size
+    others = simdev.live.value  # what earlier tests have left there
+    simdev.live.value, simdev.limit.value = 0, size
     try:
         yield simdev
     finally:
-        simdev.limit.value = 0
+        simdev.live.value, simdev.limit.value = simdev.live.value + others, 0
 
 
 @pytest.mark.skipif(DEVICE != "sim", reason="needs a device that can be filled")

@@ -11,7 +11,7 @@ import torch
 
 from tests.local import ROOT
 
-FOLDERS = ["cuda", "accelerator", "nan", "capture", "crash", "health", "sampling"]
+FOLDERS = ["cuda", "accelerator", "nan", "capture", "crash", "diff", "health", "sampling"]
 
 
 def main():

@@ -2,6 +2,8 @@ import math
 
 import pytest
 
+from tensorsight.diff.compare import compare
+from tensorsight.diff.sides import Side
 from tests.distributed.ranks import launch
 
 
@@ -11,6 +13,8 @@ def test_a_healthy_run_is_one_quiet_run_with_the_names_of_the_model():
     assert (result.run.status, result.run.steps, result.run.nan_source) == ("finished", 7, None)
     assert [result.run.header(rank).world_size for rank in (0, 1)] == [2, 2]
     assert {"Net", "blocks.0.fc", "head"} <= {layer.name for layer in result.run.layers(1).values()}
+    found = compare(Side(result.run, 0), Side(result.run, 1))
+    assert (found.first.step, found.first.cause, found.inputs["the weights at step 2"]) == (0, "data", True)
 
 
 @pytest.mark.parametrize(("world_size", "rank"), [(2, 1), (4, 2)])

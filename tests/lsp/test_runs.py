@@ -50,6 +50,10 @@ async def test_a_live_run_is_announced_and_its_nan_lands_on_the_line(tmp_path):
             await editor.request("tensorsight/view", {"known": [part["key"] for part in held]})
         )
         assert [again["model"], again["sample"], *again["history"]] == held
+        compared = json.loads(
+            await editor.request("tensorsight/view", {"against": {"run": view["run"]["id"]}})
+        )
+        assert compared["comparison"]["headline"].startswith("The runs agree")
         trace.close(3)
 
         await editor.client.workspace_execute_command_async(

@@ -164,15 +164,16 @@ def examine(tensor: Tensor, name: str = "") -> TensorInfo:
     return TensorInfo(info.shape, info.dtype, info.device, name, info.requires_grad, low, high, nans, infs)
 
 
-def pieces(tensor: Tensor) -> Iterator[Tensor]:
+def pieces(tensor: Tensor, elements: int | None = None) -> Iterator[Tensor]:
     """Views that cover it in order, each so small that no op on it needs much memory."""
-    if tensor.numel() <= PIECE_ELEMENTS:
+    elements = elements or PIECE_ELEMENTS
+    if tensor.numel() <= elements:
         yield tensor
-    elif rows := PIECE_ELEMENTS // (tensor.numel() // len(tensor)):
+    elif rows := elements // (tensor.numel() // len(tensor)):
         yield from tensor.split(rows)
     else:
         for row in tensor:
-            yield from pieces(row)
+            yield from pieces(row, elements)
 
 
 def selected(tensor: Tensor, where: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
+from tensorsight.capture.checksums import PassChecksums
 from tensorsight.capture.distribution import Distribution, Subsample, distributions, unsaturated_range
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
@@ -58,6 +59,7 @@ class Sampler:
     def __init__(self, layers: Layers, guarded: Callable[..., Any], is_wanted: Callable[[int], bool]) -> None:
         self.seconds = 0.0  # spent here
         self.saved = SavedMemory()
+        self.checksums: PassChecksums | None = None  # in the first steps
         self._layers, self._guarded, self._is_wanted = layers, guarded, is_wanted
         self._rows: dict[int, _Calls] = {}
         self._open: list[int] = []
@@ -86,6 +88,8 @@ class Sampler:
         if self._open and self._open[-1] == layer:  # the module inside a wrapper
             return None
         self.saved.mark((*self._open, layer))
+        if self.checksums is not None:
+            self.checksums.entered(layer, self._open, (args[1:], kwargs))
         if not self._is_wanted(layer):
             self._open.append(layer)
             return functools.partial(self._returned, args[0], None)
@@ -103,8 +107,10 @@ class Sampler:
         self, module: nn.Module, row: _Calls | None, result: Any, error: BaseException | None
     ) -> None:
         started = time.perf_counter()
-        self._open.pop()
+        layer = self._open.pop()
         self.saved.mark(self._open)
+        if self.checksums is not None:
+            self.checksums.returned(layer, self._open, result)
         if row and len(row.outputs) < MAX_CALLS:
             with Unobserved():
                 tensors = tensors_in(result)[:MAX_TENSORS]
@@ -150,6 +156,8 @@ class Sampler:
         started = time.perf_counter()
         with Unobserved():
             self.saved.measure(losses, self._layers)
+        if self.checksums is not None:
+            self.checksums.backward_began(losses)
         self.seconds += time.perf_counter() - started
 
     def _gradient_arrived(self, output: _Output, gradient: Tensor | None) -> None:
@@ -190,6 +198,7 @@ class Sampler:
         return [
             *own,
             self._weight_norms,
+            *(self.checksums.readings() if self.checksums else ()),
             *(each for measured in self._measured.values() for each in measured.values()),
         ]
 
@@ -206,6 +215,8 @@ class Sampler:
         self._weight_norms = norms_of(parts)
 
     def close(self) -> None:
+        if self.checksums is not None:
+            self.checksums.close()
         while self._hooks:
             self._hooks.pop().remove()
 

@@ -73,8 +73,9 @@ def check(allowed: IndexRange, name: str) -> BadIndex | None:
     name = name if re.fullmatch(r"[\w.]+(\(.*\)|\[.*\])?", name) else f"({name})"
     cause = f"{name}{text.shape(position) if position else ''} is {value}, but {allowed.owner}"
     if count > 1:
-        cause += f"; {count:,} of its {values.numel():,} values are out of range, which go from "
-        cause += f"{int(values[is_bad].min())} to {int(values[is_bad].max())}"
+        cause += f"; {count:,} of its {values.numel():,} values are out of range"
+        low, high = int(values[is_bad].min()), int(values[is_bad].max())
+        cause += f", from {low} to {high}" * (low != high)
     return BadIndex(allowed.indices, cause, _fix(allowed, value, int(values.min()), greatest))
 
 

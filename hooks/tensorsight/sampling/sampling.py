@@ -21,6 +21,7 @@ from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.sampler import Sampler, parameters_below
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.options import Options
+from tensorsight.sampling.budget import FIRST_STEPS
 from tensorsight.sampling.schedule import Schedule
 from tensorsight.sampling.weights import UpdatedRows, WeightChanges, as_updated
 from tensorsight.step.counter import parameters_of
@@ -261,6 +262,7 @@ class Sampling(Subscriber):
             models = tuple(sorted({self._layers.root_of(row.layer) for row in shown}))
             others = tuple(model for model in models if model in untrained)
             keep |= not self._written_models.issuperset(models)  # else a short-lived model could go unseen
+            keep |= self._step < FIRST_STEPS and not inference  # for a comparison with another run
             self._written_models.update(models)
             self._writer.sample(Sample(step, time.time(), shown, models, others, inference), keep=keep)
 

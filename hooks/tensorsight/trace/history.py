@@ -113,12 +113,12 @@ class History:
         return self.index.steps()
 
     def samples(self) -> Iterator[Sample]:
-        return filter(None, map(self._sample, self.index.keys))
+        return filter(None, map(self.sample, self.index.keys))
 
     def table(self, step: int | None = None, *, inference: bool = False) -> LayerTable | None:
         """As of `step`, by default the latest. With `inference`, only of calls without a backward."""
         while sources := self.index.table(step, inference=inference):
-            samples = {key: sample for key in set(sources.values()) if (sample := self._sample(key))}
+            samples = {key: sample for key in set(sources.values()) if (sample := self.sample(key))}
             if samples.keys() != set(sources.values()):  # the damaged ones have now left the index
                 continue
             rows = [
@@ -158,7 +158,8 @@ class History:
         tables = [self.index.table(step) for step in (*self.steps()[:1], None)]
         return max(1, *(sum(map(self.sample_size, set(table.values()))) for table in tables))
 
-    def _sample(self, key: SampleKey) -> Sample | None:
+    def sample(self, key: SampleKey) -> Sample | None:
+        """None if it is damaged, and it then leaves the index."""
         try:
             if isinstance(record := self._decoded(self.sample_line(key)), Sample):
                 return record

@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 
 State = Literal["ok", "inf", "nan"]
 Phase = Literal["input", "forward", "backward", "optimizer"]
+ChecksumKind = Literal["data", "weight", "buffer", "input", "output", "gradient", "weight gradient"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +165,36 @@ class Memory:
     used: int
     peak: int | None = None  # the most so far
     saved: int | None = None  # what the pass had saved for its backward, which has since been freed
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """The seed, versions, commit, optimizer settings and so on, by name. Later records add to it."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Checksum:
+    """One tensor of a pass. Its `module` is the layer whose own code made it, or empty for the loop."""
+
+    kind: ChecksumKind
+    name: str  # "bias", "output 0" or "input 0 of fc"
+    model: int | None = None  # the root of that layer
+    module: str = ""
+    shape: tuple[int | None, ...] = ()
+    dtype: str = ""
+    values: tuple[float, ...] = ()  # its norm, its sum over the root of its size, and three signed sums
+    same_as: int | None = None  # in place of those three: the index of an earlier item, whose tensor it is
+
+
+@dataclass(frozen=True, slots=True)
+class Checksums:
+    """A pass of one of the first steps, with its tensors in the order in which they were computed."""
+
+    step: int
+    call: int  # it began with this call of a model, from 1; from -1 downwards for those without gradients
+    items: tuple[Checksum, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -379,6 +410,8 @@ Record = (
     | Point
     | Validation
     | Memory
+    | Setup
+    | Checksums
     | NanSource
     | Crash
     | Finding

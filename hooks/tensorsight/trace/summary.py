@@ -35,7 +35,7 @@ from tensorsight.trace.history import History, LayerTable
 from tensorsight.trace.labels import labels
 from tensorsight.trace.metrics import on_offer
 from tensorsight.trace.places import Place, Places, Relocate
-from tensorsight.trace.records import Cell, Crash, Finding, Layer, Limits, Location, NanSource
+from tensorsight.trace.records import Cell, Crash, Finding, Layer, Limits, Location, Memory, NanSource
 from tensorsight.trace.rows import source_notes
 from tensorsight.trace.run import Run
 from tensorsight.trace.thinning import spread
@@ -115,7 +115,8 @@ class Summarizer:
             else None,
             "frames": _frames(history, frames, foci),
             "steps": _with_focus(spread(history.steps(), MAX_STEPS), history, foci),
-            "curves": list(map(_curve, history.curves()[-MAX_CURVES:])),
+            "curves": list(map(describe_curve, history.curves()[-MAX_CURVES:])),
+            "memory": _memory(history.records(Memory)),
             "metrics": [{key: getattr(metric, key) for key in _METRIC_FIELDS} for metric in metrics],
             "history": [_unless_known(column, known) for column in columns],
             "limits": to_json([Limits(), *history.records(Limits)][-1], defaults=True),
@@ -197,10 +198,18 @@ def _frames(history: History, limit: int, foci: list[int]) -> list[Json | None]:
     return [_table(history, table) for table in tables.values()]
 
 
-def _curve(curve: LossCurve) -> Json:
+def describe_curve(curve: LossCurve) -> Json:
     points = thinned(curve, MAX_CURVE_POINTS)
     about = {"label": curve.label, "family": curve.family, "instance": curve.instance}
     lists = {
         key: to_json([getattr(point, key, None) for point in points]) for key in ("loss", "update", "lr")
     }
     return about | {"validation": curve.is_validation, "steps": [point.step for point in points]} | lists
+
+
+def _memory(records: list[Memory]) -> Json | None:
+    """Of the latest device, with each step's last figures."""
+    by_step = {each.step: each for each in records if each.device == records[-1].device}
+    points = spread([by_step[step] for step in sorted(by_step)], MAX_CURVE_POINTS)
+    lists = {key: [getattr(point, key) for point in points] for key in ("used", "peak")}
+    return {"device": points[0].device, "steps": [point.step for point in points]} | lists if points else None

@@ -27,7 +27,7 @@ STATES = {"nan": "NaN", "inf": "Inf"}
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TORCHS_ADVICE = re.compile(r"(?<=inplace operation): \[.*|(?<=a second time) \(.*", re.DOTALL)
-_PHASES = {
+PHASES = {
     "input": "in the input",
     "forward": "in the forward pass",
     "backward": "in the backward pass",
@@ -114,7 +114,7 @@ def trouble(sample: LayerSample) -> str:
 
 def nan_headline(source: NanSource) -> str:
     """One sentence that never presents a guess as exact."""
-    start = f"{'Another' if source.number else 'First'} NaN at step {source.step:,}, {_PHASES[source.phase]}"
+    start = f"{'Another' if source.number else 'First'} NaN at step {source.step:,}, {PHASES[source.phase]}"
     layer = source.label or source.module
     if source.inherited:
         return f"{start}: it came from another rank"
@@ -140,11 +140,11 @@ def nan_details(source: NanSource, name: Namer = place) -> list[tuple[str, str]]
         ("cause", source.cause),
         ("fix", source.fix),
         ("born", f"{name(source.born)}  {source.born.code}" if source.born else ""),
-        *_labelled("operands", map(tensor, source.operands)),
+        *labelled("operands", map(tensor, source.operands)),
         ("result", result),
-        *_labelled("path", path),
+        *labelled("path", path),
         ("spoiled", source.spoiled),
-        *_labelled("stack", _frames(source.stack, name)),
+        *labelled("stack", _frames(source.stack, name)),
         ("note", source.note),
         ("batch", source.batch_file or ""),
     ]
@@ -153,7 +153,7 @@ def nan_details(source: NanSource, name: Namer = place) -> list[tuple[str, str]]
 
 def nan_report(source: NanSource, *, world_size: int = 1, name: Namer = place) -> str:
     rank = f" (rank {source.rank})" if world_size > 1 else ""
-    return _report(nan_headline(source) + rank, source.location, nan_details(source, name), name)
+    return report(nan_headline(source) + rank, source.location, nan_details(source, name), name)
 
 
 def error_line(error: str, message: str) -> str:
@@ -177,10 +177,10 @@ def crash_details(crash: Crash, name: Namer = place) -> list[tuple[str, str]]:
         ("cause", crash.cause),
         ("fix", crash.fix),
         ("op", crash.op or ""),
-        *_labelled("operands", map(tensor, crash.operands)),
-        *_labelled("made from", map(tensor, crash.made_from)),
+        *labelled("operands", map(tensor, crash.operands)),
+        *labelled("made from", map(tensor, crash.made_from)),
         *[(clue.label, _clue(clue, name)) for clue in crash.clues],
-        *_labelled("held", _holdings(crash.held)),
+        *labelled("held", _holdings(crash.held)),
         ("note", crash.note),
     ]
     return [row for row in rows if row[1]]
@@ -203,15 +203,15 @@ def _holdings(held: tuple[Holding, ...]) -> list[str]:
 
 
 def crash_report(crash: Crash, *, name: Namer = place) -> str:
-    return _report(crash_headline(crash), crash.location, crash_details(crash, name), name)
+    return report(crash_headline(crash), crash.location, crash_details(crash, name), name)
 
 
 def finding_report(finding: Finding, *, name: Namer = place) -> str:
     headline = f"{finding.message} (step {finding.step:,}) [{finding.code}]"
-    return _report(headline, finding.location, [("fix", finding.fix)] if finding.fix else [], name)
+    return report(headline, finding.location, [("fix", finding.fix)] if finding.fix else [], name)
 
 
-def _report(headline: str, location: Location | None, rows: list[tuple[str, str]], name: Namer) -> str:
+def report(headline: str, location: Location | None, rows: list[tuple[str, str]], name: Namer) -> str:
     lines = [headline]
     if location:
         lines.append(f"  {name(location)}")
@@ -221,7 +221,7 @@ def _report(headline: str, location: Location | None, rows: list[tuple[str, str]
     return "\n".join(map(printable, lines))
 
 
-def _labelled(label: str, texts: Iterable[str]) -> list[tuple[str, str]]:
+def labelled(label: str, texts: Iterable[str]) -> list[tuple[str, str]]:
     return [("" if index else label, text) for index, text in enumerate(texts)]
 
 

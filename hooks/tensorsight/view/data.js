@@ -64,6 +64,7 @@
  * @property {string} family The label without its `instance`.
  * @property {number} instance
  * @property {boolean} validation
+ * @property {boolean} [compared] It is of the second run of a comparison.
  * @property {number[]} steps
  * @property {Num[]} loss
  * @property {(number | null)[]} update
@@ -81,6 +82,19 @@
  * @property {string} [module]
  * @property {number} [layer]
  * @property {number} [rank]
+ * @property {number} [requested] The bytes that could not be allocated.
+ */
+
+/** @typedef {{device: string, steps: number[], used: number[], peak: (number | null)[]}} MemoryCurve In bytes. */
+
+/**
+ * With a second run, B. See diff/summary.py.
+ * @typedef {object} Comparison
+ * @property {string} headline
+ * @property {[string, string][]} details
+ * @property {number | null} step Where the runs part, if they do.
+ * @property {Place | null} place
+ * @property {Curve[]} curves Those of B.
  */
 
 /** @typedef {{code: string, step: number, message: string, fix?: string, place: Place | null}} Finding */
@@ -120,6 +134,8 @@
  * @property {Sample[]} frames
  * @property {number[]} steps
  * @property {Curve[]} curves
+ * @property {MemoryCurve | null} [memory]
+ * @property {Comparison} [comparison]
  * @property {Metric[]} metrics The first is the gradient norm.
  * @property {Column[]} history
  * @property {{low: Num, high: Num}} limits
@@ -133,7 +149,7 @@
 
 /**
  * What is left out means the latest or the default. A part whose key is `known` is answered by its key alone.
- * @typedef {{run?: string, rank?: number, step?: number, known?: string[]}} Query
+ * @typedef {{run?: string, rank?: number, step?: number, against?: {run: string, rank?: number}, known?: string[]}} Query
  */
 
 /**

@@ -21,6 +21,14 @@ const curveAt = (curves, step) => curves.findLast(({ steps }) => steps[0] <= ste
 /** @param {Curve[]} curves */
 const families = (curves) => [...new Set(curves.map(({ family }) => family))];
 
+/** @param {Curve} curve */
+const ofOtherRun = (curve) => ({
+  ...curve,
+  family: `B: ${curve.family}`,
+  label: `B: ${curve.label}`,
+  compared: true,
+});
+
 /** @param {(step: number) => void} pickStep */
 function createChart(pickStep) {
   /** @type {Curve[]} */
@@ -50,11 +58,8 @@ function createChart(pickStep) {
           curves.filter((one) => one.family === family),
           step,
         );
-        return html(
-          "span",
-          styleOf(family),
-          `${other.label} ${number(other.loss[nearest(other.steps, step)])}`,
-        );
+        const loss = other.loss[nearest(other.steps, other.compared ? curve.steps[at] : step)];
+        return html("span", styleOf(family), `${other.label} ${number(loss)}`);
       });
     const counts = [update !== null && `update ${integer(update)}`, lr !== null && `lr ${number(lr)}`];
     setText(
@@ -77,8 +82,8 @@ function createChart(pickStep) {
     const log = range !== null && range[0] > 0 && range[1] > range[0] * LOG_ABOVE_RATIO;
     const scaled = log ? losses.map((values) => values.map((value) => value && Math.log(value))) : losses;
     const bounds = extent(scaled.flat()) ?? [0, 1];
-    const drawn = curves.map(({ steps, label, family, instance, validation }, at) => {
-      const line = createLine(`ts-curve ${styleOf(family)}`);
+    const drawn = curves.map(({ steps, label, family, instance, validation, compared }, at) => {
+      const line = createLine(`ts-curve ${styleOf(family)}${compared ? " ts-compared" : ""}`);
       line.draw(linePaths(steps, scaled[at], scene.span, bounds, validation));
       return set(line.element, { "data-curve": label, "data-shade": instance % SHADES });
     });
@@ -114,7 +119,8 @@ export function createLossCharts(pickStep) {
     for (const extra of charts.splice(shown.length)) extra.element.remove();
     for (const [at, curves] of shown.entries()) {
       if (!charts[at]) more.before((charts[at] = createChart(pickStep)).element);
-      charts[at].show(scene, curves);
+      const others = scene.compared.filter(({ family }) => isShared || family === curves[0].family);
+      charts[at].show(scene, [...curves, ...others.map(ofOtherRun)]);
     }
     more.hidden = shown.length === groups.length;
     setText(more, `${groups.length - shown.length} more curves are in the export`);

@@ -11,6 +11,8 @@ import hashlib
 import html
 import json
 
+from tensorsight.diff.sides import Side
+from tensorsight.diff.summary import describe_comparison
 from tensorsight.trace.summary import Summarizer
 from tensorsight.view import bundle
 
@@ -28,14 +30,17 @@ mount(document.body, {
 """
 
 
-def render_report(summarizer: Summarizer) -> str:
-    """The page, to be written as UTF-8. Of many ranks it holds the first NaN's and the lowest others."""
+def render_report(summarizer: Summarizer, rank: int | None = None, against: Side | None = None) -> str:
+    """The page, to be written as UTF-8. Of many ranks it holds `rank` or the first NaN's, and the lowest."""
     run = summarizer.run
-    first = summarizer.rank_to_show(None)
+    first = summarizer.rank_to_show(rank)
     ranks = [first, *(rank for rank in run.ranks if rank != first)][:MAX_RANKS]
     summaries = [summarizer.view(rank=rank, frames=FRAMES // len(ranks)) for rank in ranks]
     for summary in summaries:
         summary["run"]["ranks"] = sorted(ranks)
+        if against is not None:
+            shown = summary["run"]["rank"]
+            summary["comparison"] = describe_comparison(summarizer, shown, against.run, against.rank)
     data = bundle.embedded(json.dumps(summaries, separators=(",", ":"), allow_nan=False))
     title = html.escape(run.name).encode("ascii", "xmlcharrefreplace").decode()
     script = bundle.script() + _HOST

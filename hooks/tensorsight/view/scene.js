@@ -63,7 +63,8 @@ export function buildScene(summary, sample) {
   const { roots, byId } = buildTree(layers, called, guilty);
   const sampled = history.map(({ step }) => step);
   const reachable = frames.length ? frames.map(({ step }) => step) : steps;
-  const ends = curves.flatMap(({ steps }) => [steps[0], steps[steps.length - 1]]);
+  const compared = summary.comparison?.curves ?? [];
+  const ends = [...curves, ...compared].flatMap(({ steps }) => [steps[0], steps[steps.length - 1]]);
   return {
     roots,
     byId,
@@ -77,6 +78,8 @@ export function buildScene(summary, sample) {
       extent([...ends, ...sampled, ...nans.map(({ step }) => step)]) ??
       /** @type {[number, number]} */ ([0, 0]),
     curves,
+    compared,
+    memory: summary.memory ?? null,
     sampled,
     /** Each with its values in the `sampled` steps. Only the first, the gradient norm, is judged by limits. */
     metrics: metrics.map((metric, at) => ({

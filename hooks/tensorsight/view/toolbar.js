@@ -1,4 +1,5 @@
 /** The run's status, the pickers, the filter, the step scrubber and the pause button. */
+import { createComparePicker } from "./compare.js";
 import { createPicker, html, set, setText } from "./dom.js";
 import { summaryOf } from "./feed.js";
 import { baseName, integer, number, toNumber } from "./format.js";
@@ -47,6 +48,7 @@ export function createToolbar(feed, canAsk, onFilter) {
   const ranks = createPicker("Rank", (rank) =>
     feed.choose({ run: summaryOf(feed.latest)?.run.id, rank: Number(rank) }),
   );
+  const compare = createComparePicker(feed, runLabel);
   const filter = html("input", {
     class: "ts-filter",
     type: "search",
@@ -59,7 +61,17 @@ export function createToolbar(feed, canAsk, onFilter) {
   const kinds = createPicker("Samples", (kind) => feed.showInference(kind === "inference"));
   const stale = html("span", "ts-dim ts-stale");
   const time = html("div", "ts-time", stale, kinds.element, scrubber, step, pause);
-  const element = html("div", "ts-toolbar", status, title, runs.element, ranks.element, filter, time);
+  const element = html(
+    "div",
+    "ts-toolbar",
+    status,
+    title,
+    runs.element,
+    ranks.element,
+    compare.element,
+    filter,
+    time,
+  );
 
   filter.value = feed.state.filter;
   filter.addEventListener("input", () => onFilter(filter.value));
@@ -79,6 +91,7 @@ export function createToolbar(feed, canAsk, onFilter) {
       options: (canAsk && run ? run.ranks : []).map((rank) => [`${rank}`, `rank ${rank}`]),
       chosen: `${run?.rank}`,
     });
+    compare.show();
     element.hidden = !run && !options.length;
     title.hidden = !run || options.length > 0;
     status.hidden = filter.hidden = time.hidden = !run;

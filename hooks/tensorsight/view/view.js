@@ -1,10 +1,12 @@
 /** The layer view. It knows no host: data comes in through `update` or the host's `request` (see data.js). */
+import { createComparison } from "./compare.js";
 import { createDetail } from "./detail.js";
 import { fill, html, whenChanged } from "./dom.js";
 import { Feed, identity, summaryOf } from "./feed.js";
 import { createFindings, placeLink } from "./findings.js";
 import { createHeatMap } from "./heat.js";
 import { createLossCharts } from "./loss.js";
+import { createMemoryChart } from "./memory.js";
 import { nearest } from "./plot.js";
 import { buildScene } from "./scene.js";
 import { createState } from "./state.js";
@@ -76,6 +78,8 @@ export function mount(parent, host = {}, state = createState()) {
   const toolbar = createToolbar(feed, Boolean(host.request), (text) => table.filter(text));
   const findings = createFindings(host, seek);
   const loss = createLossCharts(seek);
+  const memory = createMemoryChart(seek);
+  const comparison = createComparison(host, seek);
   const heat = createHeatMap(
     (step, layer) => {
       seek(step);
@@ -92,9 +96,18 @@ export function mount(parent, host = {}, state = createState()) {
     "div",
     "ts-body",
     html("div", "ts-main", table.element, detail.element),
-    html("div", "ts-charts", loss.element, heat.element),
+    html("div", "ts-charts", loss.element, memory.element, heat.element),
   );
-  const root = html("div", "tensorsight", toolbar.element, findings.element, body, sourceBar, empty.element);
+  const root = html(
+    "div",
+    "tensorsight",
+    toolbar.element,
+    findings.element,
+    comparison.element,
+    body,
+    sourceBar,
+    empty.element,
+  );
 
   function render() {
     frame = 0;
@@ -104,6 +117,7 @@ export function mount(parent, host = {}, state = createState()) {
     scene = latest && summary && buildScene(summary, inferred ?? (state.held ?? latest).sample);
     toolbar.show(scene);
     findings.element.hidden = body.hidden = !scene;
+    comparison.show(latest?.comparison);
     empty.element.hidden = Boolean(scene);
     if (!latest || !scene) return empty.show(feed.latest);
     // Once a NaN has spread, later steps say nothing, so the view goes back to where it began.
@@ -118,6 +132,7 @@ export function mount(parent, host = {}, state = createState()) {
     table.show(scene);
     if (wasHidden && !detail.element.hidden) table.scrollToSelected();
     loss.show(scene);
+    memory.show(scene, state.metric === "saved_bytes" || latest.crash?.requested !== undefined);
     heat.show(scene);
     const guilty = scene.source?.branch;
     if (!guilty) revealed = "";

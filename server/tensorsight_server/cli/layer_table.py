@@ -91,7 +91,7 @@ def _curves(curves: list[LossCurve], step: int | None, room: int) -> list[Text]:
     width = max((len(label) for label, _ in shown), default=0)
     numbers = max((len(_numbers(points[-1])) for _, points in shown), default=0)
     length = min(max(room - width - numbers - 2, _MIN_CURVE_WIDTH), _CURVE_WIDTH)
-    bars = [_bars(points, length) for _, points in shown]
+    bars = [curve_bars([points], length)[0] for _, points in shown]
     length = max(map(len, bars), default=0)
     return [
         _line(f"{label:<{width}} {each:<{length}} {_numbers(points[-1])}")
@@ -110,14 +110,20 @@ def _numbers(point: AnyPoint) -> str:
     return "  ".join(filter(None, facts))
 
 
-def _bars(points: Sequence[AnyPoint], length: int) -> str:
-    chosen = [_extreme([point.loss or 0.0 for point in part]) for part in stretches(points, length)]
-    finite = list(filter(math.isfinite, chosen))
+def curve_bars(curves: Sequence[Sequence[AnyPoint]], length: int) -> list[str]:
+    """All to one scale."""
+    chosen = [
+        [_extreme([point.loss or 0.0 for point in part]) for part in stretches(each, length)]
+        for each in curves
+    ]
+    finite = [loss for losses in chosen for loss in losses if math.isfinite(loss)]
     low, high = min(finite, default=0), max(finite, default=0)
     span, top = high / 2 - low / 2 or 1, len(BARS) - 1  # halves, whose difference cannot overflow
-    return "".join(
-        BARS[round((loss / 2 - low / 2) / span * top)] if math.isfinite(loss) else "✖" for loss in chosen
-    )
+
+    def bar(loss: float) -> str:
+        return BARS[round((loss / 2 - low / 2) / span * top)] if math.isfinite(loss) else "✖"
+
+    return ["".join(map(bar, losses)) for losses in chosen]
 
 
 def _extreme(losses: list[float]) -> float:

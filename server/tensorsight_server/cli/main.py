@@ -16,6 +16,7 @@ from tensorsight_server.cli.errors import CommandError
 COMMANDS = {
     "run": "run a script, watched",
     "nan": "show where a run's first NaN was born",
+    "diff": "find where two runs part",
     "shapes": "print a file with its inferred shapes",
     "check": "report tensor bugs in files, folders and notebooks",
     "top": "follow a run's layers in the terminal",

@@ -17,9 +17,13 @@ def main(options: argparse.Namespace) -> int:
     opened = open_here(options.run)
     page = render_report(opened.summarizer)
     output = options.output or Path(f"{opened.run.name}.html")
+    write_page(page, output)
+    print(output)
+    return 0
+
+
+def write_page(page: str, output: Path) -> None:
     try:
         output.write_text(page, encoding="utf-8", newline="")
     except OSError as error:
         raise CommandError(f"cannot write {output}: {error.strerror}") from None
-    print(output)
-    return 0

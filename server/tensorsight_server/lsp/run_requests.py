@@ -27,7 +27,11 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
         """JSON as text, which no layer between here and the page takes apart."""
         run, rank, step = _field(params, "run", str), _field(params, "rank", int), _field(params, "step", int)
         known, library = _field(params, "known", list) or (), session().workspace.runs
-        answer = await asyncio.to_thread(library.view, Path(run) if run else None, rank, step, known)
+        second = getattr(params, "against", None)
+        against = (
+            (Path(other), _field(second, "rank", int)) if (other := _field(second, "run", str)) else None
+        )
+        answer = await asyncio.to_thread(library.view, Path(run) if run else None, rank, step, known, against)
         return json.dumps(answer, separators=(",", ":"))
 
     @server.feature("tensorsight/firstNan")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensorsight.diff.summary import describe_comparison
 from tensorsight.trace import layout
 from tensorsight.trace.catalog import latest_of, start_time
 from tensorsight.trace.lines import TraceError
@@ -91,8 +92,14 @@ class RunLibrary:
             return [_describe(self._run(folder)) for folder in self._latest_first()[:MAX_LISTED_RUNS]]
 
     def view(
-        self, folder: Path | None, rank: int | None, step: int | None, known: Collection[str] = ()
+        self,
+        folder: Path | None,
+        rank: int | None,
+        step: int | None,
+        known: Collection[str] = (),
+        against: tuple[Path, int | None] | None = None,
     ) -> Json | None:
+        """`against` is a second run and its rank, for a comparison."""
         try:
             with self.reading(folder) as opened:
                 if opened is None:
@@ -100,6 +107,9 @@ class RunLibrary:
                 rank = rank if rank in opened.run.ranks else None
                 view = opened.summarizer.view(rank=rank, step=step, known=known)
                 view["run"]["id"] = str(opened.run.folder)
+                if against is not None and against[0] in self.folders():
+                    shown, other = view["run"]["rank"], self._opened(against[0]).run
+                    view["comparison"] = describe_comparison(opened.summarizer, shown, other, against[1])
         except TraceError as error:
             view = {"error": str(error)}
         return view | {"runs": self.describe_runs()}

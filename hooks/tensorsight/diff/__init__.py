@@ -1,0 +1,1 @@
+"""Compares two runs: where they part, and what they were set up with. Imports no torch."""

@@ -1,0 +1,1 @@
+from tests.capture.conftest import trace_folder  # noqa: F401
