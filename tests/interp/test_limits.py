@@ -38,6 +38,26 @@ def test_hostile_code_costs_only_itself(name):
     check(f"\n{HOSTILE[name]}\nafter = torch.ones(2, 3)  # after: [2, 3]")
 
 
+def test_a_check_does_not_unroll_inner_loops_again_for_each_pass_over_the_outer_ones():
+    text = """
+        from outside import is_done
+        net = nn.Linear(4, 1)
+        def learn():
+            for epoch in range(10):
+                for batch in range(32):
+                    net(torch.ones(8, 4)).sum().backward()
+        steps = 0
+        while steps < 10**6:
+            while not is_done():
+                steps += 1
+                learn()
+        net(torch.ones(8, 5))
+    """
+    whole, checked = (analyze(project_of(text), MAIN, only_reports=only) for only in (False, True))
+    assert checked.steps < whole.steps / 3
+    assert [report.code for report in checked.reports] == ["size-mismatch"]
+
+
 def test_an_analysis_can_be_cancelled():
     with pytest.raises(Cancelled):
         analyze(project_of("\nx = torch.ones(2)"), MAIN, cancelled=lambda: True)

@@ -89,12 +89,18 @@ class CallerIndex:
             is_related = not package or package in words or self._project.top_package(file) == package
             return is_related and not folders.isdisjoint(words)
 
+        def may_mean(file: Path, words: frozenset[str]) -> bool:
+            """A script in another folder that has a `utils.py` of its own means that one."""
+            return path.parent.name in words or self._project.stamp(file.parent / path.name) is None
+
         found = [
             file
             for file, words in files.items()
             if (package in words and not names.isdisjoint(words))
             or (file in open_files and may_reach(file, words))
-            or (path.stem in words and (not package or file.parent == path.parent))
+            or (
+                path.stem in words and (file.parent == path.parent or (not package and may_mean(file, words)))
+            )
         ]
         found = _with_importers(found, files)
         nearest = sorted(found, key=lambda file: -common_start(file.parts, path.parts))

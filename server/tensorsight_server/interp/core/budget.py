@@ -19,6 +19,7 @@ MAX_RESTARTS = 2  # of a call on made-up inputs, as their ranks become known
 DOUBTFUL_STEPS = 200  # of code that may not run, after which a check of what nothing calls is given up
 CALLER_DOUBTFUL_STEPS = 4_000  # the same, for another file's script
 LOOP_STEPS = 600  # after this many, a loop that builds nothing is summarised instead of unrolled
+REPEATED_LOOP_STEPS = 1_200  # of one loop over all its runs, after which a check summarises it at once
 IDLE_STEPS = 700  # of a call into a package, before it has made a layer or a tensor
 IDLE_FACTORY_STEPS = 6_000  # the same, for a function that the user's code calls for its result
 TRIVIAL_STEPS = 8  # a call this short is not worth remembering

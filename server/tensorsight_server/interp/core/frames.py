@@ -88,6 +88,7 @@ class AnalysisLog:
     instances: dict[ast.AST, tuple[Object, Root]] = field(default_factory=dict)  # the first of each class
     constructions: dict[object, tuple[Items, Keywords]] = field(default_factory=dict)  # the first of each
     calls: set[object] = field(default_factory=set)  # the input sizes that each script has given each model
+    loop_steps: dict[ast.AST, int] = field(default_factory=dict)  # of each loop, over all its runs
     last_read: dict[int, int] = field(default_factory=dict)  # the step of each list's, by its store's id
 
     def retract(self, kept: int) -> None:

@@ -13,7 +13,14 @@ from typing import cast
 
 from ...dims import at_most, bounds, symbol, unknown_size
 from ...values import NONE, Const, Int, Rest, Scalar, Seq, Tensor, Unknown, Value
-from ..core.budget import LOOP_STEPS, MAX_PASSES, MAX_SUMMARY_DEPTH, MAX_UNROLL, MIN_STACK
+from ..core.budget import (
+    LOOP_STEPS,
+    MAX_PASSES,
+    MAX_SUMMARY_DEPTH,
+    MAX_UNROLL,
+    MIN_STACK,
+    REPEATED_LOOP_STEPS,
+)
 from ..core.containers import ItemRun, Items, Range
 from ..core.joining import count_items, typical_item
 from ..core.machine import Machine
@@ -30,6 +37,7 @@ from .module_tree import is_module
 from .waiting import most_turns
 
 Body = Callable[[Value], bool]
+Loop = ast.For | ast.AsyncFor | ast.While
 
 
 def run_for(m: Machine, node: ast.For | ast.AsyncFor) -> bool:
@@ -40,7 +48,7 @@ def run_for(m: Machine, node: ast.For | ast.AsyncFor) -> bool:
         assign(m, node.target, item, named=False)
         return _iteration(m, node.body)
 
-    return _loop(m, node.orelse, partial(each, m, iterable, body))
+    return _loop(m, node, partial(each, m, iterable, body, _allowance(m, node)))
 
 
 def run_while(m: Machine, node: ast.While) -> bool:
@@ -49,12 +57,12 @@ def run_while(m: Machine, node: ast.While) -> bool:
         return _iteration(m, node.body)
 
     def iterations() -> bool:
-        start, has_run = m.budget.steps, False
+        start, has_run, allowance = m.budget.steps, False, _allowance(m, node)
         for _ in range(MAX_UNROLL):
             answer = settle(m, test(m, node.test))
             if answer is False:
                 return True
-            if answer is None or m.budget.steps - start > LOOP_STEPS or m.frame.loops[-1][0].paths:
+            if answer is None or m.budget.steps - start > allowance or m.frame.loops[-1][0].paths:
                 break
             if not _iteration(m, node.body):
                 return False
@@ -64,17 +72,25 @@ def run_while(m: Machine, node: ast.While) -> bool:
         return alive and not (isinstance(node.test, ast.Constant) and leaves)
 
     with m.path.looping(most_turns(m, node.test)):
-        return _loop(m, node.orelse, iterations)
+        return _loop(m, node, iterations)
 
 
-def _loop(m: Machine, orelse: Sequence[ast.stmt], iterations: Callable[[], bool]) -> bool:
-    leave, loops = Exit(m.trail.mark()), m.frame.loops
+def _allowance(m: Machine, node: Loop) -> int:
+    """How many steps a loop is unrolled for. One that a check keeps coming back to has shown what it can."""
+    return 0 if m.only_reports and m.log.loop_steps.get(node, 0) > REPEATED_LOOP_STEPS else LOOP_STEPS
+
+
+def _loop(m: Machine, node: Loop, iterations: Callable[[], bool]) -> bool:
+    leave, loops, orelse = Exit(m.trail.mark()), m.frame.loops, node.orelse
+    start, layers = m.budget.steps, m.budget.layers_built
     m.frame.looping_since = m.frame.looping_since if loops else m.budget.steps
     loops.append((leave, leave))
     try:
         alive = iterations()
     finally:
         loops.pop()
+    if m.budget.layers_built == layers:
+        m.log.loop_steps[node] = m.log.loop_steps.get(node, 0) + m.budget.steps - start
     if alive and orelse:
         with m.path.uncertain(leave.paths):
             alive = m.run_block(orelse)
@@ -91,21 +107,21 @@ def _iteration(m: Machine, body: Sequence[ast.stmt]) -> bool:
         path.relied_on = relied_on
 
 
-def each(m: Machine, iterable: Value, body: Body) -> bool:
+def each(m: Machine, iterable: Value, body: Body, allowance: int = LOOP_STEPS) -> bool:
     """Runs the body on every item. Returns whether some path gets to the end."""
     items = range_items(iterable, MAX_UNROLL) if isinstance(iterable, Range) else m.items(iterable)
     with m.path.looping(count_items(items).value or inf):
-        return _each_item(m, iterable, items, body)
+        return _each_item(m, iterable, items, body, allowance)
 
 
-def _each_item(m: Machine, iterable: Value, items: Items, body: Body) -> bool:
+def _each_item(m: Machine, iterable: Value, items: Items, body: Body, allowance: int) -> bool:
     start, layers = m.budget.steps, m.budget.layers_built
     if len(m.frame.loops) > MAX_SUMMARY_DEPTH + 1:  # so that the work does not multiply with each level
         start = m.frame.looping_since
     settled: Value | None = None  # the last item, if it was a layer that left every shape as it was
     for position, item in enumerate(items):
         m.budget.spend()
-        is_long = m.budget.steps - start > LOOP_STEPS and m.budget.layers_built == layers
+        is_long = m.budget.steps - start > allowance and m.budget.layers_built == layers
         if is_long and len(items) - position > 2 and (rest := _remainder(iterable, items, position)):
             return _summarise(m, rest, body)
         if isinstance(item, Rest):
