@@ -64,7 +64,7 @@ def _in_open_cell(session: ClientSession, source: dict[str, Any]) -> dict[str, A
     for finding in session.publisher.findings:
         path, span = finding.diagnostic.location
         document = session.documents.get(path)
-        if document and document.notebook and finding.diagnostic.message.startswith(source["headline"]):
+        if document and document.notebook and finding.is_first_nan:
             location, code = document.location(span), split_lines(document.text)[span.line - 1 : span.line]
             line = location.range.start.line + 1
             return {"file": str(path), "cell": location.uri, "line": line, "code": "".join(code).strip()}

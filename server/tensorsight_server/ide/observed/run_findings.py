@@ -5,7 +5,7 @@ A finding whose line has been edited away is no longer shown: it may well have b
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorsight.trace import records, text
 from tensorsight.trace.lines import TraceError
@@ -24,6 +24,7 @@ _INFERRED_AS = {"loss-broadcasts": "accidental-broadcast", "future-tokens-leak":
 class RunFinding:
     diagnostic: Diagnostic
     explanation: str  # Markdown, for a hover on its line
+    is_first_nan: bool = False  # of the whole run, and not that of a model that failed later
 
 
 def run_findings(runs: RunLibrary, project: Project, cells: CellLines) -> list[RunFinding]:
@@ -31,6 +32,7 @@ def run_findings(runs: RunLibrary, project: Project, cells: CellLines) -> list[R
         if opened is not None:
             locate = Locator(opened, project, cells).locate
             found = [_nan(opened, source, locate) for source in opened.run.nan_sources]
+            found[:1] = [first and replace(first, is_first_nan=True) for first in found[:1]]
             found.append(_crash(opened, locate))
             found += [_health(finding, locate) for finding in opened.run.findings]
             return list(filter(None, found))
