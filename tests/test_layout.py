@@ -45,7 +45,7 @@ LAYERS = {
         "step",
         "sampling",
         "nan health observe",
-        "crash",
+        "crash spikes",
         "session",
         "watching",
         "launcher jupyter _selftest",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from tensorsight import watching
 from tensorsight._version import __version__
-from tensorsight.options import NanError
+from tensorsight.options import NanError, SpikeError
 from tensorsight.watching import Watch, watch
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from tensorsight.session import Session
 
-__all__ = ["NanError", "Watch", "__version__", "watch"]
+__all__ = ["NanError", "SpikeError", "Watch", "__version__", "watch"]
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:

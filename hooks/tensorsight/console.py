@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from tensorsight.trace.records import Crash, Finding, NanSource
 
+DEBUG_VARIABLE = "TENSORSIGHT_DEBUG"
+
 presenters: list[
     Callable[[NanSource | Crash | Finding], bool]
 ] = []  # each says whether it has shown the record

@@ -41,6 +41,9 @@ def _parser(prog: str) -> argparse.ArgumentParser:
         "--on-nan", choices=ON_NAN, default="report", help="what follows the report of the first NaN"
     )
     parser.add_argument(
+        "--on-spike", choices=ON_NAN, default="report", help="what follows that of a loss spike or divergence"
+    )
+    parser.add_argument(
         "--no-replay", dest="replay", action="store_false", help="never run a failing step a second time"
     )
     parser.add_argument("--save-batch", action="store_true", help="save the inputs of the failing step")
@@ -59,6 +62,9 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--no-health", dest="health", action="store_false", help="report nothing but NaNs and crashes"
+    )
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="CODE", help="drop these findings; can be repeated"
     )
     parser.add_argument(
         "--grad-limits",

@@ -22,27 +22,28 @@ from tensorsight.capture.membership import Membership
 from tensorsight.capture.patches import Patches
 from tensorsight.capture.ranks import RankInRun
 from tensorsight.capture.tracebacks import describe_ending
-from tensorsight.console import report, say
+from tensorsight.console import DEBUG_VARIABLE, report, say
 from tensorsight.crash import device_errors
 from tensorsight.crash.describe import describe_crash
 from tensorsight.crash.explainer import CrashExplainer
 from tensorsight.crash.out_of_memory import is_out_of_memory
-from tensorsight.health.checks import HealthChecks
+from tensorsight.health.base import Health
+from tensorsight.health.checks import AllChecks
+from tensorsight.health.findings import Findings
 from tensorsight.nan.judge import Judge
 from tensorsight.observe.observer import VariableObserver
-from tensorsight.options import NanError, Options
+from tensorsight.options import STOPS, Options
 from tensorsight.sampling.baseline import Baseline
 from tensorsight.sampling.curve import Curve
 from tensorsight.sampling.memory import MemoryCurve
 from tensorsight.sampling.sampling import Sampling
 from tensorsight.sampling.validation import ValidationCurves
+from tensorsight.spikes.spikes import Spikes
 from tensorsight.step.events import RestPoint, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.listener import LoopListener
 from tensorsight.trace import text
 from tensorsight.trace.records import Crash
-
-DEBUG_VARIABLE = "TENSORSIGHT_DEBUG"
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
@@ -62,7 +63,8 @@ class Session(Subscriber):
         Baseline(writer, layers, lifecycle, patches.guarded)
         self._crashes = CrashExplainer(layers, lifecycle, patches)
         self._judge = Judge(writer, layers, lifecycle, self._sampling, patches)
-        self._health = HealthChecks(writer, layers, lifecycle, self._sampling)
+        self._health = Health(layers, lifecycle, self._sampling, Findings(writer, layers))
+        Spikes(self._health, AllChecks(self._health, patches.guarded).inputs, patches)
         curves = Curve(writer, lifecycle), ValidationCurves(writer, layers, lifecycle), MemoryCurve(writer)
         for subscriber in self._sampling, *curves, self:
             self.publish.set(subscriber)
@@ -97,7 +99,7 @@ class Session(Subscriber):
             self._ends_without_memory = is_final
             error = None  # else a NaN would be looked for behind it
         if self._is_up:
-            with contextlib.suppress(NanError):
+            with contextlib.suppress(*STOPS):
                 self._patches.guarded(self._settle, error, is_final)
 
     def resume(self) -> None:

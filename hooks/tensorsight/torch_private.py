@@ -369,3 +369,30 @@ def without_sharding(attributes: dict[str, Any], sharding: Any) -> dict[str, Any
     )
     after = replace(attributes["_forward_hooks"], lambda *call: sharding._cast_output_dtype(call[-1]))
     return {**attributes, "_forward_pre_hooks": before, "_forward_hooks": after}
+
+
+def node_shape(node: Any, output: int = 0) -> tuple[int, ...]:
+    """That of a result of the op that made an autograd node. Empty if it cannot be told."""
+    try:
+        return tuple(node._input_metadata[output].shape)
+    except (AttributeError, IndexError, RuntimeError):
+        return ()
+
+
+def node_setting(node: Any, name: str) -> Any:
+    """An argument other than a tensor that a node has saved, such as `dim`. None if there is none."""
+    value = getattr(node, f"_saved_{name}", None)
+    return value - (1 << 64) if type(value) is int and value >= 1 << 63 else value
+
+
+def saved_tensor(node: Any, name: str) -> torch.Tensor | None:
+    """None too if it is packed, as under checkpointing, where asking for it would run the user's code."""
+    try:
+        is_packed = getattr(node, f"_raw_saved_{name}").unpack_hook is not None
+        return None if is_packed else getattr(node, f"_saved_{name}")
+    except (AttributeError, RuntimeError):  # it has been freed or overwritten
+        return None
+
+
+# Under anomaly mode, autograd stores what this function returns under this key of each new node's metadata.
+NODE_STACK: tuple[str, str, str] = "torch.fx.traceback", "format_stack", "traceback_"

@@ -152,6 +152,8 @@ def watch(
     health: bool = True,
     grad_limits: tuple[float, float] = GRAD_LIMITS,
     observe: bool = True,
+    on_spike: OnNan = "report",
+    ignore: str | Sequence[str] = (),
 ) -> Watch:
     """Start watching the PyTorch code that runs from now on. Use it in a `with`, or leave it open.
 
@@ -167,8 +169,12 @@ def watch(
         health: Report what is unhealthy about the gradients and the training loop.
         grad_limits: The gradient norms below and above which a layer's are reported.
         observe: Record the shapes of variables in the first steps, for hovers.
+        on_spike: The choices of `on_nan`, for a loss spike or a divergence. "raise" raises SpikeError.
+        ignore: The codes of health findings that are never reported, such as "dead-relu".
     """
-    options = Options(on_nan, replay, save_batch, sample_every, layers, health, grad_limits, observe)
+    options = Options(
+        on_nan, replay, save_batch, sample_every, layers, health, grad_limits, observe, on_spike, ignore
+    )
     if model is not None:
         from torch import nn
 

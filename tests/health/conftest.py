@@ -1,1 +1,1 @@
-from tests.capture.conftest import trace_folder  # noqa: F401
+from tests.capture.conftest import no_samples_by_time, trace_folder  # noqa: F401

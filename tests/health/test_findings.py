@@ -36,10 +36,11 @@ def test_vanishing_through_a_stack_of_sigmoids(steps):
 
 def test_vanishing_that_sets_in_late():
     source = """
-        model = mlp(nn.Tanh())
+        model = mlp(nn.Hardtanh())
         def loss_of(x, step):
             if step == 50:
-                model[0].bias.data.fill_(1000)
+                model[0].bias.data.fill_(2)
+                model[0].weight.data.mul_(0.01)
             return model(x).sub(torch.randn(6, 3)).square().mean()  # <-
         train(model, loss_of, 140)
     """
@@ -58,7 +59,7 @@ def test_the_view_marks_norms_by_the_limits_of_the_run():
     assert Summarizer(run).view()["limits"] == {"low": 0, "high": 50}
 
 
-@pytest.mark.parametrize("spike", [0, 37])
+@pytest.mark.parametrize("spike", [0, 7])
 def test_exploding_on_a_single_step(spike):
     source = f"""
         model = nn.Linear(4, 1)

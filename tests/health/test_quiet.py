@@ -155,3 +155,35 @@ def test_scaled_gradients_and_masks_in_float16():
             scaler.step(optimizer)
             scaler.update()
     """)
+
+
+def test_a_summed_loss():
+    quiet("""
+        model = mlp()
+        loss_of = lambda x, step: F.mse_loss(model(x.repeat(4096, 1)), torch.ones(1, 3), reduction="sum")
+        train(model, loss_of, 8, torch.optim.Adam(model.parameters()))
+        assert model[1].weight.grad.norm() > 1e4
+    """)
+
+
+@pytest.mark.parametrize("expert", ["expert(x[:0]).sum()", "0 * expert(x)"])
+def test_an_idle_expert(expert):
+    quiet(f"""
+        model = router, expert = nn.ModuleList([nn.Linear(4, 3), nn.Linear(4, 3)])
+        train(model, lambda x, step: (router(x) + {expert}).square().mean(), 25)
+    """)
+
+
+def test_a_watch_that_begins_on_a_memorised_batch():
+    quiet("""
+        model, x = nn.Linear(4, 3), torch.randn(6, 4)
+        model.bias.data[0] = 40
+        train(model, lambda _, step: F.cross_entropy(model(x), torch.zeros(6, dtype=torch.long)), 25)
+    """)
+
+
+def test_a_backbone_that_is_only_left_out_of_the_optimizer():
+    quiet("""
+        model = mlp(nn.Linear(8, 8), nn.Tanh())
+        train(model, lambda x, step: model(x).square().mean(), 8, torch.optim.SGD(model[3].parameters()))
+    """)

@@ -34,7 +34,7 @@ class Batches:
             self._drawn.set(iterator, ahead := {})
         ahead[torch_private.batch_numbers(iterator)[0]] = indices
 
-    def taken(self, iterator: Any, batch: Any) -> None:
+    def taken(self, iterator: Any, batch: Any) -> Batch | None:
         indices = (self._drawn.get(iterator) or {}).pop(torch_private.batch_numbers(iterator)[1], None)
         if type(indices) is list and indices and indices[0] is not None:  # else it is an IterableDataset
             dataset = None
@@ -42,3 +42,5 @@ class Batches:
                 dataset = Weak(torch_private.dataset_of(iterator))
             tensors = list(map(Weak, tensors_in(batch)[:MAX_TENSORS]))
             self.latest = Batch(dataset, indices, tensors), *self.latest[: REMEMBERED - 1]
+            return self.latest[0]
+        return None

@@ -20,7 +20,7 @@ from tensorsight import torch_private
 from tensorsight.capture import signals, weak
 from tensorsight.capture.frames import hide_our_frames
 from tensorsight.capture.objects import ABSENT
-from tensorsight.options import NanError
+from tensorsight.options import STOPS
 from tensorsight.torch_private import never_compiled, set_compiler
 
 Args = tuple[Any, ...]
@@ -153,7 +153,7 @@ class Patches:
         compiler = set_compiler(None) if self.meets_compiler else None
         try:
             return action(*arguments)
-        except NanError:
+        except STOPS:
             raise
         except Exception as fault:
             if signals.raised_by_handler(fault):

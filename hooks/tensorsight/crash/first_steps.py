@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tensorsight import torch_private
 from tensorsight.capture import frames
+from tensorsight.capture.backward import Backward
 from tensorsight.capture.frames import Stack
 from tensorsight.capture.saved import Address, allocation_of
 from tensorsight.step.counter import parameters_of
@@ -43,7 +44,7 @@ class FirstSteps(Subscriber):
         self._publish, self._counts = publish, Counter[str]()
         self._before: dict[Address, int] = {}
 
-    def backward_began(self) -> None:
+    def backward_began(self, backward: Backward) -> None:
         if self._goes_on("backward"):
             self.backwards = [*self.backwards[-1:], (torch_private.next_node_number(), frames.user_stack())]
 

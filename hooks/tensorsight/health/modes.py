@@ -15,13 +15,14 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames
-from tensorsight.capture.layers import Layers
+from tensorsight.capture.backward import Backward
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.structures import tensors_among
 from tensorsight.capture.weak import Weak, WeakIdMap
-from tensorsight.health.findings import Findings, and_more
+from tensorsight.health.base import Health, HealthCheck
+from tensorsight.health.findings import and_more
 from tensorsight.step.outputs import is_loss
-from tensorsight.step.tape import Entry, Tape
+from tensorsight.step.tape import Entry
 
 _SCORES = re.compile(r".*_loss|.*cross_entropy.*|kl_div|argmax|max|topk|(__)?(eq|ne|gt|ge|lt|le)(__)?|round")
 _VALIDATES = re.compile(r"(^|_)(val|valid|validate|validation|eval|evaluate|evaluation)(_|$)")
@@ -41,44 +42,53 @@ class _Suspect:
     draws: int = 0  # calls in a row on the same inputs
 
 
-class TrainingMode:
-    def __init__(self, layers: Layers, tape: Tape, findings: Findings) -> None:
+class TrainingMode(HealthCheck):
+    def __init__(self, health: Health) -> None:
+        super().__init__(health)
         self.suspects: dict[int, _Suspect] = {}  # by the layer of the model, since the last backward
-        self._layers, self._tape, self._findings = layers, tape, findings
+        self._tape = health.lifecycle.tape
         self._results: WeakIdMap[list[_Suspect]] = WeakIdMap()
         self._is_settled: WeakIdMap[bool] = WeakIdMap()
 
-    def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs, step: int) -> None:
+    def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        if (not self.suspects and torch.is_grad_enabled()) or self._tape.running is not None:
+            return
         if self.suspects:
             self._follow_results()
         if torch.is_grad_enabled() or not module.training or self._is_settled.get(module):
             return
-        layer = self._layers.identify(module)
+        layer = self.layers.identify(module)
         with torch_private.without_function_modes():
             inputs = [(item, torch_private.version(item)) for item in tensors_among(args, kwargs)]
         if (suspect := self.suspects.get(layer)) is None:
-            found = (self._layers.id_of(part) for part in module.modules() if _acts_differently(part))
+            found = (
+                self.layers.id_of(part)
+                for part in module.modules()
+                if part.training and depends_on_mode(part)
+            )
             parts = [part for part in found if part is not None]
             if not parts:
                 self._is_settled.set(module, True)
                 return
             stack = frames.user_stack()
             is_named = any(_VALIDATES.search(code.co_name) for code, _ in stack[:_CALLERS])
-            suspect = self.suspects[layer] = _Suspect(layer, step, stack, parts, [], is_named)
+            suspect = self.suspects[layer] = _Suspect(layer, self.step, stack, parts, [], is_named)
         earlier = [(id(reference()), version) for reference, version in suspect.inputs]
         is_same = bool(inputs) and earlier == [(id(item), version) for item, version in inputs]
         suspect.draws = suspect.draws + 1 if is_same else 1
         suspect.is_deliberate |= suspect.draws >= _MIN_DRAWS
         suspect.inputs = [(Weak(item), version) for item, version in inputs]
 
-    def backward_began(self) -> None:
+    def backward_began(self, backward: Backward) -> None:
+        if not self.suspects:
+            return
         self._follow_results()
         for entry in self._tape.awaiting_backward():
             for suspect in self._sources_of(entry):
                 suspect.is_deliberate = True
         self._judge()
 
-    def came_to_rest(self) -> None:
+    def conclude(self, *, is_final: bool) -> None:
         self._follow_results()
         self._judge()
 
@@ -104,17 +114,17 @@ class TrainingMode:
         """The suspect that it is a call of, and those whose earlier results it takes."""
         found = [suspect for held in entry.held for suspect in self._results.get(held.tensor) or ()]
         root = entry.models[0].root if entry.is_call and not entry.modes.grad else None
-        layer = None if root is None else self._layers.id_of(root)
+        layer = None if root is None else self.layers.id_of(root)
         return [*found, self.suspects[layer]] if layer is not None and layer in self.suspects else found
 
     def _report(self, suspect: _Suspect) -> None:
-        first, others = self._layers[suspect.parts[0]], len(suspect.parts) - 1
+        first, others = self.layers[suspect.parts[0]], len(suspect.parts) - 1
         subject = f"{first.name} ({first.cls}){and_more(others, 'layer')} {'are' if others else 'is'}"
         message = f"{subject} in training mode during validation"
         fix = "call model.eval() before validation, and model.train() after it"
         place = frames.innermost(suspect.stack)
-        self._findings.add("training-mode-in-validation", suspect.step, first.id, message, fix, place)
-        if (module := self._layers.module(suspect.layer)) is not None:
+        self.findings.add("training-mode-in-validation", suspect.step, first.id, message, fix, place)
+        if (module := self.layers.module(suspect.layer)) is not None:
             self._is_settled.set(module, True)
 
 
@@ -124,10 +134,11 @@ def _is_score(entry: Entry) -> bool:
     return entry.returns_scalar or ((root := entry.models[0].root) is not None and is_loss(root))
 
 
-def _acts_differently(module: nn.Module) -> bool:
-    if not module.training:
-        return False
-    homes = {cls.__module__ for cls in type(module).__mro__}
-    if "torch.nn.modules.dropout" in homes:
+def is_batch_norm(module: nn.Module) -> bool:
+    return any(cls.__module__ == "torch.nn.modules.batchnorm" for cls in type(module).__mro__)
+
+
+def depends_on_mode(module: nn.Module) -> bool:
+    if any(cls.__module__ == "torch.nn.modules.dropout" for cls in type(module).__mro__):
         return bool(vars(module).get("p"))
-    return "torch.nn.modules.batchnorm" in homes and bool(vars(module).get("track_running_stats"))
+    return is_batch_norm(module) and bool(vars(module).get("track_running_stats"))

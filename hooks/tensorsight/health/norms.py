@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import torch
+from torch import nn
+
 from tensorsight import torch_private
-from tensorsight.capture.layers import Layers
-from tensorsight.health.findings import Findings, and_more
+from tensorsight.health.activations import Activations
+from tensorsight.health.base import Health, HealthCheck
+from tensorsight.health.findings import and_more
+from tensorsight.health.graph import Graph
+from tensorsight.health.inputs import InputScale
+from tensorsight.health.losses import summed_terms
+from tensorsight.options import Options
 from tensorsight.step.step_check import BackwardCheck
-from tensorsight.trace.records import Limits
+from tensorsight.trace.records import LayerSample, Limits, NanSource
 
 FIRST_STEPS, LOOK_EVERY = 10, 100
 STREAK, STREAK_AT_END = 5, 3
@@ -18,6 +27,7 @@ STREAK, STREAK_AT_END = 5, 3
 STREAK_IF_DORMANT, STREAK_IF_DEAD, DEAD = 20, 8, 1e-12
 GROWTH = 1.5
 CLEARLY_ABOVE = 100
+FITTED = 1e-3
 
 
 @dataclass(slots=True)
@@ -33,48 +43,90 @@ class _Streak:
         return self.steps >= steps and self.latest <= GROWTH * self.first
 
 
-class Norms:
-    def __init__(self, layers: Layers, findings: Findings) -> None:
-        self.limits = Limits()
-        self._layers, self._findings = layers, findings
+class Norms(HealthCheck):
+    """Both are mostly symptoms, so each waits a little for another check to find its cause."""
+
+    def __init__(self, health: Health, activations: Activations, inputs: InputScale) -> None:
+        super().__init__(health)
+        self.limits, self._activations, self._inputs = Limits(), activations, inputs
+        self._rows: list[LayerSample] = []  # of the latest sample, in the order of the calls
+        self._terms = 1  # that the loss sums
+        self._explosion: tuple[int, int, str] | None = None  # its step, layer and message, until it is told
+        self._losses: list[float] = []  # at the first look, and at the latest ones
+        self._loss_dtype: torch.dtype | None = None
         self._streaks: dict[int, _Streak] = {}
         self._looked_at, self._next_look, self._looks = -1, 0, 0
         self._has_exploded = self._has_vanished = self._was_alive = False
 
-    def backward_ended(self, step: int, checked: BackwardCheck) -> None:
-        if not math.isfinite(checked.total_norm) or not checked.graded:
-            return
-        if checked.total_norm > self.limits.high and not self._has_exploded:
-            self._check_exploding(step, checked)
-        if step >= self._next_look and not self._has_vanished:
-            self._check_vanishing(step, checked)
+    def configured(self, options: Options, model: nn.Module | None) -> None:
+        if (limits := Limits(*options.grad_limits)) != self.limits:
+            self.limits = limits
+            self.findings.writer.write(limits)
 
-    def came_to_rest(self) -> None:
+    def layers_sampled(self, step: int, rows: list[LayerSample], trains: bool) -> None:
+        self._rows = rows if trains else self._rows
+
+    def graph_seen(self, graph: Graph) -> None:
+        if graph.is_new:
+            self._terms = max(self._terms, summed_terms(graph))
+
+    def backward_ended(self, step: int, check: BackwardCheck) -> None:
+        if check.loss_dtype is not self._loss_dtype:  # some layer's has changed too
+            self._loss_dtype = check.loss_dtype
+            self.health.hurry()
+        if self._explosion and step >= self._explosion[0] + STREAK and not self.health.is_loss_rising:
+            self._report_explosion()
+        if not math.isfinite(check.total_norm) or not check.graded:
+            return
+        if check.total_norm > self.limits.high and not self._has_exploded:
+            self._check_exploding(step, check)
+        if step >= self._next_look and not self._has_vanished:
+            self._check_vanishing(step, check)
+
+    def nan_found(self, source: NanSource) -> None:
+        if not self.health.is_loss_rising:  # else the NaN's report tells of the climb
+            self._report_explosion()
+
+    def conclude(self, *, is_final: bool) -> None:
+        self._report_explosion()
         self._report_stuck(STREAK_AT_END)
 
-    def _check_exploding(self, step: int, checked: BackwardCheck) -> None:
-        high = self.limits.high
-        if max(checked.gradient_norms) * 2 <= high:  # cheaper than finding the layers on every step
+    def _check_exploding(self, step: int, check: BackwardCheck) -> None:
+        high = self.limits.high * (self._terms if self.limits.high == Limits().high else 1)
+        if max(check.gradient_norms) * 2 <= high:  # cheaper than finding the layers on every step
             return
-        above = {layer: norm for layer, norm in self._by_layer(checked).items() if norm > high}
+        above = {layer: norm for layer, norm in self._by_layer(check).items() if norm > high}
         if above:
             self._has_exploded, layer = True, max(above, key=above.__getitem__)
-            whose = self._layers.label(layer) + and_more(len(above) - 1, "layer")
+            whose = self.layers.label(layer) + and_more(len(above) - 1, "layer")
             message = f"The gradient of {whose} explodes: its norm is {above[layer]:.3g}, above {high:g}"
-            fix = (
-                "lower the learning rate or clip the gradients; if the loss is a large sum, raise grad_limits"
-            )
-            self._findings.add("exploding-gradient", step, layer, message, fix)
+            self._explosion = step, layer, message
 
-    def _check_vanishing(self, step: int, checked: BackwardCheck) -> None:
+    def _report_explosion(self) -> None:
+        if self._explosion is not None:
+            (step, layer, message), self._explosion = self._explosion, None
+            fix = (
+                "lower the learning rate or clip the gradients; if the loss is"
+                " meant to be large, raise grad_limits"
+            )
+            self.findings.add(
+                "exploding-gradient", step, layer, message, fix, input=self._inputs.remark(layer)
+            )
+
+    def _check_vanishing(self, step: int, check: BackwardCheck) -> None:
         low, self._looked_at = self.limits.low, step
         self._looks += 1
-        is_alive = checked.total_norm > CLEARLY_ABOVE * low
-        has_converged, self._was_alive = self._was_alive and not is_alive, self._was_alive or is_alive
-        is_sharded = torch_private.local_part(checked.graded[-1]) is not None  # a shard may well be all zeros
-        is_clear = has_converged or is_sharded or min(checked.gradient_norms) >= low
-        norms = {} if is_clear else self._by_layer(checked)
+        is_alive = check.total_norm > CLEARLY_ABOVE * low
+        self._losses[1:] = [*self._losses[1:][-1:], check.loss or 0.0] if self._losses else []
+        self._losses = self._losses or [check.loss or 0.0]
+        has_converged = not is_alive and self._has_converged(check)
+        self._was_alive |= is_alive
+        is_sharded = torch_private.local_part(check.graded[-1]) is not None  # a shard may well be all zeros
+        is_clear = has_converged or is_sharded or min(check.gradient_norms) >= low
+        norms = {} if is_clear else self._by_layer(check)
         small = {layer: norm for layer, norm in norms.items() if norm < low}
+        for layer in self._idle(norms) if small else ():
+            del small[layer]
         is_branch = bool(small) and min(norms) not in small
         self._streaks = {
             layer: self._streaks.get(layer) or _Streak(norm, is_branch or not norm)
@@ -83,25 +135,44 @@ class Norms:
         for layer, streak in self._streaks.items():
             streak.first, streak.latest = streak.first or small[layer], small[layer]
             streak.steps += 1
-        self._report_stuck(STREAK)
+        if any(streak.steps == 2 for streak in self._streaks.values()):
+            self.health.look_again()  # for a dead or saturated activation
+        if not self._activations.suspects:
+            self._report_stuck(STREAK)
         is_open = any(streak.steps < STREAK_IF_DORMANT for streak in self._streaks.values())
         self._next_look = step + (1 if is_open or self._looks < FIRST_STEPS else LOOK_EVERY)
+
+    def _idle(self, norms: dict[int, float]) -> Iterator[int]:
+        """Such as an expert that is not chosen: it gets no samples, or the gradient goes around it."""
+        is_bypassed = False
+        for row in (row for row in self._rows if row.layer in norms):
+            if not norms[row.layer] and (is_bypassed or any(0 in item.shape for item in row.inputs)):
+                yield row.layer
+            is_bypassed |= norms[row.layer] >= self.limits.low
+
+    def _has_converged(self, check: BackwardCheck) -> bool:
+        """Gradients that have all died leave a loss that is not small, and varies with the batch."""
+        first, loss = abs(self._losses[0]), abs(check.loss or 0.0)
+        if loss <= FITTED * (first if self._was_alive else 1.0):
+            return True
+        is_steady = math.isclose(self._losses[-1], self._losses[-2:][0], rel_tol=FITTED)
+        return self._was_alive and check.total_norm > 0 and is_steady
 
     def _report_stuck(self, steps: int) -> None:
         stuck = {layer: streak for layer, streak in self._streaks.items() if streak.is_stuck(steps)}
         if stuck and not self._has_vanished:
             self._has_vanished, layer = True, min(stuck, key=lambda layer: stuck[layer].latest)
-            whose, streak = self._layers.label(layer) + and_more(len(stuck) - 1, "layer"), stuck[layer]
+            whose, streak = self.layers.label(layer) + and_more(len(stuck) - 1, "layer"), stuck[layer]
             message = (
                 f"The gradient of {whose} vanishes: its norm is {streak.latest:.3g},"
                 f" below {self.limits.low:g} for {streak.steps} steps"
             )
             fix = "look between it and the loss for saturated or dead activations, or tiny weights"
-            self._findings.add("vanishing-gradient", self._looked_at, layer, message, fix)
+            self.findings.add("vanishing-gradient", self._looked_at, layer, message, fix)
 
-    def _by_layer(self, checked: BackwardCheck) -> dict[int, float]:
-        owners, norms = self._layers.parameter_owners(), defaultdict(list)
-        for key, norm in checked.norms.items():
+    def _by_layer(self, check: BackwardCheck) -> dict[int, float]:
+        owners, norms = self.layers.parameter_owners(), defaultdict(list)
+        for key, norm in check.norms.items():
             if key in owners:
                 norms[owners[key][0]].append(norm)
         return {layer: math.hypot(*found) for layer, found in norms.items()}

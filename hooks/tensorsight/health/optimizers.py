@@ -1,22 +1,29 @@
-"""What goes wrong around an optimizer: gradients that are never zeroed, and parameters that never get one.
+"""What goes wrong around an optimizer: gradients that are never zeroed, zeroed too early, or never there.
 
 Each optimizer is followed only until it is cleared, which a healthy one is after two steps.
 """
 
 from __future__ import annotations
 
+import math
+
 import torch
+from torch import nn
 
 from tensorsight.capture import frames, measure
+from tensorsight.capture.backward import Backward
 from tensorsight.capture.gradient_version import GradientVersion
-from tensorsight.capture.layers import Layers
 from tensorsight.capture.weak import Weak, WeakIdMap
-from tensorsight.health.findings import Findings, and_more
+from tensorsight.health.base import Health, HealthCheck
+from tensorsight.health.findings import and_more
+from tensorsight.health.weights import fingerprint
 from tensorsight.step.counter import parameters_of
+from tensorsight.step.events import Update
+from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved, without_function_modes
 from tensorsight.trace.records import Location
 
-UNZEROED_UPDATES = 2
+UNZEROED_UPDATES = EMPTY_UPDATES = 2
 # A layer that has not run yet may be another task's head, or an expert that is seldom chosen.
 UPDATES_IF_CALLED, UPDATES_IF_IDLE, UPDATES_AT_END = 5, 1000, 3
 
@@ -25,46 +32,99 @@ class _Trial:
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizer = Weak(optimizer)
         self.place: Location | None = frames.innermost(frames.user_stack(limit=1))
-        self.updates = self.unzeroed = self.step = 0
+        self.updates = self.emptied = self.unzeroed = self.step = 0
         self.saw_backward = True
         self.starved = [Weak(item) for item in parameters_of(optimizer) if item.requires_grad]
         self.has_fed_any = self.zeroes = False
         self.gradient: GradientVersion | None = None
 
+    def is_open(self) -> bool:
+        has_questions = (
+            self.starved or not self.zeroes or self.updates < 2 or 0 < self.emptied < EMPTY_UPDATES
+        )
+        return self.optimizer() is not None and bool(has_questions)
 
-class Optimizers:
-    def __init__(self, layers: Layers, findings: Findings) -> None:
-        self.trials: list[_Trial] = []
-        self._layers, self._findings = layers, findings
+
+class Optimizers(HealthCheck):
+    """Begins a trial for each new optimizer."""
+
+    def __init__(self, health: Health) -> None:
+        super().__init__(health)
+        self._trials = _Trials(health)
         self._met: WeakIdMap[bool] = WeakIdMap()
 
-    def backward_began(self) -> None:
+    def update_ended(self, update: Update) -> None:
+        if (optimizer := update.optimizer) is not None and not self._met.get(optimizer):
+            self._met.set(optimizer, True)
+            with without_function_modes():
+                self._trials.trials.append(_Trial(optimizer))
+            self._trials.update_ended(update)
+            self._trials.listen(bool(self._trials.trials))
+
+
+class _Trials(HealthCheck):
+    listens = False
+
+    def __init__(self, health: Health) -> None:
+        super().__init__(health)
+        self.trials: list[_Trial] = []
+        self._zeroed_at: frames.Stack = ()  # gradients that the latest backward left
+        self._graded: set[int] = set()  # the ids of their parameters, until they are used
+
+    def gradients_zeroed(self, owner: nn.Module | torch.optim.Optimizer) -> None:
+        own = owner.parameters() if isinstance(owner, nn.Module) else parameters_of(owner)
+        if self._graded and not self._graded.isdisjoint(map(id, own)):
+            self._zeroed_at = frames.user_stack(limit=1)
+
+    def update_began(self, update: Update) -> None:
+        """Gradients may be zeroed and then put back, as after they have been combined or perturbed."""
+        for trial in self.trials:
+            if (optimizer := trial.optimizer()) is None or optimizer is not update.optimizer:
+                continue
+            own = [item for item in parameters_of(optimizer) if id(item) in self._graded]
+            with Unobserved():
+                gradients = [item.grad for item in own if self._zeroed_at and item.grad is not None]
+            is_empty = bool(own and self._zeroed_at) and not (
+                update.has_closure or any(fingerprint(gradients, len(own)))
+            )
+            trial.emptied = trial.emptied + 1 if is_empty else 0
+            if trial.emptied == EMPTY_UPDATES:
+                self.findings.add(
+                    "gradients-zeroed-before-step",
+                    update.step,
+                    None,
+                    "The gradients are zeroed between backward() and step(), so every update is empty",
+                    "call zero_grad() before backward(), or after step()",
+                    frames.innermost(self._zeroed_at),
+                )
+
+    def backward_began(self, backward: Backward) -> None:
         for trial in self.trials:
             trial.saw_backward = True
             if trial.gradient and not (trial.gradient.is_untouched() and _is_nonzero(trial.gradient)):
                 trial.zeroes, trial.gradient = True, None
 
-    def backward_ended(self) -> None:
+    def backward_ended(self, step: int, check: BackwardCheck) -> None:
+        is_sound = math.isfinite(check.total_norm) and check.total_norm > 0
+        self._graded, self._zeroed_at = set(check.norms) if is_sound else set(), ()
         for trial in self.trials:
             if trial.gradient is not None and (parameter := trial.gradient.parameter) is not None:
                 trial.gradient = GradientVersion(parameter)
 
-    def update_ended(self, optimizer: torch.optim.Optimizer, step: int) -> None:
-        if not self._met.get(optimizer):
-            self._met.set(optimizer, True)
-            with without_function_modes():
-                self.trials.append(_Trial(optimizer))
-        if not self.trials:
+    def update_ended(self, update: Update) -> None:
+        if (optimizer := update.optimizer) is None:
             return
+        self._graded.difference_update(map(id, parameters_of(optimizer)))
         for trial in self.trials:
             if trial.optimizer() is optimizer and trial.saw_backward:
-                trial.updates, trial.step, trial.saw_backward = trial.updates + 1, step, False
+                trial.updates, trial.step, trial.saw_backward = trial.updates + 1, update.step, False
                 with without_function_modes():
                     self._check_zeroing(trial, optimizer)
                     self._check_starved(trial)
-        self.trials = [item for item in self.trials if item.optimizer() and (item.starved or not item.zeroes)]
+        self.trials = [item for item in self.trials if item.is_open()]
+        self.listen(bool(self.trials))
 
-    def came_to_rest(self) -> None:
+    def conclude(self, *, is_final: bool) -> None:
         for trial in self.trials:
             if trial.updates >= UPDATES_AT_END:
                 self._report_starved(trial, only_called=False)
@@ -80,12 +140,12 @@ class Optimizers:
             trial.gradient = GradientVersion(graded[-1])
         else:
             trial.zeroes, trial.gradient = True, None
-            layer, name = self._layers.parameter_owners().get(id(graded[-1]), (None, "its parameters"))
+            layer, name = self.layers.parameter_owners().get(id(graded[-1]), (None, "its parameters"))
             message = (
                 f"Gradients are not zeroed between steps: that of {name} still holds those of earlier ones"
             )
             fix = "call optimizer.zero_grad() after each step, or before the first backward of the next"
-            self._findings.add("gradients-not-zeroed", trial.step, layer, message, fix, trial.place)
+            self.findings.add("gradients-not-zeroed", trial.step, layer, message, fix, trial.place)
 
     def _check_starved(self, trial: _Trial) -> None:
         alive = [item for reference in trial.starved if (item := reference()) is not None]
@@ -97,9 +157,9 @@ class Optimizers:
 
     def _report_starved(self, trial: _Trial, *, only_called: bool) -> None:
         alive = [item for reference in trial.starved if (item := reference()) is not None]
-        owners = self._layers.parameter_owners() if alive else {}
+        owners = self.layers.parameter_owners() if alive else {}
         known = [owners[id(item)] for item in alive if id(item) in owners]
-        called = [(layer, name) for layer, name in known if self._layers[layer].called is not None]
+        called = [(layer, name) for layer, name in known if self.layers[layer].called is not None]
         if only_called and not called:
             return
         trial.starved = []
@@ -112,11 +172,11 @@ class Optimizers:
                 "a detach() or no_grad() on the way to the loss" if called else "a layer that is never called"
             )
             fix = f"look for {cause}; if it is meant to stay fixed, set requires_grad=False"
-            self._findings.add("no-gradient", trial.step, layer, message, fix)
-        elif alive and not trial.has_fed_any and len(self._layers):
+            self.findings.add("no-gradient", trial.step, layer, message, fix)
+        elif alive and not trial.has_fed_any and len(self.layers):
             message = f"None of this optimizer's parameters got a gradient in {trial.updates} steps"
             fix = "make the optimizer from the model that is trained, after it has been copied or replaced"
-            self._findings.add("no-gradient", trial.step, None, message, fix, trial.place)
+            self.findings.add("no-gradient", trial.step, None, message, fix, trial.place)
 
 
 def _is_nonzero(gradient: GradientVersion) -> bool:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tensorsight.capture.layers import Layers
-from tensorsight.health.findings import Findings
+from tensorsight.health.base import Health, HealthCheck
 from tensorsight.trace.records import LayerSample, TensorInfo
 
 FLOAT16_MAX = 65504.0
@@ -19,29 +18,35 @@ class _Usual(NamedTuple):
     devices: set[str]
 
 
-class Values:
-    def __init__(self, layers: Layers, findings: Findings) -> None:
-        self._layers, self._findings = layers, findings
+class Values(HealthCheck):
+    def __init__(self, health: Health) -> None:
+        super().__init__(health)
         self._usual: dict[int, _Usual] = {}
         self._peak = 0.0
 
-    def check_range(self, step: int, rows: list[LayerSample]) -> bool:
+    def layers_sampled(self, step: int, rows: list[LayerSample], trains: bool) -> None:
+        if self._check_range(step, rows):
+            self.health.hurry()
+        if trains:
+            self._check_kinds(step, rows)
+
+    def _check_range(self, step: int, rows: list[LayerSample]) -> bool:
         """True if values are on their way to the limit, so that the next step is worth a look."""
         if self._peak >= NEAR:
             return False
         peaks = {row.layer: max(map(_float16_peak, row.outputs), default=0.0) for row in rows}
         earlier, self._peak = self._peak, max([self._peak, *peaks.values()])
         near = (layer for layer, peak in peaks.items() if peak >= NEAR)
-        if (layer := self._layers.first_to_end(near)) is not None:
-            name = self._layers.label(layer)
+        if (layer := self.layers.first_to_end(near)) is not None:
+            name = self.layers.label(layer)
             message = (
                 f"The output of {name} reaches {peaks[layer]:,.0f}, and float16 ends at {FLOAT16_MAX:,.0f}"
             )
             fix = "scale the values down, run this layer in float32, or use bfloat16"
-            self._findings.add("near-float16-limit", step, layer, message, fix)
+            self.findings.add("near-float16-limit", step, layer, message, fix)
         return max(earlier, NEARING) < self._peak < NEAR
 
-    def check_kinds(self, step: int, rows: list[LayerSample]) -> None:
+    def _check_kinds(self, step: int, rows: list[LayerSample]) -> None:
         """For training passes only: validation and export often run in another precision or place."""
         dtypes, devices = {}, {}
         for row in (row for row in rows if row.outputs):
@@ -60,11 +65,9 @@ class Values:
             ),
             ("device-changed", devices, "look for a .to() or .cpu() that moves the model and is not undone"),
         ):
-            if (layer := self._layers.first_to_end(changes)) is not None:
-                message = (
-                    f"The output of {self._layers.label(layer)} changed {changes[layer]} during training"
-                )
-                self._findings.add(code, step, layer, message, fix)
+            if (layer := self.layers.first_to_end(changes)) is not None:
+                message = f"The output of {self.layers.label(layer)} changed {changes[layer]} during training"
+                self.findings.add(code, step, layer, message, fix)
 
 
 def _float16_peak(info: TensorInfo) -> float:

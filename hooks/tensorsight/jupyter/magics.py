@@ -42,6 +42,7 @@ class Magics:
         """Run this cell watched: show its layers live, and report the first NaN.
 
         Usage: %%watch [MODEL] [--on-nan {report,raise,skip,debug}] [--no-replay] [--save-batch]
+               [--on-spike {report,raise,skip,debug}] [--ignore CODE]
 
         MODEL is the name of a module that exists already; only its layers are shown. The options are those of
         `tensorsight.watch`.
@@ -49,6 +50,8 @@ class Magics:
         parser = _Parser("%%watch")
         parser.add_argument("model", nargs="?", metavar="MODEL")
         parser.add_argument("--on-nan", choices=ON_NAN, default="report")
+        parser.add_argument("--on-spike", choices=ON_NAN, default="report")
+        parser.add_argument("--ignore", action="append", default=[], metavar="CODE")
         parser.add_argument("--no-replay", dest="replay", action="store_false")
         parser.add_argument("--save-batch", action="store_true")
         options = vars(parser.read(line))

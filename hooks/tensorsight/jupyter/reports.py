@@ -27,7 +27,7 @@ def report(record: NanSource | Crash | Finding, cells: Sequence[Cell]) -> Output
         headline, rows = _crash_headline(record), text.crash_details(record, places.name)
         plain = "\n".join([headline, *text.crash_report(record, name=places.name).split("\n")[1:]])
     else:
-        headline, rows = f"{record.message} (step {record.step:,})", [("fix", record.fix)] * bool(record.fix)
+        headline, rows = f"{record.message} (step {record.step:,})", text.finding_details(record)
         plain, colour = text.finding_report(record, name=places.name), markup.WARN
     parts = [styled(f"color: {colour}", escape(headline), "strong")]
     if location := record.location:

@@ -44,7 +44,7 @@ class Judge(Subscriber):
         self._tape, self._steps, self._check = lifecycle.tape, lifecycle.counter, lifecycle.check
         self._layers, self._recorder, self._peers = layers, lifecycle.recorder, Peers(writer)
         investigator = Investigator(layers, sampling, patches, lifecycle.publish, self._peers)
-        self._response = Response(writer, investigator, lifecycle.publish)
+        self._response = Response(writer, investigator, lifecycle)
         self._readback = lifecycle.readback
         self._weights = Weights(lifecycle, self._response)
         lifecycle.publish.set(self)
@@ -109,7 +109,6 @@ class Judge(Subscriber):
         assert update.optimizer is not None
         if self._overflow is not None:
             self._check_overflow(self._overflow, update.optimizer)
-        self._response.before_update(update.optimizer)
 
     def _check_overflow(self, alarm: Alarm, optimizer: Optimizer) -> None:
         """An overflow under a GradScaler is harmless only if the update goes through the scaler."""

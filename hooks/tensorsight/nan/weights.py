@@ -61,7 +61,6 @@ class Weights(Subscriber):
             self._checked = UpdateReplay(optimizer, Entry(update.name, update.step), is_late=is_late)
 
     def update_ended(self, update: Update) -> None:
-        self._response.after_update()
         checked, self._checked = self._checked, None
         self._last_write, self._is_unchecked = (update.name, update.step, update.stack), checked is None
         if checked is None:

@@ -14,6 +14,7 @@ from torch.compiler import is_compiling
 from torch.nn.modules import module as registration
 
 from tensorsight.capture import signals
+from tensorsight.capture.backward import Backward
 from tensorsight.console import say
 from tensorsight.observe.tracing import LineTracer
 from tensorsight.step.events import RestPoint, Subscriber
@@ -46,7 +47,7 @@ class VariableObserver(Subscriber):
     def model_called(self, module: Any, args: Any, kwargs: Any) -> None:
         self._guarded(self._admit, (id(module), torch.is_grad_enabled()))
 
-    def backward_began(self) -> None:
+    def backward_began(self, backward: Backward) -> None:
         self._guarded(self._count_backward, self._lifecycle.counter.current)
 
     def came_to_rest(self, rest: RestPoint) -> None:

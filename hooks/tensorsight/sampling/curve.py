@@ -19,6 +19,7 @@ from torch.optim import Optimizer
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
+from tensorsight.capture.backward import Backward
 from tensorsight.capture.readings import total_norm
 from tensorsight.capture.variables import variable_for
 from tensorsight.capture.weak import Weak, WeakIdMap
@@ -74,7 +75,7 @@ class Curve(Subscriber):
         self._models: WeakIdMap[int] = WeakIdMap()  # by a parameter, for those that are trained by hand
         self._hand_trained = self._searches = self._looks_in_vain = 0
 
-    def backward_began(self) -> None:
+    def backward_began(self, backward: Backward) -> None:
         """Look for gradients that the user's own code has zeroed."""
         if self._lone is not None:
             self._add(*self._lone)

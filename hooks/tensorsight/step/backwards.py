@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 from torch import Tensor
@@ -39,6 +40,7 @@ class Backwards:
         publish: Subscriber,
     ) -> None:
         self.scaling = Scaling()
+        self.loss_limit = math.inf  # the check of a greater loss comes with the step's tape
         self._recorder, self._tape, self._fast = recorder, recorder.tape, recorder.fast_path
         self._counter, self._passes, self._updates = counter, passes, updates
         self._check, self._readback, self._publish = check, readback, publish
@@ -55,7 +57,7 @@ class Backwards:
             if is_zeroed:
                 self._readback.flush()
         if not backward.inputs:
-            self._publish.backward_began()
+            self._publish.backward_began(backward)
         # The fast path reads at once, so on an accelerator it is only for an update's one wait.
         would_wait_again = self._readback.pending or (self._updates.backwards and self._is_remote)
         if not would_wait_again and self._fast.ends_in(backward):
@@ -70,7 +72,10 @@ class Backwards:
             self._readback.flush()
 
     def _ended_fast(self, backward: Backward, result: Any, error: BaseException | None) -> None:
-        if error is not None or (check := self._fast.close_if_healthy(backward.losses[0])) is None:
+        if (
+            error is not None
+            or (check := self._fast.close_if_healthy(backward.losses[0], self.loss_limit)) is None
+        ):
             self._fast.write_out()
             self._record(backward)(result, error)
             return

@@ -77,8 +77,13 @@ def optimizers() -> list[torch.optim.Optimizer]:
     return [found for found in gc.get_referrers(*classes) if id(type(found)) in wanted]
 
 
+def built_optimizers() -> list[torch.optim.Optimizer]:
+    """Without one whose constructor is running, or has failed."""
+    return [found for found in optimizers() if "param_groups" in vars(found)]
+
+
 def optimizer_of(parameters: list[torch.Tensor]) -> torch.optim.Optimizer | None:
     """Any that trains one of them. It searches the heap."""
     wanted = set(map(id, parameters))
-    built = (found for found in (optimizers() if wanted else ()) if "param_groups" in vars(found))
+    built = built_optimizers() if wanted else ()
     return next((found for found in built if not wanted.isdisjoint(map(id, parameters_of(found)))), None)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:  # a notebook subscribes before torch is loaded
     from torch import Tensor, nn
     from torch.optim import Optimizer
 
+    from tensorsight.capture.backward import Backward
+    from tensorsight.capture.batches import Batch
     from tensorsight.capture.frames import Stack
     from tensorsight.capture.patches import Args, Kwargs
     from tensorsight.capture.sampler import Sampler
@@ -70,11 +72,17 @@ class Subscriber:
     def group_joined(self) -> None:
         """This process has joined a process group, so its rank may have changed."""
 
+    def batch_taken(self, batch: Batch) -> None:
+        """A DataLoader has given out a batch, whose indices are known."""
+
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         """Before each outermost call of a module. Earlier calls are still on the tape."""
 
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
         """Before a call that goes on the tape runs, once its model has been snapshotted."""
+
+    def model_returned(self, entry: Entry) -> None:
+        """Such a call has returned or raised."""
 
     def model_checked(self, entry: Entry, spoiled: list[Buffer], tape: Tape) -> None:
         """A call without gradients has returned, and its probes and buffers have been read."""
@@ -94,7 +102,7 @@ class Subscriber:
     def assert_ahead(self, tensor: Tensor) -> None:
         """An op is about to get this non-finite tensor, and will kill its accelerator's context."""
 
-    def backward_began(self) -> None:
+    def backward_began(self, backward: Backward) -> None:
         """Before a backward that adds to `.grad`, which one by `autograd.grad` does not."""
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:

@@ -207,7 +207,7 @@ class FastPath:
         is_whole = 0 < len(self.notes) == len(self.pattern) and len(backward.losses) == 1
         return is_plain and is_whole and backward.losses[0] is self.notes[-1].result
 
-    def close_if_healthy(self, loss: Tensor) -> BackwardCheck | None:
+    def close_if_healthy(self, loss: Tensor, limit: float) -> BackwardCheck | None:
         """The step's check, for the gradients of the pattern. None unless they are plain and finite."""
         parameters: list[Any] = list(map(operator.call, self._trained))
         with torch_private.Unobserved():
@@ -221,7 +221,7 @@ class FastPath:
                 numbers = read_scalars([loss, *torch_private.foreach_norm(checked, 2)])
             except (AttributeError, RuntimeError, TypeError):  # one is gone, sparse, complex or elsewhere
                 return None
-            if not math.isfinite(sum(numbers)):
+            if not math.isfinite(sum(numbers)) or numbers[0] > limit:
                 return None
             kind = loss.dtype
             if not loss.is_cpu:

@@ -30,7 +30,7 @@ from tensorsight.step.recorder import Recorder
 from tensorsight.step.step_check import StepCheck
 from tensorsight.step.tape import Entry, Tape
 from tensorsight.step.updates import Updates
-from tensorsight.torch_private import Unobserved, without_function_modes
+from tensorsight.torch_private import Unobserved, next_node_number, without_function_modes
 
 
 class Lifecycle:
@@ -69,7 +69,7 @@ class Lifecycle:
         self.recorder.close()
         self.passes.abandon()
         self.readback.pending.clear()
-        self.tape.running = self.updates.current = None
+        self.tape.running = self.updates.current = self.updates.skipping.updating = None
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> Finish | None:
         """Before an outermost call of a module. The result is to be called when that ends."""
@@ -98,7 +98,7 @@ class Lifecycle:
         self.passes.begin()
         self._layers.identify(module)
         entry = Entry(self._layers.name_of(module), self.counter.current)
-        entry.is_call = True
+        entry.is_call, entry.first_node = True, next_node_number()
         with without_function_modes():
             entry.models.append(ModelSnapshot(module, pinned=False))
             self.publish.model_recorded(entry, module)
@@ -110,6 +110,7 @@ class Lifecycle:
         self.recorder.resume("forward")
 
     def _call_ended(self, entry: Entry, module: nn.Module, result: Any, error: BaseException | None) -> None:
+        self.publish.model_returned(entry)
         model, found = entry.models[0], tensors_in(result)
         entry.failed = error is not None
         with without_function_modes():
@@ -155,7 +156,7 @@ class Lifecycle:
     def come_to_rest(self, rest: RestPoint) -> None:
         """Announce all that is pending, and empty the tape."""
         self.recorder.pause()
-        self.tape.running = self.updates.current = None
+        self.tape.running = self.updates.current = self.updates.skipping.updating = None
         try:
             self._fast.write_out()
             self.updates.end_edits()

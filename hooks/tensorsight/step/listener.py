@@ -135,7 +135,12 @@ class LoopListener(Listener):
         return lambda result, error: self._lifecycle.tape.batches.drawn(args[0], result)
 
     def batch_taken(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        return lambda result, error: None if error else self._lifecycle.tape.batches.taken(args[0], result)
+        def finish(result: Any, error: BaseException | None) -> None:
+            batch = None if error else self._lifecycle.tape.batches.taken(args[0], result)
+            if batch is not None and threading.get_ident() == self._thread_id:
+                self._lifecycle.publish.batch_taken(batch)
+
+        return finish
 
     def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return lambda result, error: self._lifecycle.publish.group_joined()

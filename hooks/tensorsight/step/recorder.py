@@ -227,6 +227,7 @@ class Recorder(TorchFunctionMode):
                 traits.name, self._steps.of_last_backward if tape is self.edits else self._steps.current
             )
             entry.function, entry.is_in_place = function, bool(written)
+            entry.first_node = torch_private.next_node_number()
             if args and type(args[-1]) is float and math.isinf(args[-1]):
                 entry.home = frames.torch_home()
             if tape is self.edits:

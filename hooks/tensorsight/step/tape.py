@@ -56,6 +56,7 @@ class Entry:
     randomness: Randomness | None = None
     home = ""  # as in `frames.torch_home`, for an op that is given an infinity
     is_call = False  # of a module
+    first_node: int | None = None  # the number of the first autograd node that it could make
     batch_bytes = 0  # of what is held
     batch_size = 1  # the first size of its first tensor argument
     elements = 0  # of its outputs
@@ -71,6 +72,7 @@ class Entry:
         self.stack = frames.user_stack() if stack is None else stack
         self.arguments = (), {}
         self.refs: list[Ref] = []
+        self.operands: list[tuple[tuple[int, ...], Entry | None]] = []  # each tensor's shape, and its maker
         self.parents: list[Entry] = []  # of its refs
         self.writers: list[Entry] = []  # later entries that wrote into a view of its output
         self.held: list[Held] = []
@@ -139,7 +141,10 @@ class Tape:
             if entry.is_call and not (entry.refs or entry.held) and value.dim() and not value.is_nested:
                 entry.batch_size = value.size(0) or 1
             entry.devices.add(value.device)
-            if (ref := self._refs.get(value)) is not None:
+            ref = self._refs.get(value)
+            if type(value) is Tensor and not value.is_nested:
+                entry.operands.append((value.shape, ref and ref.entry))
+            if ref is not None:
                 entry.refs.append(ref)
                 entry.parents.append(ref.entry)
                 return ref

@@ -13,12 +13,14 @@ from tensorsight.capture.weak import Weak
 from tensorsight.step.counter import StepCounter
 from tensorsight.step.events import Subscriber, Update
 from tensorsight.step.readback import Readback
+from tensorsight.step.skipping import Skipping
 from tensorsight.step.tape import Tape
 
 
 class Updates:
     def __init__(self, counter: StepCounter, edits: Tape, readback: Readback, publish: Subscriber) -> None:
         self.current: Update | None = None  # an optimizer may run a closure meanwhile
+        self.skipping = Skipping()
         self.gradients_are_finite = True  # as the latest backward left them
         self._counter, self._edits, self._readback, self._publish = counter, edits, readback, publish
         self.backwards = 0  # since the latest update
@@ -54,6 +56,9 @@ class Updates:
         name = f"{type(optimizer).__name__}.step"
         update = Update(optimizer, name, self._counter.current, self._stacks.user_stack(), has_closure)
         self._publish.update_began(update)
+        self.skipping.updating = optimizer
+        if self.skipping.skipped:
+            self.skipping.withhold()
         self.current = update
 
     def ended(self, optimizer: Optimizer) -> None:
@@ -62,6 +67,9 @@ class Updates:
         self.current, self.backwards = None, 0
         if self._readback.pending and update.has_closure:
             self._readback.flush()
+        self.skipping.updating = None
+        if self.skipping.withheld:
+            self.skipping.give_back()
         found_inf = getattr(optimizer, "found_inf", None)  # a GradScaler leaves skipping to a fused optimizer
         update.is_skipped = found_inf is not None and not self.gradients_are_finite
         if not update.is_skipped:

@@ -295,6 +295,8 @@ class Finding:
     location: Location | None = None
     fix: str = ""
     label: str = ""  # as in NanSource
+    evidence: dict[str, str] = field(default_factory=dict)  # sentences, each under a word that heads it
+    batch_file: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

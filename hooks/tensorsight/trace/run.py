@@ -107,7 +107,7 @@ class Run:
         errors = (
             Crash(end.steps, end.error, end.message, end.location)
             for end in sorted(ends, key=lambda end: end.time)
-            if end.error and end.error != "NanError"
+            if end.error and end.error not in ("NanError", "SpikeError")
         )
         return self.crash or next(errors, None)
 

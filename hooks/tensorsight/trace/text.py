@@ -206,9 +206,14 @@ def crash_report(crash: Crash, *, name: Namer = place) -> str:
     return report(crash_headline(crash), crash.location, crash_details(crash, name), name)
 
 
+def finding_details(finding: Finding) -> list[tuple[str, str]]:
+    rows = [*finding.evidence.items(), ("fix", finding.fix), ("batch", finding.batch_file or "")]
+    return [(label, words) for label, words in rows if words]
+
+
 def finding_report(finding: Finding, *, name: Namer = place) -> str:
     headline = f"{finding.message} (step {finding.step:,}) [{finding.code}]"
-    return report(headline, finding.location, [("fix", finding.fix)] if finding.fix else [], name)
+    return report(headline, finding.location, finding_details(finding), name)
 
 
 def report(headline: str, location: Location | None, rows: list[tuple[str, str]], name: Namer) -> str:

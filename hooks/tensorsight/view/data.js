@@ -97,7 +97,10 @@
  * @property {Curve[]} curves Those of B.
  */
 
-/** @typedef {{code: string, step: number, message: string, fix?: string, place: Place | null}} Finding */
+/**
+ * @typedef {{code: string, step: number, message: string, evidence?: Record<string, string>, fix?: string,
+ *   place: Place | null}} Finding
+ */
 
 /**
  * @typedef {object} Run

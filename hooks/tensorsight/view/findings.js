@@ -67,9 +67,16 @@ export function createFindings(host, seek) {
   };
 
   /** @param {Finding} finding */
-  const findingCard = ({ code, message, fix, place, step }) => {
+  const findingCard = ({ code, message, evidence = {}, fix, place, step }) => {
     const words = html("span", { title: code }, html("strong", {}, "⚠\ufe0e "), message);
-    const advice = fix && html("p", "ts-dim", `${ADVICE.fix}: ${fix}`);
+    const gist = fix ? `${ADVICE.fix}: ${fix}` : "";
+    const rows = Object.entries(evidence).flatMap(([label, text]) => [
+      html("dt", {}, label),
+      html("dd", {}, text),
+    ]);
+    const advice = rows.length
+      ? html("details", {}, html("summary", {}, gist), html("dl", {}, ...rows))
+      : gist && html("p", "ts-dim", gist);
     return card("ts-finding", step, [words, place && placeLink(place, host, false)], advice);
   };
 

@@ -12,9 +12,7 @@ from torch import Tensor
 
 from tensorsight import torch_private
 from tensorsight.capture import signals
-from tensorsight.capture.measure import floats_of
-from tensorsight.capture.structures import Rebuilder
-from tensorsight.console import report, say
+from tensorsight.console import report
 from tensorsight.nan.explain.divergence import with_divergence
 from tensorsight.nan.locate.alarm import Alarm
 from tensorsight.nan.locate.casualties import Casualties, weights_behind
@@ -22,11 +20,10 @@ from tensorsight.nan.locate.investigation import Investigator, Verdict
 from tensorsight.nan.locate.peers import defers_averaging
 from tensorsight.nan.replay.update import UpdateReplay
 from tensorsight.options import NanError, Options
-from tensorsight.step.counter import parameters_of
-from tensorsight.step.events import Subscriber
-from tensorsight.step.held import Held
+from tensorsight.step.lifecycle import Lifecycle
+from tensorsight.step.saving import save_batch
 from tensorsight.step.step_check import BackwardCheck
-from tensorsight.step.tape import Ref, Tape
+from tensorsight.step.tape import Tape
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace import text
 from tensorsight.trace.records import NanSource
@@ -36,14 +33,12 @@ REMEMBERED_NORMS = 50
 
 
 class Response:
-    def __init__(self, writer: TraceWriter, investigator: Investigator, publish: Subscriber) -> None:
+    def __init__(self, writer: TraceWriter, investigator: Investigator, lifecycle: Lifecycle) -> None:
         self.options = Options()
         self.casualties = Casualties()
-        self._writer, self._investigator, self._publish = writer, investigator, publish
+        self._writer, self._investigator, self._publish = writer, investigator, lifecycle.publish
+        self._skipping = lifecycle.updates.skipping
         self._norms: deque[tuple[int, float]] = deque(maxlen=REMEMBERED_NORMS)
-        self._skipped: set[int] = set()  # the ids of the parameters whose next update is dropped
-        self._withheld: list[tuple[Tensor, Tensor | None]] = []
-        self._is_updating = False
 
     @property
     def interrupts(self) -> bool:
@@ -77,17 +72,6 @@ class Response:
             self._skip(alarm)
         return True
 
-    def before_update(self, optimizer: torch.optim.Optimizer) -> None:
-        self._is_updating = True
-        if self._skipped:
-            self._withhold([item for item in parameters_of(optimizer) if id(item) in self._skipped])
-
-    def after_update(self) -> None:
-        self._is_updating = False
-        while self._withheld:
-            parameter, gradient = self._withheld.pop()
-            parameter.grad = gradient
-
     def _investigate(
         self, alarm: Alarm, tape: Tape, update: UpdateReplay | None, weights: list[Tensor]
     ) -> NanSource | None:
@@ -107,7 +91,7 @@ class Response:
     def _report(self, verdict: Verdict, tape: Tape) -> NanSource:
         source = with_divergence(verdict.source, list(self._norms)) if verdict.may_diverge else verdict.source
         if self.options.save_batch:
-            source = dataclasses.replace(source, batch_file=self._save_batch(source.step, tape))
+            source = dataclasses.replace(source, batch_file=save_batch(self._writer, source.step, tape))
         source = self._investigator.peers.with_rank(source)
         source = dataclasses.replace(source, number=len(self.casualties.sources))
         self.casualties.sources.append(source)
@@ -121,41 +105,7 @@ class Response:
     def _skip(self, alarm: Alarm) -> None:
         if alarm.kind == "exception" or (alarm.checked is not None and alarm.checked.scale is not None):
             return  # a GradScaler skips the step itself, and has to see why
-        parameters = alarm.checked.graded if alarm.checked else alarm.tensors
-        with Unobserved():
-            for parameter in parameters:
-                if parameter.grad is not None and (values := floats_of(parameter.grad)) is not None:
-                    values.zero_()  # for an update that is written by hand
-        self._skipped.update(map(id, parameters))
-        if self._is_updating:  # the backward ran in the optimizer's closure
-            self._withhold(parameters)
-
-    def _withhold(self, parameters: list[Tensor]) -> None:
-        """Optimizers pass over a parameter without a gradient: no momentum, no decay, no change of state."""
-        for parameter in parameters:
-            self._skipped.discard(id(parameter))
-            self._withheld.append((parameter, parameter.grad))
-            parameter.grad = None
-
-    def _save_batch(self, step: int, tape: Tape) -> str | None:
-        def value_of(item: Held | Ref) -> Tensor | None:
-            return item.value.detach().cpu().clone() if isinstance(item, Held) else None
-
-        rank = f"-rank-{self._writer.header.rank}" if self._writer.header.world_size > 1 else ""
-        path = self._writer.run_folder / f"batch-step-{step}{rank}.pt"
-        try:
-            with Unobserved():
-                calls = [
-                    {"name": entry.name, "args": args, "kwargs": kwargs}
-                    for entry in tape.entries
-                    if entry.is_call or any(not held.tensor.requires_grad for held in entry.held)
-                    for args, kwargs in [Rebuilder((Held, Ref), value_of)(entry.arguments, 8)]
-                ]
-                torch.save({"step": step, "calls": calls}, path)
-        except Exception as error:
-            say(f"cannot save the batch in {path}: {error}")
-            return None
-        return str(path)
+        self._skipping.skip(alarm.checked.graded if alarm.checked else alarm.tensors)
 
 
 def _restore_buffers(alarm: Alarm) -> None:

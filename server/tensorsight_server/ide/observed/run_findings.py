@@ -86,7 +86,7 @@ def _health(finding: records.Finding, locate: _Locate) -> RunFinding | None:
     if (location := locate(finding.location)) is None:
         return None
     headline = f"{finding.message} (step {finding.step:,})"
-    rows = [("fix", finding.fix)] if finding.fix else []
+    rows = text.finding_details(finding)
     return _finding(Diagnostic(finding.code, "warning", headline, location), headline, rows)
 
 

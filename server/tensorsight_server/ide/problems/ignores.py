@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from tensorsight.trace.codes import HEALTH_CODES, IGNORE_COMMENT
 from tensorsight_server.ide.common.codes import CODES, complaint
 from tensorsight_server.ide.common.enclosing import enclosing, own_lines
 from tensorsight_server.ide.common.records import Action, Diagnostic, Edit
@@ -10,7 +11,6 @@ from tensorsight_server.syntax.comments import comments
 from tensorsight_server.syntax.parse import Parsed
 from tensorsight_server.syntax.spans import FileSpan, Span
 
-_IGNORE = re.compile(r"#\s*tensorsight:\s*ignore(?:\s*\[([^\]\n]*)\]?|(?![\w-]))")
 _CODE = re.compile(r"[^,\s]+")
 
 
@@ -19,7 +19,7 @@ class Ignores:
 
     def __init__(self, parsed: Parsed) -> None:
         self._parsed = parsed
-        self._comments = comments(parsed.source, _IGNORE)
+        self._comments = comments(parsed.source, IGNORE_COMMENT)
 
     def covers(self, line: int, code: str) -> bool:
         if not self._comments:
@@ -34,15 +34,15 @@ class Ignores:
         return any(
             found[1] is None or code in _CODE.findall(found[1])
             for comment in filter(None, nearby)
-            for found in _IGNORE.finditer(comment.text)
+            for found in IGNORE_COMMENT.finditer(comment.text)
         )
 
     def unknown_codes(self) -> Iterator[Diagnostic]:
         """A misspelt code silences nothing, which would otherwise be a puzzle."""
         for line, comment in self._comments.items():
-            for found in _IGNORE.finditer(comment.text):
+            for found in IGNORE_COMMENT.finditer(comment.text):
                 for code in _CODE.finditer(found[1] or ""):
-                    if code[0] not in CODES:
+                    if code[0] not in CODES and code[0] not in HEALTH_CODES:
                         start = comment.column + found.start(1) + code.start()
                         at = FileSpan(self._parsed.source.path, Span(line, start, line, start + len(code[0])))
                         yield Diagnostic("unknown-code", "hint", complaint(code[0]), at)
@@ -56,7 +56,7 @@ def ignoring(parsed: Parsed, diagnostic: Diagnostic) -> Action:
         line = own_lines(place.statement)[-1]
     text = source.lines[line - 1]
     comment = comments(source).get(line)
-    found = comment and _IGNORE.search(comment.text)
+    found = comment and IGNORE_COMMENT.search(comment.text)
     if comment and found and found[1]:
         edit = Edit.insertion(source.path, line, comment.column + found.end(1), f", {code}")
     elif text.endswith("\\") and not comment and place:

@@ -1,0 +1,101 @@
+"""What all health checks share. Each listens to the step only while it has something to find out."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Callable, Iterable
+
+from tensorsight.capture import signals
+from tensorsight.capture.layers import Layers
+from tensorsight.capture.readings import Reading
+from tensorsight.console import DEBUG_VARIABLE, say
+from tensorsight.health.findings import Findings
+from tensorsight.health.graph import Graph
+from tensorsight.options import STOPS, Options
+from tensorsight.sampling.sampling import Sampling
+from tensorsight.step.events import Subscriber
+from tensorsight.step.lifecycle import Lifecycle
+
+MAX_HURRIES = 100
+
+
+class Health:
+    """The checks of one run, and what they work with. A fault in one costs a warning and the findings."""
+
+    def __init__(self, layers: Layers, lifecycle: Lifecycle, sampling: Sampling, findings: Findings) -> None:
+        self.layers, self.lifecycle, self.findings = layers, lifecycle, findings
+        self.options = Options()
+        self.checks: list[HealthCheck] = []
+        self.wants_look = self.wants_lines = False  # of the next graph: see `looks.py`
+        self.is_loss_rising = False  # its cause is being looked for, and may explain other findings
+        self.sampling, self._hurries, self._has_stopped = sampling, 0, False
+
+    def configure(self, options: Options) -> None:
+        self.options, self.findings.ignored = options, options.ignore
+        for check in self.checks:
+            check.listen(check.listens)
+
+    @property
+    def is_on(self) -> bool:
+        return self.options.health and not self._has_stopped
+
+    def stop(self) -> None:
+        self._has_stopped = True
+        self.configure(self.options)
+
+    def hurry(self) -> bool:
+        """Have the next pass sampled. False if that has been asked too often."""
+        self._hurries += 1
+        if self._hurries <= MAX_HURRIES:
+            self.sampling.hurry()
+        return self._hurries <= MAX_HURRIES
+
+    def look_again(self, *, with_lines: bool = False) -> None:
+        """Have the next graph looked at. `with_lines`: each of its nodes is to know its line."""
+        if self.hurry():
+            self.wants_look, self.wants_lines = True, self.wants_lines or with_lines
+
+
+class HealthCheck(Subscriber):
+    """Hears the step's events while it `listens`, and is shown some of its autograd graphs in any case."""
+
+    listens = True
+
+    def __init__(self, health: Health) -> None:
+        self.health, self.layers, self.findings = health, health.layers, health.findings
+        self.lifecycle = health.lifecycle
+        health.checks.append(self)
+
+    @property
+    def step(self) -> int:
+        return self.lifecycle.counter.current
+
+    def listen(self, listens: bool) -> None:
+        self.listens = listens
+        self.lifecycle.publish.set(self, listens=listens and self.health.is_on)
+
+    def when_read(self, readings: Iterable[Reading], action: Callable[[], None]) -> None:
+        """Act on some numbers once the step's own transfer has brought them, so that no wait is added."""
+
+        def act() -> None:
+            try:
+                if self.health.is_on:
+                    action()
+            except Exception as fault:
+                self.failed(fault)
+
+        self.lifecycle.readback.when_read(readings, act, None)
+
+    def graph_seen(self, graph: Graph) -> None:
+        """Before its backward, inside `Unobserved`. Nothing of it may be kept."""
+
+    def conclude(self, *, is_final: bool) -> None:
+        """The user's code has come to rest without a NaN: report what waited for more steps."""
+
+    def failed(self, fault: Exception) -> None:
+        if isinstance(fault, STOPS) or signals.raised_by_handler(fault):
+            raise fault
+        self.health.stop()
+        details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
+        say(f"stopped its health checks after an error ({type(fault).__name__}: {fault}).{details}")

@@ -1,0 +1,123 @@
+"""A loss that is put together wrongly: a softmax or a sigmoid applied twice, or operands that broadcast."""
+
+from __future__ import annotations
+
+import math
+
+from tensorsight.capture import frames
+from tensorsight.health.base import HealthCheck
+from tensorsight.health.graph import VIEWS, Graph, Node, below, kind, operand, past
+from tensorsight.step.tape import Entry
+from tensorsight.torch_private import node_number, node_setting, node_shape
+from tensorsight.trace import text
+
+_POINTWISE = frozenset(
+    "Add Sub Rsub Mul Div Neg Pow Abs Sqrt Log Exp Where Minimum Maximum Clamp Expand ToCopy"  # noqa: SIM905
+    " MseLoss SmoothL1Loss HuberLoss".split()
+)
+_ARITHMETIC = ("sub", "add", "mul", "_loss", "Loss")
+_ADDS_AXIS = frozenset({"unsqueeze", "__getitem__", "view", "reshape", "t", ".T", ".mT", "transpose"})
+
+
+class Losses(HealthCheck):
+    listens = False
+
+    def graph_seen(self, graph: Graph) -> None:
+        if not graph.is_new:
+            return
+        for node in graph.of_kind("LogSoftmax"):
+            self._check_softmax(graph, node)
+        for node in graph.of_kind("BinaryCrossEntropyWithLogits"):
+            self._check_sigmoid(graph, node)
+        self._check_broadcast(graph)
+
+    def _check_softmax(self, graph: Graph, node: Node) -> None:
+        earlier = past(operand(node), VIEWS)
+        if kind(earlier) != "Softmax" or (classes := _classes(node)) != _classes(earlier) or classes < 2:
+            return
+        self._add(
+            graph,
+            node,
+            "softmax-before-cross-entropy",
+            "A softmax is applied twice: the loss expects raw scores, and gets probabilities",
+            "remove the first softmax, and apply one only where you need probabilities",
+            f"with {classes:,} classes, a sample's cross-entropy cannot fall below"
+            f" {math.log(classes - 1 + math.e) - 1:.3g}, and the gradients are small",
+        )
+
+    def _check_sigmoid(self, graph: Graph, node: Node) -> None:
+        if kind(past(operand(node), VIEWS)) == "Sigmoid":
+            self._add(
+                graph,
+                node,
+                "sigmoid-before-bce-with-logits",
+                "A sigmoid is applied twice: the loss expects raw scores, and gets probabilities",
+                "remove the first sigmoid, and apply one only where you need probabilities",
+                "the loss sees only probabilities between 0.5 and 0.73",
+            )
+
+    def _add(self, graph: Graph, node: Node, code: str, message: str, fix: str, effect: str) -> None:
+        first, layer = past(operand(node), VIEWS), graph.layer_of(node)
+        after = f"after {self.findings.name_of(layer)}" if layer is not None else ""
+        line = graph.line_of(first)
+        by = (
+            ""
+            if line is None
+            else f"{'at' if graph.knows_line(first) else 'in the call at'} {text.place(line)}"
+        )
+        where = ", ".join(filter(None, [after, by]))
+        self.findings.add(
+            code, self.step, layer, message, fix, graph.line_of(node), first=where, effect=effect
+        )
+
+    def _check_broadcast(self, graph: Graph) -> None:
+        """Every pair is meant if an axis was added for it, or if the result is reduced along one axis."""
+        for entry in graph.entries:
+            if entry.first_node is None or not (size := _crossed_size(entry)):
+                continue
+            for node in below(graph.roots, _keeps_pairs):
+                is_square = kind(node) in _POINTWISE and node_shape(node) == (size, size)
+                if is_square and node_number(node) >= entry.first_node:
+                    shapes = " with ".join(text.shape(shape) for shape, _ in entry.operands[:2])
+                    self.findings.add(
+                        "loss-broadcasts",
+                        self.step,
+                        graph.layer_of(node),
+                        f"The loss combines {shapes}, which broadcasts to {text.shape((size, size))}",
+                        "give both the same shape, as with .squeeze(1) on the one with two axes",
+                        frames.innermost(entry.stack),
+                        effect="each sample is paired with every other one, so the"
+                        " model learns only the mean",
+                    )
+                    return
+
+
+def _classes(softmax: Node) -> int:
+    shape = node_shape(softmax)
+    return shape[node_setting(softmax, "dim")] if shape else 0
+
+
+def _crossed_size(entry: Entry) -> int:
+    """N, if the entry is arithmetic or a loss on an [N, 1] and an [N]. Else 0."""
+    if entry.is_call and entry.models[0].parameters:
+        return 0
+    if len(entry.operands) < 2 or not (entry.is_call or entry.name.strip("_").endswith(_ARITHMETIC)):
+        return 0
+    (row, _), (column, maker) = sorted(entry.operands[:2], key=lambda pair: len(pair[0]))
+    is_crossed = len(row) == 1 and tuple(column) == (row[0], 1) and row[0] > 1
+    return row[0] if is_crossed and not (maker and maker.name in _ADDS_AXIS) else 0
+
+
+def _keeps_pairs(node: Node) -> bool:
+    return kind(node) in _POINTWISE or (kind(node) in ("Mean", "Sum") and node_setting(node, "dim") is None)
+
+
+def summed_terms(graph: Graph) -> int:
+    """How many terms the loss adds up where it could have averaged them."""
+    counts = [1]
+    for node in below(graph.roots, lambda node: kind(node) in _POINTWISE | {"Mean", "Sum"}):
+        if kind(node) == "Sum" or node_setting(node, "reduction") == 2:
+            terms = node_shape(*node.next_functions[0])
+            terms = terms[:1] + terms[2:] if kind(node).startswith("NllLoss") else terms
+            counts.append(math.prod(terms) // max(math.prod(node_shape(node)), 1))
+    return max(counts)

@@ -1,0 +1,245 @@
+"""Follows the loss of every backward pass, reports a spike or a divergence, and does what `on_spike` asks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from torch import nn
+from torch.optim import Optimizer
+
+from tensorsight.capture import frames
+from tensorsight.capture.patches import Args, Kwargs, Patches
+from tensorsight.capture.weak import WeakIdMap, weak_or_none
+from tensorsight.console import say
+from tensorsight.health.base import Health, HealthCheck
+from tensorsight.health.inputs import InputScale
+from tensorsight.health.updates import rate_of
+from tensorsight.nan.replay.debugger import Debugger
+from tensorsight.options import SpikeError
+from tensorsight.spikes import culprits, growth
+from tensorsight.spikes.course import DIVERGED, LASTING, LossCourse, Verdict
+from tensorsight.spikes.growth import Peaks, size
+from tensorsight.step.events import Update
+from tensorsight.step.saving import save_batch
+from tensorsight.step.step_check import BackwardCheck
+from tensorsight.trace import text
+from tensorsight.trace.records import Finding, LayerSample, Location, NanSource
+
+MIN_SAMPLES = 8  # in a batch, for its loss to mean much
+MAX_SAMPLES = 16  # samples kept
+MAX_SKIPS = 3  # in a row: after that the loss has a new level
+
+
+class Spikes(HealthCheck):
+    def __init__(self, health: Health, inputs: InputScale, patches: Patches) -> None:
+        super().__init__(health)
+        self._inputs, self._patches, self._backwards = inputs, patches, health.lifecycle.backwards
+        self._course: LossCourse | None = None
+        self._model = 0  # the id of its first parameter with a gradient
+        self._kinds: WeakIdMap[int] = WeakIdMap()  # the same for a model and its copies; 0 without weights
+        self._called: list[int] = []  # the kinds, since the latest backward
+        self._stepped = self._usually_stepped = 0  # the optimizers since then, as a sum of their ids
+        self._optimizer: Callable[[], Optimizer | None] = weak_or_none(None)
+        self._sampled: Peaks | None = None  # the latest training pass, until its loss is known
+        self._first = Peaks(0, [])
+        self._calm = [self._first]  # the latest samples from before the loss rose
+        self._rising: list[Peaks] = []
+
+    def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        if (kind := self._kinds.get(module)) is None:
+            count = self.layers[self.layers.identify(module)].parameters
+            self._kinds.set(module, kind := count and hash((type(module), count)))
+        if kind and len(self._called) < MAX_SAMPLES:
+            self._called.append(kind)
+
+    def update_began(self, update: Update) -> None:
+        self._stepped += id(update.optimizer)
+        if update.optimizer is not None and self._optimizer() is None:
+            self._optimizer = weak_or_none(update.optimizer)
+            self._calm[0] = self._calm[0]._replace(rate=self._rate())
+
+    def layers_sampled(self, step: int, rows: list[LayerSample], trains: bool) -> None:
+        if trains:
+            self._sampled = Peaks(step, rows, self._rate())
+
+    def backward_ended(self, step: int, check: BackwardCheck) -> None:
+        called, self._called, course, loss = self._called, [], self._course, check.loss
+        stepped, self._stepped = self._stepped, 0
+        if loss is None or not (check.graded and math.isfinite(loss)):
+            return
+        is_other = bool(stepped) and stepped != (self._usually_stepped or stepped)
+        self._usually_stepped = stepped or self._usually_stepped
+        if course is None or is_other or id(check.graded[0]) != self._model:
+            self._begin(step, loss, check)
+            return
+        verdict = course.add(step, loss, may_have_moved=len(called) > 1 and len(set(called)) < len(called))
+        self._backwards.loss_limit = course.limit
+        if course.rise or course.above or self._sampled or self.health.is_loss_rising:
+            self._follow(course, check)
+            if verdict is not None:
+                self._respond(verdict, course, step, check)
+
+    def _begin(self, step: int, loss: float, check: BackwardCheck) -> None:
+        self._first = self._sampled or Peaks(step, [])
+        self._calm = [self._first]
+        shapes = [(item.shape, "float" in item.dtype) for row in self._first.rows[:1] for item in row.inputs]
+        samples = [
+            (shape[0] if is_float else math.prod(filter(None, shape))) or 0
+            for shape, is_float in shapes
+            if shape
+        ]
+        self._course = LossCourse(
+            loss if loss > 0 else math.inf, step, is_noisy=max(samples, default=0) < MIN_SAMPLES
+        )
+        self._model, self._sampled, self._rising, self._optimizer = (
+            id(check.graded[0]),
+            None,
+            [],
+            weak_or_none(None),
+        )
+        self._backwards.loss_limit, self.health.is_loss_rising = math.inf, False
+
+    def _follow(self, course: LossCourse, check: BackwardCheck) -> None:
+        """Keeps the samples from before and during a rise, and asks for more of the latter."""
+        sampled, self._sampled = self._sampled, None
+        self.health.is_loss_rising = course.is_rising and course.above <= 2 * DIVERGED
+        if sampled is not None and (check.loss or 0) <= course.first and not course.is_rising:
+            self._calm, self._rising = [*self._calm[-MAX_SAMPLES:], sampled], []
+        elif sampled is not None:
+            self._rising[MAX_SAMPLES:] = [sampled]
+        is_due = course.above in (1, 3, DIVERGED - 1) or len(course.rise) in (1, LASTING - 1)
+        if is_due and self.health.is_loss_rising and self.findings.is_open("divergence", self._root()):
+            self.health.hurry()
+
+    def _respond(self, verdict: Verdict, course: LossCourse, step: int, check: BackwardCheck) -> None:
+        code = "divergence" if verdict == "diverged" else "loss-spike"
+        choice, finding = self.health.options.on_spike, None
+        if self.findings.is_open(code, self._root()):
+            finding = self._report(code, verdict, course, step, check)
+        is_bad_batch = verdict == "sudden" and code not in self.findings.ignored
+        if choice == "skip" and is_bad_batch and len(course.rise) <= MAX_SKIPS:
+            if self.findings.writer.header.world_size == 1:
+                self.lifecycle.updates.skipping.skip(check.graded)
+            elif finding is not None:
+                say(
+                    "the update is not skipped: the other ranks would apply it, and the replicas would differ"
+                )
+        elif finding is not None and (choice == "raise" or (choice == "debug" and not _debug(finding))):
+            where = f", {text.place(finding.location)}" if finding.location else ""
+            raise SpikeError(f"{finding.message} (step {finding.step:,}){where}", finding)
+
+    def _report(
+        self, code: str, verdict: Verdict, course: LossCourse, step: int, check: BackwardCheck
+    ) -> Finding | None:
+        loss, samples = size(check.loss or 0), {}
+        if verdict == "sudden":
+            if (replayed := culprits.replay_step(self.health, self._patches, check)) and check.tape:
+                samples = culprits.describe(replayed.losses, check.tape)
+                if not (self._rising and self._rising[-1].step == step):
+                    self._rising.append(Peaks(step, replayed.rows))
+                    self.health.sampling.write(step, replayed.rows, keep=True)
+            self._rising = [peaks for peaks in self._rising if peaks.step >= course.rise[0][0]]
+            message = f"The loss has jumped to {loss}, from about {size(course.usual)}"
+        elif verdict == "lasting":
+            message = (
+                f"The loss jumped from about {size(course.usual)} to {size(course.rise[0][1])} at"
+                f" step {course.rise[0][0]:,}, and is still {loss}"
+            )
+        elif growth.first_to_grow(self._first, self._rising[-1:], self.layers) is None:
+            return None  # a weight in the loss may be rising, or the task getting harder
+        else:
+            message = (
+                f"Training has diverged: the loss began at {size(course.first)}, and has risen to {loss}"
+            )
+        at = growth.onset(self._calm) if verdict == "diverged" else len(self._calm) - 1
+        calm, later = self._calm[at], [*self._calm[at + 1 :], *self._rising]
+        first = growth.first_to_grow(calm, later, self.layers)
+        is_data = samples.get("samples", "").startswith("of")
+        layer = self._root() if first is None else first.layer
+        is_saved = self.health.options.save_batch and check.tape is not None
+        return self.findings.add(
+            code,
+            step,
+            layer,
+            message,
+            self._fix(verdict, layer, is_data=is_data),
+            self._place(check) if first is None or is_data else None,
+            batch_file=save_batch(self.findings.writer, step, check.tape)
+            if is_saved and check.tape
+            else None,
+            is_local=verdict == "sudden",
+            **samples,
+            **growth.describe(calm, later, self.layers),
+            input=self._inputs.remark(layer),
+            rate=self._part_of_rate(verdict, check, calm, is_data=is_data),
+        )
+
+    def _fix(self, verdict: Verdict, layer: int | None, *, is_data: bool) -> str:
+        if is_data:
+            return "correct or drop such samples; clipping the gradients limits the harm that one can do"
+        if verdict == "sudden":
+            return (
+                "look at this batch, which --save-batch saves; if it is sound, lower the"
+                " learning rate and clip the gradients"
+            )
+        fix = "lower the learning rate; if it is a usual one, warm it up and clip the gradients"
+        return f"normalise the model's input. Else {fix}" if self._inputs.remark(layer) else fix
+
+    def _part_of_rate(self, verdict: Verdict, check: BackwardCheck, calm: Peaks, *, is_data: bool) -> str:
+        if (rate := self._rate()) is None or (optimizer := self._optimizer()) is None:
+            return ""
+        earlier, norm = calm.rate, f"the gradient's norm is {size(check.total_norm)}"
+        if is_data:
+            return f"{size(rate)}. It did not cause this, but {norm}, and the next update applies it"
+        has_risen = earlier is not None and rate > 1.2 * earlier
+        words = (
+            f"{size(rate)}, up from {size(earlier or 0)} at step {calm.step:,}" if has_risen else size(rate)
+        )
+        weights = self._typical_weight()
+        if weights and "betas" in optimizer.defaults and rate > weights / 10:
+            return (
+                f"{words}. {type(optimizer).__name__} moves a weight by up to about that much in a step,"
+                f" and a typical weight began at {size(weights)}"
+            )
+        if verdict != "diverged" and earlier is not None and not has_risen:
+            words += f", no more than at step {calm.step:,}"
+        return f"{words}, and {norm}"
+
+    def _typical_weight(self) -> float | None:
+        """The median, by elements, of the root mean square of each innermost layer's first weights."""
+        parents = {self.layers[row.layer].parent for row in self._first.rows}
+        sizes = sorted(
+            (norm / count**0.5, count)
+            for row in self._first.rows
+            if row.layer not in parents
+            and (count := self.layers[row.layer].parameters)
+            and (norm := row.value("weight_norm"))
+        )
+        left = sum(count for _, count in sizes) / 2
+        return next((typical for typical, count in sizes if (left := left - count) <= 0), None)
+
+    def _place(self, check: BackwardCheck) -> Location | None:
+        """The line that makes the loss, or else the backward's."""
+        entry = check.entry
+        while (
+            entry is not None
+            and entry.parents
+            and not (entry.returns_scalar and entry.operands[:1] and entry.operands[0][0])
+        ):
+            entry = entry.parents[0]
+        return frames.innermost(entry.stack if entry else frames.user_stack(limit=1))
+
+    def _rate(self) -> float | None:
+        optimizer = self._optimizer()
+        return None if optimizer is None else rate_of(optimizer)
+
+    def _root(self) -> int | None:
+        trained = (row.layer for row in self._first.rows if row.grad_norm is not None)
+        return next(map(self.layers.root_of, trained), None)
+
+
+def _debug(finding: Finding) -> bool:
+    """False if the user quit."""
+    here = frames.innermost(frames.user_stack(limit=1))
+    return Debugger(NanSource(finding.step, "backward", *((here.file, here.line) if here else ()))).finish()

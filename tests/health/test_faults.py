@@ -1,0 +1,312 @@
+"""Silent faults in several forms. Each must be the only finding, on the line marked `# <-`.
+
+A script's twin differs by one replacement, is healthy, and must stay quiet.
+"""
+
+import re
+
+import pytest
+
+from tensorsight.trace.codes import HEALTH_CODES
+from tests.capture.scripts import quiet, watched
+from tests.local import ROOT
+
+SETUP = """
+from torch.utils.data import DataLoader, TensorDataset
+classify = lambda scores, x: F.cross_entropy(scores, x[:, :3].argmax(1))
+def fit(optimizer, loss):
+    optimizer.zero_grad(); loss.backward(); optimizer.step()
+"""
+
+DECODER = """
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.qkv, self.out = nn.Embedding(9, 8), nn.Linear(8, 24), nn.Linear(8, 9)
+        self.later = torch.ones(6, 6, dtype=torch.bool).triu(1)
+    def forward(self, tokens):
+        q, k, v = self.qkv(self.embed(tokens)).chunk(3, -1)
+        %s
+        return self.out(mixed)
+model = Decoder()
+def loss_of(x, step):
+    text = torch.randint(9, (8, 7))
+    return %s
+train(model, loss_of, 3)
+"""
+NEXT_TOKEN = "F.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())"
+
+# For each case: its code, its script, and what is replaced by what to mend it.
+CASES = {
+    "a head replaced after the optimizer was made": ("parameters-not-in-optimizer", """
+model = mlp(nn.Tanh())
+optimizer = torch.optim.Adam(model.parameters())
+model[2] = nn.Linear(8, 3)
+train(model, lambda x, step: classify(model(x), x), 7, optimizer)  # <-
+""", "7, optimizer", "7"),
+    "a loss with weights of its own": ("parameters-not-in-optimizer", """
+model, scale = mlp(nn.Tanh()), nn.Linear(3, 3)
+optimizer = torch.optim.Adam([*model.parameters()])
+train(model, lambda x, step: classify(scale(model(x)), x), 7, optimizer)  # <-
+""", "optimizer = ", "scale.load_state_dict(nn.Linear(3, 3).state_dict()); optimizer = "),
+    "layers in a dict": ("unregistered-submodules", """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Linear(4, 4)
+        self.heads = dict(a=nn.Linear(4, 3))  # <-
+    def forward(self, x):
+        return self.heads["a"](self.body(x))
+model = Net()
+train(model, lambda x, step: classify(model(x), x))
+""", "dict(a=nn.Linear(4, 3))", "nn.ModuleDict(dict(a=nn.Linear(4, 3)))"),
+    "parameters in a list": ("unregistered-submodules", """
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 3)
+        self.gains = [nn.Parameter(torch.ones(3))]  # <-
+    def forward(self, x):
+        return super().forward(x) * self.gains[0]
+model = Net()
+train(model, lambda x, step: classify(model(x), x))
+""", "[nn.Parameter(torch.ones(3))]", "[self.bias]"),
+    "step without its parentheses": ("optimizer-never-stepped", """
+model = mlp()
+optimizer = torch.optim.SGD(model.parameters())
+for x in torch.randn(25, 6, 4):
+    optimizer.zero_grad()
+    classify(model(x), x).backward()  # <-
+    optimizer.step
+""", "    optimizer.step", "    for p in model.parameters(): p.data -= 0.01 * p.grad"),
+    "a loop with neither step nor zero_grad": ("optimizer-never-stepped", """
+model = mlp()
+optimizer = torch.optim.SGD(model.parameters())
+for x in torch.randn(25, 6, 4):
+    classify(model(x), x).backward()  # <-
+pass
+""", "pass", "optimizer.step()"),
+    "one of two optimizers is stepped twice": ("optimizer-never-stepped", """
+body, head = nn.Linear(4, 4), nn.Linear(4, 3)
+first, second = torch.optim.SGD(body.parameters()), torch.optim.SGD(head.parameters())
+for x in torch.randn(25, 6, 4):
+    first.zero_grad(); second.zero_grad()
+    classify(head(body(x)), x).backward()  # <-
+    first.step(); first.step()
+""", "; first.step()", "; second.step()"),
+    "zeroing in place before the step": ("gradients-zeroed-before-step", """
+model = mlp()
+optimizer = torch.optim.Adam(model.parameters())
+for x in torch.randn(7, 6, 4):
+    classify(model(x), x).backward(); kept = [p.grad.clone() for p in model.parameters()]
+    model.zero_grad(set_to_none=False)  # <-
+    optimizer.step(); optimizer.zero_grad()
+""", "# <-", "; torch._foreach_add_([p.grad for p in model.parameters()], kept)"),
+    "a schedule that ends early": ("learning-rate-zero", """
+model = mlp()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: max(1 - n / 5, 0))
+for x in torch.randn(36, 6, 4):
+    optimizer.zero_grad(); classify(model(x), x).backward()
+    optimizer.step()  # <-
+    schedule.step()
+""", "n / 5", "n / 27"),
+    "bfloat16 weights": ("updates-round-away", """
+model = mlp(nn.LayerNorm(8)).bfloat16()
+optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+for x in torch.randn(37, 6, 4):
+    optimizer.zero_grad(); classify(model(x.bfloat16()).float(), x).backward()
+    optimizer.step()  # <-
+""", "1e-4", "2e-2"),
+    "clipping scaled gradients": ("clip-before-unscale", """
+model, scaler = mlp(), torch.amp.GradScaler(DEVICE)
+optimizer = torch.optim.SGD(model.parameters())
+for x in torch.randn(5, 6, 4):
+    optimizer.zero_grad(); scaler.scale(classify(model(x), x)).backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+    scaler.step(optimizer)  # <-
+    scaler.update()
+""", "    nn.utils", "    scaler.unscale_(optimizer); nn.utils"),
+    "a softmax over transposed classes": ("softmax-before-cross-entropy", """
+model = mlp(nn.Tanh()).append(nn.Softmax(-1))
+train(model, lambda x, step: F.cross_entropy(model(x[None]).mT, x[None, :, :3].argmax(2)))  # <-
+""", "nn.Softmax", "nn.LogSoftmax"),
+    "a sigmoid and a squeeze": ("sigmoid-before-bce-with-logits", """
+model, criterion = nn.Linear(4, 1), nn.BCEWithLogitsLoss()
+train(model, lambda x, step: criterion(model(x).sigmoid().squeeze(1), (x[:, 0] > 0).float()))  # <-
+""", "BCEWithLogitsLoss", "BCELoss"),
+    "a loss module that broadcasts": ("loss-broadcasts", """
+model, criterion = nn.Linear(4, 1), nn.L1Loss()
+train(model, lambda x, step: criterion(model(x), x[:, 0]))  # <-
+""", "x[:, 0]", "x[:, :1]"),
+    "rewards that broadcast against values": ("loss-broadcasts", """
+model = nn.Linear(4, 1)
+def loss_of(x, step):
+    value = model(x)
+    target = x[:, 0] + 0.9 * value.detach()  # <-
+    return (value - target).square().mean()
+train(model, loss_of)
+""", "x[:, 0] + 0.9 * value.detach()", "value[:, 0].detach()[:, None] - x[:, 0]"),
+    "pixels as bytes": ("unnormalised-input", """
+model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 3))
+train(model, lambda x, step: classify(model(torch.randint(256, (6, 1, 4, 4)).float()), x))  # <-
+""", "nn.Flatten()", "nn.BatchNorm2d(2), nn.Flatten()"),
+    "incomes in dollars": ("unnormalised-input", """
+model = mlp(nn.ReLU())
+train(model, lambda x, step: classify(model(5e4 + 1e4 * x), x), 14)  # <-
+""", "5e4 + 1e4 * x", "5 + x"),
+    "a new iterator for each step": ("same-batch-every-step", """
+model, loader = mlp(), DataLoader(TensorDataset(torch.randn(24, 4)), 6)
+optimizer = torch.optim.SGD(model.parameters())
+for step in range(12):
+    (x,) = next(iter(loader))  # <-
+    fit(optimizer, classify(model(x), x))
+""", "4)), 6)", "4)), 24)"),
+    "losses in a list": ("graph-retained-across-steps", """
+model, history = mlp(), {"loss": []}
+optimizer = torch.optim.SGD(model.parameters())
+for x in torch.randn(30, 6, 4):
+    loss = classify(model(x), x)
+    fit(optimizer, loss / 2)
+    history["loss"].append(loss)  # <-
+""", "append(loss)", "append(loss if not history['loss'] else loss.detach())"),
+    "a meter that adds up tensors": ("graph-retained-across-steps", """
+class Meter:
+    total = 0
+    def update(self, value):
+        self.total = self.total + value
+model, meter = mlp(), Meter()
+optimizer = torch.optim.SGD(model.parameters())
+for x in torch.randn(30, 6, 4):
+    fit(optimizer, loss := classify(model(x), x))
+    meter.update(loss)  # <-
+""", "update(loss)", "update(loss.item())"),
+    "a state that is never detached": ("graph-retained-across-steps", """
+model, state = nn.Linear(4, 3), 0
+optimizer = torch.optim.SGD(model.parameters())
+for x in torch.randn(10, 6, 4):
+    state = 0.5 * state + model(x)
+    optimizer.zero_grad()
+    classify(state, x).backward(retain_graph=True)  # <-
+    optimizer.step()
+""", "optimizer.step()", "optimizer.step(); state = state.detach()"),
+    "a recurrent layer that is not batch_first": ("samples-mix-across-batch", """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.out = nn.RNN(1, 5), nn.Linear(5, 3)
+    def forward(self, x):
+        states, _ = self.rnn(x[..., None])  # <-
+        return self.out(states[:, -1])
+model = Net()
+train(model, lambda x, step: classify(model(x), x))
+""", "self.rnn(x[..., None])", "self.rnn(x.T[..., None]); states = states.transpose(0, 1)"),
+    "a softmax across the batch": ("samples-mix-across-batch", """
+model = mlp()
+train(model, lambda x, step: F.nll_loss(model(x).log_softmax(0), x[:, :3].argmax(1)))  # <-
+""", "log_softmax(0)", "log_softmax(1)"),
+    "attention without a mask": ("future-tokens-leak", DECODER % (
+        "mixed = F.scaled_dot_product_attention(q[:, None], k[:, None], v[:, None])[:, 0]  # <-", NEXT_TOKEN
+    ), "v[:, None])", "v[:, None], is_causal=True)"),
+    "a mask the wrong way round": ("future-tokens-leak", DECODER % (
+        "mixed = (q @ k.mT).masked_fill(self.later.T, -1e9).softmax(-1) @ v  # <-",
+        "F.cross_entropy(model(text[:, :6])[:, :-1].mT, text[:, 1:6])",
+    ), "later.T", "later"),
+    "a hidden ReLU that has died": ("dead-relu", """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4), nn.Linear(4, 3)
+        self.first.bias.data.fill_(-30)
+    def forward(self, x):
+        hidden = self.first(x)
+        hidden = hidden.relu()  # <-
+        return self.second(hidden)
+model = Net()
+train(model, lambda x, step: classify(model(x := torch.randn(16, 4)), x), 14)
+""", "hidden.relu()", "F.leaky_relu(hidden)"),
+    "a sigmoid that is stuck on the wrong side": ("saturated-activation", """
+model = mlp()
+model[1].bias.data.fill_(12)
+def loss_of(x, step):
+    score = model(x)
+    share = torch.sigmoid(score)  # <-
+    return (share - 0.3).square().mean()
+train(model, loss_of, 14)
+""", "share - 0.3", "share - 1.5"),
+    "a target branch that is not detached": ("representation-collapse", """
+model = nn.Linear(4, 8)
+def loss_of(x, step):
+    a, b = model(torch.randn(16, 4)), model(torch.randn(16, 4))
+    return -F.cosine_similarity(a, b).mean()  # <-
+train(model, loss_of, 70, torch.optim.Adam(model.parameters(), 0.1))
+""", "-F.cosine_similarity(a, b).mean()", "F.cosine_similarity(a, b).square().mean()"),
+    "eval mode after a validation": ("training-in-eval-mode", """
+model = mlp(nn.Dropout(0.1))
+optimizer = torch.optim.SGD(model.parameters())
+for epoch in range(2):
+    for x in torch.randn(9, 6, 4):
+        fit(optimizer, classify(model(x), x))  # <-
+    model.eval()
+    print(classify(model(x), x))
+""", "for epoch", "model.eval()\nfor epoch"),
+    "a frozen backbone of its own": ("frozen-batchnorm-updating", """
+backbone, head = mlp(nn.BatchNorm1d(8)).requires_grad_(False), nn.Linear(3, 3)
+def loss_of(x, step):
+    features = backbone(x)  # <-
+    return classify(head(features), x)
+train(head, loss_of, 10)
+""", "    return", "    backbone[0].weight.data.mul_(0.99)\n    return"),
+    "gradients that have all died": ("vanishing-gradient", """
+model = mlp()
+def loss_of(x, step):
+    return (model(x) + 100 * (step > 3)).clamp(-2, 2).sub(x[:, :3]).square().mean() / 10  # <-
+train(model, loss_of, 20)
+""", "step > 3", "step > 17"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_fault_is_found(name):
+    code, source, _, _ = CASES[name]
+    result = watched(SETUP + source)
+    found = [(item.code, item.location.line) for item in result.run.findings]
+    assert found == [(code, result.line_of("# <-"))], result.stderr
+    assert result.stderr.count("tensorsight: ") == 1 and result.run.findings[0].fix
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_its_twin_is_quiet(name):
+    _, source, fault, mended = CASES[name]
+    assert source.count(fault) == 1
+    quiet(SETUP + source.replace(fault, mended), same=False)
+
+
+def test_a_code_can_be_switched_off_by_an_option_or_a_comment():
+    code, source, _, _ = CASES["a sigmoid and a squeeze"]
+    assert watched(source, ignore=[code], same=False).run.findings == []
+    assert watched(source.replace("# <-", f"# tensorsight: ignore[{code}]"), same=False).run.findings == []
+    assert watched(source.replace("# <-", "# tensorsight: ignore[dead-relu]"), same=False).run.findings
+
+
+def test_a_misspelt_code_is_refused():
+    with pytest.raises(ValueError, match=r"'dead_relu', which is no finding's code; try dead-relu"):
+        watched("", ignore="dead_relu", same=False)
+
+
+def test_recording_lines_leaves_anomaly_mode_as_it_was():
+    source = CASES["a hidden ReLU that has died"][1] + "print(torch.is_anomaly_check_nan_enabled())\n"
+    assert watched(SETUP + source + "print(torch.is_anomaly_enabled())").run.findings
+
+
+def test_reading_the_graph_recomputes_no_checkpoint():
+    quiet("""
+        model, calls = mlp(nn.ReLU(), nn.Linear(8, 8), nn.Tanh()), []
+        run = lambda x: (calls.append(1), model(x))[1]
+        train(model, lambda x, step: checkpoint(run, x, use_reentrant=False).square().mean(), 10)
+    """)
+
+
+def test_each_code_is_documented_with_an_example():
+    rows = re.findall(r"^\| (`.*?`) \| (.*?) \|", (ROOT / "docs" / "health.md").read_text(), re.MULTILINE)
+    documented = {code for codes, example in rows if example for code in re.findall(r"`(.*?)`", codes)}
+    assert documented >= set(HEALTH_CODES)
