@@ -54,7 +54,8 @@ def add_scripts(stage: Path) -> None:
     report = stage / "inputs.json"
     for_node = ["--platform=node", "--external:vscode", f"--metafile={report}"]
     node_tool("esbuild", "extension/src/extension.ts", *common, *for_node, cwd=ROOT)
-    node_tool("esbuild", "extension/src/webview.ts", "extension/src/webview.css", *common, cwd=ROOT)
+    pages = [f"extension/src/{name}" for name in ("webview.ts", "viewer.ts", "webview.css")]
+    node_tool("esbuild", *pages, *common, cwd=ROOT)
     inputs = json.loads(report.read_text(encoding="utf-8"))["inputs"]
     report.unlink()
     packages = {ROOT / found[0] for file in inputs if (found := re.match(r".*node_modules/[^/]+", file))}
@@ -66,13 +67,16 @@ def add_scripts(stage: Path) -> None:
 def build(vsix: Path) -> None:
     version = runpy.run_path(str(ROOT / "hooks" / "tensorsight" / "_version.py"))["__version__"]
     manifest = json.loads((EXTENSION / "package.json").read_text(encoding="utf-8"))
+    if manifest["version"] != version:
+        sys.exit(f"extension/package.json has version {manifest['version']}, but the package has {version}")
     vsix.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         stage = Path(temporary)
         add_python(stage)
         add_scripts(stage)
         shutil.copy(EXTENSION / "README.md", stage)
-        (stage / "package.json").write_text(json.dumps(manifest | {"version": version, "files": ["**"]}))
+        shutil.copytree(EXTENSION / "media", stage / "media")
+        (stage / "package.json").write_text(json.dumps(manifest | {"files": ["**"]}))
         unpublished = ["--allow-missing-repository", "--skip-license", "--no-dependencies"]
         node_tool("vsce", "package", *unpublished, "--out", str(vsix.resolve()), cwd=stage)
 

@@ -42,7 +42,8 @@ LAYERS = {
         "diff",
         "options console view",
         "capture",
-        "step",
+        "step viewer",
+        "debugging",
         "sampling",
         "nan health observe",
         "crash spikes",
@@ -71,7 +72,14 @@ LAYERS = {
         "vision sklearn gymnasium timm training",
         "models",
     ],
-    "tensorsight_server.ide": ["common callers", "observed", "hovers problems", "workspace", "kernel"],
+    "tensorsight_server.ide": [
+        "common callers",
+        "observed",
+        "hovers problems",
+        "paused",
+        "workspace",
+        "kernel",
+    ],
 }
 
 

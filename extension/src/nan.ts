@@ -1,18 +1,19 @@
 /** "Go to First NaN": the command, and a status bar item that shows while the latest run has one. */
 import * as vscode from "vscode";
+import type { Layers } from "./layers";
 import type { Failure } from "./messages";
 import { openPlace } from "./places";
 import type { Server } from "./server";
 
 const COMMAND = "tensorsight.goToFirstNan";
 
-export function registerFirstNan(server: Server): vscode.Disposable {
+export function registerFirstNan(server: Server, layers: Layers): vscode.Disposable {
   const item = vscode.window.createStatusBarItem("nan", vscode.StatusBarAlignment.Left);
   item.name = "First NaN";
-  item.command = COMMAND;
+  item.command = { title: "Go to First NaN", command: COMMAND, arguments: ["latest"] };
   item.backgroundColor = new vscode.ThemeColor("statusBarItem.errorBackground");
 
-  const firstNan = () => server.request<Failure | null>("firstNan");
+  const firstNan = (run?: string) => server.request<Failure | null>("firstNan", { run });
 
   // News that arrives during a request causes one more, however often it arrives.
   let stale = false;
@@ -33,10 +34,14 @@ export function registerFirstNan(server: Server): vscode.Disposable {
     updating = false;
   }
 
-  async function go(): Promise<void> {
-    const nan = await firstNan();
+  /** It is about the run that the panel shows. */
+  async function go(which?: unknown): Promise<void> {
+    const run = which === "latest" ? undefined : layers.pickedRun;
+    const nan = await firstNan(run);
     if (!nan)
-      void vscode.window.showInformationMessage("tensorsight: no NaN is recorded for the latest run.");
+      void vscode.window.showInformationMessage(
+        `tensorsight: no NaN is recorded for the ${run ? "picked" : "latest"} run.`,
+      );
     else if (nan.place) await openPlace(nan.place);
     else await vscode.commands.executeCommand("tensorsight.showLayers"); // there is no line, but the panel says what is known
   }

@@ -12,8 +12,15 @@ import * as vscode from "vscode";
 const WINDOWS = process.platform === "win32";
 const COMMANDS = ["python3", "python", "python3.15", "python3.14", "python3.13", "python3.12", "python3.11"];
 
+interface Command {
+  executable: string;
+  args?: string[];
+}
+
 interface PythonEnvironmentsApi {
-  getEnvironment(scope?: vscode.Uri): Promise<{ execInfo: { run: { executable: string } } } | undefined>;
+  getEnvironment(
+    scope?: vscode.Uri,
+  ): Promise<{ execInfo: { run: Command; activatedRun?: Command } } | undefined>;
   onDidChangeEnvironment: vscode.Event<unknown>;
 }
 
@@ -98,6 +105,16 @@ export async function userPython(
     fromFolder(folder) ??
     COMMANDS.flatMap(onPath)[0]
   );
+}
+
+/** What starts that interpreter with its environment activated, such as `conda run -n NAME python`. */
+export async function pythonCommand(folder = vscode.workspace.workspaceFolders?.[0]?.uri): Promise<string[]> {
+  const python = await userPython(folder);
+  if (!python) throw new Error("No Python was found on PATH.");
+  const environment = await (await environmentsApi())?.getEnvironment?.(folder).catch(() => undefined);
+  if (environment?.execInfo.run.executable !== python) return [python];
+  const { executable, args = [] } = environment.execInfo.activatedRun ?? environment.execInfo.run;
+  return [executable, ...args];
 }
 
 /** The minor version of a Python 3, or 0. */

@@ -1,8 +1,9 @@
 /** "Run with tensorsight": a process made from an argument list, so no shell ever reads the script's name. */
 import * as path from "node:path";
 import * as vscode from "vscode";
+import { instructions, launcher, type Arguments } from "./launch";
 import type { Run } from "./messages";
-import { userPython } from "./python";
+import { pythonCommand } from "./python";
 import type { Server } from "./server";
 
 /** The terminal stays in front until a step is done, so an early error is not hidden. */
@@ -24,29 +25,27 @@ async function showLayersOnceTraining(execution: vscode.TaskExecution, server: S
   );
 }
 
-export async function runScript(extension: vscode.Uri, server: Server, script?: vscode.Uri): Promise<void> {
-  script ??= vscode.window.activeTextEditor?.document.uri;
-  if (!vscode.workspace.isTrusted) throw new Error("Running a script needs a trusted workspace.");
-  if (script?.scheme !== "file") throw new Error("Open a saved Python file to run it.");
+export async function runScript(
+  extension: vscode.Uri,
+  server: Server,
+  script: vscode.Uri,
+  typed: Arguments,
+): Promise<void> {
   const folder = vscode.workspace.getWorkspaceFolder(script);
-  const python = await userPython(folder?.uri);
-  if (!python) throw new Error("No Python was found on PATH.");
+  const [program, ...leading] = await pythonCommand(folder?.uri);
   await vscode.workspace.saveAll(false);
 
-  const launcher = vscode.Uri.joinPath(extension, "launch", "watch.py").fsPath;
-  // Tasks expand ${...} in their arguments; the launcher undoes this encoding.
-  const argument = script.fsPath.replace(/[%$]/g, encodeURIComponent);
+  const inert = script.fsPath.replace(/[%$]/g, encodeURIComponent); // tasks expand ${...}
   const task = new vscode.Task(
-    { type: "tensorsight", script: argument },
+    { type: "tensorsight", script: inert },
     folder ?? vscode.TaskScope.Workspace,
-    path.basename(argument),
+    path.basename(inert),
     "tensorsight",
-    // The server looks for runs in the workspace, so a script from elsewhere starts there too.
-    new vscode.ProcessExecution(
-      python,
-      [launcher, argument],
-      vscode.workspace.workspaceFolders ? {} : { cwd: path.dirname(argument) },
-    ),
+    new vscode.ProcessExecution(program, [...leading, launcher(extension)], {
+      env: instructions(["--", script.fsPath], typed),
+      // The server looks for runs in the workspace, so a script from elsewhere starts there too.
+      ...(vscode.workspace.workspaceFolders ? {} : { cwd: path.dirname(inert) }),
+    }),
     [],
   );
   task.presentationOptions = { echo: false, clear: true, showReuseMessage: false };

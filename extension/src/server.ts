@@ -8,6 +8,9 @@ export class Server {
   /** Fires when a run has something new, and when a server has started. */
   readonly onRunChanged = this.changed.event;
 
+  /** A hover from a paused program. It takes the place of the inferred one. */
+  liveHover?: (document: vscode.TextDocument, position: vscode.Position) => Promise<vscode.Hover | undefined>;
+
   private readonly output = vscode.window.createOutputChannel("tensorsight", { log: true });
   private client?: LanguageClient;
   private python?: string;
@@ -39,6 +42,10 @@ export class Server {
     return this.client.sendRequest<T>(`tensorsight/${method}`, params);
   }
 
+  warn(error: unknown): void {
+    this.output.warn(String(error));
+  }
+
   private enqueue(task: () => Promise<void>): Promise<void> {
     this.queue = this.queue.then(task).catch((error) => {
       this.output.error(error);
@@ -67,6 +74,10 @@ export class Server {
         ],
         initializationOptions: { python: this.python },
         outputChannel: this.output,
+        middleware: {
+          provideHover: async (document, position, token, next) =>
+            (await this.liveHover?.(document, position)) ?? next(document, position, token),
+        },
       },
     );
     client.onNotification("tensorsight/runChanged", () => this.changed.fire());

@@ -21,5 +21,6 @@ const view = mount(document.body, {
 window.addEventListener("message", ({ data }: MessageEvent<ToPage>) => {
   if (data.type === "answer" && data.id === waiting?.id) waiting.deliver(JSON.parse(data.json));
   else if (data.type === "changed") view.refresh();
+  else if (data.type === "latest") view.showLatest();
 });
 view.refresh();

@@ -25,6 +25,7 @@ from tensorsight.capture.frames import hide_our_frames
 from tensorsight.capture.imports import after_import
 from tensorsight.capture.ranks import from_environment
 from tensorsight.console import say
+from tensorsight.debugging import debugpy_session
 from tensorsight.options import GRAD_LIMITS, ON_NAN, Options
 from tensorsight.trace import layout
 from tensorsight.watching import LaunchContext, Watch
@@ -125,12 +126,14 @@ def _run_watched(options: Options, origin: LaunchContext, *, is_module: bool) ->
     watches: list[Watch] = []
     cancel = after_import("torch", lambda: watches.append(Watch(options, origin=origin).__enter__()))
     failure: BaseException | None = None
+    is_debugged = False
     try:
         _run_module(sys.argv[0]) if is_module else _run_path(sys.argv[0])
     except BaseException as error:
         failure = error
         hide_our_frames(error)
-        if not isinstance(error, SystemExit):
+        is_debugged = debugpy_session.is_attached()  # it pauses on an exception only if nothing catches it
+        if not isinstance(error, SystemExit) and not is_debugged:
             sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
             sys.excepthook(type(error), error, error.__traceback__)
     cancel()
@@ -140,11 +143,22 @@ def _run_watched(options: Options, origin: LaunchContext, *, is_module: bool) ->
             watch.__exit__(None, failure, None)
     if not watches and failure is None:
         say("the program never imported torch, so there was nothing to watch")
-    if isinstance(failure, KeyboardInterrupt):
+    if failure is not None:
+        explain_missing_torch(failure)
+    if isinstance(failure, KeyboardInterrupt) and not is_debugged:
         sys.excepthook = lambda *_: None  # it is printed; Python still has to end the process by SIGINT
-    if isinstance(failure, (SystemExit, KeyboardInterrupt)):
+    if failure is not None and (is_debugged or isinstance(failure, (SystemExit, KeyboardInterrupt))):
         raise failure
     return int(failure is not None)
+
+
+def explain_missing_torch(error: BaseException) -> bool:
+    if is_missing := isinstance(error, ModuleNotFoundError) and error.name == "torch":
+        say(
+            f"{sys.executable} has no torch. Use the Python that you train with: in VS Code, "
+            'set `tensorsight.python` to it, or clear that setting and run "Python: Select Interpreter".'
+        )
+    return is_missing
 
 
 def _new_main(first_path: str) -> types.ModuleType:

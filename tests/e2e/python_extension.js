@@ -5,10 +5,11 @@ const vscode = require("vscode");
 exports.activate = (context) => {
   const name = context.extension.packageJSON.name;
   const chosen = () => vscode.workspace.getConfiguration("standIn").get(name);
+  const activated = () => ({ executable: "/usr/bin/env", args: ["ACTIVATED=yes", chosen()] });
   const changed = new vscode.EventEmitter();
   vscode.workspace.onDidChangeConfiguration((event) => event.affectsConfiguration(`standIn.${name}`) && changed.fire());
   return {
-    getEnvironment: async () => chosen() && { execInfo: { run: { executable: chosen() } } },
+    getEnvironment: async () => chosen() && { execInfo: { run: { executable: chosen() }, activatedRun: activated() } },
     onDidChangeEnvironment: changed.event,
     environments: {
       getActiveEnvironmentPath: () => ({ path: chosen() }),

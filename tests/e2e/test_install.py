@@ -1,5 +1,6 @@
 """What `pip install` gives a user, in a new environment outside the checkout that has torch and no Node."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,7 @@ def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repository")
     for name in ("hooks", "server"):
         shutil.copytree(ROOT / name, folder / name)
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = [find_program("git"), "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-m", "Snapshot"]):
@@ -46,7 +47,17 @@ def program(request, repository, tmp_path):
     return python.with_name("tensorsight")
 
 
+def check_description(program):
+    """An index shows it with no other file at hand."""
+    [metadata] = program.parent.parent.glob("lib/*/site-packages/tensorsight-*.dist-info/METADATA")
+    head, _, description = metadata.read_text(encoding="utf-8").partition("\n\n")
+    assert "Description-Content-Type: text/markdown" in head
+    assert "tensorsight run train.py" in description
+    assert not re.search(r"\]\((?!https://)", description)
+
+
 async def test_demo_report_and_lsp_work_once_installed(program, tmp_path, monkeypatch):
+    check_description(program)
     project = tmp_path / "project"
     project.mkdir()
     monkeypatch.setenv("PATH", str(program.parent))  # nothing else, so no Node

@@ -4,10 +4,12 @@ import json
 import re
 import shutil
 import sys
+import venv
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+import torch
 from playwright.sync_api import expect
 
 from tensorsight.trace.records import Cell, End, Layer, Location, NanSource
@@ -16,6 +18,7 @@ from tests.e2e.pages import overlaps, row
 from tests.e2e.programs import PATIENCE_MS, environment_with_only_torch, process_group
 from tests.e2e.vscode import Window, build_vsix, code_server
 from tests.jupyter.kernel import started_kernel
+from tests.local import free_port
 
 SHADOWED = ["tensorsight", "tensorsight_server", "pygls", "attrs", "sitecustomize"]
 AWKWARD_NAME = "a b; $(touch ran) ${command:x} 100%41.py"
@@ -23,8 +26,10 @@ REPORT_SELF = """
 import importlib.util, json, os, pathlib, sys
 import tensorsight
 found = {"argv": sys.argv, "hooks": tensorsight.__file__, "pygls": bool(importlib.util.find_spec("pygls"))}
-pathlib.Path("self.part").write_text(json.dumps(found))
-os.rename("self.part", "self.json")
+found["environment"] = {name: os.environ.get(name) for name in ("ACTIVATED", "TENSORSIGHT_LAUNCH")}
+name = "self" + os.environ.get("RANK", "")
+pathlib.Path(f"{name}.part").write_text(json.dumps(found))
+os.rename(f"{name}.part", f"{name}.json")
 """
 
 
@@ -70,6 +75,21 @@ def window(trusted):
 
 def configure(folder, settings):
     (folder / ".vscode" / "settings.json").write_text(json.dumps(settings))
+
+
+def take_report(window, name="self"):
+    file = window.folder / f"{name}.json"
+    window.wait_until(file.exists)
+    found = json.loads(file.read_text())
+    file.unlink()
+    expect(window.page.locator(r"#status\.runningTasks")).to_be_hidden()
+    return found
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """It has torch and what torch needs, and neither tensorsight nor pygls."""
+    return environment_with_only_torch(tmp_path_factory.mktemp("env"))
 
 
 @pytest.fixture
@@ -275,19 +295,34 @@ def test_markup_in_a_trace_stays_text_under_a_strict_policy(window):
     assert body.evaluate("() => window.injected") is None
 
 
-def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, choose_python, tmp_path):
-    """The interpreter has torch and what torch needs, and neither tensorsight nor pygls."""
-    python = environment_with_only_torch(tmp_path / "env")
+def test_go_to_first_nan_is_about_the_run_that_the_panel_shows(window):
+    log = traces.start_log(window.folder / ".tensorsight", "earlier")
+    traces.append(
+        log, [*traces.model(0), NanSource(0, "forward", str(window.folder / "train.py"), 17), End(0.0, 1)]
+    )
+    latest = traces.start_log(window.folder / ".tensorsight", "healthy")
+    traces.append(latest, [*traces.model(0), *traces.step_records(traces.model(0), 0), End(0.0, 1)])
+    expect(window.nan_status).to_be_hidden()
+    window.command("tensorsight: Show Layers")
+    window.layers.get_by_label("Run", exact=True).select_option(str(log.parent))
+    expect(window.layers.locator(".ts-finding").first).to_contain_text("train.py:17")
+    window.page.locator(".part.panel").get_by_role("button", name="Go to First NaN").click()
+    expect(window.active_tab).to_contain_text("train.py")
+    expect(window.cursor).to_have_text("Ln 17, Col 9")
+
+
+def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, choose_python, python):
+    """It also takes the panel off the old run that the test above picked."""
     choose_python({"tensorsight.python": str(python)}, python)
     window.open(AWKWARD_NAME)
     for module in SHADOWED:  # from here on the folder is the script's own, as under plain `python`
         (window.folder / f"{module}.py").unlink()
     window.page.get_by_role("button", name="Run with tensorsight").click()
-    window.wait_until((window.folder / "self.json").exists)
-    found = json.loads((window.folder / "self.json").read_text())
+    found = take_report(window)
     assert found["argv"] == [str(window.folder / AWKWARD_NAME)]
     assert "bundled" in Path(found["hooks"]).parts
     assert not found["pygls"]
+    assert not any(found["environment"].values())
     assert not (window.folder / "ran").exists()
 
     (window.folder / "spoil").unlink(missing_ok=True)
@@ -297,6 +332,111 @@ def test_run_needs_nothing_installed_and_passes_any_name_unchanged(window, choos
     expect(row(window.layers, "embed")).to_be_visible()
     (window.folder / "spoil").touch()
     expect(window.nan_status).to_contain_text("train.py:18")
+    expect(window.layers.get_by_label("Run", exact=True)).to_have_value("")
+
+
+def test_run_remembers_arguments_and_torchrun_and_activates_the_environment(window, choose_python, python):
+    choose_python({"standIn.vscode-python-envs": str(python)}, python)
+    window.open(AWKWARD_NAME)
+    window.command("tensorsight: Run with Arguments...")
+    window.answer("Arguments of", "--name 'a b' ${file} $(touch ran)")
+    argv = [str(window.folder / AWKWARD_NAME), "--name", "a b", "${file}", "$(touch", "ran)"]
+    assert take_report(window)["argv"] == argv
+    assert run_again(window)["argv"] == argv
+    window.wait_until(
+        lambda: run_again(window)["environment"]["ACTIVATED"]
+    )  # once the settings have been read
+
+    window.command("tensorsight: Run with torchrun...")
+    window.answer(
+        "torchrun's options", f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+    )
+    assert [take_report(window, f"self{rank}")["argv"] for rank in (0, 1)] == [argv, argv]
+    assert not (window.folder / "ran").exists()
+
+
+def run_again(window):
+    window.page.get_by_role("button", name="Run with tensorsight").click()
+    return take_report(window)
+
+
+def test_at_a_breakpoint_a_tensor_has_a_hover_an_inline_value_and_a_viewer(window, choose_python, python):
+    """In a plain debugpy session, which knows nothing of us."""
+    choose_python({"tensorsight.python": str(python)}, python)
+    page, viewer = window.page, window.viewer
+    window.command("View: Close All Editors")
+    window.open("attend.py")
+    # An editor from before the folder was trusted does not pass the pointer on to the debugger's hover.
+    window.command("View: Split Editor Down")
+    window.command("View: Close Editors in Other Groups")
+    window.toggle_breakpoint("scores.abs()")
+    window.debug({"program": "${workspaceFolder}/attend.py", "python": str(python)})
+    expect(window.line("self.project(x)")).to_contain_text(
+        re.compile(r"\[B=4,\sT=6,\swidth=16\]\sfloat32\scpu")
+    )
+    window.hover("x.shape", "T", "6", kind=".debug-hover-widget .value")  # debugpy's own
+    window.follow_link(
+        "scores.abs()", "scores", "scores: [B, T, T]", "= [4, 6, 6]", "no NaN", link="View tensor"
+    )
+
+    expect(viewer.locator(".ts-tensor-name")).to_have_text("scores: [B=4, T=6, T=6]")
+    viewer.get_by_label("Index of B").fill("3")
+    expect(viewer.locator(".ts-tensor-caption")).to_contain_text("scores[3, :, :]")
+    viewer.locator("canvas").hover(position={"x": 2, "y": 2})
+    readout = viewer.locator(".ts-readout")
+    expect(readout).to_contain_text("scores[3, 0, 0] = ")
+    expect(viewer.locator(".ts-bin")).to_have_count(64)
+    before = readout.inner_text()
+    assert float(before.rpartition(" ")[2]) == pytest.approx(first_scores()[3, 0, 0].item(), rel=1e-6)
+
+    page.locator(".debug-toolbar").get_by_role("button", name="Continue").click()
+    expect(readout).not_to_have_text(before)  # the next step's
+    window.stop_debugging()
+    expect(viewer.get_by_role("alert")).to_contain_text("not paused")
+    window.toggle_breakpoint("scores.abs()")
+    window.command("View: Close All Editors")
+
+
+def first_scores():
+    torch.manual_seed(0)
+    keys = torch.nn.Linear(16, 16)(torch.randn(4, 6, 16))
+    return keys @ keys.transpose(1, 2) / 16
+
+
+def test_debugging_with_tensorsight_pauses_on_the_op_of_the_nan(window):
+    window.command("View: Show Explorer")
+    window.open("attend.py")
+    window.command("tensorsight: Debug with tensorsight")
+    line = window.line("shifted.log()")
+    expect(line).to_contain_text(re.compile(r"result:\s\[4,\s6,\s6\].*\s1\sNaN.*operands"))
+    expect(window.nan_status).to_contain_text("attend.py:15")
+
+    window.command("View: Show Run and Debug")
+    expect(window.page.locator(".debug-call-stack .stack-frame").first).to_contain_text("first NaN: log")
+    window.page.locator(".debug-variables .name", has_text=re.compile("^result")).click(button="right")
+    window.choose_from_menu("View Tensor")
+    window.viewer.get_by_role("button", name="First NaN").click()
+    expect(window.viewer.locator(".ts-readout")).to_have_text("result[2, 3, 1] = NaN")
+    window.stop_debugging()
+    window.command("View: Close All Editors")
+
+
+def test_launch_json_can_ask_for_watching_and_a_python_without_torch_is_explained(window, tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    python = str(tmp_path / "bin" / "python")
+    window.debug({"module": "attend", "python": python, "tensorsight": ["--no-health"]})
+    window.page.locator(".exception-widget", has_text="No module named 'torch'").wait_for()
+    window.command("Debug Console: Focus on Debug Console View")
+    console = window.page.locator(".repl")
+    expect(console).to_contain_text(re.compile("has no torch.*set `tensorsight.python`"))
+    window.stop_debugging()
+
+
+def test_the_walkthrough_opens(window):
+    window.command("Welcome: Open Walkthrough...")
+    window.choice("Get started with tensorsight").click()
+    expect(window.page.locator(".getting-started-step", has_text="Watch a run")).to_be_visible()
+    window.command("View: Close All Editors")
 
 
 def test_the_interpreter_follows_the_python_extensions_and_then_the_folder(window, choose_python, tmp_path):

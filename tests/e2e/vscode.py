@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
@@ -65,6 +66,23 @@ def install_python_stand_ins(extensions):
         (folder / "package.json").write_text(json.dumps(manifest))
 
 
+def register_debugpy(extensions):
+    """In place of the Python Debugger extension, which code-server cannot install. The adapter is real."""
+    folder = extensions / "ms-python.debugpy-1.0.0"
+    folder.mkdir()
+    adapter = {
+        "runtime": sys.executable,
+        "program": str(Path(find_spec("debugpy").origin).with_name("adapter")),
+    }
+    contributes = {
+        "debuggers": [{"type": "debugpy", "label": "Python Debugger", "languages": ["python"], **adapter}],
+        "breakpoints": [{"language": "python"}],
+    }
+    manifest = {"publisher": "ms-python", "name": "debugpy", "version": "1.0.0", "contributes": contributes}
+    manifest |= {"engines": {"vscode": "^1.91.0"}, "extensionKind": ["workspace"]}
+    (folder / "package.json").write_text(json.dumps(manifest))
+
+
 @contextmanager
 def code_server(home, vsix, settings):
     """Serves VS Code with the extension installed and workspace trust on. Yields its address."""
@@ -72,7 +90,8 @@ def code_server(home, vsix, settings):
     (home / "data" / "User").mkdir(parents=True)
     (home / "data" / "User" / "settings.json").write_text(json.dumps(SETTINGS | settings))
     install_python_stand_ins(home / "extensions")
-    environment = os.environ | {
+    register_debugpy(home / "extensions")
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {
         "EXTENSIONS_GALLERY": "{}",
         "XDG_DATA_HOME": str(home),
         "PATH": os.pathsep.join([str(Path(program).parent), os.environ["PATH"]]),
@@ -100,6 +119,9 @@ class Window:
         page.goto(f"{address}/?folder={quote(str(folder))}")
         page.get_by_role("treeitem").first.wait_for()
         self.layers = self.webview("webviewView")
+        self.viewer = page.frame_locator('iframe.webview.ready:not([src*="purpose="])').frame_locator(
+            "#active-frame"
+        )
         self.cursor = page.locator(r"#status\.editor\.selection")
         self.nan_status = page.locator(r"#tensorsight\.tensorsight\.nan")
 
@@ -124,18 +146,27 @@ class Window:
         rows = self.page.locator(".quick-input-list .monaco-list-row")
         return rows.filter(has=self.page.get_by_text(label, exact=True)).first
 
-    def command(self, title):
+    def command(self, title, prefix=">"):
         def is_offered():
             # An open palette does not learn of commands that arrive after it, so it is opened again.
             with suppress(PlaywrightTimeout):
                 self.page.keyboard.press("Escape")
                 self.page.locator(".command-center-center").click(timeout=3000)
-                self.page.locator(".quick-input-box input").fill(f">{title}", timeout=3000)
+                self.page.locator(".quick-input-box input").fill(prefix + title, timeout=3000)
                 self.choice(title).wait_for(timeout=3000)
                 return True
 
         self.wait_until(is_offered)
         self.choice(title).click()
+
+    def answer(self, prompt, text):
+        """Types into the input box that a command has opened. Returns what it held."""
+        self.page.locator(".quick-input-widget", has_text=prompt).wait_for()
+        box = self.page.locator(".quick-input-box input")
+        before = box.input_value()
+        box.fill(text)
+        box.press("Enter")
+        return before
 
     def open(self, name):
         self.page.get_by_role("treeitem", name=name, exact=True).dblclick()
@@ -157,18 +188,53 @@ class Window:
         """An entry of the Problems view, or one of its related locations."""
         return self.page.locator(".markers-panel .monaco-list-row", has_text=text).first
 
-    def hover(self, line, word, *expected):
+    def hover(self, line, word, *expected, kind=".monaco-hover"):
         """Points at a word until its hover has those texts: VS Code drops a hover when hints are redrawn."""
-        hover = self.page.locator(".monaco-hover:visible")
+        hover = self.page.locator(f"{kind}:visible")
         for text in expected:
             hover = hover.filter(has_text=text)
 
         def is_shown():
             self.page.mouse.move(0, 0)
-            self.page.mouse.move(*self.line(line).evaluate(WORD_CENTRE, word), steps=3)
+            x, y = self.line(line).evaluate(WORD_CENTRE, word)
+            self.page.mouse.move(x + 24, y)  # the debugger's hover ignores a return to the same place
+            self.page.mouse.move(x, y, steps=3)
             with suppress(PlaywrightTimeout):
                 hover.first.wait_for(timeout=4000)
                 return True
 
         self.wait_until(is_shown)
         return hover
+
+    def follow_link(self, line, word, *expected, link):
+        def is_followed():
+            with suppress(PlaywrightTimeout):
+                self.hover(line, word, *expected).get_by_role("link", name=link).click(timeout=4000)
+                return True
+
+        self.wait_until(is_followed)
+
+    def choose_from_menu(self, title):
+        """By keyboard: a menu that has just opened ignores clicks."""
+        item = self.page.get_by_role("menuitem", name=title)
+        item.hover()
+        expect(item).to_be_focused()
+        self.page.keyboard.press("Enter")
+
+    def toggle_breakpoint(self, line):
+        marks = self.page.locator(".glyph-margin-widgets .codicon-debug-breakpoint")
+        before = marks.count()
+        self.line(line).click(position={"x": 2, "y": 5})
+        self.page.keyboard.press("F9")
+        expect(marks).not_to_have_count(before)
+
+    def debug(self, configuration):
+        """Writes a launch.json, and starts it once VS Code has read it."""
+        name = f"debug {time.monotonic_ns()}"
+        launch = {"configurations": [{"type": "debugpy", "request": "launch", "name": name} | configuration]}
+        (self.folder / ".vscode" / "launch.json").write_text(json.dumps(launch))
+        self.command(name, prefix="debug ")
+
+    def stop_debugging(self):
+        self.page.locator(".debug-toolbar .codicon-debug-stop").click()
+        expect(self.page.locator(".debug-toolbar")).to_be_hidden()

@@ -221,3 +221,24 @@ def test_an_untrusted_notebook_shows_the_table(trained, folder):
     cell.get_by_role("link").last.scroll_into_view_if_needed()
     cell.get_by_role("link").last.click()
     expect(notebook.cell("class Net")).to_have_class(re.compile("jp-mod-active"))
+
+
+def test_the_tensor_viewer_shows_an_image_and_zooms_to_a_nan(trained, folder):
+    make = "import torch\nbatch = {'x': torch.rand(2, 3, 600, 400)}\nbatch['x'][1, 2, 555, 7] = torch.nan"
+    view = "%tensors --view batch['x'] --axes B,C,H,W"
+    write_notebook(folder / "view.ipynb", {"load": "%load_ext tensorsight", "make": make, "view": view})
+    notebook, _ = trained
+    notebook.switch_to("view.ipynb")
+    expect(notebook.page.locator("#jp-main-statusbar")).to_contain_text("| Idle", timeout=PATIENCE_MS)
+    notebook.run_all()
+    cell = notebook.cell("%tensors")
+    caption = cell.locator(".ts-tensor-caption")
+    expect(caption).to_contain_text("batch['x'][0, :, :, :]", timeout=PATIENCE_MS)
+    expect(cell.locator(".ts-tensor-name")).to_have_text("batch['x']: [B=2, C=3, H=600, W=400]")
+    expect(cell.get_by_label("Role of C")).to_have_value("channels")
+    cell.get_by_role("button", name="First NaN").click()
+    expect(cell.locator(".ts-readout")).to_have_text(re.compile(r"\[1, :, 555, 7\] = \[\S+, \S+, NaN\]"))
+    cell.get_by_label("Role of C").select_option("")
+    expect(cell.locator(".ts-readout")).to_have_text("batch['x'][1, 2, 555, 7] = NaN")
+    cell.locator("canvas").click(position={"x": 1, "y": 1})
+    expect(caption).to_contain_text("[1, 2, 0:64, 0:64]")

@@ -84,3 +84,20 @@ def test_looking_runs_none_of_the_users_code(kernel):
     assert list(rows(kernel)[0]) == ["traced", "proxy['x']"]
     assert "y: [3]" in kernel.run("%%shapes\ny = traced\nproxy, loop").text
     assert kernel.value("list(map(str, touched))") == []
+
+
+def test_the_viewer_opens_by_the_tables_names_and_keeps_no_tensor_alive(kernel):
+    kernel.run("import weakref\nnet = nn.Sequential(nn.Linear(2, 3))\nalive = weakref.ref(net[0].weight)")
+    assert "net.0.weight: [3, 2] float32 cpu" in kernel.run("%tensors --view net.0.weight").text
+    kernel.run("del net")
+    assert kernel.value("alive() is None")
+
+
+def test_the_viewer_says_what_is_wrong_with_its_arguments(kernel):
+    kernel.run("x = torch.zeros(2, 3)")
+    for line, cause in [
+        ("", "usage"),
+        ("x.t()", "not evaluated"),
+        ("x --axes B,T,C", "has the shape [2, 3]"),
+    ]:
+        assert cause in kernel.run(f"%tensors --view {line}", status="error").text

@@ -100,15 +100,22 @@ class Magics:
         """List the tensors and models in the kernel's variables, the largest first.
 
         Usage: %tensors [PATTERN ...]
+               %tensors --view NAME [--axes B,C,H,W]
 
         With patterns such as `x` or `model.*.weight`, only the names that match, parameters and buffers too.
+        `--view` opens one tensor as a heat map or an image.
         """
-        parser = _Parser("%tensors")
-        parser.add_argument("patterns", nargs="*", metavar="PATTERN")
-        patterns = parser.read(line).patterns
         if "torch" not in sys.modules:
             self._host.show(markup.note("There are no tensors: torch has not been imported."))
             return
+        if line.lstrip().startswith("--view"):
+            from tensorsight.jupyter.tensor_view import view_tensor
+
+            view_tensor(self._shell, line)
+            return
+        parser = _Parser("%tensors")
+        parser.add_argument("patterns", nargs="*", metavar="PATTERN")
+        patterns = parser.read(line).patterns
         from tensorsight.jupyter.tensors import list_tensors
 
         self._host.show(list_tensors(self._shell, patterns))

@@ -15,6 +15,13 @@ def widget_module() -> str:
     return f"{_program()}export default widget(mount, css);\n"
 
 
+def viewer_module() -> str:
+    """The tensor viewer's widget."""
+    host = files("tensorsight.jupyter").joinpath("tensor_host.js").read_text(encoding="utf-8")
+    css = json.dumps(bundle.style() + bundle.style("tensor"))
+    return f"{bundle.script('tensor')}{host}export default widget(mount, {css});\n"
+
+
 def revivable(static_html: str, summary: str) -> str:
     """HTML that a script replaces by the view of a summary, given as JSON, wherever that script may run."""
     name = f"tensorsight-{os.urandom(8).hex()}"

@@ -90,6 +90,7 @@ class TraceWriter:
         self._outcomes = b""
         self._guarded(self._write_out, [])
         self._thread = threading.Thread(target=self._work, name="tensorsight-writer", daemon=True)
+        vars(self._thread)["pydev_do_not_trace"] = True  # debugpy lets it go on, so a paused run stays live
         self._guarded(self._thread.start)
 
     @property

@@ -35,9 +35,10 @@ def register(server: LanguageServer, session: Callable[[], ClientSession]) -> No
         return json.dumps(answer, separators=(",", ":"))
 
     @server.feature("tensorsight/firstNan")
-    async def first_nan(*_: Any) -> dict[str, Any] | None:
-        source = await asyncio.to_thread(session().workspace.runs.first_nan)
-        if source and source["place"] and session().documents.cell_lines():
+    async def first_nan(params: Any = None) -> dict[str, Any] | None:
+        run = _field(params, "run", str)
+        source = await asyncio.to_thread(session().workspace.runs.first_nan, Path(run) if run else None)
+        if source and source["place"] and not run and session().documents.cell_lines():
             await session().publisher.follow_edits()
             source["place"] |= _in_open_cell(session(), source)
         return source

@@ -9,7 +9,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 
 from tensorsight._version import __version__
-from tensorsight_server.lsp import actions, features, run_requests, sync
+from tensorsight_server.lsp import actions, features, paused, run_requests, sync
 from tensorsight_server.lsp.protocol import Protocol
 from tensorsight_server.lsp.session import ClientSession
 
@@ -46,7 +46,7 @@ class Server(LanguageServer):
             # An orderly exit would wait for the thread that reads stdin, and for any analysis under way.
             os._exit(0 if self.protocol._shutdown else 1)
 
-        for handlers in (sync, actions, features, run_requests):
+        for handlers in (sync, actions, features, run_requests, paused):
             handlers.register(self, lambda: self.session)
 
     def report_server_error(self, error: Exception, source: object) -> None:

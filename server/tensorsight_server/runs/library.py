@@ -114,8 +114,8 @@ class RunLibrary:
             view = {"error": str(error)}
         return view | {"runs": self.describe_runs()}
 
-    def first_nan(self) -> Json | None:
-        with contextlib.suppress(TraceError), self.reading() as opened:
+    def first_nan(self, folder: Path | None = None) -> Json | None:
+        with contextlib.suppress(TraceError), self.reading(folder) as opened:
             if opened and (source := opened.run.nan_source):
                 return describe_nan(source, opened.summarizer.places_of(source))
         return None

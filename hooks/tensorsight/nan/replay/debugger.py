@@ -5,12 +5,14 @@ from __future__ import annotations
 import bdb
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from torch import Tensor
 
 from tensorsight.capture import frames
 from tensorsight.console import say
+from tensorsight.debugging import debugpy_session
 from tensorsight.nan.explain.ops import OpCall
 from tensorsight.nan.replay.sandbox import Sandbox
 from tensorsight.trace.records import NanSource
@@ -44,6 +46,9 @@ class Debugger:
         users = [
             frame for frame in frames.outward(sys._getframe()) if frames.is_users(frame.f_code.co_filename)
         ]
+        if debugpy_session.is_attached():
+            self._pause(users, extras)
+            return
         names = {**users[0].f_globals, **users[0].f_locals, **extras} if users else extras
         # A debugger shows the line that calls `breakpoint`, so this code claims to be the op's line.
         code = "\n" * ((self._source.line or 1) - 1) + "breakpoint()"
@@ -51,3 +56,21 @@ class Debugger:
             exec(compile(code, self._source.file or "<tensorsight>", "exec"), names)
         except bdb.BdbQuit:
             self._was_quit = True
+
+    def _pause(self, users: list[FrameType], extras: dict[str, Any]) -> None:
+        """On the innermost line of the user's own: by default debugpy does not stop in a library."""
+        source = self._source
+        places = [*source.stack, *filter(None, [source.location])]
+        places += [] if places else [frames.location(each.f_code, each.f_lineno) for each in reversed(users)]
+        if not places:
+            return
+        place = next((each for each in reversed(places) if frames.is_own(each.file)), places[-1])
+        # In backward, or for a loss op, no frame is on that line any more. Another's variables would mislead.
+        in_file = [each for each in users if frames.absolute(each.f_code.co_filename) == place.file]
+        shared = in_file[0].f_globals if in_file else {}
+        on_line = [each.f_locals for each in in_file if each.f_lineno == place.line]
+        own = dict(on_line[0]) if on_line else {}
+        if extras:
+            own = debugpy_session.with_op(own, shared, extras["operands"], extras["result"])
+        title = f"first NaN: {source.op}" if source.op else "first NaN"
+        debugpy_session.pause(place.file, place.line, title, shared, own, in_replay=bool(extras))

@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from tensorsight import torch_private
 from tensorsight.capture import frames, measure
 from tensorsight.capture.patches import replaced
+from tensorsight.debugging import debugpy_session
 from tensorsight.nan.replay.errors import Abandoned
 from tensorsight.nan.replay.outlets import Outlet
 from tensorsight.nan.replay.python_state import PythonState
@@ -58,6 +59,7 @@ class Sandbox(contextlib.ExitStack):
         self.before_draw("accelerators")
         for source in typing.get_args(Source) if self._state.is_alone else ():
             self.before_draw(source)
+        self.enter_context(debugpy_session.breakpoints_off())
         self.enter_context(torch_private.without_dispatch_modes())
         self.enter_context(torch_private.eagerly())
         self.enter_context(torch.inference_mode(False))

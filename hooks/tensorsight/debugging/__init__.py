@@ -1,0 +1,1 @@
+"""What runs inside a program that debugpy has paused, and the expressions that take it there."""
