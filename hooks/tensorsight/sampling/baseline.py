@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from tensorsight.capture import setup
+from tensorsight.capture.backward import Backward
 from tensorsight.capture.checksums import PassChecksums, Summer
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Kwargs
@@ -68,7 +69,7 @@ class Baseline(Subscriber):
             sampler.checksums.add_model(key[1], module, with_values=key not in self._weighed)
             self._weighed.add(key)
 
-    def backward_began(self) -> None:
+    def backward_began(self, backward: Backward) -> None:
         tape, sampler = self._lifecycle.tape, self._lifecycle.passes.sampler
         if sampler is not None and sampler.checksums is not None:
             awaiting = tape.awaiting_backward()
