@@ -27,6 +27,11 @@ def test_a_script_is_reached_through_the_modules_between(tmp_path):
 def test_a_script_with_a_namesake_beside_it_is_no_caller(tmp_path):
     files = {f"{folder}/main.py": "import utils" for folder in "abc"} | {"a/utils.py": "", "b/utils.py": ""}
     assert callers_of(tmp_path, "a/utils.py", files) == ["a/main.py", "c/main.py"]
+    files = {f"{folder}/main.py": "import agent" for folder in "de"} | {"d/parts.py": "", "e/agent.py": ""}
+    assert callers_of(tmp_path, "d/parts.py", files | {"d/agent.py": "import parts"}) == [
+        "d/main.py",
+        "d/agent.py",
+    ]
 
 
 def test_in_a_package_a_closed_script_must_name_something_of_the_file(tmp_path):

@@ -89,20 +89,17 @@ class CallerIndex:
             is_related = not package or package in words or self._project.top_package(file) == package
             return is_related and not folders.isdisjoint(words)
 
-        def may_mean(file: Path, words: frozenset[str]) -> bool:
-            """A script in another folder that has a `utils.py` of its own means that one."""
-            return path.parent.name in words or self._project.stamp(file.parent / path.name) is None
-
         found = [
             file
             for file, words in files.items()
             if (package in words and not names.isdisjoint(words))
             or (file in open_files and may_reach(file, words))
             or (
-                path.stem in words and (file.parent == path.parent or (not package and may_mean(file, words)))
+                path.stem in words
+                and (file.parent == path.parent or (not package and self._may_mean(file, words, path)))
             )
         ]
-        found = _with_importers(found, files)
+        found = self._with_importers(found, files)
         nearest = sorted(found, key=lambda file: -common_start(file.parts, path.parts))
         opened = [file for file in nearest if file in open_files]
         return [
@@ -129,6 +126,24 @@ class CallerIndex:
                 return []
         return found
 
+    def _may_mean(self, file: Path, words: frozenset[str], module: Path) -> bool:
+        """Of an import that has the module's name. A script with a `utils.py` beside it means that one."""
+        is_near = file.parent == module.parent or module.parent.name in words
+        return is_near or self._project.stamp(file.parent / module.name) is None
+
+    def _with_importers(self, found: list[Path], files: Mapping[Path, frozenset[str]]) -> list[Path]:
+        newest = found
+        for _ in range(MAX_IMPORT_CHAIN):
+            stems, seen = {file.stem for file in newest}, set(found)
+            newest = [
+                file
+                for file, words in files.items()
+                if file not in seen and not stems.isdisjoint(words)
+                if any(each.stem in words and self._may_mean(file, words, each) for each in newest)
+            ]
+            found = found + newest
+        return found
+
     def _is_library(self, open_file: Path) -> bool:
         project = self._project
         return bool(project.top_package(open_file)) and not has_main_block(project.parsed(open_file).tree)
@@ -142,15 +157,6 @@ class CallerIndex:
                 if file == path or path.stem in imported_words(tree) or path.stem in mentions(tree).texts:
                     return True
         return False
-
-
-def _with_importers(found: list[Path], files: Mapping[Path, frozenset[str]]) -> list[Path]:
-    newest = found
-    for _ in range(MAX_IMPORT_CHAIN):
-        stems, seen = {file.stem for file in newest}, set(found)
-        newest = [file for file, words in files.items() if file not in seen and not stems.isdisjoint(words)]
-        found = found + newest
-    return found
 
 
 def _outermost(candidates: Iterable[Path], files: Mapping[Path, frozenset[str]]) -> list[Path]:
