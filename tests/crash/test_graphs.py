@@ -99,6 +99,7 @@ def test_a_weight_that_was_updated_too_early(turn, write, op):
     crash = result.run.crash
     assert (crash.location.line, crash.op) == (result.line_of("# writes"), op), result.stderr
     assert "critic.weight" in crash.cause and crash.clues[0].what == "linear in critic"
+    assert crash.operands[0].shape == (1, 4)  # not that of its transpose, which linear saved
     assert bool(crash.note) == (turn == 25)  # only the first steps are followed
 
 

@@ -38,19 +38,20 @@ class StaleTensor:
                 found = {address_of(item): item for item in self._modified.among(node)}
                 self.node, self.tensor = node, found.popitem()[1] if len(found) == 1 else None
                 break
-        self.owner, self.name = self._identify()
+        self.owner, self.name, self.tensor = self._identify()
 
-    def _identify(self) -> tuple[int | None, str]:
-        """The layer whose weight or buffer it is, if any, and its name."""
+    def _identify(self) -> tuple[int | None, str, Tensor | None]:
+        """The layer whose weight or buffer it is, its name, and the tensor of that name: it may be a view."""
         if self.tensor is None or (address := address_of(self.tensor)) is None:
-            return None, ""
+            return None, "", self.tensor
         for layer in range(len(self._layers)):
             if (module := self._layers.module(layer)) is not None:
                 _, parameters, buffers = torch_private.own_members(module)
                 for name, item in (*parameters.items(), *buffers.items()):
                     if item is not None and address_of(item) == address:
-                        return layer, f"{self._layers.label(layer)}.{name}"
-        return None, next((name for name, item in self._scene.named if address_of(item) == address), "")
+                        return layer, f"{self._layers.label(layer)}.{name}", item
+        named = (pair for pair in self._scene.named if address_of(pair[1]) == address)
+        return None, *next(named, ("", self.tensor))
 
     def described(self, crash: Crash) -> Crash:
         """All that the graph itself tells. The line is still that of the backward."""
@@ -84,7 +85,7 @@ class StaleTensor:
             cause=f"{write.name} changed {self.name or 'a weight'} between the forward pass that used it and "
             "this backward pass",
             fix="run every backward before the update, or run the forward again after it; "
-            "detach what this loss is not meant to train",
+            "detach any state from earlier steps, and what this loss is not meant to train",
         )
 
     def by_op(self, crash: Crash, found: Overwrite) -> Crash:
