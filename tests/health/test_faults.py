@@ -49,6 +49,32 @@ model, scale = mlp(nn.Tanh()), nn.Linear(3, 3)
 optimizer = torch.optim.Adam([*model.parameters()])
 train(model, lambda x, step: classify(scale(model(x)), x), 7, optimizer)  # <-
 """, "optimizer = ", "scale.load_state_dict(nn.Linear(3, 3).state_dict()); optimizer = "),
+    "a decoder that the optimizer lacks": ("parameters-not-in-optimizer", """
+encoder, decoder = nn.Linear(4, 4), mlp()
+train(encoder, lambda x, step: classify(decoder(encoder(x)), x))  # <-
+""", "mlp()", "copy.deepcopy(mlp())"),
+    "a temperature outside the model": ("parameters-not-in-optimizer", """
+model, temperature = mlp(), nn.Parameter(torch.ones(1))
+optimizer = torch.optim.SGD([*model.parameters()])
+for x in torch.randn(7, 6, 4):
+    optimizer.zero_grad(); classify(model(x) / temperature, x).backward()
+    optimizer.step()  # <-
+""", "[*model", "[temperature, *model"),
+    "a layer that is thawed later": ("parameters-not-in-optimizer", """
+model = mlp()
+model[0].requires_grad_(False)
+def loss_of(x, step):
+    model[0].requires_grad_(step > 6)
+    return classify(model(x), x)  # <-
+train(model, loss_of, 24, torch.optim.SGD([p for p in model.parameters() if p.requires_grad]))
+""", " if p.requires_grad", ""),
+    "a layer that forward builds": ("unregistered-submodules", """
+class Net(nn.Linear):
+    def forward(self, x):
+        return nn.Linear(5, 3)(super().forward(x))  # <-
+model = Net(4, 5)
+train(model, lambda x, step: classify(model(x), x))
+""", "nn.Linear(5, 3)", "nn.AdaptiveAvgPool1d(3)"),
     "layers in a dict": ("unregistered-submodules", """
 class Net(nn.Module):
     def __init__(self):
@@ -110,6 +136,16 @@ for x in torch.randn(36, 6, 4):
     optimizer.step()  # <-
     schedule.step()
 """, "n / 5", "n / 27"),
+    "a warm-up that is never stepped": ("learning-rate-zero", """
+def main():
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: n / 100)
+    for x in torch.randn(24, 6, 4):
+        optimizer.zero_grad(); classify(model(x), x).backward()
+        optimizer.step()  # <-
+main()
+""", "# <-", "; schedule.step()"),
     "bfloat16 weights": ("updates-round-away", """
 model = mlp(nn.LayerNorm(8)).bfloat16()
 optimizer = torch.optim.Adam(model.parameters(), 1e-4)
@@ -154,6 +190,25 @@ train(model, lambda x, step: classify(model(torch.randint(256, (6, 1, 4, 4)).flo
 model = mlp(nn.ReLU())
 train(model, lambda x, step: classify(model(5e4 + 1e4 * x), x), 14)  # <-
 """, "5e4 + 1e4 * x", "5 + x"),
+    "readings that make the gradients explode": ("unnormalised-input", """
+model = mlp(nn.ReLU())
+optimizer = torch.optim.Adam(model.parameters())
+train(model, lambda x, step: model(200 + x).square().mean(), 8, optimizer)  # <-
+""", ".square().mean()", ".abs().mean()"),
+    "a seed in the loop": ("same-batch-every-step", """
+def get_batch():
+    torch.manual_seed(1)  # <-
+    return torch.randn(6, 4)
+model = mlp()
+train(model, lambda _, step: classify(model(x := get_batch()), x))
+""", "    torch.manual_seed(1)  # <-\n    return torch.randn(6, 4)", "    return torch.ones(6, 4)"),
+    "predictions in a list": ("graph-retained-across-steps", """
+model, predictions = mlp(), []
+optimizer = torch.optim.SGD(model.parameters())
+for x in torch.randn(30, 6, 4):
+    fit(optimizer, classify(scores := model(x), x))
+    predictions.append(scores)  # <-
+""", "append(scores)", "append(scores.argmax(1))"),
     "a new iterator for each step": ("same-batch-every-step", """
 model, loader = mlp(), DataLoader(TensorDataset(torch.randn(24, 4)), 6)
 optimizer = torch.optim.SGD(model.parameters())
@@ -211,6 +266,16 @@ train(model, lambda x, step: F.nll_loss(model(x).log_softmax(0), x[:, :3].argmax
         "mixed = (q @ k.mT).masked_fill(self.later.T, -1e9).softmax(-1) @ v  # <-",
         "F.cross_entropy(model(text[:, :6])[:, :-1].mT, text[:, 1:6])",
     ), "later.T", "later"),
+    "labels that are not shifted": ("future-tokens-leak", DECODER % (
+        "mixed = (q @ k.mT).masked_fill(self.later, -inf).softmax(-1) @ v",
+        "F.cross_entropy(model(text[:, :6]).mT, text[:, :6])  # <-",
+    ), "self.later, -inf", "self.later & False, -inf"),
+    "a validation before training": ("training-in-eval-mode", """
+model = mlp(nn.BatchNorm1d(8)).eval()
+with torch.no_grad():
+    model(torch.randn(6, 4))
+train(model, lambda x, step: classify(model(x), x), 9)  # <-
+""", "train(model, ", "train(model.train(), "),
     "a hidden ReLU that has died": ("dead-relu", """
 class Net(nn.Module):
     def __init__(self):

@@ -23,7 +23,7 @@ from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved, never_compiled
 from tensorsight.trace.records import Location
 
-DEAD, SATURATED, PUSHED_BACK = 0.98, 0.95, 0.3  # shares
+DEAD, SATURATED, PUSHED_BACK = 0.96, 0.9, 0.3  # shares
 BOUND = 0.99
 LOOKS, MAX_LOOKS = 4, 12  # in a row that confirm a suspicion, and that it may take
 MAX_LAYERS, MAX_CALLS, MAX_ELEMENTS, MIN_ROWS = 64, 4, 1 << 15, 8
@@ -153,6 +153,8 @@ class Activations(HealthCheck):
                 fix = "lower the learning rate, or start that layer with smaller weights"
                 effect = f"the loss would move {pushed:.0%} of them back, but almost no gradient gets through"
             else:
+                continue
+            if suspect.kind == "Relu" and self._inputs.take_blame(layer, step, message):
                 continue
             fix = f"normalise the model's input. Else {fix}" if remark else fix
             self.findings.add(

@@ -9,7 +9,7 @@ from tensorsight.health.activations import Activations
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.collapse import Collapse
 from tensorsight.health.frozen import EvalMode, FrozenBatchNorm
-from tensorsight.health.inputs import InputScale, SameBatch
+from tensorsight.health.inputs import InputScale
 from tensorsight.health.looks import Looks
 from tensorsight.health.losses import Losses
 from tensorsight.health.mixing import BatchMixing, FutureTokens
@@ -17,6 +17,7 @@ from tensorsight.health.modes import TrainingMode
 from tensorsight.health.norms import Norms
 from tensorsight.health.optimizers import Optimizers
 from tensorsight.health.parameters import Parameters
+from tensorsight.health.repeats import Reseeding, SameBatch
 from tensorsight.health.replicas import Replicas
 from tensorsight.health.retention import Retention
 from tensorsight.health.stepping import Stepping
@@ -33,7 +34,7 @@ class AllChecks(HealthCheck):
         self.inputs = InputScale(health)
         Norms(health, Activations(health, self.inputs, guarded), self.inputs)
         for check in (
-            *(Looks, Losses, BatchMixing, FutureTokens, SameBatch, Retention, Collapse, Values),
+            *(Looks, Losses, BatchMixing, FutureTokens, SameBatch, Reseeding, Retention, Collapse, Values),
             *(TrainingMode, EvalMode, FrozenBatchNorm),
             *(Optimizers, Parameters, Stepping, EmptyUpdates, Clipping, Replicas),
         ):

@@ -24,6 +24,7 @@ class Collapse(HealthCheck):
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)
+        self._is_told = False
         self._greatest: dict[int, float] = {}  # by the layer that makes the embedding
         self._collapsed: dict[int, tuple[int, float, Location | None]] = {}  # at the latest look
 
@@ -50,7 +51,8 @@ class Collapse(HealthCheck):
 
     def conclude(self, *, is_final: bool) -> None:
         """One look is enough if the run ends before another."""
-        for layer, (step, spread, place) in list(self._collapsed.items())[:1] if is_final else ():
+        for layer, (step, spread, place) in self._collapsed.items() if is_final and not self._is_told else ():
+            self._is_told = True  # an encoder and its predictor collapse together
             self.findings.add(
                 "representation-collapse",
                 step,
@@ -62,6 +64,7 @@ class Collapse(HealthCheck):
                 spread=f"their directions spread by {spread:.2g} of a possible 1, down"
                 f" from {self._greatest[layer]:.2g}",
             )
+            return
 
 
 def _compared(graph: Graph) -> Iterator[tuple[Node, Tensor]]:

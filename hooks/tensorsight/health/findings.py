@@ -22,7 +22,7 @@ SYMPTOMS = {
     "loss-spike": _STALLED | {"exploding-gradient", "divergence"},
     "gradients-not-zeroed": _STALLED | _UNSTABLE,
     "optimizer-never-stepped": {"exploding-gradient", "no-gradient"},
-    "gradients-zeroed-before-step": {"no-gradient", "updates-round-away"},
+    "gradients-zeroed-before-step": {"no-gradient", "parameters-not-in-optimizer", "updates-round-away"},
     "learning-rate-zero": {"updates-round-away"},
     "clip-before-unscale": {"updates-round-away"},
     "softmax-before-cross-entropy": _STALLED,

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from tensorsight import torch_private
-from tensorsight.capture import frames
+from tensorsight.capture import frames, measure
 from tensorsight.capture.backward import Backward
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
 from tensorsight.health.graph import Graph
-from tensorsight.health.modes import depends_on_mode, is_batch_norm
+from tensorsight.health.modes import depends_on_mode, is_batch_norm, is_validation
 from tensorsight.health.weights import WeightsNow
 from tensorsight.step.counter import parameters_of
 from tensorsight.step.events import Update
 from tensorsight.step.tape import Entry
-from tensorsight.torch_private import without_function_modes
+from tensorsight.torch_private import Unobserved, without_function_modes
 
 UPDATES = 8
 
@@ -37,19 +37,28 @@ class EvalMode(HealthCheck):
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)
-        self._has_trained: set[int] = set()
+        self._should_train: set[int] = (
+            set()
+        )  # it has trained in training mode, or was validated before it began
+        self._met: set[int] = set()
         self._follower = _EvalFollower(health)
 
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
         """A change of mode takes a step off the fast path, so it is heard of here."""
-        if entry.models[0].parameters and torch.is_grad_enabled():
-            layer = self.layers.identify(module)
-            if module.training:
-                self._has_trained.add(layer)
-            elif layer in self._has_trained:
-                self._has_trained.remove(layer)
-                self._follower.suspects[layer] = _InEval(entry.stack)
-                self._follower.listen(True)
+        if not entry.models[0].parameters:
+            return
+        layer = self.layers.identify(module)
+        if not torch.is_grad_enabled():
+            if not (module.training or self.lifecycle.counter.trains) and layer not in self._met:
+                self._met.add(layer)
+                if is_validation(entry.stack) or _lacks_statistics(module):
+                    self._should_train.add(layer)
+        elif module.training:
+            self._should_train.add(layer)
+        elif layer in self._should_train:
+            self._should_train.remove(layer)
+            self._follower.suspects[layer] = _InEval(entry.stack)
+            self._follower.listen(True)
 
 
 class _EvalFollower(HealthCheck):
@@ -92,8 +101,7 @@ class _EvalFollower(HealthCheck):
                 "training-in-eval-mode",
                 step,
                 self.layers.identify(model),
-                f"{self.layers.label_of(model)} trained in training mode at"
-                " first, and now trains in eval mode",
+                f"{self.layers.label_of(model)} was switched to eval mode, and is being trained in it",
                 "call train() on it after each validation",
                 frames.innermost(suspect.stack),
                 effect=f"for {UPDATES} updates, dropout has been off and running statistics fixed, in"
@@ -182,3 +190,11 @@ def _drifts(module: nn.Module | None) -> bool:
     ):
         return False
     return not any(item.requires_grad for item in module.parameters())
+
+
+def _lacks_statistics(model: nn.Module) -> bool:
+    """Whether it has a BatchNorm that has never seen a batch in training mode."""
+    counts = (getattr(part, "num_batches_tracked", None) for part in model.modules() if is_batch_norm(part))
+    count = next(counts, None)
+    with Unobserved():
+        return isinstance(count, Tensor) and measure.is_dense(count) and not count.any()

@@ -41,7 +41,8 @@ class Looks(HealthCheck):
                 self._models.add(model)
                 self._new, self._began = FIRST_GRAPHS, self.step
                 self._due = self._overdue = self.step + FIRST_STEP
-        if self.health.wants_lines and not (self._is_opaque or torch.is_anomaly_enabled()):
+        is_plain = torch.is_grad_enabled() and not (self._is_opaque or torch.is_anomaly_enabled())
+        if self.health.wants_lines and is_plain:
             self._record_lines()
 
     def _record_lines(self) -> None:

@@ -7,6 +7,7 @@ import math
 from tensorsight.capture import frames
 from tensorsight.health.base import HealthCheck
 from tensorsight.health.graph import VIEWS, Graph, Node, below, kind, operand, past
+from tensorsight.step import outputs
 from tensorsight.step.tape import Entry
 from tensorsight.torch_private import node_number, node_setting, node_shape
 from tensorsight.trace import text
@@ -99,13 +100,14 @@ def _classes(softmax: Node) -> int:
 
 def _crossed_size(entry: Entry) -> int:
     """N, if the entry is arithmetic or a loss on an [N, 1] and an [N]. Else 0."""
-    if entry.is_call and entry.models[0].parameters:
+    if entry.is_call and ((root := entry.models[0].root) is None or not outputs.is_loss(root)):
         return 0
     if len(entry.operands) < 2 or not (entry.is_call or entry.name.strip("_").endswith(_ARITHMETIC)):
         return 0
     (row, _), (column, maker) = sorted(entry.operands[:2], key=lambda pair: len(pair[0]))
     is_crossed = len(row) == 1 and tuple(column) == (row[0], 1) and row[0] > 1
-    return row[0] if is_crossed and not (maker and maker.name in _ADDS_AXIS) else 0
+    is_loss = entry.is_call or entry.name.endswith("_loss")
+    return row[0] if is_crossed and (is_loss or not (maker and maker.name in _ADDS_AXIS)) else 0
 
 
 def _keeps_pairs(node: Node) -> bool:

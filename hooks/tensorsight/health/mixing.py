@@ -106,6 +106,11 @@ class FutureTokens(HealthCheck):
         embeddings = [node for node in nodes if kind(node) == "Embedding"]
         ignored = node_setting(loss, "ignore_index")
         found = [(node, match) for node in embeddings if (match := _next_tokens(node, labels, ignored))]
+        if (
+            not found
+            and len(copied := [node for node in embeddings if _next_tokens(node, labels, ignored, 0)]) == 1
+        ):
+            self._check_unshifted(graph, loss, copied[0], attentions)
         if len(found) != 1:  # an autoencoder embeds the same tokens for its encoder
             return
         ((embedding, (length, positions)),) = found
@@ -127,6 +132,27 @@ class FutureTokens(HealthCheck):
                 )
                 return
 
+    def _check_unshifted(self, graph: Graph, loss: Node, embedding: Node, attentions: list[Node]) -> None:
+        """An autoencoder may well copy its input, but not under a causal mask."""
+        if all(map(_is_causal, attentions)):
+            self.findings.add(
+                "future-tokens-leak",
+                self.step,
+                graph.layer_of(embedding),
+                "The labels are the input tokens, not shifted, so each position reads its own label",
+                "compare the scores of position t with token t + 1",
+                graph.line_of(loss),
+                effect="the model learns to copy, and its loss will fall to 0",
+            )
+
+
+def _is_causal(node: Node) -> bool:
+    if kind(node) != "Bmm":
+        return node_setting(node, "is_causal") is True
+    scores = saved(_weights_of(node), "result")
+    is_square = scores is not None and scores.dim() > 1 and scores.shape[-1] == scores.shape[-2] > 2
+    return scores is not None and is_square and not scores.diagonal(1, -2, -1).any()
+
 
 def _weights_of(product: Node) -> Node:
     return past(operand(product), VIEWS | {"NativeDropout", "Mul"})
@@ -140,7 +166,7 @@ def _values_of(node: Node) -> Node:
     return operand(node, 1) if is_attention else None
 
 
-def _next_tokens(embedding: Node, labels: Tensor, ignored: int) -> tuple[int, Tensor] | None:
+def _next_tokens(embedding: Node, labels: Tensor, ignored: int, shift: int = 1) -> tuple[int, Tensor] | None:
     """If the labels are the next tokens: their length, and the positions that always have a label."""
     tokens = saved(embedding, "indices")
     if tokens is None or tokens.dim() != 2 or tokens.device != labels.device:
@@ -154,7 +180,7 @@ def _next_tokens(embedding: Node, labels: Tensor, ignored: int) -> tuple[int, Te
         has_label = wanted != ignored
         # Padding repeats, and so proves nothing.
         tells = int((has_label & (rows[:, 1:] != rows[:, :-1])).sum())
-        if tells >= MIN_LABELS and bool((~has_label | (wanted == rows[:, 1:])).all()):
+        if tells >= MIN_LABELS and bool((~has_label | (wanted == rows[:, shift : length - 1 + shift])).all()):
             return length, has_label.all(0)
     return None
 

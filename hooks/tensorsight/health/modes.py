@@ -71,8 +71,9 @@ class TrainingMode(HealthCheck):
                 self._is_settled.set(module, True)
                 return
             stack = frames.user_stack()
-            is_named = any(_VALIDATES.search(code.co_name) for code, _ in stack[:_CALLERS])
-            suspect = self.suspects[layer] = _Suspect(layer, self.step, stack, parts, [], is_named)
+            suspect = self.suspects[layer] = _Suspect(
+                layer, self.step, stack, parts, [], is_validation(stack)
+            )
         earlier = [(id(reference()), version) for reference, version in suspect.inputs]
         is_same = bool(inputs) and earlier == [(id(item), version) for item, version in inputs]
         suspect.draws = suspect.draws + 1 if is_same else 1
@@ -132,6 +133,11 @@ def _is_score(entry: Entry) -> bool:
     if not entry.is_call:
         return bool(_SCORES.fullmatch(entry.name))
     return entry.returns_scalar or ((root := entry.models[0].root) is not None and is_loss(root))
+
+
+def is_validation(stack: frames.Stack) -> bool:
+    """By the names of the innermost functions."""
+    return any(_VALIDATES.search(code.co_name) for code, _ in stack[:_CALLERS])
 
 
 def is_batch_norm(module: nn.Module) -> bool:

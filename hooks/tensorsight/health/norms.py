@@ -105,6 +105,7 @@ class Norms(HealthCheck):
     def _report_explosion(self) -> None:
         if self._explosion is not None:
             (step, layer, message), self._explosion = self._explosion, None
+            self._inputs.take_blame(layer, step, message)
             fix = (
                 "lower the learning rate or clip the gradients; if the loss is"
                 " meant to be large, raise grad_limits"

@@ -176,7 +176,7 @@ class _Trials(HealthCheck):
         elif alive and not trial.has_fed_any and len(self.layers):
             message = f"None of this optimizer's parameters got a gradient in {trial.updates} steps"
             fix = "make the optimizer from the model that is trained, after it has been copied or replaced"
-            self.findings.add("no-gradient", trial.step, None, message, fix, trial.place)
+            self.findings.add("parameters-not-in-optimizer", trial.step, None, message, fix, trial.place)
 
 
 def _is_nonzero(gradient: GradientVersion) -> bool:

@@ -1,7 +1,7 @@
 """Parameters that get gradients and are never updated, because no optimizer has them.
 
 Leaving a loaded backbone or a teacher out of the optimizer is a way of freezing it. So there must also be a
-sign of an accident: a plain list, an optimizer that holds discarded weights, or a new layer's initial values.
+sign of an accident: a plain list, an optimizer that holds discarded weights, initial values, a late thaw.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from torch.optim import Optimizer
 
 from tensorsight import torch_private
 from tensorsight.capture import frames
-from tensorsight.capture.weak import Weak
+from tensorsight.capture.variables import variable_for
+from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
 from tensorsight.health.graph import Graph
-from tensorsight.health.weights import WeightsNow
+from tensorsight.health.weights import WeightsNow, fingerprint
 from tensorsight.step.counter import built_optimizers, parameters_of
 from tensorsight.step.events import Update
 from tensorsight.torch_private import without_function_modes
@@ -29,6 +30,8 @@ from tensorsight.trace.records import Location
 UPDATES = 4  # between the graph that shows the parameters and the verdict
 MAX_ITEMS = 1024
 INITIALISED = 1  # the version of a weight that has been filled once, and neither loaded nor trained
+
+Owners = dict[int, tuple[int, str]]
 
 
 class _Unregistered(NamedTuple):
@@ -41,23 +44,52 @@ class Parameters(HealthCheck):
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)
-        self._reached: dict[int, Weak[Tensor]] = {}  # by the latest first graphs
+        self._met: WeakIdMap[bool] = WeakIdMap()  # whether it was frozen when its model began to train
+        self._reached: dict[int, Weak[Tensor]] = {}  # newly met
+        self._last = 0  # the id of the nearest of them to the loss
         self._updates = 0
         self._before: WeightsNow | None = None
+        self._passing: tuple[list[Weak[Tensor]], list[float]] = [], []  # that no layer has, and their norms
 
     def graph_seen(self, graph: Graph) -> None:
+        leaves = (node.variable for node in graph.of_kind("AccumulateGrad"))
+        new = [leaf for leaf in leaves if isinstance(leaf, nn.Parameter) and self._met.get(leaf) is not False]
         if graph.is_new:
-            leaves = (node.variable for node in reversed(graph.of_kind("AccumulateGrad")))
-            self._reached |= {id(leaf): Weak(leaf) for leaf in leaves if isinstance(leaf, nn.Parameter)}
+            self._check_passing([item for item in new if id(item) not in graph.owners])
+            models = filter(None, (state.root for entry in graph.entries for state in entry.models))
+            for frozen in (item for model in models for item in model.parameters() if not item.requires_grad):
+                self._met.set(frozen, True)
+        if new := [item for item in new if id(item) not in self._reached]:
+            self._reached |= {id(item): Weak(item) for item in new}
+            self._last = id(new[0]) if graph.is_new else 0
             self._updates, self._before = 0, None
             self.listen(True)
+
+    def _check_passing(self, ownerless: list[Tensor]) -> None:
+        """A layer that `forward` builds is gone by now. With fixed weights it would be a filter."""
+        gone = (layer for layer in range(len(self.layers)) if self.layers.module(layer) is None)
+        inner = [layer for layer in gone if self.layers[layer].parameters and self.layers[layer].called]
+        inner = [layer for layer in inner if self.layers.module(self.layers.root_of(layer)) is not None]
+        fresh = [item for item in ownerless if inner and torch_private.version(item) == INITIALISED]
+        (earlier, norms), self._passing = self._passing, (list(map(Weak, fresh)), fingerprint(fresh))
+        are_others = {id(reference()) for reference in earlier}.isdisjoint(map(id, fresh))
+        if fresh and len(earlier) == len(fresh) and are_others and norms != self._passing[1]:
+            self.findings.add(
+                "unregistered-submodules",
+                self.step,
+                inner[0],
+                f"This {self.layers[inner[0]].cls} is built anew on every call, so it is never trained",
+                "build it once, in __init__",
+                effect="each step gets new random weights in it",
+            )
 
     def update_ended(self, update: Update) -> None:
         if update.optimizer is None:
             return
         with without_function_modes():
-            for key in map(id, parameters_of(update.optimizer)):
-                self._reached.pop(key, None)
+            for trained in parameters_of(update.optimizer):
+                if self._reached.pop(id(trained), None):
+                    self._met.set(trained, False)
             self._updates += 1
             left = [item for reference in self._reached.values() if (item := reference()) is not None]
             if left and self._updates == 1:
@@ -68,6 +100,8 @@ class Parameters(HealthCheck):
             self.listen(False)
             if left:
                 self._judge(left, update.optimizer, update)
+            for judged in left:
+                self._met.set(judged, False)
 
     def _judge(self, left: list[Tensor], optimizer: Optimizer, update: Update) -> None:
         held = {id(item) for other in built_optimizers() for item in parameters_of(other)}
@@ -80,41 +114,59 @@ class Parameters(HealthCheck):
         if strays := [item for item in left if id(item) in hidden]:
             self._report_unregistered(hidden[id(strays[0])], len(strays), update.step)
             return
-        by_model = defaultdict(list)
-        for item in (item for item in left if id(item) in owners):
-            by_model[self.layers.root_of(owners[id(item)][0])].append(item)
+        by_model: dict[int | None, list[Tensor]] = defaultdict(list)
+        for item in left:
+            by_model[self.layers.root_of(owners[id(item)][0]) if id(item) in owners else None].append(item)
         models = {self.layers.root_of(owners[id(item)][0]) for item in trained}
-        discarded = [
-            item for item in own if id(item) not in owners and item.grad is None and item.requires_grad
-        ]
+        discarded = sum(id(item) not in owners and item.grad is None and item.requires_grad for item in own)
         for model, missing in by_model.items():
-            replaces = model in models and 0 < len(missing) <= 2 * len(discarded)
             is_small = sum(item.numel() for item in missing) < sum(item.numel() for item in trained)
-            is_fresh = all(torch_private.version(item) in (0, INITIALISED) for item in missing)
-            is_fresh &= any(torch_private.version(item) == INITIALISED for item in missing)
-            if replaces or (is_small and is_fresh and getattr(self.layers.module(model), "training", False)):
-                layer, name = owners[id(max(missing, key=Tensor.numel))]
-                self._report_missing(layer, name, len(missing), len(discarded) * replaces, update)
+            is_head = any(id(item) == self._last for item in missing)
+            if model in models and len(missing) <= 2 * discarded:
+                cause = (
+                    f"the optimizer holds {discarded} other parameters, which no"
+                    " model has and which get no gradient"
+                )
+                self._report_missing(
+                    missing, owners, update, "make the optimizer after the layer has been replaced", cause
+                )
+            elif all(map(self._met.get, missing)):
+                cause = "they were frozen when training began"
+                self._report_missing(
+                    missing, owners, update, "add them with optimizer.add_param_group()", cause
+                )
+            elif (is_small or is_head) and all(self._is_fresh(item, owners) for item in missing):
+                self._report_missing(
+                    missing,
+                    owners,
+                    update,
+                    "give them to the optimizer",
+                    "they still have their initial values",
+                )
 
-    def _report_missing(self, layer: int, name: str, count: int, discarded: int, update: Update) -> None:
-        if discarded:
-            fix = "make the optimizer after the layer has been replaced"
-            cause = (
-                f"the optimizer holds {discarded} other parameters, which no"
-                " model has and which get no gradient"
+    def _is_fresh(self, parameter: Tensor, owners: Owners) -> bool:
+        """Torch's layers fill their weights once. A copy's have not been filled, and a loaded one's twice."""
+        module = self.layers.module(owners[id(parameter)][0]) if id(parameter) in owners else None
+        is_torchs = type(module).__module__.startswith("torch.nn.")
+        versions = (INITIALISED,) if is_torchs else (0, INITIALISED)
+        return torch_private.version(parameter) in versions and (module is None or module.training)
+
+    def _report_missing(
+        self, missing: list[Tensor], owners: Owners, update: Update, fix: str, cause: str
+    ) -> None:
+        largest = max(missing, key=Tensor.numel)
+        layer, name = owners.get(id(largest)) or (None, variable_for(largest))
+        if name is not None:
+            self.findings.add(
+                "parameters-not-in-optimizer",
+                update.step,
+                layer,
+                f"No optimizer has {name}{and_more(len(missing) - 1, 'parameter')}",
+                f"{fix}; if they are meant to stay fixed, set requires_grad=False",
+                frames.innermost(update.stack) if layer is None else None,
+                effect=f"they get gradients, and have not changed in {UPDATES} updates",
+                cause=cause,
             )
-        else:
-            fix = "give them to the optimizer; if they are meant to stay fixed, set requires_grad=False"
-            cause = ""
-        self.findings.add(
-            "parameters-not-in-optimizer",
-            update.step,
-            layer,
-            f"No optimizer has {name}{and_more(count - 1, 'parameter')}",
-            fix,
-            effect=f"they get gradients, and have not changed in {UPDATES} updates",
-            cause=cause,
-        )
 
     def _unregistered(self) -> Iterator[tuple[_Unregistered, Tensor]]:
         """The parameters in plain containers that their model does not have in any other way."""

@@ -1,6 +1,6 @@
-"""DDP replicas that drift apart, because the forward pass goes around the wrapper.
+"""DDP replicas that drift apart, because training goes around the wrapper or stays under `no_sync`.
 
-Only when it does are the weights compared, by ranks 0 and 1 through the process group's store. Neither waits
+Only then are the weights compared, by ranks 0 and 1 through the process group's store. Neither waits
 for the other: whichever comes second finds the other's numbers there.
 """
 
@@ -23,12 +23,15 @@ from tensorsight.step.tape import Entry
 from tensorsight.torch_private import without_function_modes
 
 UPDATES = 3
+ROUNDING = 1e-6
 
 
 class Replicas(HealthCheck):
     def __init__(self, health: Health) -> None:
         super().__init__(health)
-        self._direct: dict[int, frames.Stack] = {}  # by the model: a call of it or a part, not by a wrapper
+        self._direct: dict[
+            int, frames.Stack
+        ] = {}  # by the model: a call of it or a part, that does not synchronise
         self._wrapped: set[int] = set()
 
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
@@ -36,7 +39,9 @@ class Replicas(HealthCheck):
             model = self.layers.root_of(self.layers.identify(module))
             files = (frames.torch_part(frame.f_code.co_filename) for frame in frames.outward(sys._getframe()))
             has_wrapper = any(isinstance(part, DistributedDataParallel) for part in module.modules())
-            if has_wrapper or "nn/parallel/distributed.py" in files:
+            if isinstance(module, DistributedDataParallel) and not module.require_backward_grad_sync:
+                self._direct.setdefault(model, entry.stack)
+            elif has_wrapper or "nn/parallel/distributed.py" in files:
                 self._wrapped.add(model)
             else:
                 self._direct.setdefault(model, entry.stack)
@@ -65,14 +70,15 @@ class Replicas(HealthCheck):
         )
         store.set(mine, json.dumps(own))
         other = json.loads(store.get(theirs)) if store.check([theirs]) else own
-        gaps = [abs(a - b) / max(a, b) for a, b in zip(own, other, strict=False) if a != b]
+        gaps = [a - b for a, b in zip(own, other, strict=False) if abs(a - b) > ROUNDING * a]
         if len(own) == len(other) and gaps:
             self.findings.add(
                 "ddp-not-synchronised",
                 step,
                 model,
-                "This call goes around DistributedDataParallel, so the ranks' gradients are never averaged",
-                "call the wrapper for training, and keep .module for saving and evaluation",
+                "No call in training synchronises DistributedDataParallel, so the"
+                " ranks' gradients are never averaged",
+                "call the wrapper, not its .module, and outside no_sync() for the last backward of each step",
                 frames.innermost(stack),
                 is_local=True,
                 effect=f"after {UPDATES} updates, {len(gaps)} of {len(own)} weights"

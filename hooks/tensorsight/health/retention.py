@@ -19,12 +19,12 @@ from tensorsight.capture.expressions import nodes_in
 from tensorsight.capture.objects import is_module, is_tensor, own_attributes
 from tensorsight.capture.variables import own_frames, value_of, variables_of
 from tensorsight.health.base import Health, HealthCheck
-from tensorsight.health.graph import Graph, below
+from tensorsight.health.graph import Graph, below, kind
 from tensorsight.torch_private import Unobserved, node_number, node_shape
 from tensorsight.trace.records import Location
 
 MARKED, STEPS, TRIES = 3, 25, 3  # a first or a best loss may be kept, but not several in a row
-MAX_ITEMS = 4096
+MAX_MARKED, MAX_ITEMS = 64, 4096
 _KEY = "tensorsight step"
 _ADDERS = frozenset({"append", "extend", "add", "update", "insert", "appendleft", "setdefault"})
 
@@ -53,11 +53,11 @@ class Retention(HealthCheck):
             self._report(step)
 
     def _mark(self, backward: Backward, step: int) -> None:
-        """Below the loss too: what is added up may be the loss before it was scaled, or one of its terms."""
+        """Below the loss too: what is kept may be one of its terms, or the model's output."""
         mark, self._marked_at = _StepMark(), step
         with Unobserved():
-            for node in below((loss.grad_fn for loss in backward.losses), _is_scalar):
-                if _is_scalar(node):
+            for node in itertools.islice(below(loss.grad_fn for loss in backward.losses), MAX_MARKED):
+                if not hasattr(node, "variable"):
                     node.metadata[_KEY] = mark
         self._marks.append(weakref.ref(mark))
 
@@ -80,7 +80,7 @@ class Retention(HealthCheck):
             scope = {**frame.f_globals, **variables_of(frame)}
             for line, target in _accumulations(frame):
                 tensors = _tensors_in(value_of(target, scope), depth=3)
-                nodes = below((item.grad_fn for item in tensors), _is_scalar)
+                nodes = below((item.grad_fn for item in tensors), _may_gather)
                 if any(node.metadata.get(_KEY) is self._marks[0]() for node in nodes):
                     yield f"`{ast.unparse(target)}`", frames.location(frame.f_code, line)
 
@@ -102,8 +102,8 @@ class Retention(HealthCheck):
             )
 
 
-def _is_scalar(node: Any) -> bool:
-    return not (hasattr(node, "variable") or node_shape(node))
+def _may_gather(node: Any) -> bool:
+    return kind(node) in ("Add", "Cat", "Stack", "CopySlices") or not node_shape(node)
 
 
 def _accumulations(frame: FrameType) -> Iterator[tuple[int, ast.expr]]:
@@ -135,10 +135,10 @@ def _tensors_in(value: Any, depth: int) -> Iterator[Tensor]:
     if is_tensor(value):
         yield value
     elif depth and not is_module(value):
-        kind = type(value)
-        if issubclass(kind, dict):
+        cls = type(value)
+        if issubclass(cls, dict):
             items = list(dict.values(value))
         else:
-            items = list(value if kind in (list, tuple, deque) else own_attributes(value).values())
+            items = list(value if cls in (list, tuple, deque) else own_attributes(value).values())
         for item in items[:MAX_ITEMS]:
             yield from _tensors_in(item, depth - 1)

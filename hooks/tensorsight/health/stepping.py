@@ -54,6 +54,9 @@ class Stepping(HealthCheck):
             self.listen(self._unused < SUSPECT)
         elif self._unused == AT_END and not self._idle and (optimizer := optimizer_of(check.graded)):
             self._count(self._idle.setdefault(id(optimizer), _Idle(Weak(optimizer), SUSPECT - 1)), optimizer)
+        elif self._unused == 2 * AT_END:
+            for weights in filter(None, (idle.weights for idle in self._idle.values())):
+                weights.are_unchanged()  # for the end of the run, when a function has let go of them
         elif self._unused == PILED_UP:
             self.conclude(is_final=True)
 
@@ -69,6 +72,8 @@ class Stepping(HealthCheck):
         if idle.backwards == SUSPECT:
             idle.name = variable_for(optimizer) or type(optimizer).__name__
             idle.weights, idle.stack = WeightsNow(parameters_of(optimizer)), self._stack
+        elif idle.backwards == AT_END and idle.weights is not None:
+            idle.weights.are_unchanged()
         elif idle.backwards == DISCARDED and not self._stepped:
             self._report(idle)
 

@@ -24,7 +24,7 @@ from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved
 
 EVERY = 7  # steps between looks. It is odd, so that optimizers that take turns each get some
-COLLAPSE, MIN_STEPS = 1e-5, 20
+COLLAPSE, MIN_STEPS, LONGEST_WARM_UP = 5e-5, 20, 5000
 ROUNDING_STEPS, STUCK, MAX_TENSORS, MAX_ELEMENTS = 28, 0.9, 256, 256
 CLIPPED_UPDATES, TINY_NORM, MIN_SCALE = 3, 5e-3, 128
 _COARSE = (torch.bfloat16, torch.float16)
@@ -49,6 +49,8 @@ class _RateCourse:
     rate: float = 0.0
     peak: float = 0.0
     collapsed_at: int | None = None
+    step: int = 0  # of the latest look
+    stack: frames.Stack = ()
     has_rounding_verdict: bool = False
     copied_at: int = 0
     copies: list[tuple[Weak[Tensor], Tensor]] = field(default_factory=list)  # of some elements of weights
@@ -58,6 +60,7 @@ class EmptyUpdates(HealthCheck):
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self._courses: WeakIdMap[_RateCourse] = WeakIdMap()
+        self._collapsed: _RateCourse | None = None  # it outlives its optimizer
 
     def update_began(self, update: Update) -> None:
         if update.step % EVERY or (optimizer := update.optimizer) is None:
@@ -68,7 +71,7 @@ class EmptyUpdates(HealthCheck):
             self._courses.set(optimizer, course := _RateCourse(update.step))
         is_rising, course.rate, course.peak = rate > course.rate, rate, max(course.peak, rate)
         self._check_rate(course, optimizer, update)
-        if is_rising or rate < course.peak / 10:  # in a warm-up, or at the end of a decay
+        if is_rising or rate <= course.peak / 10:  # in a warm-up, or at the end of a decay
             course.copies = []
         elif not course.has_rounding_verdict:
             with Unobserved():
@@ -76,23 +79,42 @@ class EmptyUpdates(HealthCheck):
 
     def _check_rate(self, course: _RateCourse, optimizer: Optimizer, update: Update) -> None:
         """A schedule may end at 0, or touch it. It has collapsed if that takes up most of the run."""
-        if course.rate >= COLLAPSE * course.peak:
-            course.collapsed_at = None
-        elif course.collapsed_at is None:
-            course.collapsed_at = update.step
-        elif update.step - course.collapsed_at >= max(MIN_STEPS, course.collapsed_at - course.began):
-            self.findings.add(
-                "learning-rate-zero",
-                update.step,
+        course.step, course.stack = update.step, update.stack
+        if course.rate > COLLAPSE * course.peak:
+            course.collapsed_at, self._collapsed = (
                 None,
-                f"The learning rate has collapsed from {course.peak:.3g} to"
-                f" {course.rate:.3g}, so training has stopped",
-                "step a scheduler that counts epochs once an epoch, or give it its lengths in steps",
-                frames.innermost(update.stack),
-                rate=f"it has been below {COLLAPSE * course.peak:.3g} since step {course.collapsed_at:,}",
-                schedule=_schedule_of(optimizer),
+                None if self._collapsed is course else self._collapsed,
             )
-            course.peak = 0.0
+        elif course.collapsed_at is None:
+            course.collapsed_at, self._collapsed = update.step, course
+        elif self._collapsed is course:
+            patience = max(MIN_STEPS, course.collapsed_at - course.began) if course.peak else LONGEST_WARM_UP
+            if update.step - course.collapsed_at >= patience:
+                self._report_rate(course, _schedule_of(optimizer))
+
+    def conclude(self, *, is_final: bool) -> None:
+        course = self._collapsed
+        if is_final and course is not None and course.collapsed_at is not None:
+            patience = max(MIN_STEPS, (course.collapsed_at - course.began) // 2)
+            if course.step - course.collapsed_at >= patience:
+                self._report_rate(course, "")
+
+    def _report_rate(self, course: _RateCourse, schedule: str) -> None:
+        self._collapsed = None
+        if course.peak:
+            message = (
+                f"The learning rate has collapsed from {course.peak:.3g} to"
+                f" {course.rate:.3g}, so training has stopped"
+            )
+            fix = "step a scheduler that counts epochs once an epoch, or give it its lengths in steps"
+            rate = f"it has been below {COLLAPSE * course.peak:.3g} since step {course.collapsed_at:,}"
+        else:
+            message, rate = "The learning rate has been 0 from the start, so nothing is trained", ""
+            fix = "if a warm-up starts at 0, step its scheduler; else look for an integer division"
+        place = frames.innermost(course.stack)
+        self.findings.add(
+            "learning-rate-zero", course.step, None, message, fix, place, rate=rate, schedule=schedule
+        )
 
     def _check_rounding(self, course: _RateCourse, optimizer: Optimizer, update: Update) -> None:
         if not course.copies:

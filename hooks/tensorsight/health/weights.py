@@ -28,6 +28,10 @@ class WeightsNow:
     def __init__(self, weights: Sequence[Tensor]) -> None:
         self._weights, self._fingerprint = list(map(Weak, weights)), fingerprint(weights)
 
+        self._were_unchanged = False
+
     def are_unchanged(self) -> bool:
-        alive = [item for reference in self._weights if (item := reference()) is not None]
-        return bool(self._fingerprint) and fingerprint(alive) == self._fingerprint
+        """Once they are gone, the answer is the last one given."""
+        if alive := [item for reference in self._weights if (item := reference()) is not None]:
+            self._were_unchanged = bool(self._fingerprint) and fingerprint(alive) == self._fingerprint
+        return self._were_unchanged

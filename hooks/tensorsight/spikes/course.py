@@ -12,7 +12,8 @@ from collections import deque
 from typing import Literal
 
 WINDOW, MIN_WINDOW = 50, 15
-SUDDEN, ABOVE_FIRST = 30, 3  # times the greatest recent loss, and times the first
+SUDDEN, SUDDEN_IF_NOISY = 10, 30  # times the greatest recent loss
+ABOVE_FIRST = 3
 JUMP, NOISE = 2, 4  # a lesser spike: times the greatest recent loss, and times their range above it
 LASTING, DIVERGED = 8, 10  # passes in a row
 FITTED = 0.01  # of the first loss. Below that, a loss that has memorised its batch jumps about
@@ -31,8 +32,8 @@ class LossCourse:
         self.rise: list[tuple[int, float]] = []  # the steps and losses of the jump under way
         self.above, self.above_since = 0, step  # passes in a row that are far above the first
         self.limit = math.inf  # no lower loss is a sudden spike
-        self._factor = 1000 if is_noisy else ABOVE_FIRST
-        self._high = self._factor * first
+        self._high = (1000 if is_noisy else ABOVE_FIRST) * first
+        self._sudden = SUDDEN_IF_NOISY if is_noisy else SUDDEN
         self._moved = 0.0  # a running share
 
     @property
@@ -52,7 +53,7 @@ class LossCourse:
             self._high *= max(loss / max(list(recent)[-3:]), 1)
         self.above = self.above + 1 if loss > self._high else 0
         self.above_since = step if self.above == 1 else self.above_since
-        self.limit = max(ABOVE_FIRST * self.first, SUDDEN * min(loss, recent[-1]))
+        self.limit = max(JUMP * self.first, SUDDEN * min(loss, recent[-1]))
         verdict: Verdict | None = None
         if self.rise or (loss > JUMP * recent[-1] and not may_have_moved):
             verdict = self._judge_jump(step, loss)
@@ -65,7 +66,8 @@ class LossCourse:
 
     def _judge_jump(self, step: int, loss: float) -> Verdict | None:
         low, high = min(self.recent), max(self.recent)
-        is_sudden = loss > max(SUDDEN * high, ABOVE_FIRST * self.first)
+        factor = SUDDEN_IF_NOISY if high > NOISE * self.usual else self._sudden
+        is_sudden = loss > max(factor * high, (JUMP if high > FITTED * self.first else SUDDEN) * self.first)
         is_jump = loss > max((1 if self.rise else JUMP) * high, high + NOISE * (high - low))
         matters = high > FITTED * self.first and loss - high > self.first / 4
         if (

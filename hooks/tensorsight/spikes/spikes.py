@@ -47,8 +47,8 @@ class Spikes(HealthCheck):
         self._rising: list[Peaks] = []
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if (kind := self._kinds.get(module)) is None:
-            count = self.layers[self.layers.identify(module)].parameters
+        if (kind := self._kinds.get(module)) is None and (layer := self.layers.id_of(module)) is not None:
+            count = self.layers[layer].parameters
             self._kinds.set(module, kind := count and hash((type(module), count)))
         if kind and len(self._called) < MAX_SAMPLES:
             self._called.append(kind)
@@ -152,6 +152,8 @@ class Spikes(HealthCheck):
             message = (
                 f"Training has diverged: the loss began at {size(course.first)}, and has risen to {loss}"
             )
+        if verdict == "diverged" and self._inputs.take_blame(self._root(), step, message):
+            return None
         at = growth.onset(self._calm) if verdict == "diverged" else len(self._calm) - 1
         calm, later = self._calm[at], [*self._calm[at + 1 :], *self._rising]
         first = growth.first_to_grow(calm, later, self.layers)

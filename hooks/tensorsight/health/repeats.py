@@ -1,0 +1,134 @@
+"""One batch over and over, by accident. A batch that is made once and kept is meant to repeat."""
+
+from __future__ import annotations
+
+import contextlib
+import dis
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from tensorsight.capture import frames, measure
+from tensorsight.capture.batches import Batch
+from tensorsight.capture.patches import Args, Kwargs, replaced
+from tensorsight.capture.structures import tensors_among
+from tensorsight.capture.weak import Weak
+from tensorsight.health.base import Health, HealthCheck
+from tensorsight.step.events import RestPoint
+from tensorsight.torch_private import Unobserved
+
+REPEATS, MAX_BATCHES = 8, 64
+_SEEDERS = ("torch", "manual_seed"), ("numpy.random", "seed"), ("random", "seed")
+
+
+class SameBatch(HealthCheck):
+    """A loader that is begun anew for each step."""
+
+    def __init__(self, health: Health) -> None:
+        super().__init__(health)
+        self._batches = self._repeats = 0
+        self._indices: list[int] = []
+        self._taken: tuple[frames.Stack, int] | None = None  # where a repeat was, and its data set's size
+        self._sums: list[float] = []  # of the model's inputs
+
+    def batch_taken(self, batch: Batch) -> None:
+        self._batches, self._taken = self._batches + 1, None
+        earlier, self._indices = self._indices, [item for item in batch.indices if type(item) is int]
+        if self._indices and self._indices == earlier:
+            stack, dataset = frames.user_stack(limit=1), batch.dataset and batch.dataset()
+            if stack and _calls_next(stack[0]) and hasattr(type(dataset), "__len__"):
+                self._taken = stack, len(dataset)  # type: ignore[arg-type]
+        else:
+            self._repeats = 0
+
+    def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        if max(self._batches, self.step) > MAX_BATCHES:
+            self.listen(False)
+        if self._taken is None or not (torch.is_grad_enabled() and module.training):
+            return
+        (stack, samples), self._taken, size = self._taken, None, len(self._indices)
+        sums = _sums(args, kwargs, size) if samples >= 2 * size else []
+        self._repeats, self._sums = (self._repeats + 1 if sums and sums == self._sums else 1), sums
+        if self._repeats == REPEATS:
+            self.findings.add(
+                "same-batch-every-step",
+                self.step,
+                None,
+                f"Every step trains on the same {size:,} of the data set's {samples:,} samples",
+                "loop over the loader, or make its iterator once, outside the loop",
+                frames.innermost(stack),
+                cause=f"the last {REPEATS} batches were each the first of a new iterator",
+            )
+
+
+def _calls_next(site: frames.Instruction) -> bool:
+    """A `for` loop that is left after one batch, or a trainer that limits its batches, means to."""
+    code, offset = site
+    return frames.is_own(code.co_filename) and dis.opname[code.co_code[offset]] != "FOR_ITER"
+
+
+class Reseeding(HealthCheck):
+    """A generator that is seeded anew for each step. Seeding is looked for only once new tensors repeat."""
+
+    def __init__(self, health: Health) -> None:
+        super().__init__(health)
+        self._first: tuple[int, Weak[torch.Tensor], list[float]] | None = None  # a step, its input, its sums
+        self._repeats = 0
+        self._seeded_at: frames.Stack = ()
+        self._patches = contextlib.ExitStack()
+
+    def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
+        is_called_again = self._first is not None and self._first[0] + self._repeats == self.step
+        if is_called_again or not (torch.is_grad_enabled() and (inputs := tensors_among(args, kwargs))):
+            return
+        if self._first is None:
+            self._first = self.step, Weak(inputs[0]), _sums(args, kwargs)
+            return
+        is_same = (
+            self._first[1]() is not inputs[0] and self._first[2] and self._first[2] == _sums(args, kwargs)
+        )
+        stack, self._seeded_at = self._seeded_at, ()
+        goes_on = bool(is_same and (stack or not self._repeats))
+        self._repeats += 1
+        if goes_on and self._repeats == 1:
+            for name, attribute in _SEEDERS:
+                if attribute in vars(owner := sys.modules.get(name, sys)):
+                    self._patches.enter_context(
+                        replaced(owner, attribute, self._noting(vars(owner)[attribute]))
+                    )
+        elif goes_on and self._repeats == REPEATS // 2:
+            self.findings.add(
+                "same-batch-every-step",
+                self.step,
+                None,
+                "The random generator is seeded anew for each step, so every step draws the same batch",
+                "seed it once, before the loop",
+                frames.innermost(stack),
+            )
+        self.listen(goes_on and self._repeats < REPEATS // 2)
+
+    def _noting(self, seed: Callable[..., Any]) -> Callable[..., Any]:
+        def seed_and_note(*args: Any, **kwargs: Any) -> Any:
+            self._seeded_at = frames.user_stack(limit=1)
+            return seed(*args, **kwargs)
+
+        return seed_and_note
+
+    def came_to_rest(self, rest: RestPoint) -> None:
+        self.listen(not self._repeats)
+
+    def listen(self, listens: bool) -> None:
+        if not (listens and self.health.is_on):
+            self._patches.close()
+        super().listen(listens)
+
+
+def _sums(args: Args, kwargs: Kwargs, size: int | None = None) -> list[float]:
+    """Of a call's inputs, or of those with a batch of this size. It waits for the device."""
+    with Unobserved():
+        inputs = [item for item in tensors_among(args, kwargs) if measure.numbers_of(item) is item]
+        wanted = [item for item in inputs if size is None or size in item.shape[:2]]
+        return [float(next(measure.pieces(item)).sum(dtype=torch.float32)) for item in wanted[:2]]
