@@ -70,6 +70,7 @@ POINTS = [
     ("loss = net", "loss"),
     ("early =", "early"),
     ("y = x.tr", "y"),
+    ("x.transpose", "."),
 ]
 
 
@@ -109,6 +110,10 @@ def test_a_hover_has_the_names_of_the_last_assignment_wherever_the_pointer_is(se
     assert re.search(
         r"float32 · cpu · requires grad · not contiguous · 1 KiB  \n-[\d.]+ to [\d.]+, no NaN", hover
     )
+
+
+def test_the_end_of_a_name_is_still_that_name(seen):
+    assert seen["reassigned"]["x.transpose"] == seen["reassigned"]["= self.fc(x)"]
 
 
 def test_an_inline_value_stands_on_the_line_that_made_it(seen):

@@ -3,6 +3,7 @@
 The answer is that of `tensorsight.debugging.probe`.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,9 @@ class PausedFrame:
 
     def pointed_at(self, line: int, column: int) -> tuple[Occurrence, Home] | None:
         """None also for a variable of another function, which is not this frame's of the same name."""
-        scope = ScopeAt(self._parsed, line)
+        scope, text = ScopeAt(self._parsed, line), "".join(self._parsed.source.lines[line - 1 : line])
+        if column and re.match(r"\w\b", text[column - 1 :]):
+            column -= 1  # over the right half of a name's last letter, the editor gives the position after it
         if (found := scope.at(line, column)) is None:
             return None
         home = scope.home(found.root)
