@@ -21,6 +21,7 @@ SETTINGS = {
     "workbench.activityBar.location": "hidden",
     "workbench.layoutControl.enabled": False,
     "window.menuBarVisibility": "hidden",
+    "debug.openDebug": "neverOpen",
     "breadcrumbs.enabled": False,
     "editor.fontSize": 13,
     "editor.fontFamily": "JetBrains Mono, monospace",
@@ -93,8 +94,22 @@ def live_and_first_nan(window):
     save(page, "first-nan.png")
 
 
-def underlined_bug(window):
+def paused_on_the_nan(window):
+    edit(window.folder / "train.py", "SECONDS_PER_STEP = 0.7", "SECONDS_PER_STEP = 0")
+    window.debug({"program": "train.py", "python": sys.executable, "tensorsight": True})
+    window.line("operands[").wait_for()
     window.command("View: Toggle Panel Visibility")
+    window.follow_link("scores.masked_fill", "scores", link="View tensor")
+    window.page.mouse.move(0, 0)
+    scroll_to(window, 5)
+    window.viewer.locator("canvas").hover(position={"x": 50, "y": 400})
+    window.hover("weights @ v", "v", "View tensor")
+    save(window.page, "debugging.png")
+    window.stop_debugging()
+    window.command("View: Close Editors in Other Groups")
+
+
+def underlined_bug(window):
     shutil.rmtree(window.folder / ".tensorsight")
     window.command("View: Toggle Primary Side Bar Visibility")
     window.open("digits.py")
@@ -111,7 +126,7 @@ def report(browser, folder):
     subprocess.run([TENSORSIGHT, "report", "--output", folder.parent / "run.html"], cwd=folder, check=True)
     page = browser.new_page(viewport={"width": 1280, "height": 520}, device_scale_factor=SCALE)
     page.goto((folder.parent / "run.html").as_uri())
-    page.locator(".ts-finding", has_text="explodes").locator(".ts-seek").click()
+    page.locator(".ts-finding .ts-seek").last.click()
     page.mouse.move(0, 0)
     save(page, "report.png")
     page.close()
@@ -124,6 +139,7 @@ def main():
         demo = ROOT / "hooks" / "tensorsight" / "demo"
         shutil.copytree(demo, folder, ignore=shutil.ignore_patterns("__*"))
         shutil.copytree(PICTURED, folder, dirs_exist_ok=True)
+        (folder / ".vscode").mkdir()
         use_fonts(home)
         with code_server(home, build_vsix(home), SETTINGS) as address, chromium() as browser:
             page = browser.new_page(viewport={"width": 1280, "height": 820}, device_scale_factor=SCALE)
@@ -132,6 +148,7 @@ def main():
             window.open("model.py")
             window.command("View: Toggle Primary Side Bar Visibility")
             live_and_first_nan(window)
+            paused_on_the_nan(window)
             report(browser, folder)
             underlined_bug(window)
 
