@@ -25,6 +25,7 @@ class Collapse(HealthCheck):
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self._is_told = False
+        self._places: dict[int, Location | None] = {}
         self._greatest: dict[int, float] = {}  # by the layer that makes the embedding
         self._collapsed: dict[int, tuple[int, float, Location | None]] = {}  # at the latest look
 
@@ -33,7 +34,9 @@ class Collapse(HealthCheck):
         for node, embeddings in _compared(graph):
             layer = graph.layer_of(operand(node))
             if layer is not None and layer not in readings and len(readings) < MAX_EMBEDDINGS:
-                readings[layer] = Reading([_spread(embeddings)]), graph.line_of(node)
+                if graph.knows_line(node) or layer not in self._places:  # the fast path keeps no lines
+                    self._places[layer] = graph.line_of(node)
+                readings[layer] = Reading([_spread(embeddings)]), self._places[layer]
         if readings:
             judge = functools.partial(self._judge, self.step, readings)
             self.when_read([reading for reading, _ in readings.values()], judge)

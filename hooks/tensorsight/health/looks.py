@@ -1,6 +1,6 @@
 """Picks the autograd graphs that the checks are shown, and has their nodes' lines recorded when asked.
 
-They are the first few of each new model, and then those of sampled steps ever further apart.
+They are the first few of each new model, and then ever further apart, on sampled steps if there are any.
 """
 
 from __future__ import annotations
@@ -67,12 +67,10 @@ class Looks(HealthCheck):
         step, health = self.lifecycle.counter.current, self.health
         if step < self._due and not (self._new or health.wants_look):
             return
-        if self._new or health.wants_look or self.lifecycle.passes.sampler is not None:
+        is_handy = self.lifecycle.passes.sampler is not None  # the fast path is interrupted anyway
+        if self._new or health.wants_look or is_handy or step >= self._overdue:
             self._lines.close()  # a `forward` may hold the whole step
             self._look(backward, step)
-        elif step + 1 >= self._overdue:
-            health.look_again()
-            self._due = self._overdue = step + MAX_STEPS_APART
 
     def _look(self, backward: Backward, step: int) -> None:
         is_new, health = self._new > 0 and self._new_left > 0, self.health
