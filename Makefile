@@ -8,7 +8,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check install -q -c constraint
 STDLIB_ONLY := --no-site-packages --ignore-missing-imports --no-warn-unused-ignores --disable-error-code union-attr
 export PATH := $(PATH):$(CURDIR)/.tools/node/bin
 
-.PHONY: vsix demo test lint editors screenshots clean
+.PHONY: vsix demo test types lint quick-lint editors screenshots clean
 
 vsix: $(BIN)/python node_modules/.package-lock.json
 	$(BIN)/python extension/build.py dist/tensorsight.vsix
@@ -18,17 +18,23 @@ demo: $(VENV)/.installed
 
 # A file's tests stay on one worker, since they may share an editor or a kernel.
 PYTEST := OMP_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" \
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=10
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=25
 
 # A device changes torch for the whole process, so its tests get a run of their own.
-test: editors lint
+test:
+	$(MAKE) -j2 editors $(VENV)/.installed-dev
+	$(MAKE) -j2 lint
 	$(PYTEST)
 	TENSORSIGHT_TEST_DEVICE=sim $(PYTEST) $(addprefix tests/,accelerator cuda nan capture crash diff health sampling)
 
-lint: $(VENV)/.installed-dev node_modules/.package-lock.json
+types: $(VENV)/.installed-dev
+	$(BIN)/mypy
+
+lint: types quick-lint
+
+quick-lint: $(VENV)/.installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
 	for platform in win32 darwin; do $(BIN)/mypy $(STDLIB_ONLY) --platform $$platform \
 		--cache-dir .mypy_cache/$$platform || exit; done
 	npm run --silent check
