@@ -103,15 +103,19 @@ def _terms_of(replay: Replay, entry: Entry) -> Tensor | None:
     return terms
 
 
-def describe(losses: list[float], tape: Tape) -> dict[str, str]:
-    """The few samples that make up most of the loss, and what is unusual in their data."""
+def rows_to_blame(losses: list[float]) -> list[int]:
+    """The few samples that make up most of the loss, if any do."""
     order, total = sorted(range(len(losses)), key=lambda at: -losses[at]), sum(losses)
-    limit = min(MAX_CULPRITS, len(losses) // 4)
-    count = next((n for n in range(1, limit + 1) if sum(losses[at] for at in order[:n]) > MOST * total), 0)
-    if not count:
-        return {"samples": f"no few of the {len(losses):,} stand out"} if limit else {}
-    rows, share = order[:count], sum(losses[at] for at in order[:count]) / total
-    subject = f"rows {', '.join(map(str, rows))} have" if count > 1 else f"row {rows[0]} has"
+    fewest = (order[:count] for count in range(1, min(MAX_CULPRITS, len(losses) // 4) + 1))
+    return next((rows for rows in fewest if sum(losses[at] for at in rows) > MOST * total), [])
+
+
+def describe(rows: list[int], losses: list[float], tape: Tape) -> dict[str, str]:
+    """Their share of the loss, and what is unusual in their data."""
+    if not rows:
+        return {"samples": f"the loss is spread over the batch's {len(losses):,}"} if losses[3:] else {}
+    share = sum(losses[at] for at in rows) / sum(losses)
+    subject = f"rows {', '.join(map(str, rows))} have" if rows[1:] else f"row {rows[0]} has"
     words = f"of the batch's {len(losses):,}, {subject} {math.floor(share * 1000) / 10:g}% of the loss"
     with Unobserved():
         return {

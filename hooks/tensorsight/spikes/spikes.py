@@ -17,17 +17,17 @@ from tensorsight.health.inputs import InputScale
 from tensorsight.health.updates import rate_of
 from tensorsight.nan.replay.debugger import Debugger
 from tensorsight.options import SpikeError
-from tensorsight.spikes import culprits, growth
+from tensorsight.spikes import advice, culprits, growth
 from tensorsight.spikes.course import DIVERGED, LASTING, LossCourse, Verdict
 from tensorsight.spikes.growth import Peaks, size
 from tensorsight.step.events import Update
 from tensorsight.step.saving import save_batch
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.trace import text
-from tensorsight.trace.records import Finding, LayerSample, Location, NanSource
+from tensorsight.trace.records import Finding, LayerSample, NanSource
 
-MIN_SAMPLES = 8  # in a batch, for its loss to mean much
-MAX_SAMPLES = 16  # samples kept
+MIN_BATCH = 8  # for its loss to mean much
+MAX_SAMPLES = 16  # of the layers, kept from before a rise and from during it
 MAX_SKIPS = 3  # in a row: after that the loss has a new level
 
 
@@ -90,14 +90,10 @@ class Spikes(HealthCheck):
             if shape
         ]
         self._course = LossCourse(
-            loss if loss > 0 else math.inf, step, is_noisy=max(samples, default=0) < MIN_SAMPLES
+            loss if loss > 0 else math.inf, step, is_noisy=max(samples, default=0) < MIN_BATCH
         )
-        self._model, self._sampled, self._rising, self._optimizer = (
-            id(check.graded[0]),
-            None,
-            [],
-            weak_or_none(None),
-        )
+        self._model, self._optimizer = id(check.graded[0]), weak_or_none(None)
+        self._sampled, self._rising = None, []
         self._backwards.loss_limit, self.health.is_loss_rising = math.inf, False
 
     def _follow(self, course: LossCourse, check: BackwardCheck) -> None:
@@ -132,10 +128,11 @@ class Spikes(HealthCheck):
     def _report(
         self, code: str, verdict: Verdict, course: LossCourse, step: int, check: BackwardCheck
     ) -> Finding | None:
-        loss, samples = size(check.loss or 0), {}
+        loss, samples, is_data = size(check.loss or 0), {}, False
         if verdict == "sudden":
             if (replayed := culprits.replay_step(self.health, self._patches, check)) and check.tape:
-                samples = culprits.describe(replayed.losses, check.tape)
+                rows = culprits.rows_to_blame(replayed.losses)
+                samples, is_data = culprits.describe(rows, replayed.losses, check.tape), bool(rows)
                 if not (self._rising and self._rising[-1].step == step):
                     self._rising.append(Peaks(step, replayed.rows))
                     self.health.sampling.write(step, replayed.rows, keep=True)
@@ -157,7 +154,7 @@ class Spikes(HealthCheck):
         at = growth.onset(self._calm) if verdict == "diverged" else len(self._calm) - 1
         calm, later = self._calm[at], [*self._calm[at + 1 :], *self._rising]
         first = growth.first_to_grow(calm, later, self.layers)
-        is_data = samples.get("samples", "").startswith("of")
+        weights = advice.typical_weight(self._first, self.layers)
         layer = self._root() if first is None else first.layer
         is_saved = self.health.options.save_batch and check.tape is not None
         return self.findings.add(
@@ -165,8 +162,8 @@ class Spikes(HealthCheck):
             step,
             layer,
             message,
-            self._fix(verdict, layer, is_data=is_data),
-            self._place(check) if first is None or is_data else None,
+            advice.fix_for(verdict, is_data=is_data, has_large_input=bool(self._inputs.remark(layer))),
+            advice.loss_line(check) if first is None or is_data else None,
             batch_file=save_batch(self.findings.writer, step, check.tape)
             if is_saved and check.tape
             else None,
@@ -174,63 +171,8 @@ class Spikes(HealthCheck):
             **samples,
             **growth.describe(calm, later, self.layers),
             input=self._inputs.remark(layer),
-            rate=self._part_of_rate(verdict, check, calm, is_data=is_data),
+            rate=advice.part_of_rate(verdict, check, self._optimizer(), calm, weights, is_data=is_data),
         )
-
-    def _fix(self, verdict: Verdict, layer: int | None, *, is_data: bool) -> str:
-        if is_data:
-            return "correct or drop such samples; clipping the gradients limits the harm that one can do"
-        if verdict == "sudden":
-            return (
-                "look at this batch, which --save-batch saves; if it is sound, lower the"
-                " learning rate and clip the gradients"
-            )
-        fix = "lower the learning rate; if it is a usual one, warm it up and clip the gradients"
-        return f"normalise the model's input. Else {fix}" if self._inputs.remark(layer) else fix
-
-    def _part_of_rate(self, verdict: Verdict, check: BackwardCheck, calm: Peaks, *, is_data: bool) -> str:
-        if (rate := self._rate()) is None or (optimizer := self._optimizer()) is None:
-            return ""
-        earlier, norm = calm.rate, f"the gradient's norm is {size(check.total_norm)}"
-        if is_data:
-            return f"{size(rate)}. It did not cause this, but {norm}, and the next update applies it"
-        has_risen = earlier is not None and rate > 1.2 * earlier
-        words = (
-            f"{size(rate)}, up from {size(earlier or 0)} at step {calm.step:,}" if has_risen else size(rate)
-        )
-        weights = self._typical_weight()
-        if weights and "betas" in optimizer.defaults and rate > weights / 10:
-            return (
-                f"{words}. {type(optimizer).__name__} moves a weight by up to about that much in a step,"
-                f" and a typical weight began at {size(weights)}"
-            )
-        if verdict != "diverged" and earlier is not None and not has_risen:
-            words += f", no more than at step {calm.step:,}"
-        return f"{words}, and {norm}"
-
-    def _typical_weight(self) -> float | None:
-        """The median, by elements, of the root mean square of each innermost layer's first weights."""
-        parents = {self.layers[row.layer].parent for row in self._first.rows}
-        sizes = sorted(
-            (norm / count**0.5, count)
-            for row in self._first.rows
-            if row.layer not in parents
-            and (count := self.layers[row.layer].parameters)
-            and (norm := row.value("weight_norm"))
-        )
-        left = sum(count for _, count in sizes) / 2
-        return next((typical for typical, count in sizes if (left := left - count) <= 0), None)
-
-    def _place(self, check: BackwardCheck) -> Location | None:
-        """The line that makes the loss, or else the backward's."""
-        entry = check.entry
-        while (
-            entry is not None
-            and entry.parents
-            and not (entry.returns_scalar and entry.operands[:1] and entry.operands[0][0])
-        ):
-            entry = entry.parents[0]
-        return frames.innermost(entry.stack if entry else frames.user_stack(limit=1))
 
     def _rate(self) -> float | None:
         optimizer = self._optimizer()
@@ -244,4 +186,5 @@ class Spikes(HealthCheck):
 def _debug(finding: Finding) -> bool:
     """False if the user quit."""
     here = frames.innermost(frames.user_stack(limit=1))
-    return Debugger(NanSource(finding.step, "backward", *((here.file, here.line) if here else ()))).finish()
+    source = NanSource(finding.step, "backward", *((here.file, here.line) if here else ()))
+    return Debugger(source, title=finding.code).finish("before the update")

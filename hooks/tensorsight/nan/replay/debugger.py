@@ -19,8 +19,8 @@ from tensorsight.trace.records import NanSource
 
 
 class Debugger:
-    def __init__(self, source: NanSource) -> None:
-        self._source = source
+    def __init__(self, source: NanSource, title: str = "first NaN") -> None:
+        self._source, self._title = source, title
         self._has_stopped = self._was_quit = False
 
     def stop_at(self, order: int, sandbox: Sandbox) -> Callable[[int, OpCall, Tensor], None]:
@@ -34,10 +34,10 @@ class Debugger:
 
         return on_origin
 
-    def finish(self) -> bool:
+    def finish(self, when: str = "after the step, as there is no op to stop at") -> bool:
         """Stop now if the op never came. False if the user quit."""
         if not self._has_stopped:
-            say("stopped after the step, as there is no op to stop at")
+            say(f"stopped {when}")
             self._stop({})
         return not self._was_quit
 
@@ -72,5 +72,5 @@ class Debugger:
         own = dict(on_line[0]) if on_line else {}
         if extras:
             own = debugpy_session.with_op(own, shared, extras["operands"], extras["result"])
-        title = f"first NaN: {source.op}" if source.op else "first NaN"
+        title = f"{self._title}: {source.op}" if source.op else self._title
         debugpy_session.pause(place.file, place.line, title, shared, own, in_replay=bool(extras))
