@@ -425,7 +425,7 @@ def test_launch_json_can_ask_for_watching_and_a_python_without_torch_is_explaine
     venv.create(tmp_path, symlinks=True)
     python = str(tmp_path / "bin" / "python")
     window.debug({"module": "attend", "python": python, "tensorsight": ["--no-health"]})
-    window.page.locator(".exception-widget", has_text="No module named 'torch'").wait_for()
+    window.page.locator(".debug-viewlet", has_text="No module named 'torch'").wait_for()
     window.command("Debug Console: Focus on Debug Console View")
     console = window.page.locator(".repl")
     expect(console).to_contain_text(re.compile("has no torch.*set `tensorsight.python`"))
