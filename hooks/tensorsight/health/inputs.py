@@ -62,10 +62,10 @@ class InputScale(HealthCheck):
 
     def _check(self, graph: Graph, node: Node, values: Tensor, weight: Tensor) -> None:
         size, layer = float(values.square().mean().sqrt()), graph.layer_of(node)
-        if not LARGE <= size < math.inf or layer is None or measure.floats_of(weight) is not weight:
+        if not LARGE <= size < math.inf or layer is None or not measure.is_dense(weight):
             return
         # Weights that were trained on such values are small enough to undo their size.
-        if fingerprint([weight])[0] < MIN_GAIN * len(weight) ** 0.5:
+        if sum(fingerprint([weight])) < MIN_GAIN * weight.shape[0] ** 0.5:
             return
         low, high = map(float, measure.extremes(values))
         span = f"{self.layers.label(layer)} gets values from {text.number(low)} to {text.number(high)}"
