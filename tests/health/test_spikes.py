@@ -151,3 +151,18 @@ def test_a_memorised_batch_may_jump_about():
 def test_heavy_tailed_noise_is_no_spike(seed):
     noise = random.Random(seed)
     assert verdicts([5.0, *(noise.lognormvariate(0, 1) for _ in range(2000))]) == []
+
+
+def test_a_rate_that_has_crept_up_is_compared_with_an_earlier_one():
+    result = watched(
+        """
+        model = mlp()
+        optimizer = torch.optim.SGD(model.parameters())
+        def loss_of(x, step):
+            optimizer.param_groups[0]["lr"] = 0.01 * 1.05**step
+            return (model(x) - 1 - 100 * (step == 20)).square().mean()
+        train(model, loss_of, 21, optimizer)
+        """,
+        sample_every=1,
+    )
+    assert result.run.findings[0].evidence["rate"].startswith("0.0265, up from 0.01")

@@ -47,7 +47,7 @@ def part_of_rate(
             f"{words}. {type(optimizer).__name__} moves a weight by up to about that much in a step,"
             f" and a typical weight began at {size(weights)}"
         )
-    if verdict != "diverged" and earlier is not None and not has_risen:
+    if verdict != "diverged" and earlier is not None and rate <= earlier:
         words += f", no more than at step {calm.step:,}"
     return f"{words}, and {norm}"
 

@@ -154,6 +154,7 @@ class Spikes(HealthCheck):
         at = growth.onset(self._calm) if verdict == "diverged" else len(self._calm) - 1
         calm, later = self._calm[at], [*self._calm[at + 1 :], *self._rising]
         first = growth.first_to_grow(calm, later, self.layers)
+        slowest = calm if verdict == "diverged" else min(self._calm, key=lambda peaks: peaks.rate or math.inf)
         weights = advice.typical_weight(self._first, self.layers)
         layer = self._root() if first is None else first.layer
         is_saved = self.health.options.save_batch and check.tape is not None
@@ -171,7 +172,7 @@ class Spikes(HealthCheck):
             **samples,
             **growth.describe(calm, later, self.layers),
             input=self._inputs.remark(layer),
-            rate=advice.part_of_rate(verdict, check, self._optimizer(), calm, weights, is_data=is_data),
+            rate=advice.part_of_rate(verdict, check, self._optimizer(), slowest, weights, is_data=is_data),
         )
 
     def _rate(self) -> float | None:
