@@ -3,7 +3,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip --disable-pip-version-check install -q -c constraints.txt
+PIP := $(BIN)/python -m pip --disable-pip-version-check install -q --no-compile -c constraints.txt
 # Enough to find a call that another platform lacks, in a fifth of the time.
 STDLIB_ONLY := --no-site-packages --ignore-missing-imports --no-warn-unused-ignores --disable-error-code union-attr
 export PATH := $(PATH):$(CURDIR)/.tools/node/bin

@@ -144,11 +144,12 @@ def test_watching_one_model_leaves_the_others_out():
 
 
 def test_a_step_is_read_back_in_one_go_however_many_layers_it_has(monkeypatch):
-    def reads_of_second_step(depth):
+    def reads_of_third_step(depth):
         reads = []
         net = nn.Sequential(*[nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)) for _ in range(depth)])
         with tensorsight.watch() as watch, monkeypatch.context() as patch:
-            net(torch.randn(6, 4)).sum().backward()
+            for _ in range(2):  # the health checks read a little in these
+                net(torch.randn(6, 4)).sum().backward()
             patch.setattr(torch.Tensor, "is_cpu", False, raising=False)  # else there is no transfer
             patch.setattr(
                 "tensorsight.capture.sampler.distributions", lambda layers: {}
@@ -157,10 +158,10 @@ def test_a_step_is_read_back_in_one_go_however_many_layers_it_has(monkeypatch):
                 original = getattr(torch.Tensor, name)
                 patch.setattr(torch.Tensor, name, lambda self, f=original: reads.append(f) or f(self))
             net(torch.randn(6, 4)).sum().backward()
-        assert len(rows(open_run(watch.run_folder), 1)) == 3 * depth + 1
+        assert len(rows(open_run(watch.run_folder), 2)) == 3 * depth + 1
         return len(reads)
 
-    assert reads_of_second_step(1) == reads_of_second_step(12) == 1
+    assert reads_of_third_step(1) == reads_of_third_step(12) == 1
 
 
 def test_the_users_dispatch_mode_sees_only_the_users_ops():

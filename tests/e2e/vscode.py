@@ -169,8 +169,14 @@ class Window:
         return before
 
     def open(self, name):
-        self.page.get_by_role("treeitem", name=name, exact=True).dblclick()
-        expect(self.active_tab).to_contain_text(name)
+        def is_open():
+            # The rows move when a file comes or goes, and the click may then land on another.
+            self.page.get_by_role("treeitem", name=name, exact=True).dblclick()
+            with suppress(AssertionError):
+                expect(self.active_tab).to_contain_text(name, timeout=10_000)
+                return True
+
+        self.wait_until(is_open)
 
     @property
     def active_tab(self):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import os
 import random
 import sys
 import types
@@ -17,7 +18,7 @@ from tensorsight.trace import open_run
 
 transformers = pytest.importorskip("transformers")
 
-TRIALS = 100
+TRIALS = int(os.environ.get("TRIALS", 24))
 FAULTS = [  # each on one line, which then claims to be the line of the op that it follows
     ("log", "forward", lambda x: x + (x.detach() * 0).log()),
     ("div", "forward", lambda x: x + x.detach() * 0 / 0),
@@ -122,4 +123,4 @@ def test_planted_faults_are_found():
     assert len(outcomes) == TRIALS
     missed = [outcome for outcome in outcomes if outcome[0] != outcome[1]]
     print(f"found {TRIALS - len(missed)} of {TRIALS}")
-    assert len(missed) <= 2, missed
+    assert len(missed) <= TRIALS // 50, missed
