@@ -71,7 +71,7 @@ class LoopEnd:
         """At the end of a sampled step, from inside the user's loop. `seconds` is what sampling it cost."""
         if step >= self.step:
             self._samples, self._seconds = self._samples + 1, self._seconds + seconds
-        self.step, self._began = NEVER, self._began or perf_counter()
+        self.step, self._began = NEVER, self._began or perf_counter() - seconds
         if self._samples > FREE_SAMPLES and self._seconds > FREE_SECONDS:
             return
         (loops, now), age = _position(step), perf_counter() - self._began
