@@ -18,7 +18,7 @@ from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
 from tensorsight.health.weights import fingerprint
-from tensorsight.step.counter import parameters_of
+from tensorsight.step.counter import learning_rate, parameters_of
 from tensorsight.step.events import Update
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved
@@ -32,15 +32,8 @@ _COARSE = (torch.bfloat16, torch.float16)
 
 def rate_of(optimizer: Optimizer) -> float | None:
     """The greatest of its groups'. None if reading one would wait for an accelerator."""
-    rates = [group.get("lr") for group in optimizer.param_groups]
-    with Unobserved():
-        known = [
-            float(rate)
-            for rate in rates
-            if isinstance(rate, float | int)
-            or (isinstance(rate, Tensor) and rate.is_cpu and rate.numel() == 1)
-        ]
-    return max(known) if known and len(known) == len(rates) else None
+    known = [rate for rate in map(learning_rate, optimizer.param_groups) if rate is not None]
+    return max(known) if known and len(known) == len(optimizer.param_groups) else None
 
 
 @dataclass

@@ -23,7 +23,7 @@ from tensorsight.capture.backward import Backward
 from tensorsight.capture.readings import total_norm
 from tensorsight.capture.variables import variable_for
 from tensorsight.capture.weak import Weak, WeakIdMap
-from tensorsight.step.counter import optimizer_of, parameters_of
+from tensorsight.step.counter import learning_rate, optimizer_of, parameters_of
 from tensorsight.step.events import RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck
@@ -194,7 +194,7 @@ class Curve(Subscriber):
     def _write_point(
         self, step: int, loss: float | None, norm: float | None, optimizer: Optimizer, series: _Series
     ) -> None:
-        rate = _learning_rate(optimizer)
+        rate = learning_rate(optimizer.param_groups[0]) if optimizer.param_groups else None
         self._writer.point(
             Point(step, time.time(), loss, norm, series.name, series.updates, rate, series.instance)
         )
@@ -241,14 +241,3 @@ def _is_spoiled(parts: list[_Gradients]) -> bool:
 def _is_zero(gradient: Tensor) -> bool:
     values = measure.floats_of(gradient)
     return values is not None and not values.any()
-
-
-def _learning_rate(optimizer: Optimizer) -> float | None:
-    """None if reading it would wait for an accelerator."""
-    rate = optimizer.param_groups[0].get("lr") if optimizer.param_groups else None
-    if type(rate) is float:
-        return rate
-    if isinstance(rate, Tensor):
-        with torch_private.Unobserved():
-            return float(rate) if rate.is_cpu and rate.numel() == 1 else None
-    return float(rate) if isinstance(rate, (int, float)) else None

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+from typing import Any
 
 import torch
 
 from tensorsight.capture.weak import Weak, WeakIdMap
+from tensorsight.torch_private import Unobserved
 
 
 class StepCounter:
@@ -66,6 +68,17 @@ class StepCounter:
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [item for group in optimizer.param_groups for item in group["params"]]
+
+
+def learning_rate(group: dict[str, Any]) -> float | None:
+    """Of one of an optimizer's groups. None if reading it would wait for an accelerator."""
+    rate = group.get("lr")
+    if type(rate) is float:
+        return rate
+    if isinstance(rate, torch.Tensor):
+        with Unobserved():
+            return float(rate) if rate.is_cpu and rate.numel() == 1 else None
+    return float(rate) if isinstance(rate, (int, float)) else None
 
 
 def optimizers() -> list[torch.optim.Optimizer]:
