@@ -37,15 +37,11 @@ def gaps(sampled):
 
 
 def test_a_short_run_has_a_history(training):
-    assert list(training.run(0.1, 0.001, told=0.002)) == [0, 1, 2, 4, 8, 16, 32, 64]
+    assert list(training.run(0.1, 0.001, told=0.002)) == [0, 1, 2, 8, 32]
 
 
 def test_after_a_second_only_the_clock_picks_steps(training):
-    assert list(training.run(6, 0.08, told=0.02)) == [0, 1, 2, 4, 27, 50, 73]
-
-
-def test_slower_steps_get_fewer_early_samples(training):
-    assert list(training.run(0.9, 0.03, told=0.01)) == [0, 1, 2, 4, 16]
+    assert list(training.run(6, 0.08, told=0.02)) == [0, 1, 2, 8, 31, 54]
 
 
 @pytest.mark.parametrize(("told", "untold"), [(0.005, 0.0), (0.001, 0.004), (0.0, 0.005)])

@@ -8,6 +8,7 @@ order in which the tensors were computed, so the first pair that differs is wher
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 import zlib
@@ -35,6 +36,7 @@ MAX_DATA = 16  # of the inputs of a model
 MAX_ACTIVATIONS = 4_000  # of one pass
 
 
+@functools.cache
 def _signs(seed: int) -> list[float]:
     """As many of each sign, in an order that is the same everywhere and takes no random numbers."""
     order = sorted(range(WIDTH), key=lambda at: zlib.crc32(f"{seed} {at * at}".encode()))

@@ -22,6 +22,7 @@ _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64
 _INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
 _DENSE_FLOATS = frozenset((dtype, torch.strided, False, False) for dtype in _FLOATS)
 _DENSE = _DENSE_FLOATS | {(dtype, torch.strided, False, False) for dtype in _INTEGERS}
+_PLAIN = frozenset({Tensor, torch.nn.Parameter})  # a parameter of a subclass has that class
 _kind_of = operator.attrgetter("dtype", "layout", "is_meta", "is_nested")
 
 T = TypeVar("T")
@@ -52,14 +53,14 @@ def is_freed(tensor: Tensor) -> bool:
 
 
 def is_dense(tensor: Tensor) -> bool:
-    if type(tensor) is Tensor and _kind_of(tensor) in _DENSE:
+    if type(tensor) in _PLAIN and _kind_of(tensor) in _DENSE:
         return _has_memory(tensor)
     return tensor.layout == torch.strided and has_data(tensor)
 
 
 def floats_of(tensor: Tensor) -> Tensor | None:
     """The real numbers that a tensor stores on this rank, or None if it has none that could be NaN."""
-    if type(tensor) is Tensor and _kind_of(tensor) in _DENSE_FLOATS and tensor.numel():
+    if type(tensor) in _PLAIN and _kind_of(tensor) in _DENSE_FLOATS and tensor.numel():
         return tensor if _has_memory(tensor) else None
     if not has_data(tensor):
         local = torch_private.local_part(tensor)

@@ -22,6 +22,8 @@ from tensorsight.capture.structures import tensors_in
 
 Address = tuple[torch.device, int]
 
+_HOST = torch.device("cpu")
+
 
 class Allocation(NamedTuple):
     """A tensor's storage, which its views share."""
@@ -39,18 +41,21 @@ def allocation_of(tensor: Tensor) -> Allocation | None:
     return Allocation((values.device, storage.data_ptr()), storage.nbytes())
 
 
-def saved_below(roots: Iterable[Tensor]) -> dict[Address, tuple[int, int]]:
-    """The size of all that their graphs keep but for trained tensors, and the first node that saved each."""
+def saved_below(roots: Iterable[Tensor], weights: Iterable[Tensor] = ()) -> dict[Address, tuple[int, int]]:
+    """The size of all that their graphs keep, and the first node that saved each.
+
+    The parameters that the graphs train are left out, and so are `weights`.
+    """
     found: dict[Address, tuple[int, int]] = {}
-    trained, hooks = [], set[int]()
-    numbered = [(torch_private.node_number(node), node) for node in nodes_below(roots)]
-    for number, node in sorted(numbered, key=lambda pair: pair[0]):
+    left_out, hooks = {id(item): item for item in weights}, set[int]()
+    for node in sorted(nodes_below(roots), key=torch_private.node_number):
         if isinstance(leaf := getattr(node, "variable", None), torch.nn.Parameter):
-            trained.append(allocation_of(leaf))
+            left_out[id(leaf)] = leaf
+            continue
         for tensor in _kept_by(node, hooks):
-            if (allocation := allocation_of(tensor)) is not None:
-                found.setdefault(allocation.address, (allocation.size, number))
-    for allocation in filter(None, trained):
+            if (allocation := allocation_of(tensor)) is not None and allocation.address not in found:
+                found[allocation.address] = allocation.size, torch_private.node_number(node)
+    for allocation in filter(None, map(allocation_of, left_out.values())):
         found.pop(allocation.address, None)
     return found
 
@@ -88,14 +93,9 @@ class SavedMemory:
     def measure(self, roots: list[Tensor], layers: Layers) -> None:
         """Before the backward pass from `roots`. Call it inside `Unobserved`."""
         modules = (module for at in range(len(layers)) if (module := layers.module(at)) is not None)
-        own = (allocation_of(tensor) for module in modules for tensor in weights_of(module))
-        weights = {allocation.address for allocation in own if allocation}
-        on_host = all(root.device.type == "cpu" for root in roots)
-        self.add_up(
-            saved
-            for address, saved in saved_below(roots).items()
-            if address not in weights and on_host == (address[0].type == "cpu")
-        )
+        found = saved_below(roots, (tensor for module in modules for tensor in weights_of(module)))
+        on_host = all(root.is_cpu for root in roots)
+        self.add_up(saved for (device, _), saved in found.items() if on_host == (device == _HOST))
 
     def add_up(self, saved: Iterable[tuple[int, int]]) -> None:
         """Takes sizes, each with the number of its node."""

@@ -14,7 +14,7 @@ from tensorsight.capture.layers import Layers
 from tensorsight.capture.saved import Address, SavedMemory, allocation_of, saved_below, weights_of
 from tensorsight.capture.structures import tensors_in
 from tensorsight.crash.scene import Scene
-from tensorsight.step.counter import optimizers, parameters_of
+from tensorsight.step.counter import built_optimizers, optimizers, parameters_of
 from tensorsight.trace.records import Holding
 
 WEIGHTS, GRADIENTS, STATE = "weights", "gradients", "optimizer state"
@@ -84,7 +84,7 @@ class Census:
                 modules.append((name, module))
                 children = torch_private.own_members(module)[0].items()
                 others += [(f"{name}.{part}", child) for part, child in children if child is not None]
-        built = [optimizer for optimizer in optimizers() if "param_groups" in vars(optimizer)]
+        built = built_optimizers()
         loose = [("", tensor) for optimizer in built for tensor in parameters_of(optimizer)]
         return [(name, tensor) for name, module in modules for tensor in weights_of(module)] + loose
 

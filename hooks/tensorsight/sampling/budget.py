@@ -6,8 +6,7 @@ import math
 from time import perf_counter
 
 FIRST_STEPS = 3  # always sampled
-YOUNG_SECONDS = 1.0  # for so long after them, so are steps 4, 8, 16 and so on: even a short run has a history
-BRISK_SECONDS = 0.02  # slower passes get only every other one of those
+YOUNG_SECONDS = 1.0  # for so long after them, so are steps 8, 32, 128 and so on: a short run has a history
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
 SHARE = 0.01
 MIN_SECONDS, MAX_SECONDS = 0.25, 1.9
@@ -68,8 +67,7 @@ class Budget:
     def _begin(self, step: int, now: float) -> None:
         if step != self._step:
             self._step, self._steps, self._passes = step, self._steps + 1, 1
-            skips = self._steps > FIRST_STEPS and BRISK_SECONDS < self._plain_pass < math.inf
-            self._milestone = 0 if self._steps < FIRST_STEPS else 1 << (step.bit_length() + skips)
+            self._milestone = 0 if self._steps < FIRST_STEPS else 1 << (step.bit_length() | 1)
             if self._steps == FIRST_STEPS:
                 self._young_until = now + YOUNG_SECONDS
         self._is_urgent, self._spent = False, 0.0

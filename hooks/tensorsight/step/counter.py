@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from tensorsight.capture.weak import Weak, WeakIdMap
+from tensorsight.capture.weak import Weak, WeakIdMap, weak_or_none
 from tensorsight.torch_private import Unobserved
 
 
@@ -21,6 +22,7 @@ class StepCounter:
         self._updates = self._calls = 0
         self._latest_losses: WeakIdMap[Weak[torch.Tensor]] = WeakIdMap()
         self._calls_of: WeakIdMap[int] = WeakIdMap()
+        self._zeroed: Callable[[], torch.optim.Optimizer | None] = weak_or_none(None)
 
     @property
     def completed(self) -> int:
@@ -28,6 +30,11 @@ class StepCounter:
 
     def expects_training(self) -> bool:
         return self.trains or self.has_optimizer or bool(optimizers())
+
+    def gradients_zeroed(self, owner: object) -> None:
+        """An optimizer that shows itself before the first backward spares a search of the heap."""
+        if not self.trains and isinstance(owner, torch.optim.Optimizer):
+            self._zeroed = weak_or_none(owner)
 
     def model_called(self, model: torch.nn.Module) -> None:
         if self.has_optimizer or self.trains:
@@ -52,7 +59,7 @@ class StepCounter:
     def backward_began(self, parameters: list[torch.Tensor]) -> None:
         if not self.trains:
             self.trains = True
-            self.has_optimizer = self.has_optimizer or optimizer_of(parameters) is not None
+            self.has_optimizer = self.has_optimizer or optimizer_of(parameters, self._zeroed()) is not None
             self.current = self._updates
 
     def backward_ended(self) -> None:
@@ -95,8 +102,15 @@ def built_optimizers() -> list[torch.optim.Optimizer]:
     return [found for found in optimizers() if "param_groups" in vars(found)]
 
 
-def optimizer_of(parameters: list[torch.Tensor]) -> torch.optim.Optimizer | None:
-    """Any that trains one of them. It searches the heap."""
+def optimizer_of(
+    parameters: list[torch.Tensor], likely: torch.optim.Optimizer | None = None
+) -> torch.optim.Optimizer | None:
+    """Any that trains one of them. Unless the likely one does, it searches the heap."""
     wanted = set(map(id, parameters))
-    built = built_optimizers() if wanted else ()
-    return next((found for found in built if not wanted.isdisjoint(map(id, parameters_of(found)))), None)
+
+    def trains(optimizer: torch.optim.Optimizer) -> bool:
+        return not wanted.isdisjoint(map(id, parameters_of(optimizer)))
+
+    if likely is not None and "param_groups" in vars(likely) and trains(likely):
+        return likely
+    return next(filter(trains, built_optimizers() if wanted else ()), None)

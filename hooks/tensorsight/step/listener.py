@@ -116,6 +116,7 @@ class LoopListener(Listener):
         finish = self._recorder.suspend()
         if threading.get_ident() == self._thread_id:
             self._backwards.before_zeroing()
+            self._lifecycle.counter.gradients_zeroed(args[0])
             self._lifecycle.publish.gradients_zeroed(args[0])
         return finish
 
