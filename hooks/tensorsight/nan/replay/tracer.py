@@ -134,8 +134,9 @@ class OpTracer(torch_private.DispatchMode):
                 self.saw_unwritten_memory = True
                 result.fill_(math.nan if self.poisons_unwritten_memory else 0)
             if call.is_allocation and isinstance(result, Tensor) and measure.floats_of(result) is result:
-                is_users = site().is_direct and site().stack != self.entry.stack
-                if is_users or site().inside:
+                # An op of torch's own derivative has the site of its forward line, which is not running.
+                is_direct = site().is_direct and site().phase != "backward"
+                if (is_direct and site().stack != self.entry.stack) or site().inside:
                     self.kernels.allocated(result, site())
             self._follow(call, site, inputs, suspects, tensors_in(result))
         return self._announced(result)
