@@ -68,7 +68,7 @@ class Session(Subscriber):
         curves = Curve(writer, lifecycle), ValidationCurves(writer, layers, lifecycle), MemoryCurve(writer)
         for subscriber in self._sampling, *curves, self:
             self.publish.set(subscriber)
-        self._is_up, self._ends_without_memory = True, False
+        self._is_up, self._ends_in_error = True, False
         _sessions.add(self)
         if torch_private.missing:
             lost = "; ".join(sorted(set(torch_private.missing.values())))
@@ -94,9 +94,9 @@ class Session(Subscriber):
 
     def settle(self, error: BaseException | None = None, *, is_final: bool = False) -> None:
         """The user's code has come to rest, maybe by an error. Judge what is pending, and let go of it."""
+        self._ends_in_error = is_final and error is not None
         if error is not None and is_out_of_memory(error):
             self._patches.guarded(self._ran_out, error)
-            self._ends_without_memory = is_final
             error = None  # else a NaN would be looked for behind it
         if self._is_up:
             with contextlib.suppress(*STOPS):
@@ -163,8 +163,8 @@ class Session(Subscriber):
                 unchecked = self._lifecycle.unchecked()
                 self._report_crash(device_errors.describe(fault, step, unchecked, stack, self.layers))
             self._stand_down()
-        elif self._is_up and self._ends_without_memory and is_out_of_memory(fault):
-            self._stand_down()  # the report has said all there is to say
+        elif self._is_up and self._ends_in_error and is_out_of_memory(fault):
+            self._stand_down()  # the program has died on a full device, and has said so itself
         elif self._is_up:
             details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
             say(

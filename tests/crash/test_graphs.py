@@ -2,6 +2,7 @@
 
 import pytest
 
+from tensorsight.nan.replay.kernels import Kernels
 from tests.capture.scripts import watched
 
 IN_PLACE = """
@@ -92,6 +93,7 @@ CLAMP = "with torch.no_grad(): critic.weight.clamp_(-1, 1)"
         (1, "optimizers[1].step()", "AdamW.step"),
         (25, "optimizers[1].step()", "AdamW.step"),
         (1, CLAMP, "clamp_"),
+        (25, CLAMP, "clamp_"),
     ],
 )
 def test_a_weight_that_was_updated_too_early(turn, write, op):
@@ -100,7 +102,42 @@ def test_a_weight_that_was_updated_too_early(turn, write, op):
     assert (crash.location.line, crash.op) == (result.line_of("# writes"), op), result.stderr
     assert "critic.weight" in crash.cause and crash.clues[0].what == "linear in critic"
     assert crash.operands[0].shape == (1, 4)  # not that of its transpose, which linear saved
-    assert bool(crash.note) == (turn == 25)  # only the first steps are followed
+    assert not crash.note
+
+
+def test_a_late_update_is_not_put_down_to_the_usual_line():
+    script = """
+        net = mlp()
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        def loss_of(x, step):
+            loss = net(x).mean()
+            if step == 25:
+                optimizer.zero_grad(set_to_none=False)
+                net(x).sum().backward()
+                optimizer.step()  # writes
+            return loss
+        train(net, loss_of, steps=30, optimizer=optimizer)
+    """
+    result = watched(script, raises=True, health=False)
+    assert result.run.crash.location.line == result.line_of("# writes"), result.stderr
+
+
+def test_a_write_behind_a_derivative_that_allocates(monkeypatch):
+    """A replay at the end of a script has none of the user's frames below it."""
+    monkeypatch.setattr(Kernels, "allocated", None)
+    script = """
+        class Pick(nn.Module):
+            def forward(self, h):
+                return h[torch.arange(2)]
+        h = nn.Linear(4, 8)(torch.randn(5, 2, 4)).exp()
+        flat = h.view(10, 8)
+        flat *= 2  # writes
+        Pick()(h).sum().backward()
+    """
+    result = watched(script, raises=True, health=False)
+    crash = result.run.crash
+    assert crash.location.line == result.line_of("# writes"), result.stderr
+    assert [(item.name, item.shape) for item in crash.operands] == [("h", (5, 2, 8))]
 
 
 RECURRENT = """
@@ -135,6 +172,30 @@ def test_the_tensor_that_is_carried_over(name, step):
     assert crash.cause.startswith(f"{name} is carried over from "), result.stderr
     assert (crash.step, crash.location.code) == (step + 1, "total.backward()")
     assert f"{name}.detach()" in crash.fix and len(crash.operands) == 1
+    assert (crash.clues[-1].label, crash.clues[-1].location.code) == ("freed by", "total.backward()")
+
+
+def test_a_state_of_several_tensors_behind_another_models_backward():
+    script = """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.cell, self.latest = nn.Linear(4, 4), [None]
+            def forward(self, state):
+                self.latest[0] = self.cell(state[0] * state[1]).tanh()
+                return self.latest[0].exp(), (self.latest[0].sin(), self.latest[0].cos())
+        net, judge, state = Net(), nn.Linear(4, 1), (torch.ones(4), torch.ones(4))
+        for step in range(30):
+            fake, state = net(state)
+            judge(fake.detach()).backward()
+            judge(fake).backward()  # frees
+            state = state if step == 25 else tuple(part.detach() for part in state)
+    """
+    result = watched(script, raises=True, health=False)
+    crash = result.run.crash
+    assert [item.name for item in crash.operands] == ["state[0]", "state[1]"], result.stderr
+    assert crash.fix.startswith("detach each tensor in `state`")
+    assert result.line_of("# frees") in [clue.location.line for clue in crash.clues if clue.label == "or by"]
 
 
 @pytest.mark.parametrize(
@@ -155,3 +216,18 @@ def test_two_losses_that_share_a_graph(second, cause):
     result = watched(script, raises=True, health=False)
     crash = result.run.crash
     assert crash.cause.startswith(cause) and crash.clues[-1].location.line == result.line_of("# first")
+
+
+def test_a_second_backward_late_in_a_run_is_not_its_own_cause():
+    script = """
+        net = mlp(nn.Tanh())
+        optimizer = torch.optim.SGD(net.parameters(), 0.1)
+        for step in range(30):
+            loss = net(torch.ones(6, 4)).mean()
+            loss.backward()  # first
+            if step == 25:
+                loss.backward()
+            optimizer.step()
+    """
+    result = watched(script, raises=True, health=False)
+    assert [clue.location.line for clue in result.run.crash.clues] == [result.line_of("# first")]

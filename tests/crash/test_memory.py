@@ -48,6 +48,43 @@ def test_the_line_that_asked_and_what_held_the_memory():
         assert expected.items() <= totals(crash).items() and totals(crash)["saved for backward"] == 4 * 6 * 4
 
 
+def test_a_variable_that_keeps_the_graphs_of_an_evaluation():
+    script = """
+        class Last(nn.Module):
+            def forward(self, h):
+                if step == 9:
+                    raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
+                return h
+        net, total = mlp(nn.Tanh(), Last()).cpu(), 0
+        for step in range(10):
+            loss = net(torch.ones(100, 4, device="cpu")).mean()
+            total += loss
+    """
+    crash = watched(script, raises=True, health=False).run.crash
+    assert crash.cause.startswith("total keeps the graphs of earlier forward passes, with 42.2 KiB")
+
+
+def test_a_layer_is_not_charged_for_one_that_it_calls_but_does_not_own():
+    script = """
+        class Residual(nn.Module):
+            def forward(self, h, layer):
+                return h + layer(h)
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.residual, self.act = Residual(), nn.Tanh()
+            def forward(self, h):
+                h = self.residual(h, self.act)
+                torch.empty(10**16, device="cpu")
+        Net()(torch.ones(100, device="cpu", requires_grad=True))
+    """
+    crash = watched(script, raises=True, health=False).run.crash
+    assert [(item.name, item.size) for item in crash.held if "saved" in item.kind] == [
+        ("", 400),
+        ("act", 400),
+    ]
+
+
 def cuda_error(free, allocated, cached):
     return torch.OutOfMemoryError(
         "CUDA out of memory. Tried to allocate 1.50 GiB. GPU 0 has a total capacity of 79.15 GiB of which "

@@ -82,6 +82,7 @@ class SavedMemory:
     def __init__(self) -> None:
         self.total: int | None = None  # with what was saved outside any layer, as by the loss
         self.by_layer: Counter[int] = Counter()  # with the layers that each one called
+        self.own: Counter[int] = Counter()  # without them
         self._numbers: list[int] = [0]
         self._callers: list[tuple[int, ...]] = [()]
 
@@ -102,10 +103,12 @@ class SavedMemory:
         sizes: Counter[tuple[int, ...]] = Counter()
         for size, number in saved:
             sizes[self._callers[bisect.bisect_right(self._numbers, number) - 1]] += size
-        self.total, self.by_layer = sum(sizes.values()), Counter()
+        self.total, self.by_layer, self.own = sum(sizes.values()), Counter(), Counter()
         for callers, size in sizes.items():
             for layer in set(callers):
                 self.by_layer[layer] += size
+            if callers:
+                self.own[callers[-1]] += size
 
 
 def weights_of(module: torch.nn.Module) -> list[Tensor]:

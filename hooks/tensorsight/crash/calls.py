@@ -56,7 +56,7 @@ class FailedCall:
         )
 
     def as_replayed(self, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> FailedCall:
-        """With the arguments that a replay saw it get."""
+        """The same call, with the arguments that a replay saw it get."""
         values = (*args, *(kwargs.get(name) for name in self.kwargs))
         values = values[::-1] if function.startswith("__r") and len(values) == 2 else values  # `1 - x`
         if len(values) != len(self.nodes):
@@ -76,7 +76,7 @@ def failed_call(scene: Scene) -> FailedCall:
 
 
 def _as_torch_got_it(scene: Scene, written: FailedCall) -> FailedCall | None:
-    """From the innermost frame of `torch.nn` that has tensors, and from its layer."""
+    """The call as the innermost frame of `torch.nn` with tensors got it, with its layer's weights."""
     for entry in reversed(scene.inside_nn):
         code, variables = entry.tb_frame.f_code, scene.variables(entry)
         given: dict[str, Any] = {name: variables.get(name) for name in code.co_varnames[: code.co_argcount]}
@@ -86,14 +86,10 @@ def _as_torch_got_it(scene: Scene, written: FailedCall) -> FailedCall | None:
         if is_module(layer := given.get("self")):
             named += [pair for pair in torch_private.own_members(layer)[1].items() if pair[1] is not None]  # type: ignore[arg-type]
         operands = [(written.name_of(tensor) or name, tensor) for name, tensor in named]
-        called = {
-            id(owner): owner
-            for each in scene.inside_nn
-            if is_module(owner := scene.variables(each).get("self"))
-        }
-        title = (
-            type([*called.values()][-1]).__name__ if len(called) > 1 else written.title
-        )  # inside a container
+        owners = (scene.variables(each).get("self") for each in scene.inside_nn)
+        layers = list(filter(is_module, owners))
+        is_in_container = bool(layers) and layers[-1] is not layers[0]  # so the line does not name it
+        title = type(layers[-1]).__name__ if is_in_container else written.title
         return FailedCall(title, code.co_name, (), given, _distinct(operands))
     return None
 
@@ -131,7 +127,7 @@ def _as_written(node: ast.AST, scope: dict[str, Any], file: str) -> FailedCall:
 
 
 def _callee(node: ast.expr, scope: dict[str, Any]) -> tuple[str, list[ast.expr]]:
-    """Its name, and the tensor that it may be a method of."""
+    """The name of the function called, and the expression of the tensor that it may be a method of."""
     if isinstance(function := value_of(node, scope), types.BuiltinFunctionType):
         return function.__name__, []
     if not isinstance(node, ast.Attribute):
@@ -152,7 +148,7 @@ def _assigned_to(target: ast.Subscript, file: str) -> list[ast.expr]:
 
 
 def _evaluate(node: ast.expr, scope: dict[str, Any]) -> Any:
-    """Its value as far as that is stored somewhere. No code runs."""
+    """The value of an expression if that is stored somewhere, else UNSEEN or _NUMBER. No code runs."""
     if isinstance(node, ast.Constant):
         return node.value
     if isinstance(node, (ast.Tuple, ast.List)):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -20,13 +20,17 @@ from tensorsight.trace.records import Holding
 WEIGHTS, GRADIENTS, STATE = "weights", "gradients", "optimizer state"
 SAVED, VARIABLES, OTHER = "saved for backward", "other variables", "not found"
 MAX_NAMED = 3
+MAX_KEEPERS = 32  # variables whose graphs are measured
 
 
 class Census:
-    """Call it inside `Unobserved`. `saved` knows the layers of this step's graph, if the step is sampled."""
+    """Puts each storage that can be found down to one holder. Use it inside `Unobserved`.
+
+    `saved` knows the layers of this step's graph, if the step is sampled.
+    """
 
     def __init__(self, scene: Scene, layers: Layers, saved: SavedMemory | None, roots: list[Tensor]) -> None:
-        self._layers, self._marks = layers, saved
+        self._scene, self._layers, self._marks = scene, layers, saved
         self._claims: dict[Address, tuple[str, str, int]] = {}  # a kind, a name and a size
         owners = self._owners(scene)
         for name, tensor in owners:
@@ -43,7 +47,7 @@ class Census:
         for address, (size, _) in self._saved.items():
             self._claims.setdefault(address, (SAVED, "", size))
         for name, tensor in scene.named:
-            self._claim(VARIABLES, re.sub(r"\[\d+\].*", "", name), tensor)  # a list counts as one
+            self._claim(VARIABLES, _whole(name), tensor)
 
     def devices(self) -> Counter[torch.device]:
         sizes: Counter[torch.device] = Counter()
@@ -63,12 +67,31 @@ class Census:
         found = []
         for kind, sizes in sorted(kinds.items(), key=lambda item: -item[1].total()):
             found.append(Holding(kind, sizes.total()))
-            shares = (
-                own_shares(self._marks.by_layer, self._layers) if kind == SAVED and self._marks else sizes
-            )
-            largest = [(name, size) for name, size in shares.most_common() if name and size > 0]
+            if kind == SAVED and self._marks is not None:
+                sizes = Counter({self._layers.label(at): size for at, size in self._marks.own.items()})
+            largest = [(name, size) for name, size in sizes.most_common() if name and size > 0]
             found += [Holding(kind, size, name) for name, size in largest[:MAX_NAMED]]
         return found
+
+    def left_over(self, device: torch.device) -> tuple[str, int]:
+        """The variable whose graph keeps the most that the running model has no use for, and how much.
+
+        A sum of losses does that in an evaluation without `no_grad`.
+        """
+        if not self._scene.modules():
+            return "", 0
+        needed = saved_below([*self._scene.models_tensors(), *self._scene.backward_roots()])
+        idle = {key for key, claim in self._claims.items() if key[0] == device and claim[0] == SAVED}
+        idle -= needed.keys()
+        variables: defaultdict[str, list[Tensor]] = defaultdict(list)
+        for name, tensor in self._scene.named if idle else ():
+            if tensor.grad_fn is not None:
+                variables[_whole(name)].append(tensor)
+        kept = (
+            (name, sum(size for key, (size, _) in saved_below(tensors).items() if key in idle))
+            for name, tensors in itertools.islice(variables.items(), MAX_KEEPERS)
+        )
+        return max(kept, key=lambda pair: pair[1], default=("", 0))
 
     def _owners(self, scene: Scene) -> list[tuple[str, Tensor]]:
         """Every weight and buffer that can be found, with the name of its layer."""
@@ -93,13 +116,6 @@ class Census:
             self._claims.setdefault(allocation.address, (kind, name, allocation.size))
 
 
-def own_shares(by_layer: Mapping[int, int], layers: Layers) -> Counter[str]:
-    """Without the shares of their children, or the model itself would always come first."""
-    own = Counter(by_layer)
-    for layer, size in by_layer.items():
-        parent = layers[layer].parent
-        while parent is not None and parent not in by_layer:
-            parent = layers[parent].parent
-        if parent is not None:
-            own[parent] -= size
-    return +Counter({layers.label(layer): size for layer, size in own.items()})
+def _whole(name: str) -> str:
+    """The items of a list count as one variable."""
+    return re.sub(r"\[\d+\].*", "", name)

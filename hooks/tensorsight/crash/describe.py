@@ -24,7 +24,7 @@ _KNOWN = (_ABOUT_TENSORS, indices.ABOUT_RANGE, ABOUT_IN_PLACE, ABOUT_FREED_GRAPH
 
 
 def scene_of(error: BaseException | None) -> Scene | None:
-    """None unless the error may be about tensors, and passed through the user's code."""
+    """The scene of an error that may be about tensors and passed through the user's code, else None."""
     if not isinstance(error, (RuntimeError, ValueError, IndexError, TypeError, AssertionError)):
         return None
     if not (any(pattern.search(str(error)) for pattern in _KNOWN) or out_of_memory.is_out_of_memory(error)):
@@ -34,6 +34,7 @@ def scene_of(error: BaseException | None) -> Scene | None:
 
 
 def describe_crash(error: BaseException | None, step: int, layers: Layers) -> Crash | None:
+    """The report for an error, or None if there is nothing to add to its traceback."""
     if (scene := scene_of(error)) is None:
         return None
     if out_of_memory.is_out_of_memory(error):
@@ -49,7 +50,7 @@ def describe_crash(error: BaseException | None, step: int, layers: Layers) -> Cr
 
 
 def with_call(crash: Crash, call: FailedCall) -> Crash:
-    """With the op and its operands, and the bad index if the error is about one. Call it in `Unobserved`."""
+    """Add the op, its operands and any bad index to a report. Call it inside `Unobserved`."""
     bad = indices.bad_index(call) if indices.ABOUT_RANGE.search(crash.message) else None
     crash = call.described(crash)
     return dataclasses.replace(crash, cause=bad.cause, fix=bad.fix) if bad else crash

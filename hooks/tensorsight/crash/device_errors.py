@@ -40,7 +40,10 @@ def is_device_error(error: BaseException) -> bool:
 def describe(
     error: BaseException, step: int, unchecked: list[Entry], stack: frames.Stack, layers: Layers
 ) -> Crash:
-    """`unchecked` has run since the device last answered. `stack` is where the error came to light."""
+    """The report for a device's error, which came to light at `stack`.
+
+    `unchecked` has the calls since the device last answered.
+    """
     suspects = [
         entry for entry in unchecked if entry.is_call or entry.models or _CHECKS_VALUES.search(entry.name)
     ]
@@ -97,7 +100,7 @@ def _ranges_of(entry: Entry, layers: Layers) -> Iterator[indices.IndexRange]:
 
 
 def _table_ranges(model: nn.Module, inputs: list[Tensor], layers: Layers) -> Iterator[indices.IndexRange]:
-    """Which table an input goes to is not known, so only a value beyond the largest counts."""
+    """The range of each integer input of a model: its largest table's, since any table may get it."""
     tables = [part for part in model.modules() if isinstance(part, (nn.Embedding, nn.EmbeddingBag))]
     if tables:
         largest = max(tables, key=lambda table: table.num_embeddings)

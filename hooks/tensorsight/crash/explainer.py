@@ -12,53 +12,51 @@ from tensorsight.capture.patches import Patches
 from tensorsight.crash import carried, out_of_memory
 from tensorsight.crash.calls import failed_call
 from tensorsight.crash.describe import with_call
-from tensorsight.crash.first_steps import FirstSteps
+from tensorsight.crash.history import History
 from tensorsight.crash.in_place import ABOUT_IN_PLACE, StaleTensor
 from tensorsight.crash.out_of_memory import EarlierSample
 from tensorsight.crash.rerun import CrashReplay
 from tensorsight.crash.scene import Scene
 from tensorsight.nan.replay.errors import Abandoned
 from tensorsight.options import Options
-from tensorsight.step.events import RestPoint, Subscriber
+from tensorsight.step.events import Pass, RestPoint, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
+from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved
-from tensorsight.trace.metrics import SAVED_BYTES
-from tensorsight.trace.records import Crash, LayerSample
+from tensorsight.trace.records import Crash
 
 
 class CrashExplainer(Subscriber):
-    """It subscribes itself. Make it before the `Judge`, who may find that a NaN was behind the error."""
+    """Completes the report of the error that ends a run. It subscribes itself.
+
+    Make it before the `Judge`, who may find that a NaN was behind the error.
+    """
 
     def __init__(self, layers: Layers, lifecycle: Lifecycle, patches: Patches) -> None:
         self._layers, self._lifecycle, self._patches = layers, lifecycle, patches
         self._tape, self._publish = lifecycle.tape, lifecycle.publish
-        self._history, self._replays = FirstSteps(lifecycle.publish), True
-        self._sampled: tuple[int, list[LayerSample]] | None = None  # the latest pass of training
+        self._history, self._replays = History(lifecycle.tape), True
+        self._sampled: EarlierSample | None = None
         lifecycle.publish.set(self)
         lifecycle.publish.set(self._history)
 
     def configured(self, options: Options, model: nn.Module | None) -> None:
         self._replays = options.replay
 
-    def layers_sampled(self, step: int, rows: list[LayerSample], trains: bool) -> None:
-        if trains:
-            self._sampled = step, rows
+    def pass_sampled(self, current: Pass, check: BackwardCheck | None) -> None:
+        if current.sampler is not None and current.sampler.saved.own:
+            self._sampled = EarlierSample(current.step, current.sampler.saved.own)
 
     def out_of_memory(self, error: BaseException) -> Crash | None:
-        """Call it before the step is let go of."""
+        """Describe a failed allocation. Call it before the step is let go of."""
         if not (scene := Scene(error)).users:
             return None
-        earlier, sampler = None, self._lifecycle.passes.sampler
-        if self._sampled is not None:
-            step, rows = self._sampled
-            earlier = EarlierSample(
-                step, {row.layer: int(row.metrics.get(SAVED_BYTES.name, 0)) for row in rows}
-            )
+        sampler = self._lifecycle.passes.sampler
         outputs = [
             item for entry in self._tape.entries for ref in entry.outputs if (item := ref()) is not None
         ]
         step, saved = self._lifecycle.counter.current, sampler.saved if sampler else None
-        return out_of_memory.describe(scene, step, self._layers, saved, earlier, outputs)
+        return out_of_memory.describe(scene, step, self._layers, saved, self._sampled, outputs)
 
     def came_to_rest(self, rest: RestPoint) -> None:
         if rest.error is None or (crash := rest.crash) is None:
@@ -75,9 +73,8 @@ class CrashExplainer(Subscriber):
     def _with_writer(self, crash: Crash, scene: Scene) -> Crash:
         with Unobserved():
             stale = StaleTensor(scene, self._layers)
-            updated = stale.by_update(crash, self._history)
-        if updated is not None and not updated.note:
-            return updated
+            if (updated := stale.by_update(crash, self._history)) is not None:
+                return updated
         try:
             replay = self._replay(scene)
             with Unobserved():
@@ -86,7 +83,7 @@ class CrashExplainer(Subscriber):
             why = "no op of the replay made it"
         except Abandoned as reason:
             why = str(reason)
-        return updated or dataclasses.replace(crash, note=f"the line that wrote is not known: {why}")
+        return dataclasses.replace(crash, note=f"the line that wrote is not known: {why}")
 
     def _with_all_operands(self, crash: Crash, scene: Scene) -> Crash:
         with Unobserved():

@@ -14,7 +14,7 @@ from tensorsight.capture import frames, measure
 from tensorsight.capture.backward import nodes_below
 from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
-from tensorsight.crash.first_steps import FirstSteps, WeightWrite, address_of
+from tensorsight.crash.history import History, address_of
 from tensorsight.crash.rerun import Modified, Overwrite, title_of
 from tensorsight.crash.scene import Scene
 from tensorsight.nan.explain.provenance import TracedOp
@@ -22,7 +22,7 @@ from tensorsight.trace.records import Clue, Crash
 
 ABOUT_IN_PLACE = re.compile(r"modified by an inplace operation")
 
-_NODE_TITLES = {"addmm": "linear", "mm": "matmul", "bmm": "matmul"}
+_NODE_TITLES = {"addmm": "linear", "mm": "matmul", "bmm": "matmul", "mkldnn_rnn_layer": "lstm"}
 
 
 class StaleTensor:
@@ -41,40 +41,39 @@ class StaleTensor:
         self.owner, self.name, self.tensor = self._identify()
 
     def _identify(self) -> tuple[int | None, str, Tensor | None]:
-        """The layer whose weight or buffer it is, its name, and the tensor of that name: it may be a view."""
-        if self.tensor is None or (address := address_of(self.tensor)) is None:
+        """The layer whose weight or buffer it is, its name, and the tensor of that name.
+
+        An op may have saved a view of a weight, as `linear` does. Any other tensor takes the name of a
+        variable only if that has its shape.
+        """
+        if self.tensor is None or address_of(self.tensor) is None:
             return None, "", self.tensor
+        saved = self.tensor
         for layer in range(len(self._layers)):
             if (module := self._layers.module(layer)) is not None:
                 _, parameters, buffers = torch_private.own_members(module)
                 for name, item in (*parameters.items(), *buffers.items()):
-                    if item is not None and address_of(item) == address:
+                    if item is not None and _begins_in(saved, item):
                         return layer, f"{self._layers.label(layer)}.{name}", item
-        named = (pair for pair in self._scene.named if address_of(pair[1]) == address)
-        return None, *next(named, ("", self.tensor))
+        alike = (pair for pair in self._scene.named if _begins_in(saved, pair[1]))
+        return None, *next((pair for pair in alike if pair[1].shape == saved.shape), ("", saved))
 
     def described(self, crash: Crash) -> Crash:
-        """All that the graph itself tells. The line is still that of the backward."""
+        """The report as far as the graph alone tells it, on the line of the backward."""
         reader = _title_of_node(self.node) if self.node else "an op"
         cause = f"{self.name or 'a tensor'} was changed in place after {reader} had saved it for its gradient"
-        operands = () if self.tensor is None else (measure.describe(self.tensor, self.name),)
-        return dataclasses.replace(crash, cause=cause, operands=operands)
+        operands = () if self.tensor is None else (measure.describe(self.tensor, self.name or "saved"),)
+        fix = (
+            "" if self.owner is None else "look for a write to it between the forward pass and this backward"
+        )
+        return dataclasses.replace(crash, cause=cause, fix=fix, operands=operands)
 
-    def by_update(self, crash: Crash, history: FirstSteps) -> Crash | None:
-        """If it is a weight that an optimizer, or the user's own update, has changed."""
-        address = None if self.tensor is None else address_of(self.tensor)
-        writes = [write for write in history.writes if address in write.versions]
-        if not writes or address is None or self._modified is None:
+    def by_update(self, crash: Crash, history: History) -> Crash | None:
+        """The report, if the tensor is a weight that an optimizer or the user's own update has changed."""
+        if self.tensor is None or self._modified is None:
             return None
-        exact = [write for write in writes if self._modified.expected in write.versions[address]]
-        if exact:
-            return self._blame(crash, exact[-1])
-        if history.is_following or len({write.stack[:1] for write in writes}) > 1:
+        if (write := history.write_to(self.tensor, self._modified.expected)) is None:
             return None
-        note = "this write was not seen: the line is the only one that changed this weight in the first steps"
-        return dataclasses.replace(self._blame(crash, writes[-1]), note=note)
-
-    def _blame(self, crash: Crash, write: WeightWrite) -> Crash:
         layer = None if self.owner is None else self._layers.label(self.owner)
         reader = _title_of_node(self.node) + (f" in {layer}" if layer else "")
         called = None if self.owner is None else self._layers[self.owner].called
@@ -89,7 +88,7 @@ class StaleTensor:
         )
 
     def by_op(self, crash: Crash, found: Overwrite) -> Crash:
-        """If a replay has seen the write."""
+        """The report for a write that a replay has seen."""
         writer, reader = found.writer, found.reader
         written, target, fix = _write_at(writer)
         needer = title_of(reader) + (f" in {reader.module}" if reader.module else "")
@@ -102,10 +101,17 @@ class StaleTensor:
         return dataclasses.replace(
             _moved_to(crash, writer.stack, self._layers, writer.module, clue),
             op=written,
-            operands=tuple(dataclasses.replace(item, name=name or item.name) for item in crash.operands),
             cause=f"{subject} is needed for that op's gradient, but {written} wrote over it",
             fix=fix,
         )
+
+
+def _begins_in(view: Tensor, tensor: Tensor) -> bool:
+    """Sharing a storage is not enough, since the weights of an RNN on a GPU all lie in one."""
+    if address_of(view) != address_of(tensor):
+        return False
+    is_dense = measure.is_dense(view) and measure.is_dense(tensor)
+    return not is_dense or 0 <= view.data_ptr() - tensor.data_ptr() < tensor.nbytes
 
 
 def _moved_to(crash: Crash, stack: frames.Stack, layers: Layers, layer: str | None, needed: Clue) -> Crash:
@@ -121,7 +127,7 @@ def _moved_to(crash: Crash, stack: frames.Stack, layers: Layers, layer: str | No
 
 
 def _write_at(site: TracedOp) -> tuple[str, str, str]:
-    """How the line spells the write, what it calls the tensor, and how to do without the write."""
+    """The write as its line spells it, the name of the tensor there, and a fix."""
     node = expression_at(*site.stack[0]) if site.stack else None
     if not site.is_direct:  # inside one of torch's layers
         is_optional = site.op.startswith(("relu", "leaky_relu", "elu", "selu", "silu", "hard", "dropout"))

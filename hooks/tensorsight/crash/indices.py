@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from tensorsight.capture import measure
 from tensorsight.capture.objects import is_tensor
@@ -33,13 +32,15 @@ class IndexRange(NamedTuple):
 
 
 class BadIndex(NamedTuple):
-    indices: Tensor
     cause: str
     fix: str
 
 
 def bad_index(call: FailedCall) -> BadIndex | None:
-    """Call it inside `Unobserved`. It reads the indices, so their device must still answer."""
+    """The first index of a call that is out of range.
+
+    Call it inside `Unobserved`. It reads the indices, so their device must still answer.
+    """
     for allowed in ranges_in(call):
         if is_index(allowed.indices) and (found := check(allowed, call.name_of(allowed.indices))):
             return found
@@ -76,7 +77,7 @@ def check(allowed: IndexRange, name: str) -> BadIndex | None:
         cause += f"; {count:,} of its {values.numel():,} values are out of range"
         low, high = int(values[is_bad].min()), int(values[is_bad].max())
         cause += f", from {low} to {high}" * (low != high)
-    return BadIndex(allowed.indices, cause, _fix(allowed, value, int(values.min()), greatest))
+    return BadIndex(cause, _fix(allowed, value, int(values.min()), greatest))
 
 
 def _fix(allowed: IndexRange, value: int, least: int, greatest: int) -> str:
@@ -97,6 +98,8 @@ def _fix(allowed: IndexRange, value: int, least: int, greatest: int) -> str:
 
 
 def ranges_in(call: FailedCall) -> Iterator[IndexRange]:
+    """The arguments that the op uses as indices, each with the values that it may have."""
+
     def bound(*names: str) -> list[Any]:
         return [
             call.args[at] if at < len(call.args) else call.kwargs.get(name) for at, name in enumerate(names)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,6 @@ from tensorsight.crash.census import (
     VARIABLES,
     WEIGHTS,
     Census,
-    own_shares,
 )
 from tensorsight.crash.scene import Scene
 from tensorsight.torch_private import Unobserved
@@ -40,10 +40,10 @@ _SIZE = r"(\d+(?:\.\d+)?) (bytes|[KMGT]i?B)"
 
 
 class EarlierSample(NamedTuple):
-    """What each layer saved for backward, in the latest sampled step."""
+    """What each layer's own code saved for backward, in the latest sampled step."""
 
     step: int
-    by_layer: dict[int, int]
+    by_layer: Counter[int]
 
 
 class _Figures(NamedTuple):
@@ -83,19 +83,23 @@ def describe(
     earlier: EarlierSample | None = None,
     outputs: Sequence[Tensor] = (),
 ) -> Crash:
-    """`saved` is that of the step's sampler, if it has one. `outputs` are what the step has made so far."""
+    """The report for a failed allocation.
+
+    `saved` is that of the step's sampler, if it has one. `outputs` are what the step has made so far.
+    """
     figures, is_on_host = _Figures.parse(scene.message), bool(_ON_HOST.search(scene.message))
     with Unobserved():
         crash = failed_call(scene).described(scene.crash(step, layers))
         census = Census(scene, layers, saved, list(outputs))
-    device = torch.device("cpu") if is_on_host else _device_that_failed(scene.message, census)
+        device = torch.device("cpu") if is_on_host else _device_that_failed(scene.message, census)
+        left_over = census.left_over(device) if device else ("", 0)
     held = census.holdings(device) if device else []
     if is_on_host:
         figures = figures._replace(capacity=device_memory.host_capacity())
     totals = {item.kind: item.size for item in held if not item.name}
     if (unfound := (figures.allocated or 0) - sum(totals.values())) > (figures.allocated or 0) / 20:
         held.append(Holding(OTHER, unfound))
-    cause, fix = _advice(scene, figures, held, is_on_host)
+    cause, fix = _advice(scene, figures, held, left_over, is_on_host)
     note = _earlier_shares(earlier, layers) if earlier and saved is None and SAVED in totals else ""
     return dataclasses.replace(
         crash, cause=cause, fix=fix, note=note, requested=figures.requested, held=tuple(held)
@@ -103,10 +107,12 @@ def describe(
 
 
 def _earlier_shares(earlier: EarlierSample, layers: Layers) -> str:
-    """Only a sampled step knows which layer saved what."""
-    shares = own_shares(earlier.by_layer, layers)
+    """A note for a step that was not sampled, and so does not know which layer saved what."""
+    shares = earlier.by_layer
     largest = ", ".join(
-        f"{name} ({size / shares.total():.0%})" for name, size in shares.most_common(MAX_NAMED)
+        f"{layers.label(at)} ({size / shares.total():.0%})"
+        for at, size in shares.most_common(MAX_NAMED)
+        if size
     )
     return largest and f"at step {earlier.step:,}, the last that was sampled, most was saved by {largest}"
 
@@ -117,7 +123,9 @@ def _device_that_failed(message: str, census: Census) -> torch.device | None:
     return next((device for device in devices if not named or device.index == int(named[1])), None)
 
 
-def _advice(scene: Scene, figures: _Figures, held: list[Holding], is_on_host: bool) -> tuple[str, str]:
+def _advice(
+    scene: Scene, figures: _Figures, held: list[Holding], left_over: tuple[str, int], is_on_host: bool
+) -> tuple[str, str]:
     """A cause and a fix, from whatever takes the most."""
     totals = {item.kind: item.size for item in held if not item.name}
     in_use, requested, capacity = sum(totals.values()), figures.requested or 0, figures.capacity
@@ -152,6 +160,10 @@ def _advice(scene: Scene, figures: _Figures, held: list[Holding], is_on_host: bo
         )
     if kind == OTHER:
         return f"{share} is in no weight, graph or variable that was found", ""
+    if (kept := left_over[1]) > groups[SAVED] / 2:
+        cause = f"{left_over[0]} keeps the graphs of earlier forward passes, with {byte_size(kept)}"
+        fix = "if no backward is to follow, run them under torch.no_grad(); or else backward after each batch"
+        return f"{cause} of the {byte_size(in_use)} in use", fix
     modules = scene.modules()
     if modules and not any(module.training for module in modules):
         fix = "if no backward is to follow, run this under torch.no_grad()"

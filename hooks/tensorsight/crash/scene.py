@@ -56,8 +56,13 @@ class Scene:
                 return tensors_in(variables.get(code.co_varnames[0]))
         return []
 
+    def models_tensors(self) -> list[Tensor]:
+        """The tensors in the frames of the outermost running module, and of all that it has called."""
+        scopes = itertools.dropwhile(lambda scope: not is_module(scope.get("self")), self._variables.values())
+        return [tensor for variables in scopes for tensor in tensors_in(variables)]
+
     def tensors(self) -> list[Tensor]:
-        """Those in the variables of all frames, torch's too."""
+        """The tensors in the variables of all frames, torch's too."""
         found = [tensor for variables in self._variables.values() for tensor in tensors_in(variables)]
         return found + [tensor for _, tensor in self.named]
 
@@ -81,7 +86,7 @@ class Scene:
         return next((name for name, other in self.named if other is tensor), None)
 
     def crash(self, step: int, layers: Layers) -> Crash:
-        """All that needs no explaining: the error, its line and its layer."""
+        """A report with only the error, its line and its layer."""
         stack = tuple(frames.location(entry.tb_frame.f_code, entry.tb_lineno) for entry in self.users)
         modules = self.modules()
         module, label = layers.name_and_label(layers.label_of(modules[-1]) if modules else None)

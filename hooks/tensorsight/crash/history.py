@@ -1,0 +1,89 @@
+"""The recent backward passes and weight updates, which explain an error in a later backward pass."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from typing import NamedTuple
+
+from torch import Tensor
+
+from tensorsight import torch_private
+from tensorsight.capture.backward import Backward
+from tensorsight.capture.frames import Stack, StackCache
+from tensorsight.capture.saved import Address, allocation_of
+from tensorsight.step.counter import built_optimizers, parameters_of
+from tensorsight.step.events import Subscriber, Update
+from tensorsight.step.tape import Tape
+
+KEPT = 32  # backward passes, and writes
+FIRST_STEPS = 16
+
+# For each weight, the versions that a write made stale. An optimizer's weights go by their ids, which are
+# cheaper to get. The user's own op may be given a view that soon dies, so its target goes by its address.
+_Versions = dict[int | Address, range]
+
+
+class WeightWrite(NamedTuple):
+    name: str  # `Adam.step`, `clamp_`
+    stack: Stack
+    versions: _Versions
+
+
+def address_of(tensor: Tensor) -> Address | None:
+    """Equal for the views of one tensor."""
+    return allocation.address if (allocation := allocation_of(tensor)) else None
+
+
+class History(Subscriber):
+    """After the first steps it notes a write only while a forward pass awaits its backward.
+
+    A write can hardly do harm at any other time, and so an ordinary step does not pay for reading versions.
+    """
+
+    def __init__(self, tape: Tape) -> None:
+        # Each with the number of the next autograd node, the user's stack, and whether it kept its graph.
+        self.backwards: deque[tuple[int, Stack, bool]] = deque(maxlen=KEPT)
+        self._writes: deque[WeightWrite] = deque(maxlen=KEPT)
+        self._tape, self._stacks = tape, StackCache()
+        self._before: dict[int, int] = {}
+
+    def write_to(self, weight: Tensor, version: int) -> WeightWrite | None:
+        """The write that ended this version of a weight, or of a view of one."""
+        if (address := address_of(weight)) is None:
+            return None
+        trained = (item for optimizer in built_optimizers() for item in parameters_of(optimizer))
+        keys: list[int | Address] = [address, *(id(item) for item in trained if address_of(item) == address)]
+        writes = reversed(self._writes)
+        return next((each for each in writes if any(version in each.versions.get(k, ()) for k in keys)), None)
+
+    def backward_began(self, backward: Backward) -> None:
+        number = torch_private.next_node_number()
+        self.backwards.append((number, self._stacks.user_stack(), backward.keeps_graph))
+
+    def update_began(self, update: Update) -> None:
+        if self._tape.entries or update.step < FIRST_STEPS:
+            self._before = _versions(update)
+
+    def update_ended(self, update: Update) -> None:
+        if self._before:
+            before, after, self._before = self._before, _versions(update), {}
+            spans: _Versions = {key: range(old, after[key]) for key, old in before.items() if key in after}
+            self._writes.append(WeightWrite(update.name, update.stack, spans))
+
+    def weights_edited(self, edits: Tape) -> None:
+        if not self._tape.entries and edits.entries[0].step >= FIRST_STEPS:
+            return
+        lines: defaultdict[tuple[str, Stack], _Versions] = defaultdict(dict)
+        with torch_private.without_function_modes():
+            for entry in edits.entries:
+                held = entry.held[0] if entry.writes and entry.held else None
+                is_target = held is not None and entry.arguments[0][:1] == (held,)
+                if held and is_target and held.version is not None and (key := address_of(held.tensor)):
+                    lines[entry.name, entry.stack].setdefault(key, range(held.version, held.version + 1))
+        self._writes += (WeightWrite(*line, versions) for line, versions in lines.items())
+
+
+def _versions(update: Update) -> dict[int, int]:
+    weights = parameters_of(update.optimizer) if update.optimizer else []
+    with torch_private.without_function_modes():
+        return {id(item): version for item in weights if (version := torch_private.version(item)) is not None}
