@@ -21,11 +21,11 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import frames
-from tensorsight.capture.objects import may_be_secret
 from tensorsight.capture.variables import variable_for, variables_of
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.trace import labels
 from tensorsight.trace.records import Layer, Location, NanSource
+from tensorsight.trace.secrets import may_be_secret
 
 MAX_SETTINGS = 32
 MAX_REBUILDS = 100  # of one model at one line; beyond that it is a copy for each step, not a sweep

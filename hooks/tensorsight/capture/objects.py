@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from types import CellType
 from typing import Any
 
@@ -13,7 +12,6 @@ from torch import nn
 from tensorsight import torch_private
 
 ABSENT = object()
-_SECRET = re.compile(r"token$|key$|secret|passw|credential|auth|url$|uri$", re.IGNORECASE)
 
 
 def is_tensor(value: object) -> bool:
@@ -50,8 +48,3 @@ def content_of(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return ABSENT
-
-
-def may_be_secret(name: str, value: object) -> bool:
-    """A trace gets passed around, and a config often holds a credential."""
-    return type(value) is str and bool(_SECRET.search(name))

@@ -13,7 +13,8 @@ from torch import nn
 
 from tensorsight import torch_private
 from tensorsight.capture.measure import dtype_name
-from tensorsight.capture.objects import is_module, is_tensor, may_be_secret, own_attributes
+from tensorsight.capture.objects import is_module, is_tensor, own_attributes
+from tensorsight.trace.secrets import may_be_secret
 
 MAX_DEPTH = 3
 MAX_ITEMS = 64

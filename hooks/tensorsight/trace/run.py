@@ -22,6 +22,7 @@ from tensorsight.trace.records import (
     Sample,
     Validation,
 )
+from tensorsight.trace.secrets import MASK, without_secrets
 
 _PHASES = typing.get_args(Phase)
 
@@ -71,9 +72,9 @@ class Run:
 
     @property
     def arguments(self) -> str:
-        """What followed the script on the command line, quoted as for a shell."""
+        """What followed the script on the command line, quoted as for a shell, and without secrets."""
         header = self.header()
-        return shlex.join(header.argv[1:]) if header else ""
+        return " ".join(map(_quoted, without_secrets(header.argv[1:]))) if header else ""
 
     @property
     def last_loss(self) -> float | None:
@@ -181,3 +182,9 @@ class Run:
 
     def _all_outlines(self) -> list[Outline]:
         return [self._outline(rank) for rank in self.ranks]
+
+
+def _quoted(word: str) -> str:
+    """A mask alone is no reason for quotes."""
+    plain = word.replace(MASK, "_")
+    return word if shlex.quote(plain) == plain else shlex.quote(word)

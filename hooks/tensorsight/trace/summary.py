@@ -38,6 +38,7 @@ from tensorsight.trace.places import Place, Places, Relocate
 from tensorsight.trace.records import Cell, Crash, Finding, Layer, Limits, Location, Memory, NanSource
 from tensorsight.trace.rows import source_notes
 from tensorsight.trace.run import Run
+from tensorsight.trace.secrets import without_secrets
 from tensorsight.trace.thinning import spread
 
 MAX_STEPS = 2_000
@@ -57,7 +58,7 @@ def describe_run(run: Run) -> Json:
         "status": run.shown_status,
         "steps": run.steps,
         "started": to_json(header.started) if header else None,
-        "command": " ".join(header.argv) if header else "",
+        "command": " ".join(without_secrets(header.argv)) if header else "",
         "arguments": run.arguments,
         "loss": to_json(run.last_loss),
         "ranks": run.ranks,
