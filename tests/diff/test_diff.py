@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tensorsight.capture.setup import git_commit
+from tensorsight.trace import open_run
 from tensorsight_server.cli.main import main
 from tests.capture.scripts import watched
 from tests.local import ROOT
@@ -31,6 +32,7 @@ for step in range({steps}):
 """
 PLAIN = {"seed": 0, "eps": 1e-5, "inner": "self.norm(h)", "momentum": 0.1, "lr": 1e-3, "edit": "pass"}
 PLAIN |= {"smoothing": 0, "steps": 4, "batches": 1}
+SCALED_NORM = "net[1].norm.forward = lambda h, scale=1: h * scale + 1"
 RELEASED = ROOT / "tests" / "trace" / "formats" / "1"
 
 
@@ -82,7 +84,7 @@ def test_data_weights_and_computation_are_told_apart(diff, change, expected):
 def test_equal_runs_agree_whichever_of_a_steps_batches_were_sampled(diff):
     a, b = run(batches=6, steps=6), run({"sample_every": 1}, batches=6, steps=6)
     assert diff(a, b, "--json") == (0, {"first": None})
-    assert "agree in every recorded digit, in the 6 steps" in diff(a, b)[1]
+    assert "agree in every digit compared, in the 6 steps" in diff(a, b)[1]
 
 
 def test_a_later_change_has_a_layer_only_where_both_runs_sampled(diff):
@@ -102,13 +104,27 @@ def test_the_report_lists_what_changed_and_no_secret(diff, monkeypatch):
     monkeypatch.setattr("sys.argv", ["train.py", "--eps", "1e-5", "--api-key", "swordfish"])
     a = run()
     monkeypatch.setattr("sys.argv", ["train.py", "--eps", "0.1", "hf_token=swordfish"])
-    b = run(eps=0.1, lr=0.01)
+    b = run(eps=0.1, lr="np.float64(0.01)")
     status, words = diff(a, b)
     assert status == 1 and words.startswith("The runs part at step 0 in net.1.norm, in the forward pass: ")
-    assert "arguments: train.py --eps 1e-5 --api-key … → train.py --eps 0.1 hf_token=…" in words
+    assert "arguments: --eps 1e-5 --api-key … → --eps 0.1 hf_token=…" in words
+    main(["report", str(a), "-o", str(a / "report.html")])
+    assert "swordfish" not in (a / "report.html").read_text() + open_run(a).arguments
     assert "eps of net.1.norm: 1e-05 → 0.1" in words and "optimizer lr: 0.001 → 0.01" in words
     assert "text of script.py" in words and "the first data, the initial weights" in words
     assert "curves    A " in words and b"hunter2" not in (a / "rank-0.jsonl").read_bytes()
+
+
+def test_a_layers_later_call_is_not_put_on_the_line_of_its_first(diff):
+    a, b = (run(inner=f"self.norm(self.norm(h), {scale})", edit=SCALED_NORM) for scale in (1, 2))
+    found = diff(a, b, "--json")[1]["first"]
+    assert found["module"] == "Sequential.1.norm" and found["what"].startswith("in call 2 of this pass")
+
+
+def test_calls_that_were_not_trained_on_do_not_vouch_for_the_data(diff):
+    acting = "[net(torch.ones(6, 4)).sum().item() for _ in range(9)]; x = x * %d"
+    found = diff(run(edit=acting % 1), run(edit=acting % 2), "--json")[1]
+    assert found["first"]["step"] == 0 and not found["same"].get("the first data")
 
 
 def test_two_ranks(diff, tmp_path):

@@ -65,7 +65,7 @@ def of_files(files: Iterable[str]) -> dict[str, Any]:
 
 def of_optimizer(optimizer: torch.optim.Optimizer, name: str) -> dict[str, Any]:
     def is_number(value: object) -> bool:
-        return type(value) in (bool, int, float)
+        return issubclass(type(value), (int, float))  # a schedule may give NumPy's float64
 
     facts: dict[str, Any] = {name: type(optimizer).__name__}
     for at, group in enumerate(optimizer.param_groups[:MAX_GROUPS]):

@@ -31,10 +31,11 @@ class Pair(NamedTuple):
     # As a share of its layer's largest tensor of that kind. A gradient that should be zero, as that of a bias
     # before a norm, is all noise, and Adam makes a full-sized update of it.
     in_layer: float
+    occurrence: int  # from 1: a layer that is called again has another tensor of this name
 
 
 def pairs_of(a: Side, b: Side) -> dict[int, list[Pair]]:
-    """By step, in the order in which run A computed them. What only one run has is left out."""
+    """The tensors of both runs by step, in the order in which run A computed them."""
     theirs = {(each.step, each.call): each for each in b.history.records(Checksums)}
     steps: dict[int, list[Pair]] = defaultdict(list)
     for mine in a.history.records(Checksums):
@@ -54,13 +55,14 @@ def _paired(step: int, mine: dict[_Key, _Placed], theirs: dict[_Key, _Placed]) -
             differences = _distance(item, other, 0.0), _distance(item, other, scales[item.kind, layer])
             if their_layer != layer and _likelihood(other) > _likelihood(item):
                 layer, item = their_layer, dataclasses.replace(item, module=other.module)
-            yield Pair(step, layer, item, other, *differences)
+            yield Pair(step, layer, item, other, *differences, key[3])
 
 
 def _likelihood(gradient: Checksum) -> tuple[int, int]:
-    """Where two runs pass a tensor on to different layers, one has put an op of a surrounding layer between.
+    """Ranks the layers that two runs hold responsible for one tensor's gradient, where they disagree.
 
-    That is the closest layer around the one that returned the tensor, or else the outer of the two.
+    One run has then put an op of a surrounding layer in between. The likeliest is the closest layer around
+    the one that returned the tensor, or else the outer of the two.
     """
     holds_maker = gradient.name.partition(" of ")[2].startswith(f"{gradient.module}.")
     return len(gradient.module) * holds_maker, -len(gradient.module)
@@ -89,6 +91,10 @@ def _distance(a: Checksum, b: Checksum, floor: float) -> float:
     norm, mean, *others = (abs(one - other) for one, other in zip(a.values, b.values, strict=True))
     size = max(norm, mean, math.hypot(*others) / math.sqrt(len(others)))
     return size and size / max(a.values[0], b.values[0], floor, size / 2)
+
+
+def _is_inside(layer: LayerKey, outer: LayerKey) -> bool:
+    return layer[0] == outer[0] and (not outer[1] or f"{layer[1]}.".startswith(f"{outer[1]}."))
 
 
 class ChecksumWalk:
@@ -126,16 +132,19 @@ class ChecksumWalk:
         return None
 
     def _nearer(self, pairs: list[Pair], at: int) -> Pair:
-        """Several layers may add to a gradient. One that got the same gradient, and made another for its own
-        weights, is the one."""
+        """The pair to report for a tensor whose gradient differs, to which several layers may have added.
+
+        A layer that got the same gradient in both runs, but made others for its weights, is the cause.
+        """
         spared = {pair.a.name for pair in pairs[:at] if pair.a.kind == "gradient"}
         for pair in itertools.takewhile(lambda pair: "gradient" in pair.a.kind, pairs[at:]):
-            if pair.a.kind == "weight gradient" and f"output 0 of {pair.a.module}" in spared:
-                is_inside = (
-                    pair.layer[1].startswith(pairs[at].layer[1]) and pair.layer[0] == pairs[at].layer[0]
-                )
-                if is_inside and self._tolerance.is_jump(pair.in_layer):
-                    return pair
+            got_the_same = pair.a.kind == "weight gradient" and f"output 0 of {pair.a.module}" in spared
+            if (
+                got_the_same
+                and _is_inside(pair.layer, pairs[at].layer)
+                and self._tolerance.is_jump(pair.in_layer)
+            ):
+                return pair
         return pairs[at]
 
     def _parting(self, pair: Pair, is_initial: bool) -> Parting:
@@ -168,5 +177,10 @@ class ChecksumWalk:
         difference = pair.difference if math.isfinite(pair.difference) else None
         layer = self._side.by_key().get(pair.layer) if item.module else None
         location = ((layer.defined if item.kind == "input" else None) or layer.called) if layer else None
+        if pair.occurrence > 1 and item.kind == "output":  # the line is that of its first call
+            what, location = (
+                f"in call {pair.occurrence} of this pass, {what}",
+                layer.defined if layer else None,
+            )
         label = self._side.label(item.model, item.module)
         return Parting(step, item.module or None, phase, cause, what, difference, label, location)

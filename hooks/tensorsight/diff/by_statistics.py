@@ -45,7 +45,7 @@ def first_in_layers(
 
 
 def first_in_update(sides: tuple[Side, Side], samples: tuple[Sample, Sample]) -> Parting | None:
-    """For a step in which all else was the same to the last bit."""
+    """The first layer whose update differs in size, for a step in which all else was exactly the same."""
     for layer, a, b in _matched(sides, samples):
         one, other = a.value(UPDATE_RATIO.name), b.value(UPDATE_RATIO.name)
         if one is not None and other is not None and ROUNDED < (size := gap(one, other)) < math.inf:
@@ -57,7 +57,7 @@ def first_in_update(sides: tuple[Side, Side], samples: tuple[Sample, Sample]) ->
 
 
 def _matched(sides: tuple[Side, Side], samples: tuple[Sample, Sample]) -> list[_Rows]:
-    """In the order in which the calls ended: a container after its children."""
+    """The rows of the layers that both samples have, each container after its children."""
 
     def keyed(side: Side, sample: Sample) -> dict[LayerKey, LayerSample]:
         return {side.key_of(side.layers[row.layer]): row for row in sample.layers if row.layer in side.layers}

@@ -27,7 +27,7 @@ class RunComparison:
 
 
 def compare(a: Side, b: Side) -> RunComparison:
-    """Raises TraceError if the runs have no step in common."""
+    """Find where two runs part. Raises TraceError if they have no step in common."""
     b.match_models(a)
     changed, pairs = settings.changed_layers(a, b), pairs_of(a, b)
     search = _Search(a, b, pairs, set(changed))
@@ -36,10 +36,12 @@ def compare(a: Side, b: Side) -> RunComparison:
     first = search.first()
     changes = settings.changes_in_setup(a, b) + settings.changes_in_layers(a, b, changed)
     agreed = [step for step in search.steps if first is None or step < first.step]
-    return RunComparison(a, b, first, agreed, search.tolerance.noise, _inputs(pairs), changes)
+    return RunComparison(a, b, first, agreed, search.tolerance.noise, _inputs(pairs, search.summed), changes)
 
 
 class _Search:
+    """Compares step after step: by checksums, else by sampled statistics, else by the curves."""
+
     def __init__(self, a: Side, b: Side, pairs: dict[int, list[Pair]], changed: set[LayerKey]) -> None:
         self.tolerance = Tolerance()
         self._sides, self._pairs = (a, b), pairs
@@ -50,6 +52,12 @@ class _Search:
         keys = set(a.history.index.keys) & set(b.history.index.keys)
         trains = self._has_curve or any(key.is_training for key in keys)
         self._sampled = {key.step: key for key in keys if key.is_training == trains}
+        # A step's checksums may all be of calls that it did not train on, such as an agent's acting.
+        self.summed = {
+            step
+            for step, found in pairs.items()
+            if step not in self._points or any(pair.a.name == "the loss" for pair in found)
+        }
         self.steps = sorted({*pairs, *self._points, *self._sampled})
 
     def first(self) -> Parting | None:
@@ -62,7 +70,7 @@ class _Search:
         if found := self._walk.first_among(self._pairs.get(step, [])):
             return found
         gaps = list(by_statistics.points_differ(*self._points[step])) if step in self._points else []
-        was_exact, is_summed = not self.tolerance.noise, step in self._pairs
+        was_exact, is_summed = not self.tolerance.noise, step in self.summed
         amplifies = step > self.steps[0] and not is_summed and not was_exact
         # A sample is of any one of a step's batches. So only the curve shows whether two should agree.
         may_differ = any(size > (0 if was_exact else FLOAT32) for *_, size in gaps) or not self._has_curve
@@ -96,16 +104,17 @@ class _Search:
         return dataclasses.replace(found, note=note)
 
 
-def _inputs(steps: dict[int, list[Pair]]) -> dict[str, bool]:
+def _inputs(steps: dict[int, list[Pair]], summed: set[int]) -> dict[str, bool]:
+    """Whether the first data and the weights agree. `summed` has the steps whose training was compared."""
     weighed = [step for step in sorted(steps) if any(pair.a.kind == "weight" for pair in steps[step])]
-    groups = {
-        "the first data": [
-            pair for step in sorted(steps)[:1] for pair in steps[step] if pair.a.kind == "data"
-        ]
-    }
+    first = min(steps, default=-1)
+    groups = {"the first data": [pair for pair in steps.get(first, []) if pair.a.kind == "data"]}
     for step in dict.fromkeys([*weighed[:1], *weighed[-1:]]):
         name = "the initial weights" if step == 0 else f"the weights at step {step:,}"
         groups[name] = [pair for pair in steps[step] if pair.a.kind == "weight"]
-    return {
+    agree = {
         name: all(pair.difference <= FLOAT32 for pair in pairs) for name, pairs in groups.items() if pairs
     }
+    if first not in summed and agree.get("the first data"):
+        del agree["the first data"]
+    return agree

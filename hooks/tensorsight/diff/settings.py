@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import re
 from collections import defaultdict
@@ -10,10 +11,9 @@ from typing import Any, NamedTuple
 
 from tensorsight.diff.sides import LayerKey, Side
 from tensorsight.trace.records import Layer, Setup
+from tensorsight.trace.secrets import without_secrets
 
 MAX_NAMED = 3
-
-_SECRET = re.compile(r"[\w.+-]*(token|key|secret|passw\w*|credential\w*|auth|url|uri)(=|$)", re.IGNORECASE)
 
 
 class SettingChange(NamedTuple):
@@ -23,16 +23,16 @@ class SettingChange(NamedTuple):
 
 
 def changes_in_setup(a: Side, b: Side) -> list[SettingChange]:
-    """What only one run has recorded is no change: the other may be of an earlier release."""
+    """The facts that differ. One that only one run has is left out: the other may be of an older release."""
     mine, theirs = _facts(a), _facts(b)
     pairs = ((name, value, theirs[name]) for name, value in mine.items() if name in theirs)
-    return [SettingChange(name, _shown(one), _shown(other)) for name, one, other in pairs if one != other]
+    changes = [SettingChange(name, _shown(one), _shown(other)) for name, one, other in pairs if one != other]
+    return [*_changes_in_arguments(a, b), *changes]
 
 
 def _facts(side: Side) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     if header := side.header:
-        facts["arguments"] = " ".join(_without_secrets(header.argv))
         facts |= {f"{name} version": getattr(header, name) for name in ("python", "torch", "tensorsight")}
         facts["ranks"] = header.world_size
     for record in side.history.records(Setup):
@@ -40,18 +40,32 @@ def _facts(side: Side) -> dict[str, Any]:
     return facts
 
 
-def _without_secrets(words: tuple[str, ...]) -> Iterator[str]:
-    is_next_secret = False
-    for word in words:
-        match = _SECRET.match(word)
-        if is_next_secret and not word.startswith("-"):
-            yield "…"
+def _changes_in_arguments(a: Side, b: Side) -> Iterator[SettingChange]:
+    """Only the options that differ, since one of twenty is hard to spot in two whole command lines."""
+    if a.header is None or b.header is None:
+        return
+    mine, theirs = _options(a.header.argv), _options(b.header.argv)
+    edits = [each for each in difflib.SequenceMatcher(None, mine, theirs).get_opcodes() if each[0] != "equal"]
+    if edits:
+        only_a = " ".join(option for _, start, end, _, _ in edits for option in mine[start:end])
+        only_b = " ".join(option for _, _, _, start, end in edits for option in theirs[start:end])
+        yield SettingChange("arguments", only_a or "none", only_b or "none")
+
+
+def _options(argv: tuple[str, ...]) -> list[str]:
+    """The words of a command line, with each option joined to the values that follow it."""
+    options: list[str] = []
+    for word in without_secrets(argv):
+        is_value = "=" not in word and not re.match(r"-+[a-zA-Z]", word)
+        if is_value and options and options[-1].startswith("-"):
+            options[-1] += f" {word}"
         else:
-            yield f"{match[0]}…" if match and match[2] else word
-        is_next_secret = bool(match and not match[2] and word.startswith("-"))
+            options.append(word)
+    return options
 
 
 def changed_layers(a: Side, b: Side) -> dict[LayerKey, list[SettingChange]]:
+    """The layers of both runs whose class or settings differ."""
     theirs = b.by_key()
     found = {key: list(_changes(layer, theirs[key])) for key, layer in a.by_key().items() if key in theirs}
     return {key: changes for key, changes in found.items() if changes}
@@ -67,7 +81,7 @@ def _changes(a: Layer, b: Layer) -> Iterator[SettingChange]:
 
 
 def changes_in_layers(a: Side, b: Side, changed: dict[LayerKey, list[SettingChange]]) -> list[SettingChange]:
-    """A change that many layers share stands once."""
+    """The changes in `changed`, each once with all its layers, and the layers that only one run has."""
     mine, theirs = a.by_key(), b.by_key()
     layers: dict[SettingChange, list[str]] = defaultdict(list)
     for key, changes in changed.items():

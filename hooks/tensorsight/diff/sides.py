@@ -22,7 +22,7 @@ class Side:
         self._aliases: dict[str, str] = {}
 
     def match_models(self, other: Side) -> None:
-        """By name. Those that are left over, as after a class was renamed, are paired in order."""
+        """Pair this run's models with the other's: by name, and the rest, such as renamed ones, in order."""
         mine, theirs = ({root.name for root in side.roots} for side in (self, other))
         unmatched = [root.name for root in self.roots if root.parameters and root.name not in theirs]
         free = [root.name for root in other.roots if root.parameters and root.name not in mine]

@@ -19,7 +19,7 @@ Verdict = Literal["same", "jump", "drift"]
 
 
 def gap(a: float, b: float, floor: float = 0.0) -> float:
-    """As a share of the larger, or of `floor` if that is more."""
+    """The difference as a share of the larger, or of `floor` if that is more."""
     if a == b or (math.isnan(a) and math.isnan(b)):
         return 0.0
     return abs(a - b) / max(abs(a), abs(b), floor) if math.isfinite(a - b) else math.inf
@@ -33,14 +33,17 @@ class Tolerance:
     least: float = FLOAT32  # the least difference that counts
 
     def meet(self, *dtypes: str) -> None:
-        """What follows was computed from tensors of these dtypes."""
+        """Widen the tolerance, since what follows was computed from tensors of these dtypes."""
         self.least = max(self.least, *(COARSE.get(dtype, 0.0) for dtype in dtypes), 0.0)
 
     def is_jump(self, difference: float) -> bool:
         return difference > max(self.least, JUMP * self.noise)
 
     def judge(self, difference: float, *, amplifies: bool = False) -> Verdict:
-        """`amplifies`: noise may have grown by any factor, as in an update or over unseen steps."""
+        """Say whether a difference counts, and remember it as noise if it does not.
+
+        With `amplifies`, noise may have grown by any factor, as in an update or over unseen steps.
+        """
         drift = max(DRIFT, 5 * self.least)
         if self.is_jump(difference) and not (amplifies and self.noise):
             return "jump"

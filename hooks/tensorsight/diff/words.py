@@ -18,7 +18,7 @@ _CAUSES = {
 def headline(found: RunComparison) -> str:
     if (first := found.first) is None:
         steps = text.counted(len(found.agreed), "step")
-        how = f"to within rounding noise of {found.noise:.1g}" if found.noise else "in every recorded digit"
+        how = f"to within rounding noise of {found.noise:.1g}" if found.noise else "in every digit compared"
         return f"The runs agree {how}, in the {steps} that both recorded (up to step {found.agreed[-1]:,})"
     layer = f" in {first.label or first.module}" if first.module else ""
     phase = f", {text.PHASES[first.phase]}" if first.cause not in ("data", "weights") else ""
