@@ -25,18 +25,21 @@ OVERLAPS = """async () => {
         return shown.flatMap((one, at) => shown.slice(0, at).map((other) => [one, other]));
     };
     const parts = "figcaption, .ts-plot, .ts-details, .ts-axis, .ts-legend";
+    const cut = [...document.querySelectorAll(".ts-details")].filter((it) => it.scrollWidth > it.clientWidth);
     return [...pairs(`.ts-charts :is(${parts})`), ...pairs(`.ts-detail :is(${parts})`),
         ...pairs(".ts-charts :is(.ts-tick, .ts-nan-mark span)"),
+        ...pairs(".ts-charts :is(.ts-tick, .ts-plot)"),
         ...pairs(".ts-table, .ts-detail, .ts-charts")]
         .filter((pair) => {
             const [a, b] = pair.map((each) => each.getBoundingClientRect());
             const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
             return Math.min(across, Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top)) > 1;
         })
+        .concat(cut.map((each) => [each]))
         .map((pair) => pair.map((each) => each.className + each.textContent));
 }"""
 
 
 def overlaps(page):
-    """The pairs of the view's charts and labels that cover each other."""
+    """The pairs of the view's charts and labels that cover each other, and the legends that are cut off."""
     return page.evaluate(OVERLAPS)

@@ -33,14 +33,16 @@ const ofOtherRun = (curve) => ({
 function createChart(pickStep) {
   /** @type {Curve[]} */
   let curves = [];
+  let scale = "";
   const lines = html("div", "ts-curves");
   const [title, details] = [html("span"), html("div", "ts-details")];
   const [high, low] = [html("span", "ts-tick"), html("span", "ts-tick ts-low")];
   const mark = html("div", "ts-nan-mark", html("span", {}, "first NaN"));
 
-  /** Curves beside the chart's own take turns with two colours. @param {string} family */
+  /** Curves beside the chart's own take turns with two colours, and run B's share those of run A's. @param {string} family */
   const styleOf = (family) => {
-    const at = families(curves).indexOf(family);
+    const namesake = families(curves).indexOf(family.replace(/^B: /, ""));
+    const at = namesake > 0 ? namesake : families(curves).indexOf(family);
     return at ? `ts-beside-${at % 2}` : "";
   };
 
@@ -59,9 +61,10 @@ function createChart(pickStep) {
           step,
         );
         const loss = other.loss[nearest(other.steps, other.compared ? curve.steps[at] : step)];
-        return html("span", styleOf(family), `${other.label} ${number(loss)}`);
+        const label = html("span", { title: other.label }, other.label);
+        return html("span", styleOf(family), label, ` ${number(loss)}`);
       });
-    const counts = [update !== null && `update ${integer(update)}`, lr !== null && `lr ${number(lr)}`];
+    const counts = [update !== null && `update ${integer(update)}`, lr !== null && `lr ${number(lr)}`, scale];
     setText(
       title,
       curve.label.replace(/^loss/, "Loss") + (curve.validation || curve.family === "loss" ? "" : " loss"),
@@ -88,15 +91,14 @@ function createChart(pickStep) {
       return set(line.element, { "data-curve": label, "data-shade": instance % SHADES });
     });
     fill(lines, ...drawn);
-    setText(high, number(range?.[1]) + (log ? " (log scale)" : ""));
+    setText(high, number(range?.[1]));
+    scale = log ? "log scale" : "";
     setText(low, number(range?.[0]));
     mark.hidden = !scene.source;
     setText(mark.children[0], scene.source?.badge ?? "");
     const x = fraction(scene.source?.step ?? 0, scene.span);
     mark.style.left = `${100 * x}%`;
-    // The mark's label stays in its own half of the chart, and the ticks take the other.
-    mark.classList.toggle("ts-early", x < 1 && x % 0.5 < 0.25);
-    plot.area.classList.toggle("ts-ticks-right", Boolean(scene.source) && x < 0.5);
+    mark.classList.toggle("ts-early", x < 0.5);
     plot.show(scene, () => read(scene.isLatest ? Infinity : (scene.step ?? Infinity)));
   };
   return { element: plot.element, show };
