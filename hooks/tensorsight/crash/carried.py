@@ -20,7 +20,7 @@ from tensorsight.capture import frames, measure
 from tensorsight.capture.backward import nodes_below
 from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
-from tensorsight.crash.history import KEPT, History
+from tensorsight.crash.recent import KEPT, RecentSteps
 from tensorsight.crash.scene import Scene, named_parts
 from tensorsight.step.held import Held
 from tensorsight.step.tape import Entry, Tape
@@ -36,7 +36,7 @@ class _Candidate(NamedTuple):
     user: Entry | None = None  # the call of this step that took it
 
 
-def explain(crash: Crash, scene: Scene, tape: Tape, history: History, layers: Layers) -> Crash:
+def explain(crash: Crash, scene: Scene, tape: Tape, history: RecentSteps, layers: Layers) -> Crash:
     roots, earlier = scene.backward_roots(), list(history.backwards)
     if earlier and frames.innermost(earlier[-1][1]) in crash.stack:
         earlier.pop()  # the one that raised

@@ -34,7 +34,7 @@ def address_of(tensor: Tensor) -> Address | None:
     return allocation.address if (allocation := allocation_of(tensor)) else None
 
 
-class History(Subscriber):
+class RecentSteps(Subscriber):
     """After the first steps it notes a write only while a forward pass awaits its backward.
 
     A write can hardly do harm at any other time, and so an ordinary step does not pay for reading versions.
