@@ -382,6 +382,10 @@ def node_shape(node: Any, output: int = 0) -> tuple[int, ...]:
 def node_setting(node: Any, name: str) -> Any:
     """An argument other than a tensor that a node has saved, such as `dim`. None if there is none."""
     value = getattr(node, f"_saved_{name}", None)
+    return tuple(map(_signed, value)) if type(value) is tuple else _signed(value)
+
+
+def _signed(value: Any) -> Any:
     return value - (1 << 64) if type(value) is int and value >= 1 << 63 else value
 
 

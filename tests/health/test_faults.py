@@ -1,4 +1,4 @@
-"""Silent faults in several forms. Each must be the only finding, on the line marked `# <-`.
+"""Silent faults in several forms. Each must be the only finding, at `# <-` or else at the update.
 
 A script's twin differs by one replacement, is healthy, and must stay quiet.
 """
@@ -34,6 +34,22 @@ def loss_of(x, step):
     return %s
 train(model, loss_of, 3)
 """
+SEQUENCE = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.mix, self.out = nn.Embedding(9, 4), %s, nn.LazyLinear(9)
+    def forward(self, tokens):
+        hidden = self.embed(tokens)
+        %s
+        return self.out(mixed)
+model = Net()
+def loss_of(x, step):
+    text = torch.randint(9, (8, 7))
+    return %s
+train(model, loss_of, 4)
+"""
+ONE_LABEL = "F.cross_entropy(model(text[:, :6]), text[:, 0])"
 NEXT_TOKEN = "F.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())"
 
 # For each case: its code, its script, and what is replaced by what to mend it.
@@ -42,16 +58,16 @@ CASES = {
 model = mlp(nn.Tanh())
 optimizer = torch.optim.Adam(model.parameters())
 model[2] = nn.Linear(8, 3)
-train(model, lambda x, step: classify(model(x), x), 7, optimizer)  # <-
+train(model, lambda x, step: classify(model(x), x), 7, optimizer)
 """, "7, optimizer", "7"),
     "a loss with weights of its own": ("parameters-not-in-optimizer", """
 model, scale = mlp(nn.Tanh()), nn.Linear(3, 3)
 optimizer = torch.optim.Adam([*model.parameters()])
-train(model, lambda x, step: classify(scale(model(x)), x), 7, optimizer)  # <-
+train(model, lambda x, step: classify(scale(model(x)), x), 7, optimizer)
 """, "optimizer = ", "scale.load_state_dict(nn.Linear(3, 3).state_dict()); optimizer = "),
     "a decoder that the optimizer lacks": ("parameters-not-in-optimizer", """
 encoder, decoder = nn.Linear(4, 4), mlp()
-train(encoder, lambda x, step: classify(decoder(encoder(x)), x))  # <-
+train(encoder, lambda x, step: classify(decoder(encoder(x)), x))
 """, "mlp()", "copy.deepcopy(mlp())"),
     "a temperature outside the model": ("parameters-not-in-optimizer", """
 model, temperature = mlp(), nn.Parameter(torch.ones(1))
@@ -65,7 +81,7 @@ model = mlp()
 model[0].requires_grad_(False)
 def loss_of(x, step):
     model[0].requires_grad_(step > 6)
-    return classify(model(x), x)  # <-
+    return classify(model(x), x)
 train(model, loss_of, 24, torch.optim.SGD([p for p in model.parameters() if p.requires_grad]))
 """, " if p.requires_grad", ""),
     "a layer that forward builds": ("unregistered-submodules", """
@@ -270,6 +286,114 @@ train(model, lambda x, step: F.nll_loss(model(x).log_softmax(0), x[:, :3].argmax
         "mixed = (q @ k.mT).masked_fill(self.later, -inf).softmax(-1) @ v",
         "F.cross_entropy(model(text[:, :6]).mT, text[:, :6])  # <-",
     ), "self.later, -inf", "self.later & False, -inf"),
+    "a reshape in place of a transpose": ("samples-mix-across-batch", SEQUENCE % (
+        "nn.RNN(4, 5)", "mixed = self.mix(hidden.view(6, 8, 4))[0][-1]  # <-", ONE_LABEL
+    ), "view(6, 8, 4)", "transpose(0, 1)"),
+    "the states of two directions, joined by a reshape": ("samples-mix-across-batch", SEQUENCE % (
+        "nn.RNN(4, 5, bidirectional=True)", "mixed = self.mix(hidden.transpose(0, 1))[1].view(8, 10)  # <-",
+        ONE_LABEL,
+    ), ".view(8, 10)", ".transpose(0, 1).reshape(8, 10)"),
+    "pooling weights that are shared out over the batch": ("samples-mix-across-batch", SEQUENCE % (
+        "nn.Linear(4, 1, bias=False)", "mixed = (self.mix(hidden).softmax(0) * hidden).sum(1)  # <-",
+        ONE_LABEL
+    ), ".sum(1)", ".sum(0).mean(0) + hidden[:, 0]"),
+    "a convolution that is padded on both sides": ("future-tokens-leak", SEQUENCE % (
+        "nn.Conv1d(4, 5, 3, padding=1)", "mixed = self.mix(hidden.mT)[..., :6].mT  # <-", NEXT_TOKEN
+    ), "padding=1", "padding=2"),
+    "a padding of its own on both sides": ("future-tokens-leak", SEQUENCE % (
+        "nn.Conv1d(4, 5, 3)", "mixed = self.mix(F.pad(hidden.mT, (1, 1))).mT  # <-", NEXT_TOKEN
+    ), "(1, 1)", "(2, 0)"),
+    "a convolution whose mask is missing": ("future-tokens-leak", SEQUENCE % (
+        "nn.Conv1d(4, 5, 3)",
+        "mixed = F.conv1d(hidden.mT, self.mix.weight * torch.ones(3), self.mix.bias, padding=1).mT  # <-",
+        NEXT_TOKEN,
+    ), "torch.ones(3)", "torch.tensor([1, 1, 0])"),
+    "a bidirectional language model": ("future-tokens-leak", SEQUENCE % (
+        "nn.RNN(4, 5, batch_first=True, bidirectional=True)", "mixed = self.mix(hidden)[0]  # <-", NEXT_TOKEN
+    ), "(hidden)[0]", "(hidden)[0][..., :5]"),
+    "probabilities that are stacked": ("softmax-before-cross-entropy", """
+model = mlp()
+def loss_of(x, step):
+    shares = torch.cat([model(x[:3]).softmax(1), model(x[3:]).softmax(1)])
+    return F.cross_entropy(shares, x[:, :3].argmax(1))  # <-
+train(model, loss_of)
+""", "[3:]).softmax(1)", "[3:])"),
+    "probabilities as a distribution's logits": ("softmax-before-cross-entropy", """
+model = mlp().append(nn.Softmax(-1))
+def loss_of(x, step):
+    policy = torch.distributions.Categorical(logits=model(x))  # <-
+    return -policy.log_prob(x[:, :3].argmax(1)).mean()
+train(model, loss_of)
+""", "logits=", "probs="),
+    "two sigmoids before a loss on probabilities": ("sigmoid-before-bce-with-logits", """
+model = mlp().append(nn.Sigmoid())
+train(model, lambda x, step: F.binary_cross_entropy(model(x).sigmoid(), (x[:, :3] > 0).float()))  # <-
+""", ".sigmoid()", ""),
+    "a loss of all pairs": ("loss-broadcasts", """
+model = nn.Linear(4, 1, bias=False)
+train(model, lambda x, step: ((score := model(x)) - x[:, 0]).square().mean())  # <-
+""", "x[:, 0]", "score[:, 0]"),
+    "zeroing by hand before the step": ("gradients-zeroed-before-step", """
+model = mlp()
+optimizer = torch.optim.Adam(model.parameters())
+for x in torch.randn(5, 6, 4):
+    classify(model(x), x).backward()
+    for p in model.parameters(): p.grad.data.zero_()
+    optimizer.step()  # <-
+""", "zero_()\n    optimizer.step()", "neg_()\n    optimizer.step(); model.zero_grad()"),
+    "zeroing for one loss what another has left": ("gradients-zeroed-before-step", """
+both = actor, critic = nn.ModuleList([mlp(), mlp()])
+optimizers = [torch.optim.SGD(part.parameters()) for part in both]
+for x in torch.randn(5, 6, 4):
+    actor.zero_grad(); classify(actor(x), x).backward()
+    both.zero_grad()  # <-
+    classify(critic(x), x).backward()
+    for optimizer in optimizers: optimizer.step()
+""", "both.zero", "critic.zero"),
+    "a generator that is never stepped": ("optimizer-never-stepped", """
+maker, judge = nn.Linear(4, 4), nn.Linear(4, 3)
+of_maker, of_judge = torch.optim.SGD(maker.parameters()), torch.optim.SGD(judge.parameters())
+for x in torch.randn(25, 6, 4):
+    fit(of_judge, classify(judge(maker(x).detach()), x))
+    of_maker.zero_grad()
+    classify(judge(maker(x)), x).backward()  # <-
+    of_judge.step()
+""", "    of_judge.step()", "    of_maker.step()"),
+    "a running mean in a layer": ("graph-retained-across-steps", """
+class Net(nn.Linear):
+    mean = 0
+    def forward(self, x):
+        scores = super().forward(x)
+        self.mean = 0.9 * self.mean + 0.1 * scores.mean(0)  # <-
+        return scores
+model = Net(4, 3)
+train(model, lambda x, step: classify(model(x), x), 30)
+""", "scores.mean(0)", "scores.detach().mean(0)"),
+    "a new generator for each batch": ("same-batch-every-step", """
+def get_batch(step):
+    return torch.tensor(np.random.default_rng(0).normal(size=(6, 4)).tolist())  # <-
+model = mlp()
+train(model, lambda _, step: classify(model(x := get_batch(step)), x))
+""", "rng(0)", "rng(step)"),
+    "a backbone that is frozen later": ("frozen-batchnorm-updating", """
+model = mlp(nn.BatchNorm1d(8))
+def loss_of(x, step):
+    model[:2].requires_grad_(step < 35)
+    return classify(model(x), x)  # <-
+train(model, loss_of, 46)
+""", "model[:2]", "model[:1]"),
+    "pairs that are all alike": ("representation-collapse", """
+model = nn.Linear(4, 8)
+def loss_of(x, step):
+    a, b = model(torch.randn(16, 4)), model(torch.randn(16, 4))
+    return F.cosine_embedding_loss(a, b, torch.ones(16))  # <-
+train(model, loss_of, 70, torch.optim.Adam(model.parameters(), 0.1))
+""", "torch.ones", "-torch.ones"),
+    "targets that a sigmoid cannot reach": ("saturated-activation", """
+model = mlp()
+model[1].bias.data.fill_(8)
+train(model, lambda x, step: F.mse_loss(model(x).sigmoid(), torch.full((6, 3), 5.0)), 14)  # <-
+""", "5.0", "1.0"),
     "a validation before training": ("training-in-eval-mode", """
 model = mlp(nn.BatchNorm1d(8)).eval()
 with torch.no_grad():
@@ -335,7 +459,7 @@ def test_the_fault_is_found(name):
     code, source, _, _ = CASES[name]
     result = watched(SETUP + source)
     found = [(item.code, item.location.line) for item in result.run.findings]
-    assert found == [(code, result.line_of("# <-"))], result.stderr
+    assert found == [(code, result.line_of("# <-" if "# <-" in source else "# the update"))], result.stderr
     assert result.stderr.count("tensorsight: ") == 1 and result.run.findings[0].fix
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tensorsight.capture import frames
 from tests.capture.scripts import quiet
 
 LOOP = """
@@ -186,4 +187,38 @@ def test_a_backbone_that_is_only_left_out_of_the_optimizer():
     quiet("""
         model = mlp(nn.Linear(8, 8), nn.Tanh())
         train(model, lambda x, step: model(x).square().mean(), 8, torch.optim.SGD(model[3].parameters()))
+    """)
+
+
+def test_an_unused_part_of_an_installed_model(monkeypatch):
+    monkeypatch.setattr(frames, "is_own", lambda file: False)
+    quiet("""
+        class Net(nn.Linear):
+            def __init__(self):
+                super().__init__(4, 3)
+                self.pooler = nn.Linear(3, 3)
+            def forward(self, x):
+                return super().forward(x)
+        model = Net()
+        train(model, lambda x, step: model(x).mean())
+    """)
+
+
+@pytest.mark.parametrize(
+    "reshaped",
+    [
+        "hidden.view(12, 2, 6).view(6, 4, 6)",  # chunks, one of whose sizes is the batch's
+        "hidden.view(24, 6).view(6, 4, 6)",
+        "hidden.view(6, 4, 6).transpose(0, 1).reshape(4, 12, 3)",  # heads, with time first
+        "hidden.view(6, 3, 8).view(18, 8).view(6, 24)",
+    ],
+)
+def test_reshapes_that_keep_the_samples_apart(reshaped):
+    quiet(f"""
+        class Net(nn.Linear):
+            def forward(self, x):
+                hidden = super().forward(x)
+                return hidden + ({reshaped}).mean()
+        model = Net(4, 24)
+        train(model, lambda x, step: model(x).square().mean(), 4)
     """)

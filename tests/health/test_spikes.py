@@ -128,6 +128,20 @@ def test_a_first_reward_is_no_spike():
     """)
 
 
+@pytest.mark.parametrize(
+    ("weight", "codes"), [("1", ["loss-spike"]), ("1 + 0 * torch.bernoulli(a.sigmoid()).detach().mean()", [])]
+)
+def test_a_model_that_runs_twice_for_one_loss_unless_it_is_drawn_from(weight, codes):
+    result = watched(f"""
+        model = mlp()
+        def loss_of(x, step):
+            a, b = model(x), model(-x)
+            return (a - b - 1 - 100 * (step == 20)).square().mean() * ({weight})
+        train(model, loss_of, 21)
+    """)
+    assert [item.code for item in result.run.findings] == codes
+
+
 def verdicts(losses, moved=()):
     course = LossCourse(losses[0], 0, is_noisy=False)
     found = (course.add(step, loss, may_have_moved=step in moved) for step, loss in enumerate(losses[1:], 1))

@@ -24,7 +24,7 @@ from tensorsight.torch_private import Unobserved, never_compiled
 from tensorsight.trace.records import Location
 
 DEAD, SATURATED, PUSHED_BACK = 0.96, 0.9, 0.3  # shares
-BOUND = 0.99
+BOUND, FAR = 0.99, 1.5  # on a scale on which the bounds are -1 and 1
 LOOKS, MAX_LOOKS = 4, 12  # in a row that confirm a suspicion, and that it may take
 MAX_LAYERS, MAX_CALLS, MAX_ELEMENTS, MIN_ROWS = 64, 4, 1 << 15, 8
 
@@ -38,6 +38,7 @@ class _Stuck:
     units: int = 0
     place: Location | None = None
     pushed_back: list[Reading] = field(default_factory=list)
+    out_of_reach: Reading | None = None  # the share of the loss's targets that lie well beyond the bounds
 
 
 class Activations(HealthCheck):
@@ -80,6 +81,7 @@ class Activations(HealthCheck):
         if kind(node) != "Relu":
             if suspect is not None:
                 self._await_gradient(node, result, suspect)
+                suspect.out_of_reach = _out_of_reach(graph, node)
             return Reading([(_centred(node, _part(result)).abs() > BOUND).float().mean()])
         results = [item for other in nodes[:MAX_CALLS] if (item := saved(other, "result")) is not None]
         alive = [_peaks(_before(node), item if suspect else _part(item)) > 0 for item in results]
@@ -126,11 +128,19 @@ class Activations(HealthCheck):
         self.listen(False)
         ripe = {layer: item for layer, item in sorted(self.suspects.items()) if item.looks >= LOOKS}
         with Unobserved():  # this may be inside the step's own readback, and is rare enough to wait
-            read(reading for item in ripe.values() for reading in item.pushed_back)
+            read(
+                filter(
+                    None, (each for item in ripe.values() for each in (*item.pushed_back, item.out_of_reach))
+                )
+            )
         for layer, suspect in ripe.items():
             self._clear(layer)
             name, remark = self.findings.name_of(layer), self._inputs.remark(layer)
             pushed = min((reading.values[0] for reading in suspect.pushed_back), default=0.0)
+            message = (
+                f"The {suspect.kind.lower()} after {name} is saturated:"
+                f" {suspect.share:.0%} of its values are at a bound"
+            )
             if suspect.kind == "Relu":
                 which = (
                     "its one unit is"
@@ -146,12 +156,11 @@ class Activations(HealthCheck):
                     "no gradient passes a dead unit, so it stays dead, and the layers before it stop learning"
                 )
             elif pushed >= PUSHED_BACK:
-                message = (
-                    f"The {suspect.kind.lower()} after {name} is saturated:"
-                    f" {suspect.share:.0%} of its values are at a bound"
-                )
                 fix = "lower the learning rate, or start that layer with smaller weights"
                 effect = f"the loss would move {pushed:.0%} of them back, but almost no gradient gets through"
+            elif suspect.out_of_reach and (share := suspect.out_of_reach.values[0]) >= PUSHED_BACK:
+                fix = "scale the targets into its range, or remove it"
+                effect = f"{share:.0%} of the targets lie beyond what it can return"
             else:
                 continue
             if suspect.kind == "Relu" and self._inputs.take_blame(layer, step, message):
@@ -173,6 +182,13 @@ def _code_of(activation: str) -> str:
 
 def _before(activation: Node) -> Node:
     return past(operand(activation), RESHAPES)
+
+
+def _out_of_reach(graph: Graph, activation: Node) -> Reading | None:
+    for loss in graph.of_kind("MseLoss", "SmoothL1Loss", "HuberLoss"):
+        if _before(loss) is activation and (targets := saved(loss, "target")) is not None and targets.dim():
+            return Reading([(_centred(activation, _part(targets)).abs() > FAR).float().mean()])
+    return None
 
 
 def _part(values: Tensor) -> Tensor:

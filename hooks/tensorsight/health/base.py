@@ -11,7 +11,7 @@ from tensorsight.capture.layers import Layers
 from tensorsight.capture.readings import Reading
 from tensorsight.console import DEBUG_VARIABLE, say
 from tensorsight.health.findings import Findings
-from tensorsight.health.graph import Graph
+from tensorsight.health.graph import Graph, Node
 from tensorsight.options import STOPS, Options
 from tensorsight.sampling.sampling import Sampling
 from tensorsight.step.events import Subscriber
@@ -99,3 +99,25 @@ class HealthCheck(Subscriber):
         self.health.stop()
         details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
         say(f"stopped its health checks after an error ({type(fault).__name__}: {fault}).{details}")
+
+
+class FirstGraphCheck(HealthCheck):
+    """Judges the first graphs of each model, and one more if it needs the line of an op inside a model."""
+
+    _awaits_line = _is_last_try = False
+
+    def check(self, graph: Graph) -> None:
+        raise NotImplementedError
+
+    def graph_seen(self, graph: Graph) -> None:
+        self._is_last_try, self._awaits_line = self._awaits_line, False
+        if graph.is_new or self._is_last_try:
+            self.check(graph)
+
+    def has_line(self, graph: Graph, node: Node) -> bool:
+        """If not, the next graph is checked too, and knows its lines if they can be had."""
+        if self._is_last_try or graph.knows_line(node):
+            return True
+        self._awaits_line = True
+        self.health.look_again(with_lines=True)
+        return False

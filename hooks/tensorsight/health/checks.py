@@ -10,9 +10,10 @@ from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.collapse import Collapse
 from tensorsight.health.frozen import EvalMode, FrozenBatchNorm
 from tensorsight.health.inputs import InputScale
+from tensorsight.health.leaks import FutureTokens
 from tensorsight.health.looks import Looks
 from tensorsight.health.losses import Losses
-from tensorsight.health.mixing import BatchMixing, FutureTokens
+from tensorsight.health.mixing import BatchMixing
 from tensorsight.health.modes import TrainingMode
 from tensorsight.health.norms import Norms
 from tensorsight.health.optimizers import Optimizers

@@ -74,11 +74,19 @@ def _compared(graph: Graph) -> Iterator[tuple[Node, Tensor]]:
     """The embeddings that the loss normalises, or compares with others that are trained too."""
     for node in below(graph.roots, lambda node: weight_of(node) is None):
         is_normalised = kind(node) in ("LinalgVectorNorm", "Norm") and node_setting(node, "keepdim")
+        is_normalised = is_normalised or _is_square_of_norm(graph, node)
         if is_normalised or (kind(node) in ("MseLoss", "SmoothL1Loss") and len(operands(node)) == 2):
             values = saved(node, "self")
             is_weight = hasattr(operand(node), "variable")
             if values is not None and values.dim() == 2 and min(values.shape) >= MIN_SIZE and not is_weight:
                 yield node, values[:MAX_SAMPLES]
+
+
+def _is_square_of_norm(graph: Graph, node: Node) -> bool:
+    """As `CosineEmbeddingLoss` takes it: `(x * x).sum(1)`, of a layer's own output."""
+    if kind(node) != "Mul" or operand(node) is not operand(node, 1) or weight_of(operand(node)) is None:
+        return False
+    return any(kind(user) == "Sum" and node_setting(user, "dim") for user in graph.users[node])
 
 
 def _spread(embeddings: Tensor) -> Tensor:

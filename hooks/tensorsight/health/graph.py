@@ -77,6 +77,11 @@ def below(nodes: Iterable[Node], enters: Callable[[Node], bool] = lambda node: T
                     pending.append(child)
 
 
+def sources(node: Node, kinds: Collection[str]) -> list[Node]:
+    """Like `past`, down all the arguments: the first nodes that are of none of these kinds."""
+    return [item for item in below([node], lambda item: kind(item) in kinds) if kind(item) not in kinds]
+
+
 def saved(node: Node, name: str) -> Tensor | None:
     """A tensor that a node keeps for its backward, if it is there to be read."""
     tensor = torch_private.saved_tensor(node, name)
@@ -134,15 +139,16 @@ class Graph:
         return not any(hasattr(node, "variable") and node in around for node in below(nodes))
 
     def knows_line(self, node: Node) -> bool:
-        entry = self._entry_of(node)
+        entry = self.entry_of(node)
         return _stack_of(node) is not None or (entry is not None and not entry.is_call)
 
     def line_of(self, node: Node) -> Location | None:
         """That of its op if it is known, else that of the model's call around it, else the backward's."""
-        entry = self._entry_of(node)
+        entry = self.entry_of(node)
         return frames.innermost(_stack_of(node) or (entry and entry.stack) or frames.user_stack(limit=1))
 
-    def _entry_of(self, node: Node) -> Entry | None:
+    def entry_of(self, node: Node) -> Entry | None:
+        """The call or op on the tape that made it."""
         number = torch_private.node_number(node)
         earlier = [item for item in self.entries if item.first_node is not None and item.first_node <= number]
         return earlier[-1] if earlier else None

@@ -1,6 +1,7 @@
 """Picks the autograd graphs that the checks are shown, and has their nodes' lines recorded when asked.
 
 They are the first few of each new model, and then ever further apart, on sampled steps if there are any.
+Freezing or thawing layers gets a look too.
 """
 
 from __future__ import annotations
@@ -17,10 +18,12 @@ from tensorsight.capture.patches import replaced
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.graph import MAX_NODES, Graph, NodeStack
 from tensorsight.step.events import RestPoint
+from tensorsight.step.step_check import BackwardCheck
 from tensorsight.step.tape import Entry
 from tensorsight.torch_private import Unobserved
 
 FIRST_GRAPHS, MAX_FIRST_GRAPHS = 2, 32  # of each new model, and of all
+MAX_PHASES = 8
 FIRST_STEP, MAX_STEPS_APART = 4, 1000
 
 
@@ -31,6 +34,7 @@ class Looks(HealthCheck):
         self._began = 0  # the step at which the latest model did
         self._new, self._new_left = FIRST_GRAPHS, MAX_FIRST_GRAPHS
         self._models: set[int] = set()
+        self._phases: set[int] = set()  # for each, the number of parameters that get gradients
         self._is_opaque = False  # the latest graph was compiled in part, or too large
         self._lines = contextlib.ExitStack()
 
@@ -71,6 +75,16 @@ class Looks(HealthCheck):
         if self._new or health.wants_look or is_handy or step >= self._overdue:
             self._lines.close()  # a `forward` may hold the whole step
             self._look(backward, step)
+
+    def backward_ended(self, step: int, check: BackwardCheck) -> None:
+        if (
+            check.entry is not None
+            and len(check.graded) not in self._phases
+            and len(self._phases) < MAX_PHASES
+        ):
+            self._phases.add(len(check.graded))
+            if len(self._phases) > 1:
+                self.health.look_again()
 
     def _look(self, backward: Backward, step: int) -> None:
         is_new, health = self._new > 0 and self._new_left > 0, self.health

@@ -6,7 +6,7 @@ import math
 
 from tensorsight.capture import frames
 from tensorsight.health.base import HealthCheck
-from tensorsight.health.graph import VIEWS, Graph, Node, below, kind, operand, past
+from tensorsight.health.graph import VIEWS, Graph, Node, below, kind, operand, sources
 from tensorsight.step import outputs
 from tensorsight.step.tape import Entry
 from tensorsight.torch_private import node_number, node_setting, node_shape
@@ -15,6 +15,11 @@ from tensorsight.trace import text
 _POINTWISE = frozenset(
     "Add Sub Rsub Mul Div Neg Pow Abs Sqrt Log Exp Where Minimum Maximum Clamp Expand ToCopy"  # noqa: SIM905
     " MseLoss SmoothL1Loss HuberLoss".split()
+)
+# What comes out of these is still probabilities, if that is what goes in.
+_CARRIERS = VIEWS | frozenset(
+    "Cat Stack Unbind Split Index IndexSelect Gather NativeDropout UpsampleNearest1D UpsampleNearest2D"  # noqa: SIM905
+    " UpsampleNearest3D UpsampleLinear1D UpsampleBilinear2D UpsampleTrilinear3D".split()
 )
 _ARITHMETIC = ("sub", "add", "mul", "_loss", "Loss")
 _ADDS_AXIS = frozenset({"unsqueeze", "__getitem__", "view", "reshape", "t", ".T", ".mT", "transpose"})
@@ -26,15 +31,18 @@ class Losses(HealthCheck):
     def graph_seen(self, graph: Graph) -> None:
         if not graph.is_new:
             return
-        for node in graph.of_kind("LogSoftmax"):
+        for node in graph.of_kind("LogSoftmax", "Logsumexp"):  # the latter is `Categorical(logits=...)`
             self._check_softmax(graph, node)
         for node in graph.of_kind("BinaryCrossEntropyWithLogits"):
             self._check_sigmoid(graph, node)
+        for node in graph.of_kind("BinaryCrossEntropy"):
+            if (second := _made_by(node, "Sigmoid")) is not None:
+                self._check_sigmoid(graph, second)
         self._check_broadcast(graph)
 
     def _check_softmax(self, graph: Graph, node: Node) -> None:
-        earlier = past(operand(node), VIEWS)
-        if kind(earlier) != "Softmax" or (classes := _classes(node)) != _classes(earlier) or classes < 2:
+        earlier = _made_by(node, "Softmax")
+        if earlier is None or (classes := _classes(node)) != _classes(earlier) or classes < 2:
             return
         self._add(
             graph,
@@ -47,7 +55,7 @@ class Losses(HealthCheck):
         )
 
     def _check_sigmoid(self, graph: Graph, node: Node) -> None:
-        if kind(past(operand(node), VIEWS)) == "Sigmoid":
+        if _made_by(node, "Sigmoid") is not None:
             self._add(
                 graph,
                 node,
@@ -58,7 +66,7 @@ class Losses(HealthCheck):
             )
 
     def _add(self, graph: Graph, node: Node, code: str, message: str, fix: str, effect: str) -> None:
-        first, layer = past(operand(node), VIEWS), graph.layer_of(node)
+        first, layer = sources(operand(node), _CARRIERS)[0], graph.layer_of(node)
         after = f"after {self.findings.name_of(layer)}" if layer is not None else ""
         line = graph.line_of(first)
         by = (
@@ -93,9 +101,16 @@ class Losses(HealthCheck):
                     return
 
 
+def _made_by(node: Node, op: str) -> Node:
+    """The op of this kind that made the node's first argument, if such ops made all of it."""
+    found = sources(operand(node), _CARRIERS)
+    return found[0] if {op} == set(map(kind, found)) else None
+
+
 def _classes(softmax: Node) -> int:
-    shape = node_shape(softmax)
-    return shape[node_setting(softmax, "dim")] if shape else 0
+    shape, axes = node_shape(*softmax.next_functions[0]), node_setting(softmax, "dim")
+    axes = axes if isinstance(axes, tuple) else (axes,)
+    return shape[axes[0]] if shape and len(axes) == 1 else 0
 
 
 def _crossed_size(entry: Entry) -> int:
@@ -104,7 +119,9 @@ def _crossed_size(entry: Entry) -> int:
         return 0
     if len(entry.operands) < 2 or not (entry.is_call or entry.name.strip("_").endswith(_ARITHMETIC)):
         return 0
-    (row, _), (column, maker) = sorted(entry.operands[:2], key=lambda pair: len(pair[0]))
+    (row, source), (column, maker) = sorted(entry.operands[:2], key=lambda pair: len(pair[0]))
+    if source and maker and (source.parents == [maker] or maker.parents == [source]):
+        return 0  # a tensor against itself: the differences of all pairs
     is_crossed = len(row) == 1 and tuple(column) == (row[0], 1) and row[0] > 1
     is_loss = entry.is_call or entry.name.endswith("_loss")
     return row[0] if is_crossed and (is_loss or not (maker and maker.name in _ADDS_AXIS)) else 0

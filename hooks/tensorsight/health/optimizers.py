@@ -35,7 +35,7 @@ class _Trial:
         self.updates = self.emptied = self.unzeroed = self.step = 0
         self.saw_backward = True
         self.starved = [Weak(item) for item in parameters_of(optimizer) if item.requires_grad]
-        self.has_fed_any = self.zeroes = False
+        self.has_fed_any = self.has_had_gradients = self.zeroes = False
         self.gradient: GradientVersion | None = None
 
     def is_open(self) -> bool:
@@ -68,26 +68,27 @@ class _Trials(HealthCheck):
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self.trials: list[_Trial] = []
-        self._zeroed_at: frames.Stack = ()  # gradients that the latest backward left
-        self._graded: set[int] = set()  # the ids of their parameters, until they are used
+        # By the id of a parameter whose gradient no update has used: where `zero_grad` has cleared it.
+        self._unused: dict[int, frames.Stack] = {}
 
     def gradients_zeroed(self, owner: nn.Module | torch.optim.Optimizer) -> None:
         own = owner.parameters() if isinstance(owner, nn.Module) else parameters_of(owner)
-        if self._graded and not self._graded.isdisjoint(map(id, own)):
-            self._zeroed_at = frames.user_stack(limit=1)
+        if self._unused and (keys := self._unused.keys() & map(id, own)):
+            self._unused |= dict.fromkeys(keys, frames.user_stack(limit=1))
 
     def update_began(self, update: Update) -> None:
         """Gradients may be zeroed and then put back, as after they have been combined or perturbed."""
         for trial in self.trials:
             if (optimizer := trial.optimizer()) is None or optimizer is not update.optimizer:
                 continue
-            own = [item for item in parameters_of(optimizer) if id(item) in self._graded]
+            own = [item for item in parameters_of(optimizer) if id(item) in self._unused]
+            if trial.has_had_gradients or update.has_closure or not own:
+                trial.emptied = 0
+                continue
             with Unobserved():
-                gradients = [item.grad for item in own if self._zeroed_at and item.grad is not None]
-            is_empty = bool(own and self._zeroed_at) and not (
-                update.has_closure or any(fingerprint(gradients, len(own)))
-            )
-            trial.emptied = trial.emptied + 1 if is_empty else 0
+                gradients = [item.grad for item in own if item.grad is not None]
+            trial.has_had_gradients = any(fingerprint(gradients, len(own)))
+            trial.emptied = 0 if trial.has_had_gradients else trial.emptied + 1
             if trial.emptied == EMPTY_UPDATES:
                 self.findings.add(
                     "gradients-zeroed-before-step",
@@ -95,7 +96,7 @@ class _Trials(HealthCheck):
                     None,
                     "The gradients are zeroed between backward() and step(), so every update is empty",
                     "call zero_grad() before backward(), or after step()",
-                    frames.innermost(self._zeroed_at),
+                    frames.innermost(self._unused[id(own[0])] or update.stack),
                 )
 
     def backward_began(self, backward: Backward) -> None:
@@ -106,7 +107,10 @@ class _Trials(HealthCheck):
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
         is_sound = math.isfinite(check.total_norm) and check.total_norm > 0
-        self._graded, self._zeroed_at = set(check.norms) if is_sound else set(), ()
+        if not is_sound:
+            self._unused = {}
+        elif not all(trial.has_had_gradients for trial in self.trials):
+            self._unused |= {key: () for key, norm in check.norms.items() if norm}
         for trial in self.trials:
             if trial.gradient is not None and (parameter := trial.gradient.parameter) is not None:
                 trial.gradient = GradientVersion(parameter)
@@ -114,7 +118,8 @@ class _Trials(HealthCheck):
     def update_ended(self, update: Update) -> None:
         if (optimizer := update.optimizer) is None:
             return
-        self._graded.difference_update(map(id, parameters_of(optimizer)))
+        for key in self._unused.keys() & map(id, parameters_of(optimizer)) if self._unused else ():
+            del self._unused[key]
         for trial in self.trials:
             if trial.optimizer() is optimizer and trial.saw_backward:
                 trial.updates, trial.step, trial.saw_backward = trial.updates + 1, update.step, False
@@ -163,20 +168,25 @@ class _Trials(HealthCheck):
         if only_called and not called:
             return
         trial.starved = []
-        if known:
-            layer, name = (called or known)[0]
+        if blamed := called or [pair for pair in known if self._is_in_own_class(pair[0])]:
+            layer, name = blamed[0]
             message = (
-                f"{name}{and_more(len(known) - 1, 'parameter')} got no gradient in {trial.updates} steps"
+                f"{name}{and_more(len(blamed) - 1, 'parameter')} got no gradient in {trial.updates} steps"
             )
             cause = (
                 "a detach() or no_grad() on the way to the loss" if called else "a layer that is never called"
             )
             fix = f"look for {cause}; if it is meant to stay fixed, set requires_grad=False"
             self.findings.add("no-gradient", trial.step, layer, message, fix)
-        elif alive and not trial.has_fed_any and len(self.layers):
+        elif alive and not (known or trial.has_fed_any) and len(self.layers):
             message = f"None of this optimizer's parameters got a gradient in {trial.updates} steps"
             fix = "make the optimizer from the model that is trained, after it has been copied or replaced"
             self.findings.add("parameters-not-in-optimizer", trial.step, None, message, fix, trial.place)
+
+    def _is_in_own_class(self, layer: int) -> bool:
+        """A library's model often has a part that goes unused, such as a pooler or its first task's head."""
+        place = self.findings.place_of(layer)
+        return place is None or frames.is_own(place.file)
 
 
 def _is_nonzero(gradient: GradientVersion) -> bool:

@@ -156,6 +156,7 @@ class Parameters(HealthCheck):
     ) -> None:
         largest = max(missing, key=Tensor.numel)
         layer, name = owners.get(id(largest)) or (None, variable_for(largest))
+        at_update = layer is None or any(frames.is_own(code.co_filename) for code, _ in update.stack[:1])
         if name is not None:
             self.findings.add(
                 "parameters-not-in-optimizer",
@@ -163,7 +164,7 @@ class Parameters(HealthCheck):
                 layer,
                 f"No optimizer has {name}{and_more(len(missing) - 1, 'parameter')}",
                 f"{fix}; if they are meant to stay fixed, set requires_grad=False",
-                frames.innermost(update.stack) if layer is None else None,
+                frames.innermost(update.stack) if at_update else None,
                 effect=f"they get gradients, and have not changed in {UPDATES} updates",
                 cause=cause,
             )

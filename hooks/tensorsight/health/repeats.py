@@ -21,7 +21,10 @@ from tensorsight.step.events import RestPoint
 from tensorsight.torch_private import Unobserved
 
 REPEATS, MAX_BATCHES = 8, 64
-_SEEDERS = ("torch", "manual_seed"), ("numpy.random", "seed"), ("random", "seed")
+_SEEDERS = (
+    *(("torch", "manual_seed"), ("torch.random", "manual_seed"), ("random", "seed")),
+    *(("numpy.random", "seed"), ("numpy.random", "default_rng")),
+)
 
 
 class SameBatch(HealthCheck):

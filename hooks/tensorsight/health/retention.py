@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import itertools
 import linecache
+import re
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FunctionType
 from typing import Any
 
 from torch import Tensor
@@ -20,13 +21,14 @@ from tensorsight.capture.objects import is_module, is_tensor, own_attributes
 from tensorsight.capture.variables import own_frames, value_of, variables_of
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.graph import Graph, below, kind
-from tensorsight.torch_private import Unobserved, node_number, node_shape
+from tensorsight.torch_private import Unobserved, next_node_number, node_number, node_shape
 from tensorsight.trace.records import Location
 
 MARKED, STEPS, TRIES = 3, 25, 3  # a first or a best loss may be kept, but not several in a row
 MAX_MARKED, MAX_ITEMS = 64, 4096
 _KEY = "tensorsight step"
-_ADDERS = frozenset({"append", "extend", "add", "update", "insert", "appendleft", "setdefault"})
+_GATHERERS = frozenset({"Add", "Sub", "Mul", "Div", "Mean", "Sum", "Lerp", "Cat", "Stack", "CopySlices"})
+_ADDERS = re.compile(r"(append|extend|add|update|insert|setdefault|log|push|put|record|store|track).*")
 
 
 class _StepMark:
@@ -38,6 +40,7 @@ class Retention(HealthCheck):
         super().__init__(health)
         self._marks: list[weakref.ref[_StepMark]] = []
         self._marked_at, self._tries = -1, 0
+        self._marked_until = 0  # the number of the first node after the marked steps
         self._starts: list[int] = []  # the number of the loss's node, at each look
 
     def backward_began(self, backward: Backward) -> None:
@@ -54,7 +57,7 @@ class Retention(HealthCheck):
 
     def _mark(self, backward: Backward, step: int) -> None:
         """Below the loss too: what is kept may be one of its terms, or the model's output."""
-        mark, self._marked_at = _StepMark(), step
+        mark, self._marked_at, self._marked_until = _StepMark(), step, next_node_number()
         with Unobserved():
             for node in itertools.islice(below(loss.grad_fn for loss in backward.losses), MAX_MARKED):
                 if not hasattr(node, "variable"):
@@ -75,14 +78,26 @@ class Retention(HealthCheck):
         )
 
     def _holders(self) -> Iterator[tuple[str, Location]]:
-        """The statements of the running code that add to something that holds the oldest marked graph."""
-        for frame in reversed(own_frames()):
-            scope = {**frame.f_globals, **variables_of(frame)}
-            for line, target in _accumulations(frame):
-                tensors = _tensors_in(value_of(target, scope), depth=3)
-                nodes = below((item.grad_fn for item in tensors), _may_gather)
+        """The statements that add to something that holds the oldest marked graph."""
+        for code, scope in self._scopes():
+            for line, target in _accumulations(code):
+                tensors = _tensors_in(value_of(target, scope), depth=4)
+                nodes = below((item.grad_fn for item in tensors), self._may_lead_back)
                 if any(node.metadata.get(_KEY) is self._marks[0]() for node in nodes):
-                    yield f"`{ast.unparse(target)}`", frames.location(frame.f_code, line)
+                    yield f"`{ast.unparse(target)}`", frames.location(code, line)
+
+    def _may_lead_back(self, node: Any) -> bool:
+        """To a mark. Of the later steps' graphs, only the ops that add to a total are followed."""
+        return node_number(node) < self._marked_until or kind(node) in _GATHERERS or not node_shape(node)
+
+    def _scopes(self) -> Iterator[tuple[CodeType, dict[str, Any]]]:
+        """The user's running code, and then the methods of the user's layers, each with its variables."""
+        for frame in reversed(own_frames()):
+            yield frame.f_code, {**frame.f_globals, **variables_of(frame)}
+        for module in map(self.layers.module, range(len(self.layers))):
+            for method in (item for item in vars(type(module)).values() if type(item) is FunctionType):
+                if frames.is_own((code := method.__code__).co_filename) and code.co_argcount:
+                    yield code, {**method.__globals__, code.co_varnames[0]: module}
 
     def graph_seen(self, graph: Graph) -> None:
         """With `retain_graph=True`, a state that is never detached takes every step into the next."""
@@ -102,14 +117,10 @@ class Retention(HealthCheck):
             )
 
 
-def _may_gather(node: Any) -> bool:
-    return kind(node) in ("Add", "Cat", "Stack", "CopySlices") or not node_shape(node)
-
-
-def _accumulations(frame: FrameType) -> Iterator[tuple[int, ast.expr]]:
-    """The lines of a frame's code that assign to something or call a method that adds to it."""
-    lines = {line for _, _, line in frame.f_code.co_lines()}
-    for node in nodes_in("".join(linecache.getlines(frame.f_code.co_filename))):
+def _accumulations(code: CodeType) -> Iterator[tuple[int, ast.expr]]:
+    """The lines that add to something, by an assignment or by a method that is named for it."""
+    lines = {line for _, _, line in code.co_lines()}
+    for node in nodes_in("".join(linecache.getlines(code.co_filename))):
         match node:
             case _ if node.lineno not in lines:
                 pass
@@ -119,7 +130,9 @@ def _accumulations(frame: FrameType) -> Iterator[tuple[int, ast.expr]]:
                 ast.unparse, _names(value)
             ):
                 yield node.lineno, target
-            case ast.Call(func=ast.Attribute(value=target, attr=method)) if method in _ADDERS:
+            case ast.Expr(value=ast.Call(func=ast.Attribute(value=target, attr=method))) if _ADDERS.fullmatch(
+                method
+            ):
                 yield node.lineno, _whole(target)
 
 

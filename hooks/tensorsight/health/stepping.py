@@ -16,10 +16,8 @@ from tensorsight.health.weights import WeightsNow
 from tensorsight.step.counter import optimizer_of, parameters_of
 from tensorsight.step.events import Update
 from tensorsight.step.step_check import BackwardCheck
-from tensorsight.torch_private import without_function_modes
 
 SUSPECT, AT_END, DISCARDED, PILED_UP = 10, 20, 100, 2000  # backward passes
-MAX_STEPS = 200
 
 
 @dataclass
@@ -28,26 +26,33 @@ class _Idle:
     backwards: int = 0  # whose gradients it has not used
     name: str = ""
     weights: WeightsNow | None = None
-    stack: frames.Stack = ()
+    stack: frames.Stack = ()  # of the first backward that fed it after it was zeroed
+    is_fed: bool = False
 
 
 class Stepping(HealthCheck):
-    """One of several optimizers may be waiting for its turn, so it is judged only when the run ends."""
+    """One of several optimizers may be waiting for its turn, so it gets far longer."""
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self._idle: dict[int, _Idle] = {}  # by the id of an optimizer that has been zeroed
         self._stepped: set[int] = set()
         self._unused = 0  # backward passes before the first update
-        self._is_fed, self._stack = False, frames.Stack()
+        self._stack = frames.Stack()
 
     def backward_began(self, backward: Backward) -> None:
         if not self._stepped or self._idle:
             self._stack = frames.user_stack(limit=1)
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
-        self._is_fed = bool(check.graded) and not check.spoiled_parameters
-        if self._stepped or not self._is_fed:
+        if not check.graded or check.spoiled_parameters:
+            return
+        for idle in (idle for idle in self._idle.values() if not idle.is_fed):
+            if (own := idle.optimizer()) is not None and any(
+                map(check.norms.get, map(id, parameters_of(own)))
+            ):
+                idle.is_fed, idle.stack = True, self._stack
+        if self._stepped:
             return
         self._unused += 1
         if not self.lifecycle.counter.has_optimizer:
@@ -63,24 +68,23 @@ class Stepping(HealthCheck):
     def gradients_zeroed(self, owner: nn.Module | Optimizer) -> None:
         if isinstance(owner, Optimizer) and id(owner) not in self._stepped:
             idle = self._idle.setdefault(id(owner), _Idle(Weak(owner)))
-            with without_function_modes():
-                if self._is_fed and any(item.grad is not None for item in parameters_of(owner)):
-                    self._count(idle, owner)
+            if idle.is_fed:
+                self._count(idle, owner)
 
     def _count(self, idle: _Idle, optimizer: Optimizer) -> None:
-        idle.backwards += 1
+        idle.backwards, idle.is_fed = idle.backwards + 1, False
         if idle.backwards == SUSPECT:
             idle.name = variable_for(optimizer) or type(optimizer).__name__
-            idle.weights, idle.stack = WeightsNow(parameters_of(optimizer)), self._stack
-        elif idle.backwards == AT_END and idle.weights is not None:
-            idle.weights.are_unchanged()
-        elif idle.backwards == DISCARDED and not self._stepped:
+            idle.weights = WeightsNow(parameters_of(optimizer))
+        elif idle.backwards == (PILED_UP if self._stepped else DISCARDED):
             self._report(idle)
+        elif idle.weights is not None and idle.backwards in (AT_END, DISCARDED):
+            idle.weights.are_unchanged()
 
     def update_ended(self, update: Update) -> None:
         self._stepped.add(id(update.optimizer))
         self._idle.pop(id(update.optimizer), None)
-        if update.step > (MAX_STEPS if self._idle else SUSPECT):
+        if update.step > (2 * PILED_UP if self._idle else SUSPECT):
             self.listen(False)
 
     def conclude(self, *, is_final: bool) -> None:
@@ -97,7 +101,7 @@ class Stepping(HealthCheck):
                 None,
                 f"{idle.name}.step() has never run, so its weights have not changed",
                 f"call {idle.name}.step() after backward(); a scheduler's step() does not do that",
-                frames.innermost(idle.stack),
+                frames.innermost(idle.stack or self._stack),
                 effect=f"the gradients of {max(idle.backwards, self._unused):,}"
                 " backward passes were not used",
             )

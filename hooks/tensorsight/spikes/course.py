@@ -1,7 +1,7 @@
 """Tells a spike and a divergence from the noise of a loss. Imports no torch.
 
 A loss may also jump because its targets have moved, as in reinforcement learning and GANs. There the models
-run between the training passes, to act or to give targets. So a jump after such a call sets a new level.
+run more than training needs, to act or to give targets. So a jump after such a call sets a new level.
 """
 
 from __future__ import annotations

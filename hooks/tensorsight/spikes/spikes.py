@@ -23,11 +23,13 @@ from tensorsight.spikes.growth import Peaks, size
 from tensorsight.step.events import Update
 from tensorsight.step.saving import save_batch
 from tensorsight.step.step_check import BackwardCheck
+from tensorsight.step.tape import Entry, ancestors
 from tensorsight.trace import text
 from tensorsight.trace.records import Finding, LayerSample, NanSource
 
 MIN_BATCH = 8  # for its loss to mean much
 MAX_SAMPLES = 16  # of the layers, kept from before a rise and from during it
+MAX_CALLS = 4096
 MAX_SKIPS = 3  # in a row: after that the loss has a new level
 
 
@@ -39,6 +41,10 @@ class Spikes(HealthCheck):
         self._model = 0  # the id of its first parameter with a gradient
         self._kinds: WeakIdMap[int] = WeakIdMap()  # the same for a model and its copies; 0 without weights
         self._called: list[int] = []  # the kinds, since the latest backward
+        self._calls = 0  # how many there were for the latest backward
+        self._trains_all: bool | None = (
+            None  # whether it goes through them all, once that number has repeated
+        )
         self._stepped = self._usually_stepped = 0  # the optimizers since then, as a sum of their ids
         self._optimizer: Callable[[], Optimizer | None] = weak_or_none(None)
         self._sampled: Peaks | None = None  # the latest training pass, until its loss is known
@@ -50,7 +56,7 @@ class Spikes(HealthCheck):
         if (kind := self._kinds.get(module)) is None and (layer := self.layers.id_of(module)) is not None:
             count = self.layers[layer].parameters
             self._kinds.set(module, kind := count and hash((type(module), count)))
-        if kind and len(self._called) < MAX_SAMPLES:
+        if kind and len(self._called) < MAX_CALLS:
             self._called.append(kind)
 
     def update_began(self, update: Update) -> None:
@@ -70,10 +76,15 @@ class Spikes(HealthCheck):
             return
         is_other = bool(stepped) and stepped != (self._usually_stepped or stepped)
         self._usually_stepped = stepped or self._usually_stepped
+        runs_again = len(called) > 1 and len(set(called)) < len(called)
+        if len(called) != self._calls:
+            self._calls, self._trains_all = len(called), None
+        elif runs_again and self._trains_all is None and check.entry is not None:
+            self._trains_all = _calls_trained_by(check.entry) == len(called)
         if course is None or is_other or id(check.graded[0]) != self._model:
             self._begin(step, loss, check)
             return
-        verdict = course.add(step, loss, may_have_moved=len(called) > 1 and len(set(called)) < len(called))
+        verdict = course.add(step, loss, may_have_moved=runs_again and not self._trains_all)
         self._backwards.loss_limit = course.limit
         if course.rise or course.above or self._sampled or self.health.is_loss_rising:
             self._follow(course, check)
@@ -182,6 +193,14 @@ class Spikes(HealthCheck):
     def _root(self) -> int | None:
         trained = (row.layer for row in self._first.rows if row.grad_norm is not None)
         return next(map(self.layers.root_of, trained), None)
+
+
+def _calls_trained_by(backward: Entry) -> int:
+    """None count if their results are drawn from, as a policy's are: its rewards are moving targets."""
+    calls = ancestors(backward.parents, differentiable=True)
+    if any(entry.randomness and not entry.is_call and entry.parents for entry in ancestors(backward.parents)):
+        return 0
+    return sum(entry.is_call and entry.differentiable and bool(entry.models[0].parameters) for entry in calls)
 
 
 def _debug(finding: Finding) -> bool:
