@@ -1,5 +1,7 @@
 """Each script has one fault, which must be found once, on the line marked `# <-`."""
 
+import re
+
 import pytest
 
 from tensorsight.trace.summary import Summarizer
@@ -216,3 +218,18 @@ def test_a_layer_whose_output_moves_to_another_device():
 
 def test_health_can_be_switched_off():
     assert watched(DEEP + "    train(model, lambda x, step: model(x).mean())", health=False).stderr == ""
+
+
+def test_a_layer_without_a_bias_is_not_blamed_for_another():
+    source = """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.stem, self.head = nn.Linear(4, 4, bias=False), nn.Linear(4, 3)
+            def forward(self, x):
+                return self.head(self.stem(x)).softmax(1)  # the first
+        model = Net()
+        train(model, lambda x, step: F.cross_entropy(model(x), x[:, :3].argmax(1)))  # <-
+    """
+    first = found(source, "softmax-before-cross-entropy", "head").evidence["first"]
+    assert re.fullmatch(r"after head \(Linear\), at .*script.py:\d+", first)

@@ -129,6 +129,7 @@ class Layers:
             if (module := reference()) is not None:
                 for name, item in torch_private.own_members(module)[1].items():
                     owners[id(item)] = layer, f"{self.label(layer)}.{name}"
+        owners.pop(id(None), None)  # what a layer without a bias has in its place
         return owners
 
     def _holders(self, tensor: Tensor) -> Iterator[tuple[int, str]]:

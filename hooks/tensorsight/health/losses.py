@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorsight.capture import frames
-from tensorsight.health.base import HealthCheck
+from tensorsight.health.base import FirstGraphCheck
 from tensorsight.health.graph import VIEWS, Graph, Node, below, kind, operand, sources
 from tensorsight.step import outputs
 from tensorsight.step.tape import Entry
@@ -25,12 +25,10 @@ _ARITHMETIC = ("sub", "add", "mul", "_loss", "Loss")
 _ADDS_AXIS = frozenset({"unsqueeze", "__getitem__", "view", "reshape", "t", ".T", ".mT", "transpose"})
 
 
-class Losses(HealthCheck):
+class Losses(FirstGraphCheck):
     listens = False
 
-    def graph_seen(self, graph: Graph) -> None:
-        if not graph.is_new:
-            return
+    def check(self, graph: Graph) -> None:
         for node in graph.of_kind("LogSoftmax", "Logsumexp"):  # the latter is `Categorical(logits=...)`
             self._check_softmax(graph, node)
         for node in graph.of_kind("BinaryCrossEntropyWithLogits"):
@@ -67,6 +65,8 @@ class Losses(HealthCheck):
 
     def _add(self, graph: Graph, node: Node, code: str, message: str, fix: str, effect: str) -> None:
         first, layer = sources(operand(node), _CARRIERS)[0], graph.layer_of(node)
+        if not self.has_line(graph, first):
+            return
         after = f"after {self.findings.name_of(layer)}" if layer is not None else ""
         line = graph.line_of(first)
         by = (
