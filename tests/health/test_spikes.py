@@ -109,6 +109,14 @@ def test_divergence_names_the_first_layer_and_the_rate():
     assert finding.module == "norm" and finding.evidence["rate"].startswith("8, up from 0.01")
 
 
+def test_a_divergence_in_the_first_update_of_weights_that_were_initialised_by_hand():
+    initialised = DIVERGING.replace(
+        "optimizer = ", "nn.init.normal_(model.out.weight, 0, 0.02); optimizer = "
+    )
+    finding = watched(initialised.replace("step < 5", "step < 0")).run.findings[0]
+    assert finding.code == "divergence" and "the loss began at 2." in finding.message
+
+
 def test_a_rising_weight_in_the_loss_is_no_divergence():
     quiet("""
         model = mlp()

@@ -38,7 +38,7 @@ class Spikes(HealthCheck):
         super().__init__(health)
         self._inputs, self._patches, self._backwards = inputs, patches, health.lifecycle.backwards
         self._course: LossCourse | None = None
-        self._model = 0  # the id of its first parameter with a gradient
+        self._model, self._graded = 0, 0  # the id of one of its parameters with a gradient, and their number
         self._kinds: WeakIdMap[int] = WeakIdMap()  # the same for a model and its copies; 0 without weights
         self._called: list[int] = []  # the kinds, since the latest backward
         self._calls = 0  # how many there were for the latest backward
@@ -81,7 +81,10 @@ class Spikes(HealthCheck):
             self._calls, self._trains_all = len(called), None
         elif runs_again and self._trains_all is None and check.entry is not None:
             self._trains_all = _calls_trained_by(check.entry) == len(called)
-        if course is None or is_other or id(check.graded[0]) != self._model:
+        is_same = id(check.graded[0]) == self._model or (  # their order depends on what is on the tape
+            len(check.graded) == self._graded and self._model in check.norms
+        )
+        if course is None or is_other or not is_same:
             self._begin(step, loss, check)
             return
         verdict = course.add(step, loss, may_have_moved=runs_again and not self._trains_all)
@@ -103,7 +106,11 @@ class Spikes(HealthCheck):
         self._course = LossCourse(
             loss if loss > 0 else math.inf, step, is_noisy=max(samples, default=0) < MIN_BATCH
         )
-        self._model, self._optimizer = id(check.graded[0]), weak_or_none(None)
+        self._model, self._graded, self._optimizer = (
+            id(check.graded[0]),
+            len(check.graded),
+            weak_or_none(None),
+        )
         self._sampled, self._rising = None, []
         self._backwards.loss_limit, self.health.is_loss_rising = math.inf, False
 
