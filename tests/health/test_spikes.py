@@ -117,6 +117,13 @@ def test_a_divergence_in_the_first_update_of_weights_that_were_initialised_by_ha
     assert finding.code == "divergence" and "the loss began at 2." in finding.message
 
 
+def test_a_divergence_of_a_model_that_runs_twice_for_its_loss():
+    twice = DIVERGING.replace(
+        "(model(torch.randint(9, (32,))), ", "(sum(map(model, torch.randint(9, (2, 32)))), "
+    )
+    only_finding(watched(twice.replace("step < 5", "step < 0")), "divergence")
+
+
 def test_a_rising_weight_in_the_loss_is_no_divergence():
     quiet("""
         model = mlp()

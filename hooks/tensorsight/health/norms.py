@@ -52,6 +52,7 @@ class Norms(HealthCheck):
         self._rows: list[LayerSample] = []  # of the latest sample, in the order of the calls
         self._terms = 1  # that the loss sums
         self._explosion: tuple[int, int, str] | None = None  # its step, layer and message, until it is told
+        self._explosion_due = 0  # once the loss has not risen for a while
         self._losses: list[float] = []  # at the first look, and at the latest ones
         self._loss_dtype: torch.dtype | None = None
         self._streaks: dict[int, _Streak] = {}
@@ -74,7 +75,9 @@ class Norms(HealthCheck):
         if check.loss_dtype is not self._loss_dtype:  # some layer's has changed too
             self._loss_dtype = check.loss_dtype
             self.health.hurry()
-        if self._explosion and step >= self._explosion[0] + STREAK and not self.health.is_loss_rising:
+        if self._explosion and self.health.is_loss_rising:
+            self._explosion_due = step + STREAK
+        elif self._explosion and step >= self._explosion_due:
             self._report_explosion()
         if not math.isfinite(check.total_norm) or not check.graded:
             return
@@ -100,7 +103,7 @@ class Norms(HealthCheck):
             self._has_exploded, layer = True, max(above, key=above.__getitem__)
             whose = self.layers.label(layer) + and_more(len(above) - 1, "layer")
             message = f"The gradient of {whose} explodes: its norm is {above[layer]:.3g}, above {high:g}"
-            self._explosion = step, layer, message
+            self._explosion, self._explosion_due = (step, layer, message), step + STREAK
 
     def _report_explosion(self) -> None:
         if self._explosion is not None:

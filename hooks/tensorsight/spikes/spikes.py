@@ -59,6 +59,10 @@ class Spikes(HealthCheck):
         if kind and len(self._called) < MAX_CALLS:
             self._called.append(kind)
 
+    def model_recorded(self, entry: Entry, module: nn.Module) -> None:
+        if self._kinds.get(module) is None:  # before its first call it was no layer yet
+            self.model_called(module, (), {})
+
     def update_began(self, update: Update) -> None:
         self._stepped += id(update.optimizer)
         if update.optimizer is not None and self._optimizer() is None:
