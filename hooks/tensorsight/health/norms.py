@@ -25,6 +25,7 @@ FIRST_STEPS, LOOK_EVERY = 10, 100
 STREAK, STREAK_AT_END = 5, 3
 # Behind a layer or a gate that starts at or near zero, gradients wake up only step by step.
 STREAK_IF_DORMANT, STREAK_IF_DEAD, DEAD = 20, 8, 1e-12
+EXPLOSION_WAIT = 30  # steps, for a divergence to show. A loss that has blown up swings widely
 GROWTH = 1.5
 CLEARLY_ABOVE = 100
 FITTED = 1e-3
@@ -76,7 +77,7 @@ class Norms(HealthCheck):
             self._loss_dtype = check.loss_dtype
             self.health.hurry()
         if self._explosion and self.health.is_loss_rising:
-            self._explosion_due = step + STREAK
+            self._explosion_due = step + EXPLOSION_WAIT
         elif self._explosion and step >= self._explosion_due:
             self._report_explosion()
         if not math.isfinite(check.total_norm) or not check.graded:
@@ -103,7 +104,7 @@ class Norms(HealthCheck):
             self._has_exploded, layer = True, max(above, key=above.__getitem__)
             whose = self.layers.label(layer) + and_more(len(above) - 1, "layer")
             message = f"The gradient of {whose} explodes: its norm is {above[layer]:.3g}, above {high:g}"
-            self._explosion, self._explosion_due = (step, layer, message), step + STREAK
+            self._explosion, self._explosion_due = (step, layer, message), step + EXPLOSION_WAIT
 
     def _report_explosion(self) -> None:
         if self._explosion is not None:
