@@ -63,7 +63,9 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 def tensors_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
     if len(args) == 1 and not kwargs:
         return tensors_in(args[0])
-    return tensors_in((*args, *kwargs.values()))
+    found: list[torch.Tensor] = []
+    _collect((*args, *kwargs.values()) if kwargs else args, found, set(), MAX_DEPTH)
+    return found
 
 
 def _collect(value: Any, found: list[torch.Tensor], seen: set[int], depth: int) -> None:

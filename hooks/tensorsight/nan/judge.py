@@ -72,7 +72,7 @@ class Judge(Subscriber):
             is_whole = entry.models[0].parameters and self._layers.is_root(module)
             if is_whole and (self._response.interrupts or not self._steps.expects_training()):
                 self._sound(_first_spoiled([entry]), tape)
-                entry.probes.clear()
+                entry.probes = ()
 
     def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer], tape: Tape) -> None:
         if not self._sound(_first_spoiled(entries), tape) and spoiled:

@@ -258,11 +258,11 @@ class FastPath:
         entry, results = Entry(note.call.name, note.step, note.stack), tensors_in(note.result)
         entry.function, entry.modes = note.call.function, note.call.modes
         entry.randomness, entry.failed = note.randomness, note.failed
-        entry.devices.update(note.call.devices)
+        entry.devices = note.call.devices
         with torch_private.without_function_modes():
             if (root := note.call.root()) is not None:
                 entry.is_call = True
-                entry.models.append(ModelSnapshot(root, pinned=note.failed, earlier=note.attributes))
+                entry.models = [ModelSnapshot(root, pinned=note.failed, earlier=note.attributes)]
                 entry.models[0].copies.update(note.buffers)
             self._tape.capture(entry, note.args, note.kwargs, lambda held: False)
             for held in entry.held:

@@ -76,9 +76,9 @@ class Lifecycle:
         self.publish.model_called(module, args, kwargs)
         if self.recorder.is_handling:
             return None
-        if self.tape.running is not None:  # as under a reentrant checkpoint
+        if (running := self.tape.running) is not None:  # as under a reentrant checkpoint
             with Unobserved():
-                self.tape.running.models.append(ModelSnapshot(module, pinned=True))
+                running.add_model(ModelSnapshot(module, pinned=True))
             self.passes.begin()
             return None
         self.recorder.pause()
@@ -100,7 +100,7 @@ class Lifecycle:
         entry = Entry(self._layers.name_of(module), self.counter.current)
         entry.is_call, entry.first_node = True, next_node_number()
         with without_function_modes():
-            entry.models.append(ModelSnapshot(module, pinned=False))
+            entry.models = [ModelSnapshot(module, pinned=False)]
             self.publish.model_recorded(entry, module)
             self.recorder.capture_call(entry, args, kwargs)
         return functools.partial(self._call_ended, entry, module)
@@ -135,8 +135,8 @@ class Lifecycle:
 
     def _has_idle_call(self, module: nn.Module) -> bool:
         """Whether an earlier call of this module is on the tape, with no backward to come for it."""
-        earlier = self.tape.calls_of(module)
-        return 0 < len(earlier) <= 2 and earlier[0] not in self.tape.awaiting_backward()
+        earlier = self.tape.calls_of(module, 3)
+        return 0 < len(earlier) <= 2 and earlier[-1] not in self.tape.awaiting_backward()
 
     def update_called(self, optimizer: Optimizer, *, has_closure: bool) -> None:
         self.recorder.pause()

@@ -27,6 +27,18 @@ class Modes:
             for kind in _autocast_kinds(frozenset(devices))
         }
 
+    @staticmethod
+    def now(devices: frozenset[torch.device]) -> Modes:
+        """The same object as last time, if nothing has changed and the user has no function mode on."""
+        latest = _latest.get(devices)
+        has_functions = torch_private.mode_count() and torch_private.users_modes()
+        if latest is not None and not has_functions and latest.are_current():
+            return latest
+        modes = Modes(devices)
+        if not has_functions:
+            _latest[devices] = modes
+        return modes
+
     def are_current(self) -> bool:
         for kind, dtype in self.autocast.items():
             if dtype is not (torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None):
@@ -42,3 +54,6 @@ class Modes:
             for kind, dtype in self.autocast.items():
                 stack.enter_context(torch.autocast(kind, dtype, dtype is not None, cache_enabled=False))
             yield
+
+
+_latest: dict[frozenset[torch.device], Modes] = {}

@@ -85,7 +85,7 @@ class OpaqueCalls:
         self._recorder.pause()
         self._recorder.fast_path.write_out()
         with without_function_modes():
-            entry.models += [ModelSnapshot(module, pinned=True) for module in modules]
+            entry.models = [ModelSnapshot(module, pinned=True) for module in modules]
             self._recorder.capture_call(entry, args, kwargs)
         self._tape.running = entry
 

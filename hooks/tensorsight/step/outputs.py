@@ -48,7 +48,7 @@ def _probe_each(entry: Entry, module: nn.Module, outputs: list[Tensor], *, scala
         # A metric may well be NaN, and a loss for each element may yet be masked.
         is_wanted = of_loss or has_weights if tensor.numel() == 1 else not (of_loss or scalars_only)
         if is_wanted and (reading := probe(tensor)) is not None:
-            entry.probes.append(Probe(position, reading, of_loss))
+            entry.probes = [*entry.probes, Probe(position, reading, of_loss)]
 
 
 def readings(entries: Iterable[Entry]) -> list[Reading]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
@@ -81,7 +81,7 @@ class Passes:
     def _read(
         self,
         entries: list[Entry],
-        models: list[ModelSnapshot],
+        models: Sequence[ModelSnapshot],
         ending: int | None,
         announce: Callable[[list[Buffer], Tape], None],
         *,
@@ -118,7 +118,7 @@ class Passes:
             with Unobserved():
                 if not measure.is_dense(tensor) or tensor.numel() != 1 or (reading := probe(tensor)) is None:
                     return
-            entry.probes.append(Probe(ref.position, reading, True))
+            entry.probes = [*entry.probes, Probe(ref.position, reading, True)]
         if not self._readback.would_wait(outputs.readings([entry])):
             if is_read or not entry.differentiable:
                 self.peek(entry)
@@ -144,7 +144,7 @@ class Passes:
         for entry in self._tape.entries:
             if entry in used or any(parent in used and parent.differentiable for parent in entry.parents):
                 used.add(entry)
-                entry.probes.clear()
+                entry.probes = ()
                 if entry.is_call and not entry.differentiable and (root := entry.models[0].root) is not None:
                     self._feeds_backward.set(root, True)
         return [entry for entry in self._tape.entries if entry not in used]

@@ -144,10 +144,11 @@ class Recorder(TorchFunctionMode):
 
         self.tape.capture(entry, args, kwargs, copies)
         for model in entry.models:
-            entry.devices.update(map(_device_of, model.parameters))
+            if not entry.devices.issuperset(devices := set(map(_device_of, model.parameters))):
+                entry.devices |= devices
         if self.is_wanted:
             entry.randomness = Randomness(entry.devices, python=True)
-        entry.modes = Modes(entry.devices)
+        entry.modes = Modes.now(entry.devices)
 
     @torch_private.never_compiled
     def __torch_function__(self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
@@ -237,7 +238,7 @@ class Recorder(TorchFunctionMode):
                 tape.capture(entry, args, kwargs, lambda held: _is_among(held, written))
             if traits.is_random:
                 entry.randomness = Randomness(entry.devices, python=False)
-        entry.modes = Modes(entry.devices)
+        entry.modes = Modes.now(entry.devices)
         return functools.partial(self._finish, tape, entry, traits, written)
 
     def _tape_for(self, traits: Traits, inputs: list[Tensor], grad_enabled: bool) -> Tape | None:
@@ -293,7 +294,7 @@ class Recorder(TorchFunctionMode):
             tape.append(entry, [] if entry.failed else outputs)
             for tensor in written:  # what is computed from the whole tensor later depends on this write
                 if (base := torch_private.view_base(tensor)) is not None and (ref := tape.ref_of(base)):
-                    ref.entry.writers.append(entry)
+                    ref.entry.add_writer(entry)
             is_at_loss = (
                 not entry.differentiable and entry.stack[:1] and entry.stack[0] in self._passes.loss_sites
             )

@@ -118,7 +118,7 @@ class StepCheck:
         for buffer in buffers:
             self.excused.set(buffer.tensor, True)
 
-    def of_buffers(self, models: list[ModelSnapshot]) -> Pending[list[Buffer]]:
+    def of_buffers(self, models: Sequence[ModelSnapshot]) -> Pending[list[Buffer]]:
         """Those that have turned non-finite. Call it inside `Unobserved`."""
         buffers: dict[int, Buffer] = {}
         for state in models:

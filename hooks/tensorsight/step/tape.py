@@ -9,7 +9,9 @@ again.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +22,7 @@ from tensorsight.capture import frames
 from tensorsight.capture.batches import Batches
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.readings import Reading
-from tensorsight.capture.structures import Rebuilder
+from tensorsight.capture.structures import ATOMS, Rebuilder
 from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.step.held import MAX_COPY_BYTES, Held, buffer_types, is_parameter, owned
 from tensorsight.step.model_snapshot import ModelSnapshot
@@ -29,7 +31,8 @@ from tensorsight.step.randomness import Randomness, copy_of_generator, generator
 
 MAX_ENTRIES = 8192
 _CALL_WEIGHT, _BYTES_PER_WEIGHT, _MIN_PRUNE_WEIGHT = 16, 1 << 20, 128
-_MAX_IDLE_WEIGHT, _MAX_DROPPED_WEIGHT, _RECENT = 512, 96, 256
+_MAX_IDLE_WEIGHT, _MAX_DROPPED_WEIGHT, _RECENT = 512, 96, 128
+_FLAT = ATOMS | {Tensor, nn.Parameter}
 
 
 class Ref(NamedTuple):
@@ -48,12 +51,20 @@ class Probe(NamedTuple):
 
 
 class Entry:
-    """One call on the tape, with all that is needed to run it again."""
+    """One call on the tape, with all that is needed to run it again.
+
+    What most ops lack has a shared default: each container that outlives a few ops brings a full collection
+    of garbage nearer, and in a long step those cost as much as the recording itself.
+    """
 
     function: Callable[..., Any] | None = None  # None: the root of `models[0]`
     arguments: tuple[Args, Kwargs]
     modes: Modes
     randomness: Randomness | None = None
+    devices: frozenset[torch.device] = frozenset()
+    models: Sequence[ModelSnapshot] = ()
+    probes: Sequence[Probe] = ()
+    writers: Sequence[Entry] = ()  # later entries that wrote into a view of its output
     home = ""  # as in `frames.torch_home`, for an op that is given an infinity
     is_call = False  # of a module
     first_node: int | None = None  # the number of the first autograd node that it could make
@@ -74,15 +85,24 @@ class Entry:
         self.refs: list[Ref] = []
         self.operands: list[tuple[tuple[int, ...], Entry | None]] = []  # each tensor's shape, and its maker
         self.parents: list[Entry] = []  # of its refs
-        self.writers: list[Entry] = []  # later entries that wrote into a view of its output
         self.held: list[Held] = []
-        self.models: list[ModelSnapshot] = []
-        self.devices: set[torch.device] = set()
         self.outputs: list[Weak[Tensor]] = []
-        self.probes: list[Probe] = []
+
+    def add_model(self, model: ModelSnapshot) -> None:
+        if not isinstance(self.models, list):
+            self.models = []
+        self.models.append(model)
+
+    def add_writer(self, writer: Entry) -> None:
+        if not isinstance(self.writers, list):
+            self.writers = []
+        self.writers.append(writer)
 
     def is_alive(self) -> bool:
-        return any(output() is not None for output in self.outputs)
+        for output in self.outputs:  # noqa: SIM110 - a generator would double the cost
+            if output() is not None:
+                return True
+        return False
 
     def weight(self) -> float:
         """A rough measure of the memory that it pins."""
@@ -102,9 +122,10 @@ class Tape:
         self.received: WeakIdMap[int] = WeakIdMap()  # those tensors, with their step
         self.batches = Batches()
         self._pins: list[object] = []
-        self._refs: WeakIdMap[Ref] = WeakIdMap()
+        self._refs: dict[int, tuple[Weak[Tensor], Ref]] = {}  # by the id of a tensor, which may be dead
         self._held: dict[int, Held] = {}
         self._dropped: list[Entry] = []
+        self._calls: list[Entry] = []  # of modules
         self._weight, self._prune_at = 0.0, float(_MIN_PRUNE_WEIGHT)
 
     def earlier(self) -> Tape:
@@ -121,7 +142,8 @@ class Tape:
         return fork
 
     def ref_of(self, tensor: Tensor) -> Ref | None:
-        return self._refs.get(tensor)
+        known = self._refs.get(id(tensor))
+        return known[1] if known is not None and known[0]() is tensor else None
 
     def note_received(self, tensors: list[Tensor], step: int) -> None:
         """A replay cannot receive them again, so from now on they count as coming from outside."""
@@ -129,19 +151,19 @@ class Tape:
         for tensor in tensors:
             self.received.set(tensor, step)
             if not tensor.requires_grad:
-                self._refs.remove(tensor)
+                self._refs.pop(id(tensor), None)
 
     def capture(self, entry: Entry, args: Args, kwargs: Kwargs, copies: Callable[[Held], bool]) -> None:
         """Store the arguments and modes of an entry that is about to run."""
-        buffers = buffer_types()
 
         def store(value: Any) -> Any:
             if not isinstance(value, Tensor):
-                return owned(value) if isinstance(value, buffers) else copy_of_generator(value)
+                return owned(value) if isinstance(value, buffer_types()) else copy_of_generator(value)
             if entry.is_call and not (entry.refs or entry.held) and value.dim() and not value.is_nested:
                 entry.batch_size = value.size(0) or 1
-            entry.devices.add(value.device)
-            ref = self._refs.get(value)
+            if (device := value.device) not in entry.devices:
+                entry.devices = _with_device(entry.devices, device)
+            ref = self.ref_of(value)
             if type(value) is Tensor and not value.is_nested:
                 entry.operands.append((value.shape, ref and ref.entry))
             if ref is not None:
@@ -160,19 +182,26 @@ class Tape:
             entry.batch_bytes += held.batch_bytes
             return held
 
-        entry.arguments = Rebuilder((Tensor, *buffers, *generator_types()), store).arguments(args, kwargs)
+        if not kwargs and _FLAT.issuperset(map(type, args)):
+            entry.arguments = tuple([item if type(item) in ATOMS else store(item) for item in args]), {}
+        else:
+            leaves = (Tensor, *buffer_types(), *generator_types())
+            entry.arguments = Rebuilder(leaves, store).arguments(args, kwargs)
 
     def append(self, entry: Entry, outputs: list[Tensor]) -> None:
         if self.entries and self.entries[-1].failed:
-            self.entries.pop()  # the exception was caught
+            if self.entries.pop().is_call:  # the exception was caught
+                self._calls.pop()
         self.entries.append(entry)
+        if entry.is_call:
+            self._calls.append(entry)
         self.raised_in_backward = None
         for held in entry.held:
             self._held[id(held.tensor)] = held
         for position, tensor in enumerate(outputs):
             if not is_parameter(tensor):
-                self._refs.set(tensor, Ref(entry, position))
-                entry.outputs.append(Weak(tensor))
+                entry.outputs.append(output := Weak(tensor))
+                self._refs[id(tensor)] = output, Ref(entry, position)
             entry.differentiable |= tensor.requires_grad
             entry.elements += (elements := tensor.numel())
             entry.returns_scalar |= elements == 1 and not tensor.dim()
@@ -181,11 +210,10 @@ class Tape:
     def models(self) -> list[ModelSnapshot]:
         return [state for entry in self.entries for state in entry.models]
 
-    def calls_of(self, module: nn.Module) -> list[Entry]:
-        """Only among the latest entries, so that a long recurrence does not take quadratic time."""
-        return [
-            entry for entry in self.entries[-_RECENT:] if entry.is_call and entry.models[0].root is module
-        ]
+    def calls_of(self, module: nn.Module, limit: int) -> list[Entry]:
+        """The latest first, and only recent ones, so that a long recurrence does not take quadratic time."""
+        calls = (entry for entry in self._calls[:-_RECENT:-1] if entry.models[0].root is module)
+        return list(itertools.islice(calls, limit))
 
     def parameters(self) -> list[Tensor]:
         """What a backward through these entries may leave a gradient in."""
@@ -209,7 +237,7 @@ class Tape:
     def worth_keeping(self) -> set[Entry]:
         """All that may yet reach a loss; if that pins much memory, only what has a graph."""
         kept = ancestors(entry for entry in self.entries if entry.is_alive())
-        return kept if sum(entry.weight() for entry in kept) < _MAX_IDLE_WEIGHT else self.awaiting_backward()
+        return kept if sum(map(Entry.weight, kept)) < _MAX_IDLE_WEIGHT else self.awaiting_backward()
 
     def is_due_for_pruning(self) -> bool:
         return self._weight >= self._prune_at
@@ -238,23 +266,22 @@ class Tape:
                 continue
             for state in entry.models:
                 state.release()
-            entry.writers.clear()  # a cycle would keep the batch alive until the next collection
+            entry.writers = ()  # a cycle would keep the batch alive until the next collection
             for held in entry.held if entry.is_call else ():
                 self.saw_overwrite |= held.batch_bytes > 0 and held.is_outdated()
-            for output in entry.outputs:
-                if (
-                    (tensor := output()) is not None
-                    and (ref := self._refs.get(tensor))
-                    and ref.entry is entry
-                ):
-                    self._refs.remove(tensor)
+        for key in [key for key, (_, ref) in self._refs.items() if ref.entry not in kept]:
+            del self._refs[key]
         self.entries = [entry for entry in self.entries if entry in kept] if kept else []
-        self._held, self._weight = {}, 0.0
-        for entry in self.entries:
-            self._held.update({id(held.tensor): held for held in entry.held})
-            self._weight += entry.weight()
+        self._calls = [entry for entry in self.entries if entry.is_call]
+        self._held = {id(held.tensor): held for entry in self.entries for held in entry.held}
+        self._weight = sum(map(Entry.weight, self.entries))
         self._prune_at = max(2 * self._weight, _MIN_PRUNE_WEIGHT)
         self.copied_bytes = 0
+
+
+@functools.lru_cache(maxsize=64)
+def _with_device(devices: frozenset[torch.device], device: torch.device) -> frozenset[torch.device]:
+    return devices | {device}
 
 
 def meets_model(entry: Entry) -> bool:
@@ -270,5 +297,6 @@ def ancestors(entries: Iterable[Entry], *, differentiable: bool = False) -> set[
         entry = pending.pop()
         if entry not in found and (entry.differentiable or not differentiable):
             found.add(entry)
-            pending += entry.parents + entry.writers
+            pending += entry.parents
+            pending += entry.writers
     return found
