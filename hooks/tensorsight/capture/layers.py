@@ -2,7 +2,7 @@
 
 A model that is built again, as in a sweep, is a new model. But a module that is made anew on every step, such
 as `nn.Softmax()(x)`, takes the place of the dead one like it that its line called before, so the number of
-layers stays bounded.
+layers stays bounded. So does a wrapper that is made anew around the same weights, as an ODE solver's is.
 """
 
 from __future__ import annotations
@@ -45,6 +45,7 @@ class Layers:
         self._naming_tries: Counter[int] = Counter()
         self._models = 0  # roots with parameters
         self._labelled: dict[str, int] = {}
+        self._wrapped: dict[int, list[int | None]] = {}  # for a root, the layers that have its parameters
 
     def __getitem__(self, layer: int) -> Layer:
         return self._records[layer]
@@ -197,11 +198,13 @@ class Layers:
     def _add_tree(self, root: nn.Module, caller: int | None) -> None:
         site, inner = frames.user_stack(limit=1), _unwrapping(root)[-1]
         cls, is_model = _class_name(inner), caller is None and _parameter_count(inner) > 0
-        structure = _structure(inner)
+        structure, weighted = _structure(inner), self._weighted_in(inner)
         for number in itertools.count():
             key = cls, site, caller, structure, number
             is_free = key in self._ids and self.module(self._ids[key]) is None
-            if key not in self._ids or (is_free and (not is_model or number >= MAX_REBUILDS)):
+            # An earlier wrapper may only be waiting for the collector.
+            is_same = self._wrapped.get(self._ids.get(key, -1)) == weighted if is_model else is_free
+            if key not in self._ids or is_same or (is_free and number >= MAX_REBUILDS):
                 break
         is_new = key not in self._ids
         if not is_new:
@@ -213,9 +216,14 @@ class Layers:
             names = itertools.chain([cls], (f"{cls}#{number}" for number in itertools.count(2)))
             name = next(name for name in names if name not in taken)
         self._add(root, key, name, caller, prefix="" if caller is None else f"{name}.")
+        self._wrapped[self._ids[key]] = self._weighted_in(inner)
         if is_new and caller is None:
             self._models += is_model
             self._find_variable(self._ids[key], *_unwrapping(root))
+
+    def _weighted_in(self, model: nn.Module) -> list[int | None]:
+        """The layers with parameters of their own. None for one that is not known yet."""
+        return [self._known.get(part) for part in model.modules() if torch_private.own_members(part)[1]]
 
     def _add(
         self, module: nn.Module, key: tuple[Any, ...], name: str, parent: int | None, prefix: str
