@@ -11,6 +11,8 @@ import torch
 from tensorsight.capture.weak import Weak, WeakIdMap, weak_or_none
 from tensorsight.torch_private import Unobserved
 
+MAX_SEARCHES = 4  # of the heap, for the optimizer of a model that is first called late
+
 
 class StepCounter:
     """`current` is the step under way. Only the lifecycle advances it."""
@@ -19,7 +21,7 @@ class StepCounter:
         self.has_optimizer = self.trains = False
         self.current = 0
         self.of_last_backward = 0  # what the user's own code then does to the weights belongs to that step
-        self._updates = self._calls = 0
+        self._updates = self._calls = self._searches = 0
         self._latest_losses: WeakIdMap[Weak[torch.Tensor]] = WeakIdMap()
         self._calls_of: WeakIdMap[int] = WeakIdMap()
         self._zeroed: Callable[[], torch.optim.Optimizer | None] = weak_or_none(None)
@@ -46,6 +48,12 @@ class StepCounter:
             if calls == 2:
                 self.has_optimizer = optimizer_of(list(model.parameters())) is not None
             self.current = self._updates if self.has_optimizer else calls - 1
+        elif calls == 1 and self.current and self._searches < MAX_SEARCHES and torch.is_grad_enabled():
+            # The calls so far may only have made the data, and this model's first begin step 0.
+            parameters: list[torch.Tensor] = list(model.parameters())
+            self._searches += bool(parameters)
+            if optimizer_of(parameters) is not None:
+                self.has_optimizer, self.current = True, self._updates
 
     def repeats(self, leaf: torch.Tensor, loss: torch.Tensor) -> bool:
         """Whether `autograd.grad` has taken another loss to this tensor before. Then that was a step too."""
