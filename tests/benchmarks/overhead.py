@@ -22,7 +22,6 @@ from tensorsight.capture.compiler import CompilerHook
 from tensorsight.sampling import budget
 from tests.benchmarks import workloads
 
-WARM_STEPS = 4
 TURN_SECONDS = 0.05
 
 
@@ -98,7 +97,13 @@ TOOLS = {
     "`detect_anomaly`": anew_in_each_turn(detect_anomaly),
     "`DebugUnderflowOverflow`": anew_in_each_turn(underflow_overflow),
 }
-ON_CPU = {"transformer": workloads.transformer, "CNN": workloads.cnn, "MLP": workloads.mlp}
+ON_CPU = {
+    "transformer": workloads.transformer,
+    "CNN": workloads.cnn,
+    "MLP": workloads.mlp,
+    "RNN cell": workloads.rnn,
+    "ODE": workloads.ode,
+}
 ON_ACCELERATOR = {**ON_CPU, "transformer": workloads.gpt2_sized, "CNN": lambda: workloads.cnn(2048)}
 TARGETS_ON_ACCELERATOR = {"transformer": 1.02, "MLP": 1.10}  # the MLP's step is bound by the host
 
@@ -124,7 +129,7 @@ def compare(workload, tool, steps, seconds):
     plain, with_tool = [], []
     with tool(workload.model) as turn:
         with turn():
-            seconds_of(workload, WARM_STEPS)
+            seconds_of(workload, workload.warm_steps)
         others, end = seconds_of_other_threads(), time.perf_counter() + seconds
         while len(plain) < 3 or time.perf_counter() < end:
             plain.append(seconds_of(workload, steps))

@@ -78,6 +78,8 @@ class ValidationCurves(Subscriber):
         self._models: dict[str, list[int]] = {}  # the layers that have had a curve of this name
 
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
+        if entry.is_coarse:  # no op leads from it to a loss
+            return
         if entry.models[0].parameters and not (torch.is_grad_enabled() and module.training):
             stack = tuple(site for site in entry.stack if frames.is_own(site[0].co_filename))
             self._calls[entry] = _Evaluation(

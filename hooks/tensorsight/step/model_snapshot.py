@@ -60,7 +60,7 @@ class ModelSnapshot:
         self.copies: dict[int, Any] = {}  # by the id of a buffer or a generator
         parameters: list[Any] = []
         buffers: list[Any] = []
-        modules, seen, kinds = [root], {id(root), id(None)}, generator_types()
+        modules, seen, kinds = [root], {id(root), id(None)}, frozenset(generator_types())
         for module in modules:  # this runs for every module on every step
             if "training" not in (attributes := earlier.get(id(module)) or module.__dict__):
                 attributes = torch_private.attributes_of(module)
@@ -124,8 +124,8 @@ class ModelSnapshot:
             return []
         return [(root if row[0] is None else row[0], row[3]) for row in self._rows if row[3]]
 
-    def _kept(self, attributes: dict[str, Any], generators: tuple[type, ...]) -> dict[str, Any]:
-        if not frozenset(generators).isdisjoint(map(type, attributes.values())):
+    def _kept(self, attributes: dict[str, Any], generators: frozenset[type]) -> dict[str, Any]:
+        if not generators.isdisjoint(map(type, attributes.values())):
             found = [value for value in attributes.values() if type(value) in generators]
             self.copies.update({id(value): copy_of_generator(value) for value in found})
         return attributes.copy()
