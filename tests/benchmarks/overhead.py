@@ -126,15 +126,15 @@ def seconds_of_other_threads():
 
 def compare(workload, tool, steps, seconds):
     """The plain step in seconds, the tool's ratio and its standard error. A turn has so many steps."""
-    plain, with_tool = [], []
     with tool(workload.model) as turn:
-        with turn():
-            seconds_of(workload, workload.warm_steps)
-        others, end = seconds_of_other_threads(), time.perf_counter() + seconds
-        while len(plain) < 3 or time.perf_counter() < end:
-            plain.append(seconds_of(workload, steps))
-            with turn():
-                with_tool.append(seconds_of(workload, steps))
+        # The turn that warms up is made from the same line, since a loop is known by its stack.
+        for is_warm in False, True:
+            plain, with_tool = [], []
+            others, end = seconds_of_other_threads(), time.perf_counter() + seconds * is_warm
+            while len(plain) < (3 if is_warm else 1) or time.perf_counter() < end:
+                with turn():
+                    with_tool.append(seconds_of(workload, steps if is_warm else workload.warm_steps))
+                plain.append(seconds_of(workload, steps))
         others = seconds_of_other_threads() - others if workload.inputs.is_cpu else 0.0
     ratio = (sum(with_tool) + others) / sum(plain)
     spread = statistics.stdev(mine - ratio * other for mine, other in zip(with_tool, plain, strict=True))

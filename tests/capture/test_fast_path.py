@@ -213,3 +213,28 @@ def test_a_step_that_is_left_before_its_backward():
     train(model, loss_of, 14)
     """
     finds(NET + source, "div", 11, raises=True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "op", "phase", "at"),
+    [("floor", "log", "forward", "# in the cell"), ("divisor", "div", "forward", "# in the loop")],
+)
+def test_a_long_recurrence_takes_the_fast_path(fault, op, phase, at):
+    source = f"""
+    class Cell(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(4, 4)
+        def forward(self, state, floor):
+            return (self.linear(state).abs() + floor).log().tanh()  # in the cell
+    def loss_of(state, step):
+        loss = 0
+        for position in range(20):
+            fault = {fault!r} if (step, position) == (6, 17) else None
+            state = model(state, -9.0 if fault == "floor" else 1.0)
+            loss += state.sum() / (0.0 if fault == "divisor" else 9.0)  # in the loop
+        return loss
+    model = Cell()
+    train(model, loss_of)
+    """
+    finds(source, op, 6, phase, at=at)

@@ -36,12 +36,14 @@ from tensorsight.step.tape import Entry, Ref, Tape
 
 # Results live a little longer than they would unwatched, and keep their model alive. So both must be small.
 MAX_ELEMENTS, MAX_PARAMETER_ELEMENTS = 1 << 18, 1 << 22
-MAX_ENTRIES = 32
+MAX_ENTRIES, MAX_MEAN_ELEMENTS = 512, 1 << 13  # a long step, as of a recurrent cell, may hold more
+_NEAR = 32  # notes on either side, among which an input is looked for in the step before
 _SMALL_BYTES = 1 << 16
 
 _gradient_of = operator.attrgetter("grad")
 _form_of = operator.attrgetter("shape", "dtype", "device")
 _PLAIN = {Tensor}
+_SUMS = frozenset({"add", "radd", "iadd"})
 
 
 class _Call:
@@ -56,6 +58,7 @@ class _Call:
             for at, item in values
             if type(item) is Held or (type(item) is Ref and not item.entry.differentiable)
         ]
+        self.is_in_place = entry.is_in_place
         self.arity = len(entry.arguments[0]), len(entry.arguments[1])
         self.root = weak_or_none(entry.models[0].root if entry.is_call else None)
         self.is_training = getattr(self.root(), "training", None)
@@ -151,7 +154,8 @@ class FastPath:
                 and all(type(item) is nn.Parameter and item.dtype.itemsize > 2 for item in parameters)
                 and len(set().union(*[entry.devices for entry in entries])) == 1
                 and sum(item.numel() for item in parameters) <= MAX_PARAMETER_ELEMENTS
-                and sum(entry.elements for entry in entries) <= MAX_ELEMENTS
+                and sum(entry.elements for entry in entries)
+                <= max(MAX_ELEMENTS, MAX_MEAN_ELEMENTS * len(entries))
             ):
                 self.pattern, self.repeats = list(map(_Call, entries)), False
                 self._draws = entries[0].randomness is None or not entries[0].randomness.is_current()
@@ -201,7 +205,8 @@ class FastPath:
                         return False
                     note.borrows |= not value.untyped_storage().resizable()
                     version = note.versions[id(value)] = torch_private.version(value)
-                    for earlier in self._previous:  # it is a buffer that the loop fills anew
+                    near = self._previous[max(len(self.notes) - _NEAR, 0) : len(self.notes) + _NEAR]
+                    for earlier in near:  # it is a buffer that the loop fills anew
                         self._tape.saw_overwrite |= earlier.versions.get(id(value), version) != version
                     if note.borrows or self._tape.saw_overwrite or version is None:
                         note.copies[id(value)] = call.copy_of(position, value)
@@ -216,6 +221,8 @@ class FastPath:
         if at == len(self.pattern) or (call := self.pattern[at]).function != function:
             return None
         if call.arity != (len(args), len(kwargs)) or not call.modes.are_current():
+            return None
+        if call.is_in_place and not any(note.result is args[0] for note in self.notes[:-_NEAR:-1]):
             return None
         self.notes.append(note := _Note(call, self._steps.current, args, kwargs))
         if call.data_at:
@@ -329,7 +336,14 @@ def _is_plain(entry: Entry) -> bool:
     if entry.is_call:
         has_generator = not all(isinstance(item, Tensor) for item in entry.models[0].copies.values())
         return (entry.is_coarse or (entry.differentiable and entry.modes.grad)) and not has_generator
-    return not (entry.models or entry.randomness or entry.is_in_place)
+    return not (entry.models or entry.randomness) and (not entry.is_in_place or _adds_up_loss(entry))
+
+
+def _adds_up_loss(entry: Entry) -> bool:
+    """As `loss += term` does: it writes to a scalar that an earlier op of the same kind has made."""
+    target = entry.arguments[0][0] if entry.arguments[0] else None
+    is_sum = type(target) is Ref and all(item.name.strip("_") in _SUMS for item in (entry, target.entry))
+    return is_sum and entry.returns_scalar and not entry.arguments[1]
 
 
 def _is_immutable(value: Any) -> bool:
