@@ -67,6 +67,31 @@ def test_a_compiled_model_with_a_static_graph_and_a_sharded_optimizer():
     assert not result.run.findings
 
 
+THAWED = """
+    net = Net()
+    net.head.requires_grad_(False)
+    model = DDP(net)
+    def loss_of(step):
+        net.head.requires_grad_(step >= %d)
+        return model(*batch(step)).mean()
+    train(model, 9, loss_of)
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("model = DDP(Net())\ntrain(model.module)", ["No call in training synchronises"]),
+        (THAWED % 4, ["head.weight was thawed after"]),
+        (THAWED % 99, []),
+    ],
+)
+def test_replicas_that_drift_apart(source, words):
+    findings = launch(source).run.findings
+    assert {item.code for item in findings} == {"ddp-not-synchronised" for _ in words}
+    assert all(item.message.startswith(words[0]) for item in findings)
+
+
 def test_gradients_that_are_averaged_by_hand():
     result = launch("""
         model = Net()

@@ -394,6 +394,61 @@ model = mlp()
 model[1].bias.data.fill_(8)
 train(model, lambda x, step: F.mse_loss(model(x).sigmoid(), torch.full((6, 3), 5.0)), 14)  # <-
 """, "5.0", "1.0"),
+    "two directions whose width is the batch's size": ("samples-mix-across-batch", SEQUENCE % (
+        "nn.RNN(4, 4, bidirectional=True)", "mixed = self.mix(hidden.transpose(0, 1))[1].view(8, 8)  # <-",
+        ONE_LABEL,
+    ), ".view(8, 8)", ".transpose(0, 1).reshape(8, 8)"),
+    "a model that is built anew for each fold": ("parameters-not-in-optimizer", """
+model = mlp()
+optimizer = torch.optim.SGD(model.parameters())
+for fold in range(2):
+    train(model, lambda x, step: classify(model(x), x), 7, optimizer)
+    model = mlp()
+""", "7, optimizer", "7"),
+    "a schedule that returns the rate": ("learning-rate-zero", """
+model = mlp()
+optimizer = torch.optim.Adam(model.parameters(), 1e-4)
+schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 1e-4 * (1 - n / 99))
+for x in torch.randn(9, 6, 4):
+    optimizer.zero_grad(); classify(model(x), x).backward()
+    optimizer.step()  # <-
+    schedule.step()
+""", "1 - n", "1 + n"),
+    "a prompt in bfloat16": ("updates-round-away", """
+model, prompt = mlp().requires_grad_(False), nn.Parameter(torch.ones(4).bfloat16())
+train(model, lambda x, step: classify(model(x + prompt), x), 37, torch.optim.Adam([prompt], 1e-4))
+""", "1e-4", "2e-2"),
+    "prices into an LSTM": ("unnormalised-input", """
+model = nn.LSTM(4, 3)
+train(model, lambda x, step: classify(model(3000 + x[None])[0][0], x), 3)  # <-
+""", "3000 + ", ""),
+    "bytes as the targets of a tanh": ("saturated-activation", """
+model = mlp()
+model[1].bias.data.fill_(8)
+train(model, lambda x, step: F.l1_loss(model(x).tanh(), torch.full((6, 3), 255.0)), 14)  # <-
+""", "255.0", "1.0"),
+    "a data set that ignores the index": ("same-batch-every-step", """
+rows = torch.randn(54, 4, device="cpu")
+class Rows:
+    __len__ = lambda self: 54
+    __getitem__ = lambda self, at: rows[3]
+model = mlp()
+optimizer = torch.optim.SGD(model.parameters())
+for x in DataLoader(Rows(), 6):  # <-
+    fit(optimizer, classify(model(x := x.to(DEVICE)), x))
+""", "rows[3]", "rows[at]"),
+    "a new BatchNorm that is never in training mode": ("training-in-eval-mode", """
+model = mlp(nn.BatchNorm1d(8)).eval()
+train(model, lambda x, step: classify(model(x), x), 9)  # <-
+""", "(8))", "(8).requires_grad_(False))"),
+    "a layer that applies dropout itself": ("training-in-eval-mode", """
+class Net(nn.Linear):
+    def forward(self, x):
+        return super().forward(F.dropout(x, self.dropout, self.training))
+model = Net(4, 3)
+model.dropout = 0.1
+train(model, lambda x, step: classify(model.train(step < 2)(x), x), 11)  # <-
+""", "0.1", "0.0"),
     "a validation before training": ("training-in-eval-mode", """
 model = mlp(nn.BatchNorm1d(8)).eval()
 with torch.no_grad():

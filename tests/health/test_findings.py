@@ -110,7 +110,7 @@ def test_an_optimizer_of_another_copy_of_the_model():
             model(torch.randn(6, 4)).mean().backward()
             optimizer.step()  # <-
     """
-    found(source, "parameters-not-in-optimizer", None)
+    found(source, "parameters-not-in-optimizer", "Sequential.0")
 
 
 @pytest.mark.parametrize("between", ["pass", "nn.utils.clip_grad_norm_(model.parameters(), 0.1)"])

@@ -188,6 +188,10 @@ def _out_of_reach(graph: Graph, activation: Node) -> Reading | None:
     for loss in graph.of_kind("MseLoss", "SmoothL1Loss", "HuberLoss"):
         if _before(loss) is activation and (targets := saved(loss, "target")) is not None and targets.dim():
             return Reading([(_centred(activation, _part(targets)).abs() > FAR).float().mean()])
+    for loss in graph.of_kind("Abs", "Pow"):  # these keep only the difference
+        is_error = kind(operand(loss)) == "Sub" and _before(operand(loss)) is activation
+        if is_error and (errors := saved(loss, "self")) is not None and errors.dim():
+            return Reading([(_part(errors).abs() > 1 + FAR).float().mean()])
     return None
 
 

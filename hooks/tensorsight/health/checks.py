@@ -18,8 +18,8 @@ from tensorsight.health.modes import TrainingMode
 from tensorsight.health.norms import Norms
 from tensorsight.health.optimizers import Optimizers
 from tensorsight.health.parameters import Parameters
-from tensorsight.health.repeats import Reseeding, SameBatch
-from tensorsight.health.replicas import Replicas
+from tensorsight.health.repeats import Reseeding, SameBatch, SameSample
+from tensorsight.health.replicas import LateThaw, Replicas
 from tensorsight.health.retention import Retention
 from tensorsight.health.stepping import Stepping
 from tensorsight.health.updates import Clipping, EmptyUpdates
@@ -35,9 +35,10 @@ class AllChecks(HealthCheck):
         self.inputs = InputScale(health)
         Norms(health, Activations(health, self.inputs, guarded), self.inputs)
         for check in (
-            *(Looks, Losses, BatchMixing, FutureTokens, SameBatch, Reseeding, Retention, Collapse, Values),
+            *(Looks, Losses, BatchMixing, FutureTokens, SameBatch, SameSample, Reseeding),
+            *(Retention, Collapse, Values),
             *(TrainingMode, EvalMode, FrozenBatchNorm),
-            *(Optimizers, Parameters, Stepping, EmptyUpdates, Clipping, Replicas),
+            *(Optimizers, Parameters, Stepping, EmptyUpdates, Clipping, Replicas, LateThaw),
         ):
             check(health)
 

@@ -21,6 +21,7 @@ SYMPTOMS = {
     "divergence": _STALLED | _UNSTABLE,
     "loss-spike": _STALLED | {"exploding-gradient", "divergence"},
     "gradients-not-zeroed": _STALLED | _UNSTABLE,
+    "parameters-not-in-optimizer": {"parameters-not-in-optimizer"},
     "optimizer-never-stepped": {"exploding-gradient", "no-gradient"},
     "gradients-zeroed-before-step": {"no-gradient", "parameters-not-in-optimizer", "updates-round-away"},
     "learning-rate-zero": {"updates-round-away"},

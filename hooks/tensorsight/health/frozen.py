@@ -37,9 +37,7 @@ class EvalMode(HealthCheck):
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)
-        self._should_train: set[int] = (
-            set()
-        )  # it has trained in training mode, or was validated before it began
+        self._should_train: set[int] = set()  # it has trained in training mode, or there is another sign
         self._met: set[int] = set()
         self._follower = _EvalFollower(health)
 
@@ -48,12 +46,14 @@ class EvalMode(HealthCheck):
         if not entry.models[0].parameters:
             return
         layer = self.layers.identify(module)
-        if not torch.is_grad_enabled():
-            if not (module.training or self.lifecycle.counter.trains) and layer not in self._met:
-                self._met.add(layer)
-                if is_validation(entry.stack) or _lacks_statistics(module):
-                    self._should_train.add(layer)
-        elif module.training:
+        trains = torch.is_grad_enabled()
+        if not (module.training or self.lifecycle.counter.trains) and layer not in self._met:
+            self._met.add(layer)
+            if (not trains and is_validation(entry.stack)) or _lacks_statistics(module):
+                self._should_train.add(layer)
+        if not trains:
+            return
+        if module.training:
             self._should_train.add(layer)
         elif layer in self._should_train:
             self._should_train.remove(layer)
@@ -119,10 +119,8 @@ class FrozenBatchNorm(HealthCheck):
         self._suspects: dict[int, int | None] = {}  # by the layer, the version of its count of batches
         self._cleared: set[int] = set()
         self._weights: WeightsNow | None = None
-        self._since, self._stack = (
-            0,
-            frames.Stack(),
-        )  # the call in training: the first may have been in eval mode
+        self._since = 0
+        self._stack = frames.Stack()  # of the call in training: the first may have been in eval mode
 
     def graph_seen(self, graph: Graph) -> None:
         if self._suspects:
@@ -193,8 +191,10 @@ def _drifts(module: nn.Module | None) -> bool:
 
 
 def _lacks_statistics(model: nn.Module) -> bool:
-    """Whether it has a BatchNorm that has never seen a batch in training mode."""
-    counts = (getattr(part, "num_batches_tracked", None) for part in model.modules() if is_batch_norm(part))
+    """Whether it has a BatchNorm that is not frozen, and has never seen a batch in training mode."""
+    norms = (part for part in model.modules() if is_batch_norm(part))
+    trained = (part for part in norms if any(item.requires_grad for item in part.parameters()))
+    counts = (getattr(part, "num_batches_tracked", None) for part in trained)
     count = next(counts, None)
     with Unobserved():
         return isinstance(count, Tensor) and measure.is_dense(count) and not count.any()

@@ -27,7 +27,8 @@ CASTS = frozenset({"ToCopy", "Clone", "Alias"})
 RESHAPES = CASTS | {"View", "UnsafeView", "ReshapeAlias", "Reshape", "Squeeze", "Unsqueeze"}
 VIEWS = RESHAPES | {"T", "Transpose", "Permute", "Slice", "Select", "Expand"}
 NORMS = re.compile(r".*(Batch|Layer|Group|Rms)Norm")
-_LAYERS = frozenset({"Addmm", "Mm", "Linear", "Convolution", "Add"})
+RECURRENT = ("MkldnnRnnLayer", "CudnnRnn", "MiopenRnn")
+_LAYERS = frozenset({"Addmm", "Mm", "Linear", "Convolution", "Add", *RECURRENT})
 
 
 class NodeStack(list[str]):
@@ -89,7 +90,7 @@ def saved(node: Node, name: str) -> Tensor | None:
 
 
 def weight_of(node: Node) -> Tensor | None:
-    """The parameter that a linear layer, a convolution or a normalisation applies in this node."""
+    """The parameter that a linear, convolutional, recurrent or normalising layer applies in this node."""
     if node is None or not (kind(node) in _LAYERS or NORMS.fullmatch(kind(node))):
         return None
     leaves = (getattr(past(child, VIEWS), "variable", None) for child in reversed(operands(node)))

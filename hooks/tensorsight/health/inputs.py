@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tensorsight.capture import measure
 from tensorsight.health.base import Health, HealthCheck
-from tensorsight.health.graph import NORMS, VIEWS, Graph, Node, kind, operand, saved, weight_of
+from tensorsight.health.graph import NORMS, RECURRENT, VIEWS, Graph, Node, kind, operand, saved, weight_of
 from tensorsight.health.weights import fingerprint
 from tensorsight.trace import text
 from tensorsight.trace.records import Location
@@ -18,7 +18,8 @@ from tensorsight.trace.records import Location
 LARGE, HARMFUL, HUGE = 10.0, 30.0, 300.0
 MIN_PIXEL_LEVELS, MIN_GAIN = 32, 0.02
 MAX_FIRST_LAYERS = 8
-_INPUTS = {"Addmm": ("mat1", 1), "Mm": ("self", 0), "Convolution": ("input", 0)}
+# For each kind of layer's node, the name and the position of its input.
+_INPUTS = {"Addmm": ("mat1", 1), "Mm": ("self", 0)} | dict.fromkeys(("Convolution", *RECURRENT), ("input", 0))
 
 
 class _LargeInput(NamedTuple):

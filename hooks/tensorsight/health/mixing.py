@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from collections.abc import Iterator
 
 from torch import nn
 
@@ -132,17 +133,24 @@ def _is_weight(node: Node) -> bool:
 
 
 def _moves(size: int, before: Shape, after: Shape) -> bool:
-    """Whether both have one axis of this size, and neither is a part of any one axis of the other shape."""
-    is_single = size > 1 and before.count(size) == after.count(size) == 1
-    return is_single and not (_lies_within(size, before, after) or _lies_within(size, after, before))
+    """Whether both have an axis of this size, and no such axis lies within one axis of the other shape."""
+    if size < 2 or size not in before or size not in after or 0 in before:
+        return False
+    return not (_lies_within(size, before, after) or _lies_within(size, after, before))
 
 
 def _lies_within(size: int, shape: Shape, other: Shape) -> bool:
-    outer = math.prod(shape[: shape.index(size)])
-    bounds = itertools.pairwise(itertools.accumulate(other, operator.mul, initial=1))
     return any(
-        not (start and outer) or (outer % start == 0 and end % (outer * size) == 0) for start, end in bounds
+        outer % start == 0 and end % inner == 0
+        for outer, inner in _spans(shape)
+        if inner == outer * size
+        for start, end in _spans(other)
     )
+
+
+def _spans(shape: Shape) -> Iterator[tuple[int, int]]:
+    """For each axis, the product of the sizes before it, and that times its own."""
+    return itertools.pairwise(itertools.accumulate(shape, operator.mul, initial=1))
 
 
 def _is_across_labels(graph: Graph, softmax: Node) -> bool:

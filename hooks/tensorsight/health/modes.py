@@ -147,4 +147,8 @@ def is_batch_norm(module: nn.Module) -> bool:
 def depends_on_mode(module: nn.Module) -> bool:
     if any(cls.__module__ == "torch.nn.modules.dropout" for cls in type(module).__mro__):
         return bool(vars(module).get("p"))
+    if type(rate := vars(module).get("dropout")) is float and rate > 0:  # one that it applies itself
+        if isinstance(module, nn.RNNBase):
+            return module.num_layers > 1
+        return "training" in getattr(getattr(type(module).forward, "__code__", None), "co_names", ())
     return is_batch_norm(module) and bool(vars(module).get("track_running_stats"))

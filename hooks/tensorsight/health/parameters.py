@@ -108,7 +108,15 @@ class Parameters(HealthCheck):
         owners, own = self.layers.parameter_owners(), parameters_of(optimizer)
         left = [item for item in left if id(item) not in held and item.requires_grad]
         trained = [item for item in own if id(item) in owners]
-        if self._before is None or not (left and trained and self._before.are_unchanged()):
+        if self._before is None or not (left and self._before.are_unchanged()):
+            return
+        if not trained:
+            is_rebuilt = sorted(item.shape for item in own) == sorted(item.shape for item in left)
+            if is_rebuilt and all(item.grad is None for item in own):
+                fix = "make a new optimizer whenever the model is built anew or copied"
+                self._report_missing(
+                    left, owners, update, fix, "it holds those of another model like this one"
+                )
             return
         hidden = {id(item): place for place, item in self._unregistered() if place.holder.training}
         if strays := [item for item in left if id(item) in hidden]:

@@ -73,6 +73,40 @@ def _calls_next(site: frames.Instruction) -> bool:
     return frames.is_own(code.co_filename) and dis.opname[code.co_code[offset]] != "FOR_ITER"
 
 
+class SameSample(HealthCheck):
+    """A data set that gives one sample for every index. It is cleared by the first batch that shows two."""
+
+    def __init__(self, health: Health) -> None:
+        super().__init__(health)
+        self._batches = 0
+
+    def batch_taken(self, batch: Batch) -> None:
+        size, dataset = len(batch.indices), batch.dataset and batch.dataset()
+        is_varied = size > 1 and len({item for item in batch.indices if type(item) is int}) == size
+        with Unobserved():
+            tensors = [item for reference in batch.tensors if (item := reference()) is not None]
+            is_same = is_varied and _are_all_alike(tensors, size)
+        self._batches += 1
+        self.listen(is_same and self._batches < REPEATS)
+        if is_same and self._batches == REPEATS and self.lifecycle.counter.trains:
+            self.findings.add(
+                "same-batch-every-step",
+                self.step,
+                None,
+                f"{type(dataset).__name__} has given the same sample for every index of {REPEATS} batches",
+                "make its __getitem__ use the index that it is given",
+                frames.innermost(frames.user_stack(limit=1)),
+            )
+
+
+def _are_all_alike(batch: list[torch.Tensor], size: int) -> bool:
+    """A sample of only zeros or ones is a placeholder, as in a benchmark."""
+    if not all(measure.is_dense(item) and item.is_cpu and item.shape[:1] == (size,) for item in batch):
+        return False
+    are_alike = all(torch.equal(item[1:], item[:-1]) for item in batch)
+    return are_alike and any(bool((item[0] != item.flatten()[:1]).any()) for item in batch)
+
+
 class Reseeding(HealthCheck):
     """A generator that is seeded anew for each step. Seeding is looked for only once new tensors repeat."""
 

@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from tensorsight.capture import frames, measure
 from tensorsight.capture.readings import Reading, total_norm
+from tensorsight.capture.variables import variable_for
 from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
@@ -25,8 +26,10 @@ from tensorsight.torch_private import Unobserved
 
 EVERY = 7  # steps between looks. It is odd, so that optimizers that take turns each get some
 COLLAPSE, MIN_STEPS, LONGEST_WARM_UP = 5e-5, 20, 5000
-ROUNDING_STEPS, STUCK, MAX_TENSORS, MAX_ELEMENTS = 28, 0.9, 256, 256
+TINY_RATE = 1e-7
+ROUNDING_STEPS, STUCK, MAX_TENSORS, MAX_ELEMENTS = 28, 0.75, 256, 256
 CLIPPED_UPDATES, TINY_NORM, MIN_SCALE = 3, 5e-3, 128
+RATE_CODE = "learning-rate-zero"
 _COARSE = (torch.bfloat16, torch.float16)
 
 
@@ -64,6 +67,8 @@ class EmptyUpdates(HealthCheck):
             self._courses.set(optimizer, course := _RateCourse(update.step))
         is_rising, course.rate, course.peak = rate > course.rate, rate, max(course.peak, rate)
         self._check_rate(course, optimizer, update)
+        if rate < course.peak < TINY_RATE:
+            self._check_factor(course, optimizer)
         if is_rising or rate <= course.peak / 10:  # in a warm-up, or at the end of a decay
             course.copies = []
         elif not course.has_rounding_verdict:
@@ -85,6 +90,20 @@ class EmptyUpdates(HealthCheck):
             if update.step - course.collapsed_at >= patience:
                 self._report_rate(course, _schedule_of(optimizer))
 
+    def _check_factor(self, course: _RateCourse, optimizer: Optimizer) -> None:
+        """A rate that is tiny in a warm-up goes on to rise. This one has begun to fall."""
+        given = optimizer.param_groups[0].get("initial_lr")
+        if type(given) is float and given > 1000 * course.peak and self.findings.is_open(RATE_CODE, None):
+            self.findings.add(
+                RATE_CODE,
+                course.step,
+                None,
+                f"The schedule has never let the learning rate of {given:.3g} be above {course.peak:.3g}",
+                "a LambdaLR's function must return a factor for the rate, not the rate itself",
+                frames.innermost(course.stack),
+                schedule=_schedule_of(optimizer),
+            )
+
     def conclude(self, *, is_final: bool) -> None:
         course = self._collapsed
         if is_final and course is not None and course.collapsed_at is not None:
@@ -105,9 +124,7 @@ class EmptyUpdates(HealthCheck):
             message, rate = "The learning rate has been 0 from the start, so nothing is trained", ""
             fix = "if a warm-up starts at 0, step its scheduler; else look for an integer division"
         place = frames.innermost(course.stack)
-        self.findings.add(
-            "learning-rate-zero", course.step, None, message, fix, place, rate=rate, schedule=schedule
-        )
+        self.findings.add(RATE_CODE, course.step, None, message, fix, place, rate=rate, schedule=schedule)
 
     def _check_rounding(self, course: _RateCourse, optimizer: Optimizer, update: Update) -> None:
         if not course.copies:
@@ -137,11 +154,12 @@ class EmptyUpdates(HealthCheck):
         stuck = [
             (item, reading.values[0], reading.values[1])
             for reference, reading in readings
-            if reading.values[0] >= STUCK and (item := reference()) is not None and id(item) in owners
+            if reading.values[0] >= STUCK and (item := reference()) is not None
         ]
         if stuck:
             (weight, share, size), others = stuck[0], len(stuck) - 1
-            (layer, name), dtype = owners[id(weight)], measure.dtype_name(weight.dtype)
+            layer, name = owners.get(id(weight)) or (None, variable_for(weight) or "a parameter")
+            dtype = measure.dtype_name(weight.dtype)
             gap = torch.finfo(weight.dtype).eps * 2 ** (math.frexp(size)[1] - 1)
             self.findings.add(
                 "updates-round-away",
