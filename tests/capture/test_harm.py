@@ -19,7 +19,7 @@ def test_the_profiler_with_stacks():
         net = mlp()
         with torch.profiler.profile(with_stack=True, with_modules=True, profile_memory=True) as profile:
             train(net, lambda x, step: net(x).mean())
-        print(sum(event.name == "aten::addmm" for event in profile.events()))
+        print(sum(event.name() == "aten::addmm" for event in profile.profiler.kineto_results.events()))
     """)
 
 
