@@ -190,14 +190,19 @@ def test_a_backbone_that_is_only_left_out_of_the_optimizer():
     """)
 
 
-def test_an_unused_part_of_an_installed_model(monkeypatch):
-    monkeypatch.setattr(frames, "is_own", lambda file: False)
-    quiet("""
+@pytest.mark.parametrize(
+    ("is_installed", "use"),
+    [(True, "pass"), (True, "self.pooler(x[:, 1:])"), (False, "if x.dim() > 2: self.pooler(x)")],
+)
+def test_a_part_that_a_library_or_a_flag_leaves_unused(is_installed, use, monkeypatch):
+    monkeypatch.setattr(frames, "is_own", lambda file: not is_installed)
+    quiet(f"""
         class Net(nn.Linear):
             def __init__(self):
                 super().__init__(4, 3)
                 self.pooler = nn.Linear(3, 3)
             def forward(self, x):
+                {use}
                 return super().forward(x)
         model = Net()
         train(model, lambda x, step: model(x).mean())

@@ -6,6 +6,7 @@ Each optimizer is followed only until it is cleared, which a healthy one is afte
 from __future__ import annotations
 
 import math
+from types import FunctionType
 
 import torch
 from torch import nn
@@ -35,6 +36,7 @@ class _Trial:
         self.updates = self.emptied = self.unzeroed = self.step = 0
         self.saw_backward = True
         self.starved = [Weak(item) for item in parameters_of(optimizer) if item.requires_grad]
+        self.size = len(self.starved)
         self.has_fed_any = self.has_had_gradients = self.zeroes = False
         self.gradient: GradientVersion | None = None
 
@@ -168,7 +170,9 @@ class _Trials(HealthCheck):
         if only_called and not called:
             return
         trial.starved = []
-        if blamed := called or [pair for pair in known if self._is_in_own_class(pair[0])]:
+        # A library's model often has a part that goes unused, such as a pooler or its first task's head.
+        blamed = called or [pair for pair in known if not self._is_optional(pair[0])]
+        if blamed := [pair for pair in blamed if 2 * len(alive) > trial.size or self._is_own(pair[0])]:
             layer, name = blamed[0]
             message = (
                 f"{name}{and_more(len(blamed) - 1, 'parameter')} got no gradient in {trial.updates} steps"
@@ -183,10 +187,21 @@ class _Trials(HealthCheck):
             fix = "make the optimizer from the model that is trained, after it has been copied or replaced"
             self.findings.add("parameters-not-in-optimizer", trial.step, None, message, fix, trial.place)
 
-    def _is_in_own_class(self, layer: int) -> bool:
-        """A library's model often has a part that goes unused, such as a pooler or its first task's head."""
+    def _is_own(self, layer: int) -> bool:
         place = self.findings.place_of(layer)
         return place is None or frames.is_own(place.file)
+
+    def _is_optional(self, layer: int) -> bool:
+        """Whether the code around an uncalled layer names it, and so calls it under some condition."""
+        while (parent := self.layers[layer].parent) is not None and self.layers[parent].defined is None:
+            layer = parent
+        if parent is None:
+            return False
+        members = (pair for cls in type(self.layers.module(parent)).__mro__ for pair in vars(cls).items())
+        methods = (item for name, item in members if name != "__init__" and type(item) is FunctionType)
+        codes = (code for method in methods for code in frames.all_code(method.__code__))
+        name = self.layers[layer].name.rpartition(".")[2]
+        return any(name in code.co_names for code in codes if frames.is_users(code.co_filename))
 
 
 def _is_nonzero(gradient: GradientVersion) -> bool:
