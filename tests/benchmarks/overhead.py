@@ -22,6 +22,7 @@ from tensorsight.capture.compiler import CompilerHook
 from tensorsight.sampling import budget
 from tests.benchmarks import workloads
 
+WARM_STEPS = 4
 TURN_SECONDS = 0.05
 
 
@@ -93,6 +94,7 @@ TOOLS = {
     "No watching": anew_in_each_turn(contextlib.nullcontext),
     "tensorsight": watching,
     "tensorsight, `sample_every=1`": functools.partial(watching, sample_every=1),
+    "tensorsight, `replay=False`": functools.partial(watching, replay=False),
     "An `isnan` hook on each module": anew_in_each_turn(isnan_hook),
     "`detect_anomaly`": anew_in_each_turn(detect_anomaly),
     "`DebugUnderflowOverflow`": anew_in_each_turn(underflow_overflow),
@@ -126,15 +128,15 @@ def seconds_of_other_threads():
 
 def compare(workload, tool, steps, seconds):
     """The plain step in seconds, the tool's ratio and its standard error. A turn has so many steps."""
+    plain, with_tool = [], []
     with tool(workload.model) as turn:
-        # The turn that warms up is made from the same line, since a loop is known by its stack.
-        for is_warm in False, True:
-            plain, with_tool = [], []
-            others, end = seconds_of_other_threads(), time.perf_counter() + seconds * is_warm
-            while len(plain) < (3 if is_warm else 1) or time.perf_counter() < end:
-                with turn():
-                    with_tool.append(seconds_of(workload, steps if is_warm else workload.warm_steps))
-                plain.append(seconds_of(workload, steps))
+        with turn():
+            seconds_of(workload, WARM_STEPS)
+        others, end = seconds_of_other_threads(), time.perf_counter() + seconds
+        while len(plain) < 3 or time.perf_counter() < end:
+            plain.append(seconds_of(workload, steps))
+            with turn():
+                with_tool.append(seconds_of(workload, steps))
         others = seconds_of_other_threads() - others if workload.inputs.is_cpu else 0.0
     ratio = (sum(with_tool) + others) / sum(plain)
     spread = statistics.stdev(mine - ratio * other for mine, other in zip(with_tool, plain, strict=True))

@@ -13,7 +13,6 @@ class Workload:
     inputs: torch.Tensor
     targets: torch.Tensor
     autocast: torch.dtype | None = None
-    warm_steps: int = 4  # after which watching costs what it will from then on
 
     def on(self, device):
         self.model, self.inputs, self.targets = (
@@ -111,4 +110,4 @@ def rnn(length=30, batch=32, vocabulary=100, width=100):
 
 def ode(batch=32, width=50):
     field = nn.Sequential(nn.Linear(2, width), nn.Tanh(), nn.Linear(width, 2))
-    return Integrated(field, torch.randn(batch, 2), torch.randn(batch, 2), warm_steps=50)
+    return Integrated(field, torch.randn(batch, 2), torch.randn(batch, 2))

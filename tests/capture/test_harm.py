@@ -42,7 +42,7 @@ def test_tensors_that_are_swapped(swap, steps, monkeypatch):
         for _ in range(2):
             train(net, lambda x, step: net(x).mean(), {steps})
             {swap.replace("torch.ones(4)", "torch.ones(1, 4)")}
-    """)
+    """, ignore=["training-in-eval-mode"])  # fmt: skip
 
 
 def test_tensors_are_swapped_after_a_watch_but_not_despite_the_users_own_reference():

@@ -226,3 +226,26 @@ def test_a_layer_that_is_swapped_into_a_model_has_its_own_name_and_size():
         "net.1": ("Sequential", 45),
         "net.1.0": ("Linear", 45),
     }
+
+
+def test_a_wrapper_that_is_made_for_each_step_is_one_model():
+    result = quiet("""
+        class Wrapper(nn.Module):
+            def __init__(self, inner):
+                super().__init__()
+                self.inner = inner
+            def forward(self, x):
+                return self.inner(x)
+        net = mlp()
+        train(net, lambda x, step: Wrapper(net)(x).square().mean())
+    """)
+    assert [layer.name for layer in result.run.layers().values() if layer.parent is None] == ["Wrapper"]
+
+
+def test_training_begins_at_step_0_after_modules_that_only_made_the_data():
+    result = watched("""
+        squash, net = nn.Tanh(), mlp()
+        data = [squash(torch.ones(1)) for _ in range(9)]
+        train(net, lambda x, step: (net(x) / 0.0).mean(), steps=1)
+    """)
+    assert (result.run.nan_source.op, result.run.nan_source.step) == ("div", 0)

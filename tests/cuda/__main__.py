@@ -36,7 +36,8 @@ def main():
     failures = [run.wait() for run in runs]
     from tests.benchmarks import overhead
 
-    results = overhead.main(["--device", "cuda", "--tool", "No watching", "--tool", "tensorsight"])
+    models = [f"--model={name}" for name in ("transformer", "CNN", "MLP")]
+    results = overhead.main(["--device=cuda", "--tool=No watching", "--tool=tensorsight", *models])
     print(f"\nOn {torch.cuda.get_device_name()}:")
     for name, target in overhead.TARGETS_ON_ACCELERATOR.items():
         _, ratio, _ = results[name]["tensorsight"]

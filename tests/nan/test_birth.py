@@ -75,3 +75,24 @@ def test_an_op_in_a_library_is_shown_with_the_users_own_line(tmp_path, monkeypat
     )
     assert result.run.nan_source.file.endswith("scoring_library.py")
     assert f"  from      {result.path}:{result.line_of('# <-')}  scoring_library.score(" in result.stderr
+
+
+def test_a_transform_that_fails_by_chance_is_found_and_reported_once():
+    source = """
+        device = torch.empty(0).device
+        torch.set_default_device(None)
+        class Normalise(nn.Module):
+            def forward(self, x):
+                return x / x.max()  # <-
+        class Crops(torch.utils.data.Dataset):
+            normalise, fetched = Normalise(), 0
+            def __len__(self):
+                return 40
+            def __getitem__(self, index):
+                self.fetched += 1
+                return self.normalise(torch.rand(4) * (self.fetched != 25))
+        net = mlp().to(device)
+        for x in torch.utils.data.DataLoader(Crops(), 2):
+            net(x.to(device)).mean().backward()
+    """
+    finds(source, "div", 12)

@@ -82,3 +82,19 @@ def test_a_teacher_a_metric_and_a_sampler_are_no_validation():
         train(net, loss_of)
     """, health=False)  # fmt: skip
     assert result.run.validation() == []
+
+
+def test_a_state_that_is_carried_on_leaves_each_batch_its_own_weight():
+    result = quiet("""
+        net = nn.GRU(4, 4)
+        train(net, lambda x, step: F.mse_loss(net(x)[0], x), steps=3)
+        net.eval()
+        state, total, sizes = None, 0.0, range(1, 9)
+        with torch.no_grad():
+            for size in sizes:
+                x = size * torch.randn(size, 4)
+                y, state = net(x, state)
+                total += size * F.mse_loss(y, x).item()
+        wanted = total / sum(sizes)
+    """, health=False)  # fmt: skip
+    assert [item.loss for item in result.run.validation()] == pytest.approx([result.names["wanted"]])

@@ -28,11 +28,11 @@ from tensorsight.step.events import RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, Buffer, spoiled_among
 from tensorsight.step.tape import Entry, Tape, ancestors
-from tensorsight.step.traits import CLEANERS
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.writer import TraceWriter
 
 _ABOUT_NAN = re.compile(r"\b(nans?|infs?)\b|finite|invalid values|between 0 and 1", re.IGNORECASE)
+_CLEANERS = frozenset({"nan_to_num", "nan_to_num_", "nanmean", "nansum", "nanmedian"})
 
 
 class Judge(Subscriber):
@@ -43,7 +43,6 @@ class Judge(Subscriber):
     ) -> None:
         self._tape, self._steps, self._check = lifecycle.tape, lifecycle.counter, lifecycle.check
         self._layers, self._recorder, self._peers = layers, lifecycle.recorder, Peers(writer)
-        self._dense_loops = lifecycle.passes.dense_loops
         investigator = Investigator(layers, sampling, patches, lifecycle.publish, self._peers)
         self._response = Response(writer, investigator, lifecycle)
         self._readback = lifecycle.readback
@@ -59,9 +58,6 @@ class Judge(Subscriber):
     def configured(self, options: Options, model: nn.Module | None) -> None:
         self._response.options = options
         self._recorder.is_wanted = options.replay or options.save_batch
-        self._dense_loops.is_allowed = options.replay and not (
-            options.save_batch or options.on_nan == "debug"
-        )
         self._readback.may_wait = not self._response.interrupts
 
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
@@ -157,7 +153,7 @@ def _first_spoiled(entries: list[Entry]) -> Alarm | None:
     if not spoiled:
         return None
     unsound = {entry for entry, _ in spoiled}
-    cleaners = [entry for entry in entries if entry.name in CLEANERS]
+    cleaners = [entry for entry in entries if entry.name in _CLEANERS]
     sound = ancestors([*cleaners, *(entry for entry, _ in probed if entry not in unsound)])
     absorbed = {ref for entry in sound for ref in entry.refs}
     for entry, item in spoiled:

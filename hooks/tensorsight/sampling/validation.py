@@ -78,8 +78,6 @@ class ValidationCurves(Subscriber):
         self._models: dict[str, list[int]] = {}  # the layers that have had a curve of this name
 
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
-        if entry.is_coarse:  # no op leads from it to a loss
-            return
         if entry.models[0].parameters and not (torch.is_grad_enabled() and module.training):
             stack = tuple(site for site in entry.stack if frames.is_own(site[0].co_filename))
             self._calls[entry] = _Evaluation(
@@ -123,12 +121,17 @@ class ValidationCurves(Subscriber):
     def _add(self, entries: Iterable[Entry]) -> None:
         for entry in entries if self._calls else ():
             losses = [item for item in entry.probes if len(item.reading.values) == 1 and not entry.is_counted]
-            calls = [item for item in ancestors([entry]) if item in self._calls] if losses else []
+            calls = self._calls_behind(entry) if losses else []
             if calls and (not entry.differentiable or all(self._calls[item].is_eval for item in calls)):
                 entry.is_counted = True
                 call = min(calls, key=lambda item: self._calls[item].layer)
                 for probe in losses:
                     self._add_batch(self._calls[call], entry, probe, call.batch_size)
+
+    def _calls_behind(self, loss: Entry) -> list[Entry]:
+        """The latest first: a state that is carried on makes earlier batches ancestors of the loss too."""
+        behind = ancestors([loss])
+        return [call for call in self._calls if call in behind][::-1]
 
     def _add_batch(self, call: _Evaluation, entry: Entry, probe: Probe, size: int) -> None:
         recipe, (value,) = self._recipe(Ref(entry, probe.position)), probe.reading.values

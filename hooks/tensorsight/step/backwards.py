@@ -47,7 +47,6 @@ class Backwards:
         self._unjudged: Weak[Tensor] | None = None  # a parameter whose gradient's norm has yet to be read
         self._is_remote = False  # the latest numbers were on an accelerator, and could wait for an update
         self._sampled_step = -1
-        self._loops = passes.dense_loops
 
     def began(self, backward: Backward) -> Finish:
         """The result is to be called when the backward pass ends."""
@@ -83,7 +82,6 @@ class Backwards:
         step, check.references = self._counter.current, self._updates.references
         self._passes.end(step)
         self._count()
-        self._loops.backward_ended(is_whole=True)
         self._announce(step, check, None)
         if self._updates.current is None:
             self._recorder.resume("after backward")
@@ -100,7 +98,7 @@ class Backwards:
                 function.ends_in_backward = True
                 self._tape.append(function, backward.losses)
             self._tape.capture(entry, (tuple(backward.losses), backward.weights), {}, lambda held: False)
-            parameters = backward.inputs or self._parameters(backward)
+            parameters = backward.inputs or self._tape.parameters() or leaves_below(backward.losses)
         self._counter.backward_began(parameters)
         entry.step = self._counter.current
 
@@ -111,11 +109,6 @@ class Backwards:
                 self._tape.raised_in_backward = entry
 
         return finish
-
-    def _parameters(self, backward: Backward) -> list[Tensor]:
-        recorded = self._tape.parameters()
-        found = self._loops.with_known_leaves(recorded) or [*recorded, *leaves_below(backward.losses)]
-        return found if found is recorded else list({id(item): item for item in found}.values())
 
     def _ended(self, backward: Backward, entry: Entry, parameters: list[Tensor], result: Any) -> None:
         step, (losses, scale) = entry.step, self.scaling.undo(backward.losses)
@@ -136,7 +129,7 @@ class Backwards:
         is_interrupted = sampled is not None or (self._is_remote and step == self._sampled_step + 1)
         self._sampled_step = self._sampled_step if sampled is None else step
         is_due = step >= TRIAL_STEPS - 1 and (is_interrupted or step % LEARN_EVERY == TRIAL_STEPS)
-        teaches = is_due and scale is None and not (beside or backward.keeps_graph or self._loops.has_skipped)
+        teaches = is_due and scale is None and not (beside or backward.keeps_graph)
         # Only an optimizer's step is sure to be heard of before the weights change.
         self._is_remote = self._counter.has_optimizer and self._readback.would_wait(pending.readings)
         is_late = self._is_remote and step >= PROMPT_STEPS and not (self._updates.current or backward.inputs)
@@ -166,20 +159,14 @@ class Backwards:
 
     def _announce(self, step: int, check: BackwardCheck, sampled: Pass | None) -> None:
         self._updates.gradients_are_finite = not check.spoiled_parameters
-        self._loops.norm_seen(check.total_norm)
         if sampled is not None:
             self._publish.pass_sampled(sampled, check)
         self._publish.backward_ended(step, check)
 
     def _release(self, backward: Entry, *, keeps_graph: bool) -> None:
-        if (
-            not keeps_graph and self._loops.has_skipped and self._tape.has_gaps()
-        ):  # any entry may have led to the loss
-            self._tape.drop_with_descendants({item for item in self._tape.entries if item.differentiable})
-        elif not keeps_graph:
+        if not keeps_graph:
             self._tape.drop_with_descendants(ancestors(backward.parents, differentiable=True))
         if self._tape.entries:
             self._tape.keep_ancestors_of(self._tape.awaiting_backward())
-        self._loops.backward_ended(is_whole=not (keeps_graph or any(self._tape.models())))
         if self._updates.current is None:
             self._recorder.resume("after backward")

@@ -4,13 +4,10 @@ Once a step has been plain and complete in itself, the next ones are only compar
 their arguments and results are held as they are: copied only if the loop is known to overwrite them, and with
 the random state only if the pattern draws. If a step departs from that pattern, or ends with an alarm, its
 notes are written out on the tape, and all goes on as if they had been there from the start.
-
-The coarse calls of a loop without gradients take the same path, each as a pattern by itself.
 """
 
 from __future__ import annotations
 
-import enum
 import math
 import operator
 from collections import defaultdict
@@ -135,7 +132,6 @@ class FastPath:
     ) -> None:
         self.pattern: list[_Call] = []
         self.notes: list[_Note] = []
-        self.repeats = False  # the pattern is one coarse call
         self._tape, self._steps, self._written = tape, steps, written
         self._trained: list[Weak[Tensor]] = []
         self._idle: list[Weak[Tensor]] = []  # frozen or unused
@@ -157,29 +153,10 @@ class FastPath:
                 and sum(entry.elements for entry in entries)
                 <= max(MAX_ELEMENTS, MAX_MEAN_ELEMENTS * len(entries))
             ):
-                self.pattern, self.repeats = list(map(_Call, entries)), False
+                self.pattern = list(map(_Call, entries))
                 self._draws = entries[0].randomness is None or not entries[0].randomness.is_current()
                 self._trained = [Weak(item) for item in parameters if item.grad is not None]
                 self._idle = [Weak(item) for item in parameters if item.grad is None]
-
-    def repeat(self, entry: Entry) -> None:
-        """Take a coarse call without gradients as the pattern, if its outputs are all there is to check."""
-        with torch_private.without_function_modes():
-            if _is_plain(entry) and entry.probes and not entry.models[0].buffer_owners():
-                self.pattern, self.repeats, self._draws = [_Call(entry)], True, True
-
-    def close_if_finite(self) -> bool:
-        """The check of a repeated call that has ended."""
-        with torch_private.Unobserved():
-            for result in tensors_in(self.notes[-1].result):
-                if type(result) is not Tensor or not (measure.is_dense(result) and result.is_cpu):
-                    return False
-                if result.is_complex() or not math.isfinite(result.sum()):
-                    return False
-        if self.notes[-1].failed:
-            return False
-        self.notes = []
-        return True
 
     def expects(self, module: nn.Module) -> bool:
         """Whether a call of this model comes next in the pattern."""
@@ -198,7 +175,7 @@ class FastPath:
         with torch_private.Unobserved():
             for position, value in enumerate((*args, *kwargs.values()) if kwargs else args):
                 if type(value) is not Tensor:
-                    if type(value) not in ATOMS and not isinstance(value, enum.Enum):
+                    if type(value) not in ATOMS:
                         return False
                 elif value.grad_fn is None:
                     if value.requires_grad or not measure.is_dense(value) or value.numel() > MAX_ELEMENTS:
@@ -262,18 +239,14 @@ class FastPath:
 
     def write_out(self) -> None:
         """Leave the fast path: put the notes on the tape, and forget the pattern."""
-        if not self.pattern:
-            return
-        previous, notes, is_coarse = self._previous, self.notes, self.repeats
+        previous, notes = self._previous, self.notes
         self.forget()
         if previous and not self._tape.entries:
             for note in previous:
                 self._write(note)
             self._tape.keep_ancestors_of([])
         for note in notes:
-            entry, results = self._write(note)
-            entry.is_coarse = is_coarse
-            self._written(entry, results)
+            self._written(*self._write(note))
 
     def outline(self) -> list[Entry]:
         """The notes as entries that have only a name, a place and their arguments as they were given."""
@@ -283,7 +256,7 @@ class FastPath:
         return entries
 
     def forget(self) -> None:
-        self.pattern, self.notes, self._previous, self.repeats = [], [], [], False
+        self.pattern, self.notes, self._previous = [], [], []
 
     def _has_woken(self) -> bool:
         return any(_gradient_of(reference()) is not None for reference in self._idle)
@@ -335,7 +308,7 @@ def _is_plain(entry: Entry) -> bool:
         return False
     if entry.is_call:
         has_generator = not all(isinstance(item, Tensor) for item in entry.models[0].copies.values())
-        return (entry.is_coarse or (entry.differentiable and entry.modes.grad)) and not has_generator
+        return entry.differentiable and entry.modes.grad and not has_generator
     return not (entry.models or entry.randomness) and (not entry.is_in_place or _adds_up_loss(entry))
 
 
@@ -349,6 +322,4 @@ def _adds_up_loss(entry: Entry) -> bool:
 def _is_immutable(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_immutable, value))
-    return (
-        type(value) in (Ref, Held, slice, type(...)) or type(value) in ATOMS or isinstance(value, enum.Enum)
-    )
+    return type(value) in (Ref, Held, slice, type(...)) or type(value) in ATOMS

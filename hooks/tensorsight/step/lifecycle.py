@@ -11,11 +11,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from tensorsight.capture import frames
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Finish, Kwargs
 from tensorsight.capture.structures import tensors_in
@@ -48,7 +46,7 @@ class Lifecycle:
             self.recorder, self.counter, self.passes, self.updates, self.check, self.readback, self.publish
         )
         self.opaque = OpaqueCalls(self.recorder, self.counter, layers, self.passes, self.updates)
-        self._layers, self._fast, self._loops = layers, self.recorder.fast_path, self.passes.dense_loops
+        self._layers, self._fast = layers, self.recorder.fast_path
         self._has_run: WeakIdMap[bool] = WeakIdMap()  # with gradients
         self._has_inferred: WeakIdMap[bool] = WeakIdMap()
 
@@ -63,7 +61,6 @@ class Lifecycle:
     def abandon_step(self) -> None:
         """Let go of the step under way. Unlike judging it, that needs no memory."""
         self._fast.forget()
-        self._loops.came_to_rest()
         self.passes.abandon()
         self.tape.clear()
 
@@ -89,51 +86,24 @@ class Lifecycle:
             self.updates.end_edits()
         if isinstance(module, nn.BCELoss):
             self.recorder.before_assert(args, kwargs)
-        is_counted = False
-        if self._fast.repeats:
-            if self._fast.expects(module) and self._loops.goes_on_at(frames.user_stack()):
-                self.counter.model_called(module)
-                if self._begins_fast(args, kwargs):
-                    return functools.partial(self._repeated_call_ended, module)
-                is_counted = True
-        elif self._fast.expects(module) and not self._loops.has_skipped and self._begins_fast(args, kwargs):
-            return self._fast_call_ended
+        if self._fast.expects(module):
+            self.passes.begin()
+            is_routine = self.passes.sampler is None and self.recorder.is_wanted
+            if is_routine and self._fast.call_began(args, kwargs):
+                return self._fast_call_ended
         self._fast.write_out()
-        is_fed = not torch.is_grad_enabled() and self.passes.is_fed(args, kwargs)
-        if self._loops.has_overrun():
-            self.passes.drop_all_but(set())
-        elif self._has_idle_call(module):
+        if self._has_idle_call(module):
             self.passes.drop_idle_calls(args, kwargs)
-        if not is_counted:
-            self.counter.model_called(module)
+        self.counter.model_called(module)
         self.passes.begin()
-        layer = self._layers[self._layers.identify(module)]
-        entry = Entry(layer.name, self.counter.current)
+        self._layers.identify(module)
+        entry = Entry(self._layers.name_of(module), self.counter.current)
         entry.is_call, entry.first_node = True, next_node_number()
-        had_skipped = self._loops.has_skipped
-        entry.is_coarse = self._loops.is_coarse(entry, layer.parameters, is_fed=is_fed)
-        if entry.is_coarse:  # an autograd node is put down to the latest entry that began before it
-            for earlier in [entry] if had_skipped else [entry, *self.tape.entries]:
-                earlier.first_node = None
         with without_function_modes():
             entry.models = [ModelSnapshot(module, pinned=False)]
             self.publish.model_recorded(entry, module)
             self.recorder.capture_call(entry, args, kwargs)
         return functools.partial(self._call_ended, entry, module)
-
-    def _begins_fast(self, args: Args, kwargs: Kwargs) -> bool:
-        self.passes.begin()
-        return self.passes.sampler is None and self.recorder.is_wanted and self._fast.call_began(args, kwargs)
-
-    def _repeated_call_ended(self, module: nn.Module, result: Any, error: BaseException | None) -> None:
-        self._fast.notes[-1].ended(result, error)
-        if self._fast.close_if_finite():
-            self.passes.abandon()
-            return
-        self._fast.write_out()
-        if error is None:
-            self.passes.check_call(self.tape.entries[-1], module, now=True)
-        self.recorder.resume("forward")
 
     def _fast_call_ended(self, result: Any, error: BaseException | None) -> None:
         self._fast.notes[-1].ended(result, error)
@@ -148,8 +118,6 @@ class Lifecycle:
             trains = entry.differentiable and self.counter.trains and module.training
             if not self.check.excused.get(module):
                 outputs.probe_outputs(entry, module, found, scalars_only=trains)
-        if entry.probes and entry.returns_scalar:
-            self._loops.loss_seen()
         # A model may have been made for this one call.
         is_first = bool(model.parameters) and not self._has_run.get(module)
         if entry.failed or not model.parameters:
@@ -162,9 +130,6 @@ class Lifecycle:
         if not (entry.failed or entry.differentiable):
             self.passes.check_call(entry, module, now=is_first and not self._has_inferred.get(module))
             self._has_inferred.set(module, True)
-            if self._loops.skips_ops and not entry.modes.grad:  # nothing that follows can be linked to it
-                self._fast.repeat(entry)
-                self.passes.drop_all_but(self.tape.awaiting_backward())
         self.passes.prune_if_due()
         self.recorder.resume("forward")
 
@@ -201,5 +166,4 @@ class Lifecycle:
             self.readback.flush()
             self.publish.settled()
         finally:
-            self._loops.came_to_rest()
             self.tape.clear()

@@ -19,8 +19,6 @@ from tensorsight.capture.patches import Args, Finish, Kwargs, Listener
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.step.lifecycle import Lifecycle
 
-WATCHED_BATCHES = 4
-
 
 class LoopListener(Listener):
     def __init__(self, lifecycle: Lifecycle, layers: Layers) -> None:
@@ -31,8 +29,6 @@ class LoopListener(Listener):
         self._is_in_grad = False  # a function mode makes the call a second time, inside the first
         self._open: list[nn.Module] = []  # the calls under way, outermost first
         self._loops: WeakIdMap[bool] = WeakIdMap()  # modules whose `forward` is a training loop
-        self._batches = 0  # that loaders have been asked for
-        self._loads = 0  # those under way, if they are passed over
 
     def forget_calls(self) -> None:
         """Nothing is announced for the end of the module calls that are under way."""
@@ -47,8 +43,6 @@ class LoopListener(Listener):
         if torch_private.in_backward() or torch_private.is_transformed():
             return self._recorder.suspend()
         if self._loops.get(module) or torch_private.starts_tracer(module):
-            return None
-        if self._loads and not calls and self._is_transform(module):
             return None
         ended = None if calls else self._lifecycle.model_called(module, args[1:], kwargs)
         sampler = self._passes.sampler
@@ -142,17 +136,7 @@ class LoopListener(Listener):
         return lambda result, error: self._lifecycle.tape.batches.drawn(args[0], result)
 
     def batch_taken(self, args: Args, kwargs: Kwargs) -> Finish | None:
-        """After the first batches, what a loader runs here is no more watched than what its workers run."""
-        is_ours = threading.get_ident() == self._thread_id
-        self._batches += is_ours
-        is_passed_over = is_ours and self._batches > WATCHED_BATCHES
-        self._loads += is_passed_over
-        resume = self._recorder.suspend() if is_passed_over else None
-
         def finish(result: Any, error: BaseException | None) -> None:
-            self._loads -= is_passed_over
-            if resume is not None and self._recorder.stage is None:
-                resume(result, error)
             batch = None if error else self._lifecycle.tape.batches.taken(args[0], result)
             if batch is not None and threading.get_ident() == self._thread_id:
                 self._lifecycle.publish.batch_taken(batch)
@@ -161,10 +145,6 @@ class LoopListener(Listener):
 
     def group_set(self, args: Args, kwargs: Kwargs) -> Finish | None:
         return lambda result, error: self._lifecycle.publish.group_joined()
-
-    def _is_transform(self, module: nn.Module) -> bool:
-        layer = self._layers.id_of(module)
-        return layer is not None and not self._layers[layer].parameters
 
     def _is_in_loop(self) -> bool:
         """Whether this is the training loop's own code, not a module's, autograd's or another thread's."""

@@ -41,8 +41,6 @@ class OpaqueCalls:
         stage = self._recorder.stage
         if self._tape.running is not None or self._recorder.is_handling or not self._recorder.is_wanted:
             return None
-        if self._passes.dense_loops.skips_ops:
-            return None
         with Unobserved():
             if stage != "forward" and not any(item.requires_grad for item in tensors_among(args, kwargs)):
                 return None
@@ -99,7 +97,6 @@ class OpaqueCalls:
                 self._tape.append(entry, found)
                 if modules and not entry.differentiable:
                     outputs.probe_outputs(entry, modules[0], found, scalars_only=False)
-            self._passes.dense_loops.recorded(entry)
             self._passes.prune_if_due()
             if (following := "forward" if entry.differentiable else stage) is not None:
                 self._recorder.resume(following)

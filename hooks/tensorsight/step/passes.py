@@ -22,7 +22,6 @@ from tensorsight.capture.structures import tensors_among
 from tensorsight.capture.weak import WeakIdMap
 from tensorsight.step import outputs
 from tensorsight.step.counter import StepCounter
-from tensorsight.step.dense_loops import DenseLoops
 from tensorsight.step.events import Pass, Subscriber
 from tensorsight.step.model_snapshot import ModelSnapshot
 from tensorsight.step.readback import Readback
@@ -39,7 +38,6 @@ class Passes:
     ) -> None:
         self.sampler: Sampler | None = None  # that of the pass under way, if it is sampled
         self.loss_sites: set[Instruction] = set()  # further ops that are known to make a loss
-        self.dense_loops = DenseLoops()
         self._current: Pass | None = None
         self._tape, self._counter, self._check, self._publish = tape, counter, check, publish
         self._readback = readback
@@ -69,7 +67,6 @@ class Passes:
     def check_call(self, entry: Entry, module: nn.Module, *, now: bool) -> None:
         """Read a call without gradients that has just returned."""
         if self._feeds_backward.get(module):
-            self.dense_loops.exempt()
             return
         entry.is_checked = True
         ends_pass = not any(other.differentiable and other.models for other in self._tape.entries)
@@ -117,7 +114,6 @@ class Passes:
         if (ref := self._tape.ref_of(tensor)) is None:
             return
         entry = ref.entry
-        self.dense_loops.loss_seen()
         if not entry.probes or all(item.position != ref.position for item in entry.probes):
             with Unobserved():
                 if not measure.is_dense(tensor) or tensor.numel() != 1 or (reading := probe(tensor)) is None:
@@ -144,14 +140,13 @@ class Passes:
 
     def beside(self, backward: Entry) -> list[Entry]:
         """The entries that neither led to a backward nor branched off on the way."""
-        used = ancestors([backward, *(entry for entry in self._tape.entries if entry.results)])
+        used = ancestors([backward])
         for entry in self._tape.entries:
             if entry in used or any(parent in used and parent.differentiable for parent in entry.parents):
                 used.add(entry)
                 entry.probes = ()
                 if entry.is_call and not entry.differentiable and (root := entry.models[0].root) is not None:
                     self._feeds_backward.set(root, True)
-                    self.dense_loops.exempt()  # that a teacher reaches the loss shows only in the ops
         return [entry for entry in self._tape.entries if entry not in used]
 
     def prune_if_due(self) -> None:
@@ -161,13 +156,6 @@ class Passes:
     def drop_idle_calls(self, args: Args, kwargs: Kwargs) -> None:
         """Before a call with these arguments: those that neither it nor a backward has a use for."""
         self.drop_all_but(self._tape.awaiting_backward() | self._makers_of(args, kwargs))
-
-    def is_fed(self, args: Args, kwargs: Kwargs) -> bool:
-        """Whether one of these arguments was computed from a module call."""
-        for tensor in tensors_among(args, kwargs):
-            if (ref := self._tape.ref_of(tensor)) is not None and ref.entry.follows_call:
-                return True
-        return False
 
     def drop_all_but(self, kept: set[Entry]) -> None:
         leaving = [entry for entry in self._tape.entries if entry not in kept]
@@ -182,7 +170,6 @@ class Passes:
     def _pin_if_spoiled(self, entry: Entry) -> None:
         """The verdict may come only after the user's code has let go of its models."""
         if any(map(outputs.is_spoiled, entry.probes)):
-            self.dense_loops.exempt()  # the next ops may mask it
             self._pin()
 
     def _pin(self) -> None:

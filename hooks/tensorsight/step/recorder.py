@@ -74,8 +74,9 @@ class Recorder(TorchFunctionMode):
             self._held_stage = stage
             return
         is_on_trial = self._steps.current <= TRIAL_STEPS or not self._steps.has_optimizer
-        is_busy = stage in self._busy_gaps or (is_on_trial and stage not in self._costly_gaps)
-        if not (self.is_wanted and is_busy) or (stage == "forward" and self._passes.dense_loops.skips_ops):
+        if not (
+            self.is_wanted and (stage in self._busy_gaps or (is_on_trial and stage not in self._costly_gaps))
+        ):
             self.pause()
             return
         self.stage, self._thread, self._ops = stage, threading.get_ident(), 0
@@ -299,7 +300,6 @@ class Recorder(TorchFunctionMode):
             )
             is_loss = (traits.is_loss or is_at_loss) and not entry.failed and not outputs[0].dim()
         if tape is self.tape and not entry.failed:
-            self._passes.dense_loops.recorded(entry)
             if is_loss:
                 self._passes.saw_loss(outputs[0], is_read=False)
             self._passes.prune_if_due()

@@ -67,9 +67,6 @@ class Entry:
     writers: Sequence[Entry] = ()  # later entries that wrote into a view of its output
     home = ""  # as in `frames.torch_home`, for an op that is given an infinity
     is_call = False  # of a module
-    is_coarse = False  # a call after which the ops were not recorded: see `dense_loops.py`
-    follows_call = False  # it is one, or was computed from one
-    results: Sequence[Tensor] = ()  # of a coarse call, until its backward
     first_node: int | None = None  # the number of the first autograd node that it could make
     batch_bytes = 0  # of what is held
     batch_size = 1  # the first size of its first tensor argument
@@ -119,7 +116,6 @@ class Tape:
         self.entries: list[Entry] = []
         self.running: Entry | None = None  # a custom Function or a compiled function that has yet to return
         self.copied_bytes = 0
-        self.is_excerpt = False
         self.saw_overwrite = False  # some held tensor has been changed in place
         self.raised_in_backward: Entry | None = None
         self.received_in: int | None = None  # the latest step in which a collective wrote to a tensor
@@ -137,16 +133,6 @@ class Tape:
         tape = Tape()
         tape.entries = self._dropped
         return tape
-
-    def only(self, calls: list[Entry]) -> Tape:
-        """Some coarse calls, which can be replayed by themselves."""
-        tape = Tape()
-        tape.entries, tape.batches, tape.is_excerpt = calls, self.batches, True
-        return tape
-
-    def has_gaps(self) -> bool:
-        """Whether ops that link its entries were not recorded."""
-        return not self.is_excerpt and any(entry.is_coarse for entry in self.entries)
 
     def fork(self) -> Tape:
         """The tape as it is now, for a verdict that comes later."""
@@ -177,15 +163,14 @@ class Tape:
                 entry.batch_size = value.size(0) or 1
             if (device := value.device) not in entry.devices:
                 entry.devices = _with_device(entry.devices, device)
-            ref = None if entry.is_coarse else self.ref_of(value)  # an unseen op may have written to it
+            ref = self.ref_of(value)
             if type(value) is Tensor and not value.is_nested:
                 entry.operands.append((value.shape, ref and ref.entry))
             if ref is not None:
                 entry.refs.append(ref)
                 entry.parents.append(ref.entry)
-                entry.follows_call |= ref.entry.follows_call
                 return ref
-            held = None if entry.is_coarse else self._held.get(id(value))
+            held = self._held.get(id(value))
             is_stale = held is not None and (held.tensor is not value or held.is_outdated())
             if held is None or is_stale or (held.version is None and entry.is_call):
                 held = Held(value)
@@ -197,22 +182,19 @@ class Tape:
             entry.batch_bytes += held.batch_bytes
             return held
 
-        if _FLAT.issuperset(map(type, args)) and (not kwargs or ATOMS.issuperset(map(type, kwargs.values()))):
-            stored = [item if type(item) in ATOMS else store(item) for item in args]
-            entry.arguments = tuple(stored), dict(kwargs)
+        if not kwargs and _FLAT.issuperset(map(type, args)):
+            entry.arguments = tuple([item if type(item) in ATOMS else store(item) for item in args]), {}
         else:
             leaves = (Tensor, *buffer_types(), *generator_types())
             entry.arguments = Rebuilder(leaves, store).arguments(args, kwargs)
 
     def append(self, entry: Entry, outputs: list[Tensor]) -> None:
-        if self.entries and self.entries[-1].failed:
-            caught = self.entries.pop()
-            if caught.is_call:
-                self._calls.pop()
+        was_caught = self.entries and self.entries[-1].failed
+        if was_caught and self.entries.pop().is_call:
+            self._calls.pop()
         self.entries.append(entry)
         if entry.is_call:
             self._calls.append(entry)
-            entry.follows_call = True
         self.raised_in_backward = None
         for held in entry.held:
             self._held[id(held.tensor)] = held
@@ -223,8 +205,6 @@ class Tape:
             entry.differentiable |= tensor.requires_grad
             entry.elements += (elements := tensor.numel())
             entry.returns_scalar |= elements == 1 and not tensor.dim()
-        if entry.is_coarse and entry.differentiable:
-            entry.results = outputs
         self._weight += entry.weight()
 
     def models(self) -> list[ModelSnapshot]:
@@ -287,8 +267,6 @@ class Tape:
             for state in entry.models:
                 state.release()
             entry.writers = ()  # a cycle would keep the batch alive until the next collection
-            if entry.is_coarse:
-                entry.results = ()
             for held in entry.held if entry.is_call else ():
                 self.saw_overwrite |= held.batch_bytes > 0 and held.is_outdated()
         for key in [key for key, (_, ref) in self._refs.items() if ref.entry not in kept]:

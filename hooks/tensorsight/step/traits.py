@@ -14,7 +14,6 @@ _IGNORED = frozenset(
 )
 _RECORDED_PROPERTIES = frozenset({"T", "mT", "H", "mH", "data", "real", "imag", "grad"})
 INSPECTIONS = frozenset({"item", "__float__", "__format__", "__repr__", "isnan", "isinf", "isfinite"})
-CLEANERS = frozenset({"nan_to_num", "nan_to_num_", "nanmean", "nansum", "nanmedian"})
 ASSERTS_FINITE = frozenset({"binary_cross_entropy", "multinomial"})
 _IN_PLACE = re.compile(
     r".*[^_]_$|register_hook$|__(setitem|i(add|sub|mul|truediv|div|floordiv|pow|mod|and|or|xor))__$"

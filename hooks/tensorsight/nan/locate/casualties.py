@@ -19,10 +19,12 @@ class Casualties:
     def __init__(self) -> None:
         self.sources: list[NanSource] = []
         self._causes: WeakIdMap[NanSource] = WeakIdMap()
+        self._has_reached_model = True  # not so the NaN of a data transform, which has no weights
 
     @property
-    def any_is_alive(self) -> bool:
-        return bool(self._causes)
+    def may_spread(self) -> bool:
+        """Whether a reported NaN can yet be handed to a model."""
+        return bool(self._causes) or not self._has_reached_model
 
     def cause_of(self, weights: list[Tensor]) -> NanSource | None:
         """The reported source that accounts for an alarm about these weights. None if it may have its own."""
@@ -32,6 +34,7 @@ class Casualties:
         return known
 
     def blame(self, weights: list[Tensor], source: NanSource) -> None:
+        self._has_reached_model = bool(weights)
         for weight in weights:
             if self._causes.get(weight) is None:
                 self._causes.set(weight, source)

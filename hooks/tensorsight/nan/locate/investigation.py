@@ -20,13 +20,13 @@ from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.structures import tensors_in
 from tensorsight.capture.tracebacks import tensors_in_frames
 from tensorsight.nan.explain.provenance import Origin, Taint
-from tensorsight.nan.locate import carryover, coarse, nearest
+from tensorsight.nan.locate import carryover, nearest
 from tensorsight.nan.locate.alarm import COLLAPSED, Alarm
 from tensorsight.nan.locate.birth import with_birth
 from tensorsight.nan.locate.peers import Peers, inherited
 from tensorsight.nan.locate.report import Reporter
 from tensorsight.nan.replay.debugger import Debugger
-from tensorsight.nan.replay.errors import Abandoned, CommunicationError, NotRecordedError, StayedFiniteError
+from tensorsight.nan.replay.errors import Abandoned, CommunicationError, StayedFiniteError
 from tensorsight.nan.replay.replay import Replay, require_replayable
 from tensorsight.nan.replay.update import UpdateReplay
 from tensorsight.sampling.sampling import Sampling, rows_of
@@ -81,10 +81,7 @@ class Investigator:
         try:
             require_replayable(self._layers, is_on=replays)
             self._wholes = {} if alarm.is_of_update else self.peers.shards.gather(alarm.step)
-            if tape.has_gaps():
-                verdict, sampler = self._reproduce_call(alarm, tape), None
-            else:
-                verdict = self._reproduce(alarm, tape, update, reporter, sampler)
+            verdict = self._reproduce(alarm, tape, update, reporter, sampler)
         except (Abandoned, Exception) as error:  # running out of memory, above all
             if alarm.kind == "exception":
                 return None
@@ -96,7 +93,6 @@ class Investigator:
             if isinstance(error, StayedFiniteError) and _may_be_sum(alarm):
                 why += "; if gradients add up over several backward passes, their sum overflowed float16"
             self._write_sample(alarm, None)
-            tape = coarse.nearest(alarm, tape) if tape.has_gaps() else tape
             source = nearest.locate(alarm, tape, rows, self._layers, reporter.spoiled(), why)
             return Verdict(self._layers.attributed(source), None)
         finally:
@@ -112,18 +108,6 @@ class Investigator:
             return None
         self._write_sample(alarm, None)
         return Verdict(inherited(alarm, reporter.spoiled(), evidence), None)
-
-    def _reproduce_call(self, alarm: Alarm, tape: Tape) -> Verdict:
-        """For a step of which only the module calls were recorded."""
-        if (part := coarse.narrowed(alarm, tape)) is not None:
-            with contextlib.suppress(Abandoned):
-                verdict = self._reproduce(*part, None, Reporter(*part, self._layers), None)
-                if part[0].kind == alarm.kind and _is_excused(alarm, verdict):
-                    return verdict
-                if verdict.origin is not None and coarse.is_proven(verdict.source, verdict.origin, part[0]):
-                    note = verdict.source.note or coarse.NOTE
-                    return verdict._replace(source=dataclasses.replace(verdict.source, note=note))
-        raise NotRecordedError
 
     def _reproduce(
         self,

@@ -20,7 +20,7 @@ from tensorsight.capture.patches import Args, Finish, Kwargs, Listener, Patches
 from tensorsight.capture.sampler import Sampler
 from tensorsight.capture.structures import Rebuilder, tensors_in
 from tensorsight.nan.explain.provenance import StorageKey, Taint, storage_key
-from tensorsight.nan.replay.errors import Abandoned, NotRecordedError
+from tensorsight.nan.replay.errors import Abandoned
 from tensorsight.nan.replay.sandbox import Sandbox
 from tensorsight.nan.replay.tracer import OpTracer
 from tensorsight.nan.replay.wrappers import made_local
@@ -101,8 +101,6 @@ class Replay(Listener):
     def run_tape(self, last: Entry | None = None) -> None:
         """An entry that raises is noted in `errors`; one that needs its results then raises too."""
         entries = self._tape.entries
-        if self._tape.has_gaps():
-            raise NotRecordedError
         with torch_private.without_function_modes():
             self._expect_side_outputs([*entries, last] if last else entries)
         for entry in entries:
@@ -311,7 +309,7 @@ class Replay(Listener):
 
     def _expect_side_outputs(self, entries: list[Entry]) -> None:
         """A tensor can leave a module by an attribute or a hook. Its twin is known by its values."""
-        held = (item.tensor for entry in entries if not entry.is_coarse for item in entry.held)
+        held = (item.tensor for entry in entries for item in entry.held)
         self._side_outputs = {
             id(item): (item, []) for item in held if item.grad_fn and measure.is_dense(item)
         }
