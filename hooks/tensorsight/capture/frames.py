@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import linecache
+import operator
 import os
 import sys
 import sysconfig
@@ -21,6 +22,7 @@ MAX_FRAMES, LANDMARKS = 32, 3
 _LAUNCHER = "_run_watched"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PROGRAMS = (_PACKAGE + "demo" + os.sep, _PACKAGE + "_selftest.py")  # these are watched as a user's would be
+_landmark_of = operator.attrgetter("f_lasti", "f_code", "f_code.co_filename")  # equal code may lie in two cells
 
 
 @functools.cache
@@ -78,22 +80,19 @@ class StackCache:
 
     def __init__(self) -> None:
         self._stack: Stack = ()
-        self._landmarks: list[tuple[int, CodeType, int]] = []  # each with its depth
+        self._depths: list[int] = []
+        self._landmarks: list[object] | None = None  # what the frames at those depths were running
 
     def user_stack(self) -> Stack:
         try:
-            for depth, code, offset in self._landmarks:
-                frame = sys._getframe(depth)
-                if frame.f_code is not code or frame.f_lasti != offset:
-                    break
-            else:
-                if self._landmarks:
-                    return self._stack
+            if [*map(_landmark_of, map(sys._getframe, self._depths))] == self._landmarks:
+                return self._stack
         except ValueError:  # the stack is shallower than it was
             pass
         self._stack, users = user_stack(), enumerate(outward(sys._getframe()))
-        sites = ((at, item.f_code, item.f_lasti) for at, item in users if is_users(item.f_code.co_filename))
-        self._landmarks = list(itertools.islice(sites, LANDMARKS))
+        depths = (at for at, item in users if is_users(item.f_code.co_filename))
+        self._depths = list(itertools.islice(depths, LANDMARKS))
+        self._landmarks = [*map(_landmark_of, map(sys._getframe, self._depths))] or None
         return self._stack
 
 

@@ -57,6 +57,7 @@ class Norms(HealthCheck):
         self._losses: list[float] = []  # at the first look, and at the latest ones
         self._loss_dtype: torch.dtype | None = None
         self._streaks: dict[int, _Streak] = {}
+        self._explored: set[int] = set()  # a norm that hovers at the limit begins streak after streak
         self._looked_at, self._next_look, self._looks = -1, 0, 0
         self._has_exploded = self._has_vanished = self._was_alive = False
 
@@ -140,7 +141,8 @@ class Norms(HealthCheck):
         for layer, streak in self._streaks.items():
             streak.first, streak.latest = streak.first or small[layer], small[layer]
             streak.steps += 1
-        if any(streak.steps == 2 for streak in self._streaks.values()):
+        if new := {layer for layer, streak in self._streaks.items() if streak.steps == 2} - self._explored:
+            self._explored |= new
             self.health.look_again()  # for a dead or saturated activation
         if not self._activations.suspects:
             self._report_stuck(STREAK)

@@ -32,7 +32,7 @@ from tensorsight.torch_private import without_function_modes
 from tensorsight.trace.records import Layer, LayerSample, Sample
 from tensorsight.trace.writer import TraceWriter
 
-WRITER_SECONDS_PER_LAYER = 5e-5  # encoding happens on another thread, but holds the same interpreter
+WRITER_SECONDS_PER_LAYER = 1e-4  # encoding happens on another thread, but holds the same interpreter
 MAX_DELAY_SECONDS = 1.0  # for which a sample waits for its update
 MAX_WAITING_STEPS = 3  # for which a model's rows wait for an update of its own
 

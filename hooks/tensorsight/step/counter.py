@@ -35,7 +35,7 @@ class StepCounter:
 
     def gradients_zeroed(self, owner: object) -> None:
         """An optimizer that shows itself before the first backward spares a search of the heap."""
-        if not self.trains and isinstance(owner, torch.optim.Optimizer):
+        if isinstance(owner, torch.optim.Optimizer):
             self._zeroed = weak_or_none(owner)
 
     def model_called(self, model: torch.nn.Module) -> None:

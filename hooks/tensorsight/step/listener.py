@@ -114,9 +114,10 @@ class LoopListener(Listener):
 
     def gradients_zeroed(self, args: Args, kwargs: Kwargs) -> Finish | None:
         finish = self._recorder.suspend()
+        if not self._lifecycle.counter.trains:  # perhaps before the first call has shown whose the loop is
+            self._lifecycle.counter.gradients_zeroed(args[0])
         if threading.get_ident() == self._thread_id:
             self._backwards.before_zeroing()
-            self._lifecycle.counter.gradients_zeroed(args[0])
             self._lifecycle.publish.gradients_zeroed(args[0])
         return finish
 
