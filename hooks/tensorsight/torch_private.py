@@ -56,6 +56,7 @@ _TRACING_MODES = (_mode_keys.FAKE, _mode_keys.PROXY) if _mode_keys else ()
 without_function_modes = _probe("_C.DisableTorchFunction", _ALONGSIDE, _nothing)
 _without_dispatch = _probe("_C._DisableTorchDispatch", _ALONGSIDE, _nothing)
 _dispatch_depth = _probe("_C._len_torch_dispatch_stack", _SPEED, lambda: 1)
+is_any_autocast_on: Callable[[], bool] = _probe("_C._is_any_autocast_enabled", _SPEED, lambda: True)
 _set_grad_enabled = _probe("_C._set_grad_enabled", _SPEED, torch.set_grad_enabled)
 _PLAIN_DISPATCH = _probe("Tensor.__torch_dispatch__", _ALONGSIDE, None)
 is_symbolic_zero = _probe("Tensor._is_zerotensor", _BACKWARD, lambda tensor: False)  # it has no memory

@@ -34,7 +34,7 @@ from tensorsight.step.tape import Entry, Ref, Tape
 # Results live a little longer than they would unwatched, and keep their model alive. So both must be small.
 MAX_ELEMENTS, MAX_PARAMETER_ELEMENTS = 1 << 18, 1 << 22
 MAX_ENTRIES, MAX_MEAN_ELEMENTS = 512, 1 << 13  # a long step, as of a recurrent cell, may hold more
-_NEAR = 32  # notes on either side, among which an input is looked for in the step before
+_NEAR = 32  # of the latest notes, among which the target of a sum is looked for
 _SMALL_BYTES = 1 << 16
 
 _gradient_of = operator.attrgetter("grad")
@@ -80,13 +80,13 @@ class _Note:
     failed = True
     borrows = False  # an argument lies in somebody else's memory
     buffers: Mapping[int, Tensor] = {}  # copies, by the id of the original
+    attributes: Mapping[int, dict[str, Any]] = {}  # by the id of a module
 
     def __init__(self, call: _Call, step: int, args: Args, kwargs: Kwargs) -> None:
         self.call, self.step, self.args, self.kwargs = call, step, args, kwargs
         self.stack = call.stacks.user_stack()
         self.copies: dict[int, Tensor] = {}  # by the id of an argument
         self.versions: dict[int, int | None] = {}
-        self.attributes: dict[int, dict[str, Any]] = {}
 
     def ended(self, result: Any, error: BaseException | None) -> None:
         self.result, self.failed = result, error is not None
@@ -104,6 +104,7 @@ class _Note:
     def keep_state(self) -> None:
         """Call it inside `Unobserved`."""
         buffers: list[Tensor | None] = []
+        self.attributes = kept = {}
         for reference in self.call.stateful:
             if (module := reference()) is not None:
                 attributes = vars(module).copy()
@@ -111,7 +112,7 @@ class _Note:
                 if own:
                     attributes = torch_private.with_members(attributes, parameters, dict(own))
                     buffers += own.values()
-                self.attributes[id(module)] = attributes
+                kept[id(module)] = attributes
         if buffers:
             self.buffers = copy_buffers(buffers)
 
@@ -137,6 +138,9 @@ class FastPath:
         self._idle: list[Weak[Tensor]] = []  # frozen or unused
         self._draws = True  # whether the step takes random numbers
         self._previous: list[_Note] = []  # a NaN may have been carried over from it
+        # Of the inputs in this step's notes and in the previous ones, which keep their ids from being reused.
+        self._versions: dict[int, int | None] = {}
+        self._earlier_versions: dict[int, int | None] = {}
 
     def learn(self, entries: list[Entry], backward: Entry) -> None:
         """Take the pattern from a healthy step that used all its entries and left none on the tape."""
@@ -172,7 +176,7 @@ class FastPath:
         if not (call := self.pattern[len(self.notes)]).modes.are_current():
             return False
         note = _Note(call, self._steps.current, args, kwargs)
-        with torch_private.Unobserved():
+        with torch_private.without_function_modes():
             for position, value in enumerate((*args, *kwargs.values()) if kwargs else args):
                 if type(value) is not Tensor:
                     if type(value) not in ATOMS:
@@ -181,15 +185,18 @@ class FastPath:
                     if value.requires_grad or not measure.is_dense(value) or value.numel() > MAX_ELEMENTS:
                         return False
                     note.borrows |= not value.untyped_storage().resizable()
-                    version = note.versions[id(value)] = torch_private.version(value)
-                    near = self._previous[max(len(self.notes) - _NEAR, 0) : len(self.notes) + _NEAR]
-                    for earlier in near:  # it is a buffer that the loop fills anew
-                        self._tape.saw_overwrite |= earlier.versions.get(id(value), version) != version
+                    version = note.versions[key := id(value)] = torch_private.version(value)
+                    if self._earlier_versions.get(key, version) != version:  # the loop fills it anew
+                        self._tape.saw_overwrite = True
+                    self._versions[key] = version
                     if note.borrows or self._tape.saw_overwrite or version is None:
-                        note.copies[id(value)] = call.copy_of(position, value)
-            if call.stateful:
+                        with torch_private.Unobserved():
+                            note.copies[key] = call.copy_of(position, value)
+        if call.stateful:
+            with torch_private.Unobserved():
                 note.keep_state()
-        note.randomness = Randomness(call.devices, python=True) if self._draws else None
+        if self._draws:
+            note.randomness = Randomness(call.devices, python=True)
         self.notes.append(note)
         return True
 
@@ -205,7 +212,8 @@ class FastPath:
         if call.data_at:
             with torch_private.without_function_modes():
                 values = (*args, *kwargs.values())
-                note.borrows = any(map(_is_borrowed, map(values.__getitem__, call.data_at)))
+                for at in call.data_at:
+                    note.borrows |= _is_borrowed(values[at])
         return note.ended
 
     def ends_in(self, backward: Backward) -> bool:
@@ -234,6 +242,7 @@ class FastPath:
             if not loss.is_cpu:
                 _cut_from_graph(self.notes)
         self._previous, self.notes = self.notes, []
+        self._earlier_versions, self._versions = self._versions, {}
         norms = numbers[1 : len(parameters) + 1]
         return BackwardCheck(numbers[0], False, norms, math.hypot(*norms), None, parameters, [], [], kind)
 
@@ -257,6 +266,7 @@ class FastPath:
 
     def forget(self) -> None:
         self.pattern, self.notes, self._previous = [], [], []
+        self._earlier_versions, self._versions = {}, {}
 
     def _has_woken(self) -> bool:
         return any(_gradient_of(reference()) is not None for reference in self._idle)

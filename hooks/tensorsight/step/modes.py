@@ -10,6 +10,8 @@ import torch
 
 from tensorsight import torch_private
 
+_WITHOUT_AUTOCAST = {"cpu": None, "cuda": None}  # the kinds that one cheap call can vouch for
+
 
 @functools.lru_cache(maxsize=64)
 def _autocast_kinds(devices: frozenset[torch.device]) -> tuple[str, ...]:
@@ -17,7 +19,7 @@ def _autocast_kinds(devices: frozenset[torch.device]) -> tuple[str, ...]:
 
 
 class Modes:
-    __slots__ = ("autocast", "functions", "grad", "inference")
+    __slots__ = ("_is_plain", "autocast", "functions", "grad", "inference")
 
     def __init__(self, devices: Iterable[torch.device]) -> None:
         self.grad, self.inference = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
@@ -26,6 +28,7 @@ class Modes:
             kind: torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
             for kind in _autocast_kinds(frozenset(devices))
         }
+        self._is_plain = self.autocast.items() <= _WITHOUT_AUTOCAST.items()
 
     @staticmethod
     def now(devices: frozenset[torch.device]) -> Modes:
@@ -40,9 +43,10 @@ class Modes:
         return modes
 
     def are_current(self) -> bool:
-        for kind, dtype in self.autocast.items():
-            if dtype is not (torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None):
-                return False
+        if not self._is_plain or torch_private.is_any_autocast_on():
+            for kind, dtype in self.autocast.items():
+                if dtype is not (torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None):
+                    return False
         return self.grad is torch.is_grad_enabled() and self.inference is torch.is_inference_mode_enabled()
 
     @contextlib.contextmanager

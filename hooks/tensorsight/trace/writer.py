@@ -15,6 +15,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from tensorsight._version import __version__
 from tensorsight.trace import layout, thinning
@@ -80,7 +81,7 @@ class TraceWriter:
         self._records: deque[Record | threading.Event] = deque()
         self._moves: deque[tuple[Header, bool]] = deque()
         self._samples: deque[tuple[Sample, bool]] = deque()
-        self._points: deque[Point | Validation] = deque(maxlen=MAX_WAITING_POINTS)
+        self._points: deque[Point | Validation | tuple[Any, ...]] = deque(maxlen=MAX_WAITING_POINTS)
         self._wake = threading.Event()
         # From here on, the thread's own.
         self._sample_thinner = thinning.Thinner(thinning.SAMPLES, self._encoded)
@@ -127,8 +128,8 @@ class TraceWriter:
         self._samples.append((sample, keep))
         self._wake.set()
 
-    def point(self, point: Point | Validation) -> None:
-        """Add to a loss curve. Cheap enough for every step."""
+    def point(self, point: Point | Validation | tuple[Any, ...]) -> None:
+        """Add to a loss curve. A tuple has the fields of a `Point`, which is cheaper to make in bulk."""
         self._points.append(point)
 
     def flush(self) -> None:
@@ -184,7 +185,8 @@ class TraceWriter:
 
     def _take_history(self) -> bytes:
         started, lines = self._files.header.started, []
-        for point in [self._points.popleft() for _ in range(len(self._points))]:
+        for queued in [self._points.popleft() for _ in range(len(self._points))]:
+            point = Point(*queued) if isinstance(queued, tuple) else queued
             lines.append(self._point_thinner.admit(point, point.time - started))
         for sample, keep in [self._samples.popleft() for _ in range(len(self._samples))]:
             lines.append(self._sample_thinner.admit(sample, sample.time - started, force=keep))
