@@ -329,6 +329,10 @@ train(model, loss_of)
 model = mlp().append(nn.Sigmoid())
 train(model, lambda x, step: F.binary_cross_entropy(model(x).sigmoid(), (x[:, :3] > 0).float()))  # <-
 """, ".sigmoid()", ""),
+    "a product of all pairs, whose sum would be harmless": ("loss-broadcasts", """
+model = nn.Linear(4, 1)
+train(model, lambda x, step: ((model(x).square() * x[:, 0].abs()) * 0.5 + 1).mean())  # <-
+""", "* x[:, 0]", "+ x[:, 0]"),
     "a loss of all pairs": ("loss-broadcasts", """
 model = nn.Linear(4, 1, bias=False)
 train(model, lambda x, step: ((score := model(x)) - x[:, 0]).square().mean())  # <-

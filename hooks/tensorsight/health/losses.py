@@ -86,7 +86,7 @@ class Losses(FirstGraphCheck):
                 continue
             for node in below(graph.roots, _keeps_pairs):
                 is_square = kind(node) in _POINTWISE and node_shape(node) == (size, size)
-                if is_square and node_number(node) >= entry.first_node:
+                if is_square and node_number(node) >= entry.first_node and not _is_linear(node, graph):
                     shapes = " with ".join(text.shape(shape) for shape, _ in entry.operands[:2])
                     self.findings.add(
                         "loss-broadcasts",
@@ -125,6 +125,14 @@ def _crossed_size(entry: Entry) -> int:
     is_crossed = len(row) == 1 and tuple(column) == (row[0], 1) and row[0] > 1
     is_loss = entry.is_call or entry.name.endswith("_loss")
     return row[0] if is_crossed and (is_loss or not (maker and maker.name in _ADDS_AXIS)) else 0
+
+
+def _is_linear(node: Node, graph: Graph) -> bool:
+    """The mean over all pairs of a sum is the sum of the two means, so nothing is lost yet."""
+    if kind(node) not in ("Mul", "Div"):
+        return kind(node) in ("Add", "Sub", "Rsub", "Neg", "Expand", "ToCopy")
+    entry = graph.entry_of(node)
+    return entry is not None and not entry.is_call and sum(bool(shape) for shape, _ in entry.operands) < 2
 
 
 def _keeps_pairs(node: Node) -> bool:
