@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import traceback
 import weakref
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from tensorsight.capture.membership import Membership
 from tensorsight.capture.patches import Patches
 from tensorsight.capture.ranks import RankInRun
 from tensorsight.capture.tracebacks import describe_ending
-from tensorsight.console import DEBUG_VARIABLE, report, say
+from tensorsight.console import report, say, trace_of
 from tensorsight.crash import device_errors
 from tensorsight.crash.describe import describe_crash
 from tensorsight.crash.explainer import CrashExplainer
@@ -166,10 +165,9 @@ class Session(Subscriber):
         elif self._is_up and self._ends_in_error and is_out_of_memory(fault):
             self._stand_down()  # the program has died on a full device, and has said so itself
         elif self._is_up:
-            details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
             say(
                 f"stopped watching after its own error ({type(fault).__name__}: {fault}). Training goes on."
-                + (f"\n{details}" if details else f" Set {DEBUG_VARIABLE}=1 to see where.")
+                + trace_of(fault)
             )
             self._stand_down()
 

@@ -105,6 +105,22 @@ def test_a_weight_that_was_updated_too_early(turn, write, op):
     assert not crash.note
 
 
+@pytest.mark.parametrize("turn", [0, 20])
+def test_weights_that_are_clamped_between_forward_and_backward(turn):
+    script = f"""
+        net = mlp()
+        def loss_of(x, step):
+            loss = net(x).mean()
+            with torch.no_grad():
+                for weight in net.parameters() if step == {turn} else ():
+                    weight.clamp_(-1, 1)  # writes
+            return loss
+        train(net, loss_of, steps=30)
+    """
+    result = watched(script, raises=True, health=False)
+    assert (result.run.crash.location.line, result.run.crash.op) == (result.line_of("# writes"), "clamp_")
+
+
 def test_a_late_update_is_not_put_down_to_the_usual_line():
     script = """
         net = mlp()

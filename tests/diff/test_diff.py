@@ -167,3 +167,26 @@ def test_the_commit_is_read_without_git(tmp_path):
         for home in (tmp_path, tmp_path / "other"):
             assert git_commit(home) == git("rev-parse", "HEAD", home=home)
         git("pack-refs", "--all")
+
+
+AGENT = """
+torch.manual_seed(0)
+actor, critic = mlp(), mlp({middle})
+optimizer = torch.optim.SGD([*actor.parameters(), *critic.parameters()], 0.1)
+for update in range(4):
+    states = torch.randn(12, 4)
+    for state in states:
+        scores = actor(state)
+    optimizer.zero_grad()
+    (actor(states) * critic(states)).mean().backward()
+    optimizer.step()
+"""
+
+
+def test_an_agent_that_acts_with_gradients_has_its_training_pass_compared(diff):
+    a, again, b = (
+        watched(AGENT.format(middle=middle), same=False, health=False).run.folder
+        for middle in ("nn.LeakyReLU(0.1)", "nn.LeakyReLU(0.1)", "nn.LeakyReLU(0.2)")
+    )
+    assert first(diff, a, again) is None
+    assert first(diff, a, b) == (0, "Sequential#2.1", "forward", "computation")

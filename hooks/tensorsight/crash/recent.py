@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tensorsight import torch_private
 from tensorsight.capture.backward import Backward
-from tensorsight.capture.frames import Stack, StackCache
+from tensorsight.capture.frames import Stack, StackCache, user_stack
 from tensorsight.capture.saved import Address, allocation_of
 from tensorsight.step.counter import built_optimizers, parameters_of
 from tensorsight.step.events import Subscriber, Update
@@ -69,6 +69,14 @@ class RecentSteps(Subscriber):
             before, after, self._before = self._before, _versions(update), {}
             spans: _Versions = {key: range(old, after[key]) for key, old in before.items() if key in after}
             self._writes.append(WeightWrite(update.name, update.stack, spans))
+
+    def weight_overwritten(self, name: str, weight: Tensor) -> None:
+        key, version, stack = address_of(weight), torch_private.version(weight), user_stack()
+        if key is not None and version is not None:
+            last = self._writes[-1] if self._writes else None
+            if last is None or (last.name, last.stack) != (name, stack) or key in last.versions:
+                self._writes.append(last := WeightWrite(name, stack, {}))
+            last.versions[key] = range(version, version + 1)
 
     def weights_edited(self, edits: Tape) -> None:
         if not self._tape.entries and edits.entries[0].step >= FIRST_STEPS:

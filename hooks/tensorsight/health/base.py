@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import traceback
 from collections.abc import Callable, Iterable
 
 from tensorsight.capture import signals
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.readings import Reading
-from tensorsight.console import DEBUG_VARIABLE, say
+from tensorsight.console import say, trace_of
 from tensorsight.health.findings import Findings
 from tensorsight.health.graph import Graph, Node
 from tensorsight.options import STOPS, Options
@@ -97,8 +95,7 @@ class HealthCheck(Subscriber):
         if isinstance(fault, STOPS) or signals.raised_by_handler(fault):
             raise fault
         self.health.stop()
-        details = "".join(traceback.format_exception(fault)) if os.environ.get(DEBUG_VARIABLE) else ""
-        say(f"stopped its health checks after an error ({type(fault).__name__}: {fault}).{details}")
+        say(f"stopped its health checks after an error ({type(fault).__name__}: {fault}).{trace_of(fault)}")
 
 
 class FirstGraphCheck(HealthCheck):

@@ -77,8 +77,9 @@ def _compared(graph: Graph) -> Iterator[tuple[Node, Tensor]]:
         is_normalised = is_normalised or _is_square_of_norm(graph, node)
         if is_normalised or (kind(node) in ("MseLoss", "SmoothL1Loss") and len(operands(node)) == 2):
             values = saved(node, "self")
-            is_weight = hasattr(operand(node), "variable")
-            if values is not None and values.dim() == 2 and min(values.shape) >= MIN_SIZE and not is_weight:
+            if values is None or hasattr(operand(node), "variable") or 0 in values.stride():
+                continue  # a weight, or a column that was broadcast
+            if values.dim() == 2 and min(values.shape) >= MIN_SIZE:
                 yield node, values[:MAX_SAMPLES]
 
 

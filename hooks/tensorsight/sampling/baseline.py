@@ -13,6 +13,7 @@ from torch import nn
 from tensorsight.capture import setup
 from tensorsight.capture.backward import Backward
 from tensorsight.capture.checksums import PassChecksums, Summer
+from tensorsight.capture.frames import Stack
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.patches import Args, Kwargs
 from tensorsight.capture.weak import WeakIdMap
@@ -38,7 +39,7 @@ class Baseline(Subscriber):
         self._summer = Summer()
         # Which passes are sampled can depend on the clock. So a pass is known by the calls before it.
         self._calls: Counter[bool] = Counter()  # by whether gradients are on
-        self._passes: Counter[tuple[int, bool]] = Counter()  # with checksums, by step too
+        self._passes: Counter[tuple[int, Stack | None]] = Counter()  # with checksums, by step and place
         self._weighed: set[tuple[int, int]] = set()  # steps and models
         self._optimizers: WeakIdMap[bool] = WeakIdMap()
         lifecycle.publish.set(self)
@@ -58,10 +59,9 @@ class Baseline(Subscriber):
         self._calls[trains] += 1
         if sampler is None:
             return
-        if sampler.checksums is None and self._passes[entry.step, trains] < (
-            PASSES_PER_STEP if trains else 2
-        ):
-            self._passes[entry.step, trains] += 1
+        kind = entry.step, entry.stack if trains else None
+        if sampler.checksums is None and self._passes[kind] < (PASSES_PER_STEP if trains else 2):
+            self._passes[kind] += 1
             call = self._calls[trains] if trains else -self._calls[trains]
             sampler.checksums = PassChecksums(self._layers, self._summer, self._guarded, call)
         if sampler.checksums is not None:

@@ -98,6 +98,8 @@ class Sampling(Subscriber):
         elif self._waiting:
             self._waiting.pop(self._layers.root_of(layer), None)
         self._called = layer
+        if self._counter.current < FIRST_STEPS:
+            self._schedule.early_call(self._counter.current)
 
     def pass_began(self, current: Pass) -> None:
         if self._updated is not None:
@@ -106,6 +108,8 @@ class Sampling(Subscriber):
             current.is_undecided = True
         elif self._schedule.admits(current.step):
             current.sampler = self.new_sampler()
+        else:  # a later call may come from a new place
+            current.is_undecided = current.step < FIRST_STEPS
 
     def pass_sampled(self, current: Pass, check: BackwardCheck | None) -> None:
         step, sampler = current.step, current.sampler

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import torch
 
+from tensorsight.capture import frames
 from tensorsight.sampling.budget import Budget
 from tensorsight.sampling.loop_end import NEVER, LoopEnd
 
 ROUND_STEPS = 16
+MAX_PLACES = 48  # of calls, over the first steps
 
 
 class Schedule:
@@ -24,16 +26,25 @@ class Schedule:
         self._round_ends = -1
         self._inferred_at = self._trained_at = -1
         self._seconds = 0.0  # spent on the step under way
+        self._places: set[tuple[int, frames.Stack]] = set()
+        self._new_place_at = -1  # the step of the latest call, if that was the first from its place
+
+    def early_call(self, step: int) -> None:
+        """Before each call of the first steps. An agent may act many times before the pass that trains."""
+        known = len(self._places)
+        if known < MAX_PLACES and torch.is_grad_enabled():
+            self._places.add((step, frames.user_stack()))
+        self._new_place_at = step if len(self._places) > known else -1
 
     def admits(self, step: int) -> bool:
-        """Asked once, at the start of each pass."""
+        """Asked at the start of each pass."""
         if step >= self._due:
             self._due = NEVER
             self.budget.hurry()
         elif step == self._inferred_at != self._trained_at and torch.is_grad_enabled():
             self._trained_at = step  # a validation must not use up the passes of the step that follows it
             self.budget.hurry()
-        is_admitted = self.budget.admits(step)
+        is_admitted = self.budget.admits(step) or (step == self._new_place_at and not self.budget.interval)
         if is_admitted and not torch.is_grad_enabled():
             self._inferred_at = step  # on an accelerator, `pass_sampled` would tell that too late
         return is_admitted or (step <= self._round_ends and self.budget.interval is not None)

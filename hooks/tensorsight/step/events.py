@@ -114,6 +114,9 @@ class Subscriber:
     def weights_edited(self, edits: Tape) -> None:
         """The user's own code has run these ops on weights or gradients, as a hand-written update does."""
 
+    def weight_overwritten(self, name: str, weight: Tensor) -> None:
+        """Before the user's own op writes to it between a model's call and a backward, with modes off."""
+
     def update_began(self, update: Update) -> None:
         """Before an optimizer's `step`, unless that runs inside another's."""
 
