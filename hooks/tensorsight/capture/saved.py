@@ -95,7 +95,7 @@ class SavedMemory:
         """Before the backward pass from `roots`. Call it inside `Unobserved`."""
         modules = (module for at in range(len(layers)) if (module := layers.module(at)) is not None)
         found = saved_below(roots, (tensor for module in modules for tensor in weights_of(module)))
-        on_host = all(root.is_cpu for root in roots)
+        on_host = all(root.device == _HOST for root in roots)
         self.add_up(saved for (device, _), saved in found.items() if on_host == (device == _HOST))
 
     def add_up(self, saved: Iterable[tuple[int, int]]) -> None:
