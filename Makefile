@@ -17,7 +17,8 @@ demo: $(VENV)/.installed
 	$(BIN)/tensorsight demo
 
 # A file's tests stay on one worker, since they may share an editor or a kernel.
-PYTEST := OMP_NUM_THREADS=1 PATH="$(CURDIR)/$(BIN):$$PATH" \
+# Where bytecode is not cached, each of the many processes that the tests start would compile torch again.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/$(BIN):$$PATH" \
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder --durations=25
 
 # A device changes torch for the whole process, so its tests get a run of their own.

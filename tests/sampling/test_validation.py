@@ -86,7 +86,7 @@ def test_a_teacher_a_metric_and_a_sampler_are_no_validation():
 
 def test_a_state_that_is_carried_on_leaves_each_batch_its_own_weight():
     result = quiet("""
-        net = nn.GRU(4, 4)
+        net = nn.RNN(4, 4)
         train(net, lambda x, step: F.mse_loss(net(x)[0], x), steps=3)
         net.eval()
         state, total, sizes = None, 0.0, range(1, 9)
