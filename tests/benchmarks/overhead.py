@@ -94,7 +94,9 @@ TOOLS = {
     "No watching": anew_in_each_turn(contextlib.nullcontext),
     "tensorsight": watching,
     "tensorsight, `sample_every=1`": functools.partial(watching, sample_every=1),
-    "tensorsight, `replay=False`": functools.partial(watching, replay=False),
+    "tensorsight, `replay=False, sample_every=100`": functools.partial(
+        watching, replay=False, sample_every=100
+    ),
     "An `isnan` hook on each module": anew_in_each_turn(isnan_hook),
     "`detect_anomaly`": anew_in_each_turn(detect_anomaly),
     "`DebugUnderflowOverflow`": anew_in_each_turn(underflow_overflow),
