@@ -22,9 +22,8 @@ MAX_FRAMES, LANDMARKS = 32, 3
 _LAUNCHER = "_run_watched"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PROGRAMS = (_PACKAGE + "demo" + os.sep, _PACKAGE + "_selftest.py")  # these are watched as a user's would be
-_landmark_of = operator.attrgetter(
-    "f_lasti", "f_code", "f_code.co_filename"
-)  # equal code may lie in two cells
+# With the file, since equal code may lie in two cells of a notebook.
+_landmark_of = operator.attrgetter("f_lasti", "f_code", "f_code.co_filename")
 
 
 @functools.cache

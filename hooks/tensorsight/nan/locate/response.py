@@ -81,7 +81,7 @@ class Response:
             if verdict is None:
                 return None
             is_own = verdict.origin is not None and verdict.origin.how != "external"
-            if self.casualties.may_spread and not is_own:
+            if self.casualties.may_spread and not is_own:  # it may be an earlier NaN, handed on
                 return self.casualties.sources[-1]
             self.casualties.blame(weights, source := self._report(verdict, tape))
         if self.options.on_nan == "debug" and not self._investigator.debug(alarm, tape, update, verdict):
