@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -54,9 +53,9 @@ class Risk:
             return False
         for group in optimizer.param_groups:
             parameters += len(group["params"])
-            rates = [group["lr"], group["weight_decay"], *(group.get("betas") or [group["momentum"]])]
-            if not (_NUMBERS.issuperset(map(type, rates)) and group.get("eps", 1) >= MIN_EPS):
-                return False
-            if not 0 <= min(rates) <= max(rates) < 1 or math.isnan(sum(rates)):
+            for rate in group["lr"], group["weight_decay"], *(group.get("betas") or [group["momentum"]]):
+                if type(rate) not in _NUMBERS or not 0 <= rate < 1:
+                    return False
+            if not group.get("eps", 1) >= MIN_EPS:
                 return False
         return record.setup == (id(optimizer.state), parameters) and self._gradient.is_untouched()

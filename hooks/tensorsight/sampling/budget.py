@@ -36,7 +36,7 @@ class Budget:
             self._spent += seconds
 
     def admits(self, step: int) -> bool:
-        """Asked once, at the start of each pass."""
+        """Asked at the start of each pass, and in the first steps before each call until it admits one."""
         if self.interval is not None:
             return step % self.interval == 0
         now = perf_counter()

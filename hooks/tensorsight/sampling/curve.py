@@ -79,7 +79,7 @@ class Curve(Subscriber):
         """Look for gradients that the user's own code has zeroed."""
         if self._lone is not None:
             self._add(*self._lone)
-        for waiting in [item for item in self._waiting if item.norms] if self._waiting else ():
+        for waiting in [item for item in self._waiting if item.norms]:
             with torch_private.Unobserved():
                 alive = [item for ref in waiting.parameters if id(item := ref()) in waiting.norms]
                 left = [(id(item), item.grad) for item in alive if item is not None and item.grad is not None]

@@ -242,10 +242,10 @@ class Recorder(TorchFunctionMode):
         return functools.partial(self._finish, tape, entry, traits, written)
 
     def _tape_for(self, traits: Traits, inputs: list[Tensor], grad_enabled: bool) -> Tape | None:
-        if self.stage == "forward" and traits.in_place and isinstance(inputs[0], nn.Parameter):
-            self._publish.weight_overwritten(traits.name, inputs[0])
-            return None
         if self.stage == "forward":
+            if traits.in_place and isinstance(inputs[0], nn.Parameter):
+                self._publish.weight_overwritten(traits.name, inputs[0])
+                return None
             return self.tape
         if grad_enabled and traits.name not in (".data", ".grad", "detach"):
             graphs = (item for item in inputs if item.requires_grad)
