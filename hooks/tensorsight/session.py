@@ -41,6 +41,7 @@ from tensorsight.spikes.spikes import Spikes
 from tensorsight.step.events import RestPoint, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.listener import LoopListener
+from tensorsight.step.routine import Routines
 from tensorsight.trace import text
 from tensorsight.trace.records import Crash
 
@@ -58,6 +59,7 @@ class Session(Subscriber):
         self._lifecycle = lifecycle = Lifecycle(layers, patches.guarded)
         self._listener = patches.listener = LoopListener(lifecycle, layers)
         self.publish = lifecycle.publish
+        self.publish.set(Routines(lifecycle, self._listener, patches))
         self._sampling = Sampling(writer, layers, lifecycle, patches.guarded)
         Baseline(writer, layers, lifecycle, patches.guarded)
         self._crashes = CrashExplainer(layers, lifecycle, patches)
@@ -87,6 +89,7 @@ class Session(Subscriber):
         if not options.observe:
             self._stop_observing()
         if self._is_up:
+            self._patches.guarded(self._lifecycle.end_routine)
             self._health.configure(options)
             self._patches.guarded(self.publish.configured, options, model)
             self._patches.guarded(self._lifecycle.start)
@@ -134,6 +137,7 @@ class Session(Subscriber):
             self._variables.stopped()
 
     def _settle(self, error: BaseException | None, is_final: bool) -> None:
+        self._lifecycle.end_routine()
         self._listener.forget_calls()
         if isinstance(error, Exception) and device_errors.is_device_error(error):
             self._fault(error, frames.stack_of(error))
@@ -161,6 +165,7 @@ class Session(Subscriber):
                 step, stack = self._lifecycle.counter.current, stack or frames.user_stack()
                 unchecked = self._lifecycle.unchecked()
                 self._report_crash(device_errors.describe(fault, step, unchecked, stack, self.layers))
+                self._lifecycle.end_routine()
             self._stand_down()
         elif self._is_up and self._ends_in_error and is_out_of_memory(fault):
             self._stand_down()  # the program has died on a full device, and has said so itself

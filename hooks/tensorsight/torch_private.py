@@ -55,7 +55,7 @@ _mode_keys = _probe("_C._TorchDispatchModeKey", _ALONGSIDE, None)
 _TRACING_MODES = (_mode_keys.FAKE, _mode_keys.PROXY) if _mode_keys else ()
 without_function_modes = _probe("_C.DisableTorchFunction", _ALONGSIDE, _nothing)
 _without_dispatch = _probe("_C._DisableTorchDispatch", _ALONGSIDE, _nothing)
-_dispatch_depth = _probe("_C._len_torch_dispatch_stack", _SPEED, lambda: 1)
+dispatch_depth = _probe("_C._len_torch_dispatch_stack", _SPEED, lambda: 1)
 is_any_autocast_on: Callable[[], bool] = _probe("_C._is_any_autocast_enabled", _SPEED, lambda: True)
 _set_grad_enabled = _probe("_C._set_grad_enabled", _SPEED, torch.set_grad_enabled)
 _PLAIN_DISPATCH = _probe("Tensor.__torch_dispatch__", _ALONGSIDE, None)
@@ -90,7 +90,7 @@ class Unobserved:
     def __enter__(self) -> None:
         self._functions = without_function_modes()
         self._functions.__enter__()
-        self._dispatch = _without_dispatch() if _dispatch_depth() else None
+        self._dispatch = _without_dispatch() if dispatch_depth() else None
         if self._dispatch is not None:
             self._dispatch.__enter__()
         self._grad = torch.is_grad_enabled()
@@ -116,7 +116,7 @@ def is_transformed() -> bool:
         return True  # a readback would end the capture of a CUDA graph
     if _fx_state.get("CURRENT_PATCHER") is not None:
         return True
-    return _dispatch_depth() > 0 and any(_dispatch_mode(key) is not None for key in _TRACING_MODES)
+    return dispatch_depth() > 0 and any(_dispatch_mode(key) is not None for key in _TRACING_MODES)
 
 
 def insert_mode(mode: TorchFunctionMode) -> None:

@@ -20,8 +20,8 @@ from tensorsight.capture import frames, measure
 from tensorsight.capture.backward import nodes_below
 from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
-from tensorsight.crash.recent import KEPT, RecentSteps
 from tensorsight.crash.scene import Scene, named_parts
+from tensorsight.step.backwards import RECENT, Backwards
 from tensorsight.step.held import Held
 from tensorsight.step.tape import Entry, Tape
 from tensorsight.trace.records import Clue, Crash
@@ -36,8 +36,8 @@ class _Candidate(NamedTuple):
     user: Entry | None = None  # the call of this step that took it
 
 
-def explain(crash: Crash, scene: Scene, tape: Tape, history: RecentSteps, layers: Layers) -> Crash:
-    roots, earlier = scene.backward_roots(), list(history.backwards)
+def explain(crash: Crash, scene: Scene, tape: Tape, backwards: Backwards, layers: Layers) -> Crash:
+    roots, earlier = scene.backward_roots(), list(backwards.recent)
     if earlier and frames.innermost(earlier[-1][1]) in crash.stack:
         earlier.pop()  # the one that raised
     # A loop that trains by `autograd.grad` has no history, so there the step's first call marks the time.
@@ -85,7 +85,7 @@ def _freed_by(tensor: Tensor, backwards: list[tuple[int, frames.Stack, bool]]) -
         frames.innermost(stack) for number, stack, keeps in backwards if number > _age(tensor) and not keeps
     ]
     lines = list(dict.fromkeys(filter(None, since)))
-    if len(lines) > MAX_NAMED or sum(number > _age(tensor) for number, *_ in backwards) >= KEPT - 1:
+    if len(lines) > MAX_NAMED or sum(number > _age(tensor) for number, *_ in backwards) >= RECENT - 1:
         return ()
     return tuple(Clue("or by" if at else "freed by", "", line) for at, line in enumerate(lines))
 

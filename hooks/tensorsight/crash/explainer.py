@@ -14,7 +14,7 @@ from tensorsight.crash.calls import failed_call
 from tensorsight.crash.describe import with_call
 from tensorsight.crash.in_place import ABOUT_IN_PLACE, StaleTensor
 from tensorsight.crash.out_of_memory import EarlierSample
-from tensorsight.crash.recent import RecentSteps
+from tensorsight.crash.recent import RecentWrites
 from tensorsight.crash.rerun import CrashReplay
 from tensorsight.crash.scene import Scene
 from tensorsight.nan.replay.errors import Abandoned
@@ -35,7 +35,7 @@ class CrashExplainer(Subscriber):
     def __init__(self, layers: Layers, lifecycle: Lifecycle, patches: Patches) -> None:
         self._layers, self._lifecycle, self._patches = layers, lifecycle, patches
         self._tape, self._publish = lifecycle.tape, lifecycle.publish
-        self._history, self._replays = RecentSteps(lifecycle.tape), True
+        self._history, self._replays = RecentWrites(lifecycle.tape), True
         self._sampled: EarlierSample | None = None
         lifecycle.publish.set(self)
         lifecycle.publish.set(self._history)
@@ -66,7 +66,9 @@ class CrashExplainer(Subscriber):
             rest.crash = self._with_writer(crash, scene)
         elif carried.ABOUT_FREED_GRAPH.search(scene.message):
             with Unobserved():
-                rest.crash = carried.explain(crash, scene, self._tape, self._history, self._layers)
+                rest.crash = carried.explain(
+                    crash, scene, self._tape, self._lifecycle.backwards, self._layers
+                )
         else:
             rest.crash = self._with_all_operands(crash, scene)
 

@@ -14,7 +14,7 @@ from tensorsight.capture import frames, measure
 from tensorsight.capture.backward import nodes_below
 from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
-from tensorsight.crash.recent import RecentSteps, address_of
+from tensorsight.crash.recent import RecentWrites, address_of
 from tensorsight.crash.rerun import Modified, Overwrite, title_of
 from tensorsight.crash.scene import Scene
 from tensorsight.nan.explain.provenance import TracedOp
@@ -68,7 +68,7 @@ class StaleTensor:
         )
         return dataclasses.replace(crash, cause=cause, fix=fix, operands=operands)
 
-    def by_update(self, crash: Crash, history: RecentSteps) -> Crash | None:
+    def by_update(self, crash: Crash, history: RecentWrites) -> Crash | None:
         """The report, if the tensor is a weight that an optimizer or the user's own update has changed."""
         if self.tensor is None or self._modified is None:
             return None

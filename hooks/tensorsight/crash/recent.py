@@ -1,4 +1,4 @@
-"""The recent backward passes and weight updates, which explain an error in a later backward pass."""
+"""The recent writes to weights, which explain an error in a later backward pass."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from typing import NamedTuple
 from torch import Tensor
 
 from tensorsight import torch_private
-from tensorsight.capture.backward import Backward
-from tensorsight.capture.frames import Stack, StackCache, user_stack
+from tensorsight.capture.frames import Stack, user_stack
 from tensorsight.capture.saved import Address, allocation_of
 from tensorsight.step.counter import built_optimizers, parameters_of
-from tensorsight.step.events import Subscriber, Update
+from tensorsight.step.events import Leeway, Subscriber, Update
 from tensorsight.step.tape import Tape
 
-KEPT = 32  # backward passes, and writes
+KEPT = 32
 FIRST_STEPS = 16
 
 # For each weight, the versions that a write made stale. An optimizer's weights go by their ids, which are
@@ -34,17 +33,15 @@ def address_of(tensor: Tensor) -> Address | None:
     return allocation.address if (allocation := allocation_of(tensor)) else None
 
 
-class RecentSteps(Subscriber):
+class RecentWrites(Subscriber):
     """After the first steps it notes a write only while a forward pass awaits its backward.
 
     A write can hardly do harm at any other time, and so an ordinary step does not pay for reading versions.
     """
 
     def __init__(self, tape: Tape) -> None:
-        # Each with the number of the next autograd node, the user's stack, and whether it kept its graph.
-        self.backwards: deque[tuple[int, Stack, bool]] = deque(maxlen=KEPT)
         self._writes: deque[WeightWrite] = deque(maxlen=KEPT)
-        self._tape, self._stacks = tape, StackCache()
+        self._tape, self._step = tape, 0
         self._before: dict[int, int] = {}
 
     def write_to(self, weight: Tensor, version: int) -> WeightWrite | None:
@@ -56,11 +53,11 @@ class RecentSteps(Subscriber):
         writes = reversed(self._writes)
         return next((each for each in writes if any(version in each.versions.get(k, ()) for k in keys)), None)
 
-    def backward_began(self, backward: Backward) -> None:
-        number = torch_private.next_node_number()
-        self.backwards.append((number, self._stacks.user_stack(), backward.keeps_graph))
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(self._step + 1 >= FIRST_STEPS)
 
     def update_began(self, update: Update) -> None:
+        self._step = update.step
         if self._tape.entries or update.step < FIRST_STEPS:
             self._before = _versions(update)
 

@@ -17,7 +17,7 @@ from tensorsight.capture.backward import Backward
 from tensorsight.capture.patches import replaced
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.graph import MAX_NODES, Graph, NodeStack
-from tensorsight.step.events import RestPoint
+from tensorsight.step.events import Leeway, RestPoint
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.step.tape import Entry
 from tensorsight.torch_private import Unobserved
@@ -85,6 +85,10 @@ class Looks(HealthCheck):
             self._phases.add(len(check.graded))
             if len(self._phases) > 1:
                 self.health.look_again()
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(not (self._new or self.health.wants_look))
+        leeway.limit(step=max(self._due, self._overdue))
 
     def _look(self, backward: Backward, step: int) -> None:
         is_new, health = self._new > 0 and self._new_left > 0, self.health

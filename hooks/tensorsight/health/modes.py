@@ -21,6 +21,7 @@ from tensorsight.capture.structures import tensors_among
 from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
+from tensorsight.step.events import Leeway
 from tensorsight.step.outputs import is_loss
 from tensorsight.step.tape import Entry
 
@@ -88,6 +89,9 @@ class TrainingMode(HealthCheck):
             for suspect in self._sources_of(entry):
                 suspect.is_deliberate = True
         self._judge()
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(not self.suspects)
 
     def conclude(self, *, is_final: bool) -> None:
         self._follow_results()

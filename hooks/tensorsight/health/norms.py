@@ -18,6 +18,7 @@ from tensorsight.health.graph import Graph
 from tensorsight.health.inputs import InputScale
 from tensorsight.health.losses import summed_terms
 from tensorsight.options import Options
+from tensorsight.step.events import Leeway
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.trace.records import LayerSample, Limits, NanSource
 
@@ -87,6 +88,11 @@ class Norms(HealthCheck):
             self._check_exploding(step, check)
         if step >= self._next_look and not self._has_vanished:
             self._check_vanishing(step, check)
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(not self._explosion)
+        leeway.limit(step=math.inf if self._has_vanished else self._next_look)
+        leeway.limit(norm=math.inf if self._has_exploded else self.limits.high)
 
     def nan_found(self, source: NanSource) -> None:
         if not self.health.is_loss_rising:  # else the NaN's report tells of the climb

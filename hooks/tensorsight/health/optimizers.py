@@ -19,7 +19,7 @@ from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
 from tensorsight.health.weights import fingerprint
 from tensorsight.step.counter import parameters_of
-from tensorsight.step.events import Update
+from tensorsight.step.events import Leeway, Update
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved, without_function_modes
 from tensorsight.trace.records import Location
@@ -62,6 +62,9 @@ class Optimizers(HealthCheck):
                 self._trials.trials.append(_Trial(optimizer))
             self._trials.update_ended(update)
             self._trials.listen(bool(self._trials.trials))
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        """A routine has no new optimizer."""
 
 
 class _Trials(HealthCheck):

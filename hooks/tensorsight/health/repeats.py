@@ -17,7 +17,7 @@ from tensorsight.capture.patches import Args, Kwargs, replaced
 from tensorsight.capture.structures import tensors_among
 from tensorsight.capture.weak import Weak
 from tensorsight.health.base import Health, HealthCheck
-from tensorsight.step.events import RestPoint
+from tensorsight.step.events import Leeway, RestPoint
 from tensorsight.torch_private import Unobserved
 
 REPEATS, MAX_BATCHES = 8, 64
@@ -44,8 +44,12 @@ class SameBatch(HealthCheck):
             stack, dataset = frames.user_stack(limit=1), batch.dataset and batch.dataset()
             if stack and _calls_next(stack[0]) and hasattr(type(dataset), "__len__"):
                 self._taken = stack, len(dataset)  # type: ignore[arg-type]
+                self.lifecycle.end_routine()
         else:
             self._repeats = 0
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(self._taken is None)
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         if max(self._batches, self.step) > MAX_BATCHES:

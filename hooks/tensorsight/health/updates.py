@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
 from tensorsight.health.weights import fingerprint
 from tensorsight.step.counter import learning_rate, parameters_of
-from tensorsight.step.events import Update
+from tensorsight.step.events import Leeway, Repeat, Update
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved
 
@@ -59,10 +59,24 @@ class EmptyUpdates(HealthCheck):
         self._collapsed: _RateCourse | None = None  # it outlives its optimizer
 
     def update_began(self, update: Update) -> None:
-        if update.step % EVERY or (optimizer := update.optimizer) is None:
-            return
-        if (rate := rate_of(optimizer)) is None:
-            return
+        if (
+            not update.step % EVERY
+            and (optimizer := update.optimizer)
+            and (rate := rate_of(optimizer)) is not None
+        ):
+            self._look(optimizer, update, rate)
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(self._collapsed is None)  # its report tells how the scheduler stands at that step
+
+    def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
+        for step, _, _, _, rates in repeats:
+            if not step % EVERY and last.optimizer and self._collapsed is None:
+                self._look(last.optimizer, replace(last, step=step), float(max(rates)))
+        if self._collapsed is not None:
+            leeway.limit(step=last.step)
+
+    def _look(self, optimizer: Optimizer, update: Update, rate: float) -> None:
         if (course := self._courses.get(optimizer)) is None:
             self._courses.set(optimizer, course := _RateCourse(update.step))
         is_rising, course.rate, course.peak = rate > course.rate, rate, max(course.peak, rate)

@@ -24,7 +24,7 @@ from tensorsight.options import Options
 from tensorsight.sampling.sampling import Sampling
 from tensorsight.step import outputs
 from tensorsight.step.counter import parameters_of
-from tensorsight.step.events import RestPoint, Subscriber, Update
+from tensorsight.step.events import Leeway, Repeat, RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, Buffer, spoiled_among
 from tensorsight.step.tape import Entry, Tape, ancestors
@@ -82,7 +82,7 @@ class Judge(Subscriber):
         self._sound(Alarm("exception", self._steps.current, tensors=[tensor]), self._tape)
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
-        self._response.note_step(step, check)
+        self._response.note_norm(step, check.total_norm)
         if (entry := check.entry) is None or (tape := check.tape) is None:
             return
         if probed := [other for other in check.beside if other.probes]:
@@ -109,6 +109,13 @@ class Judge(Subscriber):
         assert update.optimizer is not None
         if self._overflow is not None:
             self._check_overflow(self._overflow, update.optimizer)
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(self._overflow is None)
+
+    def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
+        for step, _, _, norm, _ in repeats:
+            self._response.note_norm(step, norm)
 
     def _check_overflow(self, alarm: Alarm, optimizer: Optimizer) -> None:
         """An overflow under a GradScaler is harmless only if the update goes through the scaler."""

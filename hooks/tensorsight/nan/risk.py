@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import operator
 
 import torch
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from tensorsight import torch_private
 from tensorsight.capture.gradient_version import GradientVersion
@@ -16,46 +17,63 @@ MAX_NORM = 1e6
 MIN_EPS = 1e-20
 
 _NUMBERS = frozenset({int, float})
-_BOUNDED = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+_ADAMS_SETTINGS = operator.itemgetter("lr", "weight_decay", "betas", "eps")
+# The rules in which moderate gradients give moderate steps.
+_SETTINGS = {
+    SGD: operator.itemgetter("lr", "weight_decay", "momentum"),
+    Adam: _ADAMS_SETTINGS,
+    AdamW: _ADAMS_SETTINGS,
+}
+_parameters_in = operator.itemgetter("params")
 
 
-@dataclass(slots=True)
+def _setup_of(optimizer: Optimizer) -> tuple[int, int]:
+    """It changes when a state is loaded or parameters are added."""
+    return id(optimizer.state), sum(map(len, map(_parameters_in, optimizer.param_groups)))
+
+
 class _Record:
-    setup: tuple[int, int]  # changes when a state is loaded or parameters are added
-    is_bounded: bool  # moderate gradients give it moderate steps
-    updates: int = 0
+    def __init__(self, optimizer: Optimizer, *, is_wide: bool) -> None:
+        self.setup, self.updates = _setup_of(optimizer), 0
+        self._settings_of = _SETTINGS.get(type(optimizer)) if is_wide else None
+        self._usual: list[tuple[object, ...]] = []  # the latest settings that passed
+
+    def is_tame(self, optimizer: Optimizer) -> bool:
+        """Whether it has a well-known rule and usual settings, and is past its first updates."""
+        if self._settings_of is None or self.updates < TRIAL_UPDATES or self.setup != _setup_of(optimizer):
+            return False
+        if (settings := [*map(self._settings_of, optimizer.param_groups)]) != self._usual:
+            for group in optimizer.param_groups:
+                for rate in group["lr"], group["weight_decay"], *(group.get("betas") or [group["momentum"]]):
+                    if type(rate) not in _NUMBERS or not 0 <= rate < 1:
+                        return False
+                if not group.get("eps", 1) >= MIN_EPS:
+                    return False
+            self._usual = settings
+        return True
 
 
 class Risk:
     def __init__(self) -> None:
+        self.latest: _Record | None = None  # that of the latest optimizer that was asked about
         self._records: WeakIdMap[_Record] = WeakIdMap()
         # Clipping, unscaling and averaging change every gradient, so one stands for them all.
         self._gradient: GradientVersion | None = None
 
     def backward_ended(self, checked: BackwardCheck) -> None:
-        is_moderate = checked.graded and checked.total_norm < MAX_NORM
+        is_moderate = checked.graded and checked.total_norm < MAX_NORM and not checked.is_outdated
         self._gradient = GradientVersion(checked.graded[-1]) if is_moderate else None
 
-    def count(self, optimizer: torch.optim.Optimizer, parameters: list[torch.Tensor]) -> bool:
+    def count(self, optimizer: Optimizer, parameters: list[torch.Tensor]) -> bool:
         """Count an update. True if it is one of the optimizer's first."""
-        setup, record = (id(optimizer.state), len(parameters)), self._records.get(optimizer)
-        if record is None or record.setup != setup:
+        if (record := self._records.get(optimizer)) is None or record.setup != _setup_of(optimizer):
             with torch_private.without_function_modes():
                 is_wide = all(item.dtype != torch.float16 for item in parameters)
-            self._records.set(optimizer, record := _Record(setup, is_wide and type(optimizer) in _BOUNDED))
+            self._records.set(optimizer, record := _Record(optimizer, is_wide=is_wide))
         record.updates += 1
         return record.updates <= TRIAL_UPDATES
 
-    def is_none(self, optimizer: torch.optim.Optimizer) -> bool:
-        """There is none in a well-known rule, with usual settings, on moderate and untouched gradients."""
-        record, parameters = self._records.get(optimizer), 0
-        if not (record and record.updates >= TRIAL_UPDATES and record.is_bounded and self._gradient):
-            return False
-        for group in optimizer.param_groups:
-            parameters += len(group["params"])
-            for rate in group["lr"], group["weight_decay"], *(group.get("betas") or [group["momentum"]]):
-                if type(rate) not in _NUMBERS or not 0 <= rate < 1:
-                    return False
-            if not group.get("eps", 1) >= MIN_EPS:
-                return False
-        return record.setup == (id(optimizer.state), parameters) and self._gradient.is_untouched()
+    def is_none(self, optimizer: Optimizer) -> bool:
+        """There is none in a tame update on moderate and untouched gradients."""
+        record = self.latest = self._records.get(optimizer)
+        return bool(record and self._gradient and record.is_tame(optimizer) and self._gradient.is_untouched())

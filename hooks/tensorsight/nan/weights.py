@@ -14,9 +14,9 @@ from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.nan.locate.alarm import Alarm
 from tensorsight.nan.locate.response import Response
 from tensorsight.nan.replay.update import UpdateReplay
-from tensorsight.nan.risk import Risk
+from tensorsight.nan.risk import MAX_NORM, Risk
 from tensorsight.step.counter import parameters_of
-from tensorsight.step.events import RestPoint, Subscriber, Update
+from tensorsight.step.events import Leeway, Repeat, RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, check_of, spoiled_among
 from tensorsight.step.tape import Entry, Tape
@@ -74,6 +74,15 @@ class Weights(Subscriber):
                 )
 
         self._readback.when_read(pending.readings, judge, None, now=self._is_on_trial)
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(self._is_unchecked)
+        if self._risk.latest is not None:
+            leeway.limit(norm=MAX_NORM)
+            leeway.allows = self._risk.latest.is_tame
+
+    def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
+        self._last_write = last.name, last.step, last.stack
 
     def weights_edited(self, edits: Tape) -> None:
         if writes := [entry for entry in edits.entries if entry.writes]:

@@ -19,6 +19,7 @@ class Budget:
 
     def __init__(self) -> None:
         self.interval: int | None = None  # in steps, if the user has set one
+        self.unasked = 0  # passes since the latest that it was asked about
         self._steps = self._passes = self._milestone = 0
         self._step = -1
         self._is_urgent = False
@@ -40,7 +41,7 @@ class Budget:
         if self.interval is not None:
             return step % self.interval == 0
         now = perf_counter()
-        last_pass, self._asked_at = now - self._asked_at, now
+        last_pass, self._asked_at, self.unasked = (now - self._asked_at) / (1 + self.unasked), now, 0
         if self._spent is None:
             self._plain_pass = last_pass
         usual = min(last_pass, self._plain_pass)
@@ -59,6 +60,18 @@ class Budget:
             self._begin(step, now)
             return True
         return False
+
+    def next_step(self, step: int) -> float:
+        """The first from this one on that may be admitted for its number."""
+        if self.interval is not None:
+            return step + -step % self.interval
+        if self._is_urgent or self._spent is not None:
+            return step
+        return self._milestone if perf_counter() <= self._young_until else math.inf
+
+    def next_time(self) -> float:
+        """The earliest at which a pass like the latest may be admitted for the time that has gone by."""
+        return math.inf if self.interval else min(self._due_at, self._stale_at - self._plain_pass)
 
     def _charge(self, seconds: float, limit: float) -> None:
         self._paid_at = min(self._paid_at + seconds / SHARE, limit)

@@ -24,7 +24,7 @@ from tensorsight.capture.readings import total_norm
 from tensorsight.capture.variables import variable_for
 from tensorsight.capture.weak import Weak, WeakIdMap
 from tensorsight.step.counter import learning_rate, optimizer_of, parameters_of
-from tensorsight.step.events import RestPoint, Subscriber, Update
+from tensorsight.step.events import Leeway, Repeat, RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.trace.records import Point
@@ -53,7 +53,7 @@ class _Series:
     updates: int = 0
 
 
-class _Routine(NamedTuple):
+class _Habit(NamedTuple):
     """The parameters of a backward that alone fed an update. The next of the same needs no accounting."""
 
     parameters: object
@@ -65,7 +65,7 @@ class Curve(Subscriber):
     def __init__(self, writer: TraceWriter, lifecycle: Lifecycle) -> None:
         self._writer, self._counter, self._updates = writer, lifecycle.counter, lifecycle.updates
         self._waiting: list[_Gradients] = []
-        self._usual: _Routine | None = None
+        self._usual: _Habit | None = None
         self._lone: tuple[int, BackwardCheck] | None = None  # of the usual parameters, and all that waits
         self._zeroed: _Gradients | None = None  # the latest that no update has used
         self._first_try: list[_Gradients] | None = None  # of a closure that is run several times
@@ -141,7 +141,19 @@ class Curve(Subscriber):
             self._write(update.step, used, optimizer, counts=not update.is_skipped)
         is_usual = is_lone and used and used[0].parameters and not self._waiting
         known = self._series.get(optimizer) if is_usual else None
-        self._usual = _Routine(used[0].parameters, Weak(optimizer), known) if known and optimizer else None
+        self._usual = _Habit(used[0].parameters, Weak(optimizer), known) if known and optimizer else None
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(self._usual and not (self._waiting or self._lone))
+
+    def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
+        assert self._usual is not None
+        series = self._usual.series
+        for step, at, loss, norm, rates in repeats:
+            self._writer.point(
+                (step, at, loss, norm, series.name, series.updates, float(rates[0]), series.instance)
+            )
+            series.updates += 1
 
     def came_to_rest(self, rest: RestPoint) -> None:
         """A run that stops between a backward and its update still shows that loss."""

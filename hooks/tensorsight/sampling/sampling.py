@@ -25,7 +25,7 @@ from tensorsight.sampling.budget import FIRST_STEPS
 from tensorsight.sampling.schedule import Schedule
 from tensorsight.sampling.weights import UpdatedRows, WeightChanges, as_updated
 from tensorsight.step.counter import parameters_of
-from tensorsight.step.events import Pass, RestPoint, Subscriber, Update
+from tensorsight.step.events import Leeway, Pass, RestPoint, Subscriber, Update
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import without_function_modes
@@ -147,6 +147,13 @@ class Sampling(Subscriber):
             is_seen = self._write_update(update)
         self._changes = None
         self._schedule.updated(id(update.optimizer), update.step, is_sampled=is_sampled, is_seen=is_seen)
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(not (self._waiting or self._updated))
+        self._schedule.limit(leeway, self._counter.current)
+
+    def routine_ended(self, passes: int, calls: list[nn.Module]) -> None:
+        self._schedule.passed(passes, self._counter.current - 1)
 
     def came_to_rest(self, rest: RestPoint) -> None:
         self._changes = None

@@ -7,6 +7,7 @@ import torch
 from tensorsight.capture import frames
 from tensorsight.sampling.budget import Budget
 from tensorsight.sampling.loop_end import NEVER, LoopEnd
+from tensorsight.step.events import Leeway
 
 ROUND_STEPS = 16
 MAX_PLACES = 48  # of calls, over the first steps
@@ -48,6 +49,16 @@ class Schedule:
         if is_admitted and not torch.is_grad_enabled():
             self._inferred_at = step  # on an accelerator, `pass_sampled` would tell that too late
         return is_admitted or (step <= self._round_ends and self.budget.interval is not None)
+
+    def limit(self, leeway: Leeway, step: int) -> None:
+        """To the passes from this step on that would not be admitted."""
+        leeway.require(step > self._round_ends)
+        leeway.limit(step=min(self._due, self.budget.next_step(step)), time=self.budget.next_time())
+
+    def passed(self, passes: int, step: int) -> None:
+        """It was not asked about so many passes, nor told of the latest optimizer's updates up to a step."""
+        self.budget.unasked += passes
+        self._last_updates[max(self._last_updates, key=self._last_updates.__getitem__)] = step
 
     def pass_sampled(self, step: int, seconds: float, *, trains: bool) -> None:
         self.budget.spend(seconds)

@@ -25,7 +25,7 @@ from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.variables import own_frames, passing_names, variables_of
 from tensorsight.step import outputs
-from tensorsight.step.events import Subscriber
+from tensorsight.step.events import Leeway, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.step_check import BackwardCheck, Buffer
 from tensorsight.step.tape import Entry, Probe, Ref, Tape, ancestors
@@ -93,6 +93,9 @@ class ValidationCurves(Subscriber):
             self._add(check.beside)
         if self._round:
             self._end_round()
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(not self._round)
 
     def settled(self) -> None:
         self._end_round()

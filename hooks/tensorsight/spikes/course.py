@@ -44,6 +44,11 @@ class LossCourse:
     def is_rising(self) -> bool:
         return bool(self.rise or self.above) and self._moved <= MAX_MOVED
 
+    def calm_up_to(self, passes: int) -> float:
+        """In so many passes from now, no loss up to this is a jump or far above the first."""
+        staying = list(self.recent)[passes - WINDOW :]
+        return min(self._high, JUMP * max(staying)) if self.first < math.inf else math.inf
+
     def add(self, step: int, loss: float, *, may_have_moved: bool) -> Verdict | None:
         recent = self.recent
         self._moved += (may_have_moved - self._moved) / MIN_WINDOW

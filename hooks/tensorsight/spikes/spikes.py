@@ -20,7 +20,7 @@ from tensorsight.options import SpikeError
 from tensorsight.spikes import advice, culprits, growth
 from tensorsight.spikes.course import DIVERGED, LASTING, LossCourse, Verdict
 from tensorsight.spikes.growth import Peaks, size
-from tensorsight.step.events import Update
+from tensorsight.step.events import MAX_REPEATS, Leeway, Repeat, Update
 from tensorsight.step.saving import save_batch
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.step.tape import Entry, ancestors
@@ -45,6 +45,7 @@ class Spikes(HealthCheck):
         self._trains_all: bool | None = (
             None  # whether it goes through them all, once that number has repeated
         )
+        self._may_have_moved = False  # its targets
         self._stepped = self._usually_stepped = 0  # the optimizers since then, as a sum of their ids
         self._optimizer: Callable[[], Optimizer | None] = weak_or_none(None)
         self._sampled: Peaks | None = None  # the latest training pass, until its loss is known
@@ -91,12 +92,31 @@ class Spikes(HealthCheck):
         if course is None or is_other or not is_same:
             self._begin(step, loss, check)
             return
-        verdict = course.add(step, loss, may_have_moved=runs_again and not self._trains_all)
+        self._may_have_moved = runs_again and not self._trains_all
+        verdict = course.add(step, loss, may_have_moved=self._may_have_moved)
         self._backwards.loss_limit = course.limit
         if course.rise or course.above or self._sampled or self.health.is_loss_rising:
             self._follow(course, check)
             if verdict is not None:
                 self._respond(verdict, course, step, check)
+
+    def routine_offered(self, leeway: Leeway) -> None:
+        leeway.require(self._course and self._stepped == self._usually_stepped)
+        leeway.require(not (self._sampled or self.health.is_loss_rising))
+        if self._course:
+            leeway.require(not (self._course.rise or self._course.above))
+            leeway.loss = self._course.calm_up_to(MAX_REPEATS)
+
+    def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
+        course = self._course
+        assert course is not None
+        for step, _, loss, _, _ in repeats:
+            course.add(step, loss, may_have_moved=self._may_have_moved)
+        self._backwards.loss_limit, leeway.loss = course.limit, course.calm_up_to(MAX_REPEATS)
+
+    def routine_ended(self, passes: int, calls: list[nn.Module]) -> None:
+        for module in calls:
+            self.model_called(module, (), {})
 
     def _begin(self, step: int, loss: float, check: BackwardCheck) -> None:
         self._first = self._sampled or Peaks(step, [])

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import deque
 from typing import Any
 
 from torch import Tensor
 
 from tensorsight.capture.backward import Backward, leaves_below
+from tensorsight.capture.frames import Stack, StackCache
 from tensorsight.capture.patches import Finish
 from tensorsight.capture.structures import tensors_in
 from tensorsight.capture.weak import Weak
 from tensorsight.step import outputs
 from tensorsight.step.counter import StepCounter
 from tensorsight.step.events import Pass, Subscriber
+from tensorsight.step.fast_path import Numbers
 from tensorsight.step.passes import Passes
 from tensorsight.step.readback import Readback
 from tensorsight.step.recorder import TRIAL_STEPS, Recorder
@@ -22,9 +25,10 @@ from tensorsight.step.scaling import Scaling
 from tensorsight.step.step_check import BackwardCheck, StepCheck
 from tensorsight.step.tape import Entry, ancestors
 from tensorsight.step.updates import Updates
-from tensorsight.torch_private import Unobserved, without_function_modes
+from tensorsight.torch_private import Unobserved, next_node_number, without_function_modes
 
 PROMPT_STEPS = 6  # whose backward passes are read at once, while the health checks follow the gradients
+RECENT = 32
 LEARN_EVERY = 64  # steps between two tries to get back on the fast path
 
 
@@ -41,6 +45,9 @@ class Backwards:
     ) -> None:
         self.scaling = Scaling()
         self.loss_limit = math.inf  # the check of a greater loss comes with the step's tape
+        # Each with the number of the next autograd node, the user's stack, and whether it kept its graph.
+        self.recent: deque[tuple[int, Stack, bool]] = deque(maxlen=RECENT)
+        self._stacks = StackCache()
         self._recorder, self._tape, self._fast = recorder, recorder.tape, recorder.fast_path
         self._counter, self._passes, self._updates = counter, passes, updates
         self._check, self._readback, self._publish = check, readback, publish
@@ -57,29 +64,41 @@ class Backwards:
             if is_zeroed:
                 self._readback.flush()
         if not backward.inputs:
+            self.remember(backward.keeps_graph)
             self._publish.backward_began(backward)
         # The fast path reads at once, so on an accelerator it is only for an update's one wait.
         would_wait_again = self._readback.pending or (self._updates.backwards and self._is_remote)
         if not would_wait_again and self._fast.ends_in(backward):
-            return functools.partial(self._ended_fast, backward)
+            return functools.partial(self.ended_fast, backward)
         if self._fast.notes:
             self._fast.write_out()
         return self._record(backward)
+
+    def remember(self, keeps_graph: bool) -> None:
+        self.recent.append((next_node_number(), self._stacks.user_stack(), keeps_graph))
 
     def before_zeroing(self) -> None:
         """Gradients are judged before they go, even if no update came for them."""
         if self._unjudged is not None:
             self._readback.flush()
 
-    def _ended_fast(self, backward: Backward, result: Any, error: BaseException | None) -> None:
-        if (
-            error is not None
-            or (check := self._fast.close_if_healthy(backward.losses[0], self.loss_limit)) is None
-        ):
-            self._fast.write_out()
-            self._record(backward)(result, error)
-            return
-        step, check.references = self._counter.current, self._updates.references
+    def ended_fast(self, backward: Backward, result: Any, error: BaseException | None) -> None:
+        with Unobserved():
+            numbers = error is None and self._fast.close_if_healthy(backward.losses[0], self.loss_limit)
+        if numbers:
+            self.announce_fast(numbers, is_outdated=False)
+        else:
+            self.ended_badly(backward, result, error)
+
+    def ended_badly(self, backward: Backward, result: Any, error: BaseException | None) -> None:
+        """A backward that began on the fast path is checked again, on the tape."""
+        self._fast.write_out()
+        self._record(backward)(result, error)
+
+    def announce_fast(self, numbers: Numbers, *, is_outdated: bool) -> None:
+        step, (loss, dtype, norms, parameters) = self._counter.current, numbers
+        check = BackwardCheck(loss, False, norms, math.hypot(*norms), None, parameters, [], [], dtype)
+        check.references, check.is_outdated = self._updates.references, is_outdated
         self._passes.end(step)
         self._count()
         self._announce(step, check, None)

@@ -74,6 +74,11 @@ class StepCounter:
         self.of_last_backward = self.current
         self.current += not self.has_optimizer
 
+    def step_repeated(self) -> None:
+        """One backward and its update."""
+        self.of_last_backward = self.current
+        self.current = self._updates = self.current + 1
+
     def update_began(self) -> None:
         self.has_optimizer, self.current = True, self._updates
 

@@ -6,11 +6,13 @@ A training step is this sequence, in which all but the update may repeat:
 
 Every event comes from the watched thread, and none from a replay. Events that a subscriber does not override
 cost it nothing. Those that bring numbers from an accelerator come late, in order, and before the next update.
+A subscriber that answers `routine_offered` may instead get several whole steps as one `steps_repeated`.
 """
 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -52,6 +54,28 @@ class Update:
     has_closure: bool = False
     backwards: int = 0  # that its closure has run
     is_skipped: bool = False  # by a fused optimizer, for a GradScaler
+
+
+@dataclass(slots=True)
+class Leeway:
+    """How far a routine may go. Each subscriber narrows it."""
+
+    is_refused: bool = False
+    step: float = math.inf  # the first that is announced as usual
+    time: float = math.inf  # by `perf_counter`, when such a step begins
+    loss: float = math.inf  # the greatest. Unlike the others, it is set anew after each `steps_repeated`
+    norm: float = math.inf  # that of all the gradients stays below it
+    allows: Callable[[Optimizer], bool] = bool  # asked before each update
+
+    def require(self, condition: object) -> None:
+        self.is_refused |= not condition
+
+    def limit(self, *, step: float = math.inf, time: float = math.inf, norm: float = math.inf) -> None:
+        self.step, self.time, self.norm = min(self.step, step), min(self.time, time), min(self.norm, norm)
+
+
+MAX_REPEATS = 32  # that are announced at once
+Repeat = tuple[int, float, float, float, list[float]]  # step, time, loss, gradients' norm, the groups' rates
 
 
 @dataclass(slots=True)
@@ -123,6 +147,18 @@ class Subscriber:
     def update_ended(self, update: Update) -> None:
         """After it. An update inside compiled code has only this event."""
 
+    def routine_offered(self, leeway: Leeway) -> None:
+        """After a small step that repeated the one before. One that hears steps and not this refuses."""
+
+    def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
+        """In place of all their events. They had the calls, parameters and optimizer of the one before."""
+
+    def routine_ended(self, passes: int, calls: list[nn.Module]) -> None:
+        """So many passes have begun unannounced. If the last is not over, it has made these calls.
+
+        Of its events, only `backward_ended` is made up for.
+        """
+
     def nan_found(self, source: NanSource) -> None:
         """The source has been reported."""
 
@@ -147,6 +183,14 @@ class Subscriber:
 
 
 _EVENTS = [name for name in vars(Subscriber) if name[0] != "_" and name != "failed"]
+_STEP_EVENTS = (
+    *("model_called", "pass_began", "gradients_zeroed"),
+    *("backward_began", "backward_ended", "update_began", "update_ended"),
+)
+
+
+def _hears(subscriber: Subscriber, event: str) -> bool:
+    return getattr(type(subscriber), event) is not getattr(Subscriber, event)
 
 
 class Broadcast(Subscriber):
@@ -155,6 +199,12 @@ class Broadcast(Subscriber):
     def __init__(self) -> None:
         self.subscribers: list[Subscriber] = []
 
+    @property
+    def may_repeat(self) -> bool:
+        """Whether all who hear of steps know of routines."""
+        unaware = (item for item in self.subscribers if not _hears(item, "routine_offered"))
+        return not any(_hears(item, event) for item in unaware for event in _STEP_EVENTS)
+
     def set(self, subscriber: Subscriber, *, listens: bool = True) -> None:
         """Subscribe, or unsubscribe. Either may be done during an event, and twice."""
         if listens != (subscriber in self.subscribers):
@@ -162,9 +212,7 @@ class Broadcast(Subscriber):
             vars(self).update({event: self._announcer(event) for event in _EVENTS})
 
     def _announcer(self, event: str) -> Callable[..., None]:
-        ignore = getattr(Subscriber, event)
-        handlers = [getattr(item, event) for item in self.subscribers]
-        handlers = [handler for handler in handlers if handler.__func__ is not ignore]
+        handlers = [getattr(item, event) for item in self.subscribers if _hears(item, event)]
 
         def announce(*arguments: Any) -> None:
             for handler in handlers:

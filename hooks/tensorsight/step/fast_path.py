@@ -28,7 +28,6 @@ from tensorsight.step.counter import StepCounter
 from tensorsight.step.held import Held, is_borrowed
 from tensorsight.step.model_snapshot import ModelSnapshot, copy_buffers, is_checked_buffer
 from tensorsight.step.randomness import Randomness
-from tensorsight.step.step_check import BackwardCheck
 from tensorsight.step.tape import Entry, Ref, Tape
 
 # Results live a little longer than they would unwatched, and keep their model alive. So both must be small.
@@ -41,6 +40,10 @@ _gradient_of = operator.attrgetter("grad")
 _form_of = operator.attrgetter("shape", "dtype", "device")
 _PLAIN = {Tensor}
 _SUMS = frozenset({"add", "radd", "iadd"})
+
+Numbers = tuple[
+    float, torch.dtype, list[float], list[Tensor]
+]  # a loss, its dtype, gradients' norms, parameters
 
 
 class _Call:
@@ -133,6 +136,7 @@ class FastPath:
     ) -> None:
         self.pattern: list[_Call] = []
         self.notes: list[_Note] = []
+        self.end_routine: Callable[[], None] = lambda: None  # one rests on the pattern
         self._tape, self._steps, self._written = tape, steps, written
         self._trained: list[Weak[Tensor]] = []
         self._idle: list[Weak[Tensor]] = []  # frozen or unused
@@ -219,35 +223,35 @@ class FastPath:
     def ends_in(self, backward: Backward) -> bool:
         """Whether the notes are a whole step, and this is a plain backward of its loss."""
         is_plain = backward.weights is None and not (backward.keeps_graph or backward.inputs)
-        is_whole = 0 < len(self.notes) == len(self.pattern) and len(backward.losses) == 1
-        return is_plain and is_whole and backward.losses[0] is self.notes[-1].result
+        return is_plain and len(backward.losses) == 1 and self.has_made(backward.losses[0])
 
-    def close_if_healthy(self, loss: Tensor, limit: float) -> BackwardCheck | None:
-        """The step's check, for the gradients of the pattern. None unless they are plain and finite."""
+    def has_made(self, loss: object) -> bool:
+        return 0 < len(self.notes) == len(self.pattern) and loss is self.notes[-1].result
+
+    def close_if_healthy(self, loss: Tensor, limit: float) -> Numbers | None:
+        """None unless the pattern's gradients are plain and finite. Call it with all modes off."""
         parameters: list[Any] = list(map(operator.call, self._trained))
-        with torch_private.Unobserved():
-            try:
-                checked = list(map(_gradient_of, parameters))
-                if set(map(type, checked)) != _PLAIN or not self.notes or (self._idle and self._has_woken()):
-                    return None
-                for note in self.notes:
-                    if note.buffers:
-                        checked += note.buffers_now()
-                numbers = read_scalars([loss, *torch_private.foreach_norm(checked, 2)])
-            except (AttributeError, RuntimeError, TypeError):  # one is gone, sparse, complex or elsewhere
+        try:
+            checked = list(map(_gradient_of, parameters))
+            if set(map(type, checked)) != _PLAIN or not self.notes or (self._idle and self._has_woken()):
                 return None
-            if not math.isfinite(sum(numbers)) or numbers[0] > limit:
-                return None
-            kind = loss.dtype
-            if not loss.is_cpu:
-                _cut_from_graph(self.notes)
+            for note in self.notes:
+                if note.buffers:
+                    checked += note.buffers_now()
+            numbers = read_scalars([loss, *torch_private.foreach_norm(checked, 2)])
+        except (AttributeError, RuntimeError, TypeError):  # one is gone, sparse, complex or elsewhere
+            return None
+        if not math.isfinite(sum(numbers)) or numbers[0] > limit:
+            return None
+        if not loss.is_cpu:
+            _cut_from_graph(self.notes)
         self._previous, self.notes = self.notes, []
         self._earlier_versions, self._versions = self._versions, {}
-        norms = numbers[1 : len(parameters) + 1]
-        return BackwardCheck(numbers[0], False, norms, math.hypot(*norms), None, parameters, [], [], kind)
+        return numbers[0], loss.dtype, numbers[1 : len(parameters) + 1], parameters
 
     def write_out(self) -> None:
         """Leave the fast path: put the notes on the tape, and forget the pattern."""
+        self.end_routine()
         previous, notes = self._previous, self.notes
         self.forget()
         if previous and not self._tape.entries:
@@ -256,6 +260,11 @@ class FastPath:
             self._tape.keep_ancestors_of([])
         for note in notes:
             self._written(*self._write(note))
+
+    def models_called(self, *, whole: bool) -> list[nn.Module]:
+        """By the step under way, or by a whole one."""
+        calls = self.pattern if whole else self.pattern[: len(self.notes)]
+        return [root for call in calls if (root := call.root()) is not None]
 
     def outline(self) -> list[Entry]:
         """The notes as entries that have only a name, a place and their arguments as they were given."""

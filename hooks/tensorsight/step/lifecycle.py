@@ -2,7 +2,7 @@
 
 `Lifecycle` and its parts alone count steps, open and close passes, keep the tape and switch the recorder.
 Features only subscribe to its events. A step is checked once, when its backward ends, and takes the fast path
-if it is small and repeats the one before; subscribers hear of it in the same way.
+if it is small and repeats the one before. For a run of such steps, see `routine.py`.
 """
 
 from __future__ import annotations
@@ -54,12 +54,21 @@ class Lifecycle:
         if self.recorder.stage is None and not self.tape.entries:
             self.recorder.resume("start")
 
+    def is_idle(self) -> bool:
+        """Whether nothing waits for a later step, and nothing is recorded until the next model call."""
+        return self.recorder.is_idle() and not (self.readback.pending or self.updates.skipping.skipped)
+
+    def end_routine(self) -> None:
+        """Have every event announced again."""
+        self._fast.end_routine()
+
     def unchecked(self) -> list[Entry]:
         """What has run since the device was last read. It needs nothing of the device."""
         return [*self.readback.unchecked(), *self.tape.entries, *self._fast.outline()]
 
     def abandon_step(self) -> None:
         """Let go of the step under way. Unlike judging it, that needs no memory."""
+        self.end_routine()
         self._fast.forget()
         self.passes.abandon()
         self.tape.clear()
@@ -90,7 +99,7 @@ class Lifecycle:
             self.passes.begin()
             is_routine = self.passes.sampler is None and self.recorder.is_wanted
             if is_routine and self._fast.call_began(args, kwargs):
-                return self._fast_call_ended
+                return self.fast_call_ended
         self._fast.write_out()
         if self._has_idle_call(module):
             self.passes.drop_idle_calls(args, kwargs)
@@ -105,7 +114,7 @@ class Lifecycle:
             self.recorder.capture_call(entry, args, kwargs)
         return functools.partial(self._call_ended, entry, module)
 
-    def _fast_call_ended(self, result: Any, error: BaseException | None) -> None:
+    def fast_call_ended(self, result: Any, error: BaseException | None) -> None:
         self._fast.notes[-1].ended(result, error)
         self.recorder.resume("forward")
 

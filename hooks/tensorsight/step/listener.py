@@ -46,7 +46,11 @@ class LoopListener(Listener):
             return None
         ended = None if calls else self._lifecycle.model_called(module, args[1:], kwargs)
         sampler = self._passes.sampler
-        sampled = None if sampler is None else sampler.module_called(args, kwargs)
+        return self.entered(module, ended, None if sampler is None else sampler.module_called(args, kwargs))
+
+    def entered(self, module: nn.Module, ended: Finish | None, sampled: Finish | None) -> Finish:
+        """A call is under way until the result is called. That calls the lifecycle's and the sampler's."""
+        calls, sampler = self._open, self._passes.sampler
         calls.append(module)
         self.is_resting = sampler is None
 

@@ -50,6 +50,10 @@ class Passes:
             self._publish.pass_began(self._current)
             self.sampler = self._current.sampler
 
+    def begin_unannounced(self) -> None:
+        """For one that is too far on to be sampled."""
+        self._current = Pass(self._counter.current)
+
     def end(self, step: int) -> tuple[list[Reading], Pass | None]:
         """Returns its statistics and, if it was sampled, the pass to announce once they are read."""
         current, self._current = self._current, None

@@ -73,15 +73,22 @@ class Recorder(TorchFunctionMode):
         if self._holds:
             self._held_stage = stage
             return
-        is_on_trial = self._steps.current <= TRIAL_STEPS or not self._steps.has_optimizer
-        if not (
-            self.is_wanted and (stage in self._busy_gaps or (is_on_trial and stage not in self._costly_gaps))
-        ):
+        if not (self.is_wanted and (stage in self._busy_gaps or self._is_on_trial(stage))):
             self.pause()
             return
         self.stage, self._thread, self._ops = stage, threading.get_ident(), 0
         if not self.is_handling:
             torch_private.insert_mode(self)
+
+    def _is_on_trial(self, gap: Stage) -> bool:
+        is_early = self._steps.current <= TRIAL_STEPS or not self._steps.has_optimizer
+        return is_early and gap not in self._costly_gaps
+
+    def is_idle(self) -> bool:
+        """Whether it holds nothing, and stays off from a backward to the next model call."""
+        gaps: tuple[Stage, ...] = "after backward", "after update"
+        is_busy = any(gap in self._busy_gaps or self._is_on_trial(gap) for gap in gaps)
+        return not (is_busy or self._holds or self.tape.entries or self.edits.entries or self.fast_path.notes)
 
     def pause(self) -> None:
         self.stage = None

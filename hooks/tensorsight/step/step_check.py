@@ -56,6 +56,7 @@ class BackwardCheck:
     tape: Tape | None = None  # as it was then, if there is an entry
     references: Sequence[Weak[Tensor]] = ()  # to all the parameters that it could reach
     beside: Sequence[Entry] = ()  # what is on the tape but had no part in this backward
+    is_outdated: bool = False  # a routine has held it back, and the gradients have changed since
 
     @functools.cached_property
     def norms(self) -> dict[int, float]:

@@ -22,7 +22,6 @@ from tensorsight.nan.replay.update import UpdateReplay
 from tensorsight.options import NanError, Options
 from tensorsight.step.lifecycle import Lifecycle
 from tensorsight.step.saving import save_batch
-from tensorsight.step.step_check import BackwardCheck
 from tensorsight.step.tape import Tape
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace import text
@@ -44,9 +43,9 @@ class Response:
     def interrupts(self) -> bool:
         return self.options.on_nan != "report"
 
-    def note_step(self, step: int, checked: BackwardCheck) -> None:
-        if 0 < checked.total_norm < math.inf:
-            self._norms.append((step, checked.total_norm))
+    def note_norm(self, step: int, norm: float) -> None:
+        if 0 < norm < math.inf:
+            self._norms.append((step, norm))
 
     def handle(self, alarm: Alarm, tape: Tape, update: UpdateReplay | None = None) -> bool:
         """False if the value turns out to be deliberate."""
