@@ -58,6 +58,22 @@ def is_dense(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and has_data(tensor)
 
 
+def _are_plain(tensors: Sequence[Any], kinds: frozenset[Any]) -> bool:
+    """Whether all are of these kinds and have elements in memory. It runs no Python for each of them."""
+    if not (_PLAIN.issuperset(map(type, tensors)) and kinds.issuperset(map(_kind_of, tensors))):
+        return False
+    if any(map(torch_private.is_symbolic_zero, tensors)) or not all(map(Tensor.numel, tensors)):
+        return False
+    try:
+        return all(map(torch.UntypedStorage.nbytes, map(Tensor.untyped_storage, tensors)))
+    except RuntimeError:
+        return False
+
+
+def dense_among(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    return tensors if _are_plain(tensors, _DENSE) else list(filter(is_dense, tensors))
+
+
 def floats_of(tensor: Tensor) -> Tensor | None:
     """The real numbers that a tensor stores on this rank, or None if it has none that could be NaN."""
     if type(tensor) in _PLAIN and _kind_of(tensor) in _DENSE_FLOATS and tensor.numel():
@@ -91,6 +107,8 @@ def floats_of_gradients(
 
 def floats_among(owners: Sequence[T], tensors: Sequence[Any]) -> tuple[Sequence[T], Sequence[Tensor]]:
     """`floats_of` each of some tensors or Nones, with its owner. Those without floats are left out."""
+    if _are_plain(tensors, _DENSE_FLOATS):
+        return owners, tensors
     found = [None if tensor is None else floats_of(tensor) for tensor in tensors]
     kept = [index for index, values in enumerate(found) if values is not None]
     return [owners[index] for index in kept], [values for values in found if values is not None]

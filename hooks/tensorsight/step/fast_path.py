@@ -26,7 +26,7 @@ from tensorsight.capture.structures import ATOMS, Rebuilder, tensors_in
 from tensorsight.capture.weak import Weak, weak_or_none
 from tensorsight.step.counter import StepCounter
 from tensorsight.step.held import Held, is_borrowed
-from tensorsight.step.model_snapshot import ModelSnapshot, copy_buffers, is_checked_buffer
+from tensorsight.step.model_snapshot import ModelSnapshot, checked_buffers, copy_buffers
 from tensorsight.step.randomness import Randomness
 from tensorsight.step.tape import Entry, Ref, Tape
 
@@ -121,13 +121,11 @@ class _Note:
 
     def buffers_now(self) -> list[Tensor]:
         """Those that the step's check would check."""
-        found = []
+        found: list[Tensor | None] = []
         for reference in self.call.stateful:
             if (module := reference()) is not None:
-                for item in torch_private.own_members(module)[2].values():
-                    if item is not None and is_checked_buffer(item):
-                        found.append(item)
-        return found
+                found += torch_private.own_members(module)[2].values()
+        return checked_buffers(found)
 
 
 class FastPath:

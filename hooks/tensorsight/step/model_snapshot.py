@@ -131,15 +131,18 @@ class ModelSnapshot:
         return attributes.copy()
 
 
-def is_checked_buffer(buffer: Tensor) -> bool:
-    return measure.floats_of(buffer) is buffer and buffer.numel() <= MAX_BUFFER_ELEMENTS
+def checked_buffers(buffers: Iterable[Tensor | None]) -> list[Tensor]:
+    """The small ones that hold plain floats. Call it inside `Unobserved`."""
+    floats = [item for item in buffers if item is not None and item.is_floating_point()]
+    pairs = zip(*measure.floats_among(floats, floats), strict=True)
+    return [item for item, values in pairs if values is item and item.numel() <= MAX_BUFFER_ELEMENTS]
 
 
 def copy_buffers(buffers: Iterable[Tensor | None]) -> dict[int, Tensor]:
     """The small ones, by the id of the original. Call it inside `Unobserved`."""
     groups, copies = defaultdict(list), dict[int, Tensor]()
-    for buffer in buffers:
-        if buffer is not None and measure.is_dense(buffer) and buffer.numel() <= MAX_BUFFER_ELEMENTS:
+    for buffer in measure.dense_among([item for item in buffers if item is not None]):
+        if buffer.numel() <= MAX_BUFFER_ELEMENTS:
             groups[buffer.device, buffer.dtype].append(buffer)
     for group in groups.values():
         copies.update(zip(map(id, group), measure.copies_of(group), strict=True))

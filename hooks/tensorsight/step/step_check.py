@@ -15,7 +15,7 @@ from tensorsight import torch_private
 from tensorsight.capture import measure
 from tensorsight.capture.readings import Reading, norms_of, read, total_norm
 from tensorsight.capture.weak import Weak, WeakIdMap
-from tensorsight.step.model_snapshot import ModelSnapshot, is_checked_buffer
+from tensorsight.step.model_snapshot import ModelSnapshot, checked_buffers
 from tensorsight.step.tape import Entry, Tape
 from tensorsight.torch_private import Unobserved
 
@@ -127,11 +127,10 @@ class StepCheck:
                 current = torch_private.own_members(module)[2]
                 for name, earlier in earlier_buffers.items():
                     now = current[name] if name in current else None  # noqa: SIM401 - scripted: no `get`
-                    if now is not None and id(now) not in buffers and self._is_watched(now):
+                    if now is not None and id(now) not in buffers and not self.excused.get(now):
                         buffers[id(now)] = Buffer(module, name, now, state.copies.get(id(earlier)))
-        listed = list(buffers.values())
-        tensors = [buffer.tensor for buffer in listed]
-        norms = norms_of(tensors)
+        tensors = checked_buffers(buffer.tensor for buffer in buffers.values())
+        listed, norms = [buffers[id(tensor)] for tensor in tensors], norms_of(tensors)
 
         def conclude() -> list[Buffer]:
             spoiled = [listed[index] for index in _confirmed(tensors, norms)]
@@ -142,9 +141,6 @@ class StepCheck:
             return [buffer for buffer in spoiled if not self.excused.get(buffer.tensor)]
 
         return Pending([norms], conclude if listed else list)
-
-    def _is_watched(self, tensor: Tensor) -> bool:
-        return is_checked_buffer(tensor) and not self.excused.get(tensor)
 
 
 def probe(tensor: Tensor) -> Reading | None:
