@@ -20,6 +20,7 @@ from tensorsight.trace.records import INFERENCE, LATER_NAN, RECORD_TYPES, NanSou
 _TYPE_NAMES = {cls: name for name, cls in RECORD_TYPES.items()}
 _CLASSES = RECORD_TYPES | {LATER_NAN: NanSource, INFERENCE: Sample}
 _PLAIN = {str, int, bool, type(None)}  # a large sample has too many of these to make a call for each
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False)
 _Decoder = Callable[[Any], Any]
 
 
@@ -49,7 +50,7 @@ def to_json(value: Any, *, defaults: bool = False) -> Any:
 def encode(record: Record) -> bytes:
     """One line of a log, with its newline."""
     data = {"type": _type_name(record), **to_json(record)}
-    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+    return _ENCODER.encode(data).encode() + b"\n"
 
 
 def _type_name(record: Record) -> str:
