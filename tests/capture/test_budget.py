@@ -44,7 +44,7 @@ def test_after_a_second_only_the_clock_picks_steps(training):
     assert list(training.run(6, 0.08, told=0.02)) == [0, 1, 2, 8, 31, 54]
 
 
-@pytest.mark.parametrize(("told", "untold"), [(0.005, 0.0), (0.001, 0.004), (0.0, 0.005)])
+@pytest.mark.parametrize(("told", "untold"), [(0.0025, 0.0), (0.0005, 0.002), (0.0, 0.0025)])
 @pytest.mark.parametrize("passes", [1, 3])
 def test_samples_take_their_share_whether_or_not_their_cost_is_told(training, told, untold, passes):
     training.run(5, 0.002, told, untold, passes)
@@ -64,7 +64,7 @@ def test_dear_samples_are_at_most_two_seconds_or_one_step_apart(training, plain)
     assert max(waits) <= max(2, plain + 0.051) and min(waits) > 1
 
 
-@pytest.mark.parametrize(("untold", "apart"), [(0.0, 1), (0.045, 3), (0.5, 8)])
+@pytest.mark.parametrize(("untold", "apart"), [(0.0, 1), (0.02, 3), (0.5, 8)])
 def test_slow_steps_are_sampled_as_often_as_their_cost_on_the_device_allows(training, untold, apart):
     training.run(30, 1.6, told=0.002, untold=untold)
     steps = list(training.run(300, 1.6, told=0.002, untold=untold))

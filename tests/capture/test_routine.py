@@ -11,7 +11,7 @@ from tensorsight.capture.patches import Listener
 from tensorsight.sampling import budget
 from tensorsight.sampling.curve import Curve
 from tensorsight.step import routine
-from tensorsight.step.events import Broadcast, Subscriber
+from tensorsight.step.events import MAX_REPEATS, Broadcast, Subscriber
 from tensorsight.trace import thinning
 from tests.capture.scripts import watched
 
@@ -57,7 +57,6 @@ INTERRUPTIONS = {
     "a spoiled gradient": ("between", "model.body[-1].bias.grad.mul_(inf)", "step 45, in the optimizer"),
     "a spoiled weight": ("after", "model.body[0].weight.data[0, 0] = nan", "NaN"),
     "a wild rate": ("between", "optimizer.param_groups[0]['lr'] = inf", "step 45, in the optimizer"),
-    "a rate of zero": ("after", "optimizer.param_groups[0]['lr'] = 0", ""),
     "a spike": ("before", "scale = 300.0", "loss-spike"),
     "a lasting rise": ("before", "scale = 2.6", "The loss jumped"),
     "clipping": ("between", "nn.utils.clip_grad_norm_(model.parameters(), 0.01)", ""),
@@ -152,7 +151,7 @@ def test_several_harmless_ones(monkeypatch, repeated, seed):
     harmless = [
         (place, statement)
         for place, statement, word in INTERRUPTIONS.values()
-        if not (word or re.search("raise|break|register|requires_grad_|= 0", statement))
+        if not (word or re.search("raise|break|register|requires_grad_", statement))
     ]
     assert_alike(
         monkeypatch, script(*[(chance.randrange(AT, 75), *chance.choice(harmless)) for _ in range(6)])
@@ -189,6 +188,28 @@ def test_a_schedule_and_a_loader_do_not_interrupt(monkeypatch, repeated):
     """
     assert "learning-rate-zero" in assert_alike(monkeypatch, source)["said"]
     assert len(repeated) > 35
+
+
+def test_a_rate_that_collapses_shortly_before_the_end(repeated):
+    (finding,) = watched(script((AT, "after", "optimizer.param_groups[0]['lr'] = 0"))).run.findings
+    assert finding.code == "learning-rate-zero"
+    assert AT + 1 in repeated
+
+
+def test_gradients_that_die_in_the_middle_of_one(repeated):
+    source = """
+    model, labels = mlp(), torch.arange(6) % 3
+    model.register_forward_hook(lambda _, x, out: out * gate + (out * (1 - gate)).detach())
+    def loss_of(x, step):
+        global gate
+        gate = 1.0 if step < 150 else 1e-12
+        return F.cross_entropy(model(x), labels)
+    train(model, loss_of, 260)
+    """
+    (finding,) = watched(source).run.findings
+    assert finding.code == "vanishing-gradient"
+    assert 209 < finding.step < 209 + MAX_REPEATS + 10
+    assert {109, 150} <= set(repeated)
 
 
 def test_the_steps_that_are_asked_for_are_sampled(repeated):

@@ -18,7 +18,7 @@ from tensorsight.health.graph import Graph
 from tensorsight.health.inputs import InputScale
 from tensorsight.health.losses import summed_terms
 from tensorsight.options import Options
-from tensorsight.step.events import Leeway
+from tensorsight.step.events import Leeway, Repeat, Update
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.trace.records import LayerSample, Limits, NanSource
 
@@ -91,8 +91,20 @@ class Norms(HealthCheck):
 
     def routine_offered(self, leeway: Leeway) -> None:
         leeway.require(not self._explosion)
-        leeway.limit(step=math.inf if self._has_vanished else self._next_look)
+        leeway.require(self._has_vanished or (self._looks >= FIRST_STEPS and self._next_look > self.step))
         leeway.limit(norm=math.inf if self._has_exploded else self.limits.high)
+        if self._streaks and not self._has_vanished:
+            leeway.limit(step=self._next_look)
+
+    def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
+        """A look that finds a small gradient is left for the next step that is announced."""
+        if last.step >= self._next_look and not self._has_vanished:
+            step, _, loss, norm, norms, _ = repeats[max(self._next_look - repeats[0][0], 0)]
+            if min(norms) < self.limits.low:
+                leeway.limit(step=step)
+            else:
+                self._count_look(step, loss, norm)
+                self._next_look = step + LOOK_EVERY
 
     def nan_found(self, source: NanSource) -> None:
         if not self.health.is_loss_rising:  # else the NaN's report tells of the climb
@@ -125,14 +137,17 @@ class Norms(HealthCheck):
                 "exploding-gradient", step, layer, message, fix, input=self._inputs.remark(layer)
             )
 
-    def _check_vanishing(self, step: int, check: BackwardCheck) -> None:
-        low, self._looked_at = self.limits.low, step
-        self._looks += 1
-        is_alive = check.total_norm > CLEARLY_ABOVE * low
-        self._losses[1:] = [*self._losses[1:][-1:], check.loss or 0.0] if self._losses else []
-        self._losses = self._losses or [check.loss or 0.0]
-        has_converged = not is_alive and self._has_converged(check)
+    def _count_look(self, step: int, loss: float, norm: float) -> bool:
+        """Returns whether the gradients as a whole are alive."""
+        self._looked_at, self._looks = step, self._looks + 1
+        self._losses = [*self._losses[:1], *self._losses[1:][-1:], loss]
+        is_alive = norm > CLEARLY_ABOVE * self.limits.low
         self._was_alive |= is_alive
+        return is_alive
+
+    def _check_vanishing(self, step: int, check: BackwardCheck) -> None:
+        low, is_alive = self.limits.low, self._count_look(step, check.loss or 0.0, check.total_norm)
+        has_converged = not is_alive and self._has_converged(check)
         is_sharded = torch_private.local_part(check.graded[-1]) is not None  # a shard may well be all zeros
         is_clear = has_converged or is_sharded or min(check.gradient_norms) >= low
         norms = {} if is_clear else self._by_layer(check)

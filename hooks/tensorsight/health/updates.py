@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -70,11 +70,14 @@ class EmptyUpdates(HealthCheck):
         leeway.require(self._collapsed is None)  # its report tells how the scheduler stands at that step
 
     def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
-        for step, _, _, _, rates in repeats:
-            if not step % EVERY and last.optimizer and self._collapsed is None:
-                self._look(last.optimizer, replace(last, step=step), float(max(rates)))
-        if self._collapsed is not None:
-            leeway.limit(step=last.step)
+        if (optimizer := last.optimizer) is None:
+            return
+        for step, *_, rates in repeats[-repeats[0][0] % EVERY :: EVERY]:
+            self._look(optimizer, Update(optimizer, last.name, step, last.stack), max(rates))
+            if self._collapsed is not None:
+                self._look(optimizer, last, max(repeats[-1][-1]))
+                leeway.limit(step=last.step)
+                return
 
     def _look(self, optimizer: Optimizer, update: Update, rate: float) -> None:
         if (course := self._courses.get(optimizer)) is None:

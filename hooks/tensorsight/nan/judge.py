@@ -114,7 +114,7 @@ class Judge(Subscriber):
         leeway.require(self._overflow is None)
 
     def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
-        for step, _, _, norm, _ in repeats:
+        for step, _, _, norm, _, _ in repeats:
             self._response.note_norm(step, norm)
 
     def _check_overflow(self, alarm: Alarm, optimizer: Optimizer) -> None:

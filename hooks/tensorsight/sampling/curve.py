@@ -149,7 +149,7 @@ class Curve(Subscriber):
     def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
         assert self._usual is not None
         series = self._usual.series
-        for step, at, loss, norm, rates in repeats:
+        for step, at, loss, norm, _, rates in repeats:
             self._writer.point(
                 (step, at, loss, norm, series.name, series.updates, float(rates[0]), series.instance)
             )

@@ -110,7 +110,7 @@ class Spikes(HealthCheck):
     def steps_repeated(self, repeats: list[Repeat], last: Update, leeway: Leeway) -> None:
         course = self._course
         assert course is not None
-        for step, _, loss, _, _ in repeats:
+        for step, _, loss, _, _, _ in repeats:
             course.add(step, loss, may_have_moved=self._may_have_moved)
         self._backwards.loss_limit, leeway.loss = course.limit, course.calm_up_to(MAX_REPEATS)
 

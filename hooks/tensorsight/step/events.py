@@ -12,6 +12,7 @@ A subscriber that answers `routine_offered` may instead get several whole steps 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -75,7 +76,8 @@ class Leeway:
 
 
 MAX_REPEATS = 32  # that are announced at once
-Repeat = tuple[int, float, float, float, list[float]]  # step, time, loss, gradients' norm, the groups' rates
+# A step, its time and loss, the norm of all its gradients and of each, and its groups' learning rates.
+Repeat = tuple[int, float, float, float, list[float], list[float]]
 
 
 @dataclass(slots=True)
@@ -183,14 +185,15 @@ class Subscriber:
 
 
 _EVENTS = [name for name in vars(Subscriber) if name[0] != "_" and name != "failed"]
-_STEP_EVENTS = (
-    *("model_called", "pass_began", "gradients_zeroed"),
-    *("backward_began", "backward_ended", "update_began", "update_ended"),
-)
+_STEP_EVENTS = {"model_called", "pass_began", "gradients_zeroed"}
+_STEP_EVENTS |= {"backward_began", "backward_ended", "update_began", "update_ended"}
 
 
-def _hears(subscriber: Subscriber, event: str) -> bool:
-    return getattr(type(subscriber), event) is not getattr(Subscriber, event)
+def _overridden_in(cls: type) -> frozenset[str]:
+    return frozenset(event for event in _EVENTS if getattr(cls, event) is not getattr(Subscriber, event))
+
+
+_heard_by: Callable[[type], frozenset[str]] = functools.cache(_overridden_in)
 
 
 class Broadcast(Subscriber):
@@ -202,17 +205,17 @@ class Broadcast(Subscriber):
     @property
     def may_repeat(self) -> bool:
         """Whether all who hear of steps know of routines."""
-        unaware = (item for item in self.subscribers if not _hears(item, "routine_offered"))
-        return not any(_hears(item, event) for item in unaware for event in _STEP_EVENTS)
+        heard = map(_heard_by, map(type, self.subscribers))
+        return all("routine_offered" in events or events.isdisjoint(_STEP_EVENTS) for events in heard)
 
     def set(self, subscriber: Subscriber, *, listens: bool = True) -> None:
         """Subscribe, or unsubscribe. Either may be done during an event, and twice."""
         if listens != (subscriber in self.subscribers):
             self.subscribers.insert(0, subscriber) if listens else self.subscribers.remove(subscriber)
-            vars(self).update({event: self._announcer(event) for event in _EVENTS})
+            vars(self).update({event: self._announcer(event) for event in _heard_by(type(subscriber))})
 
     def _announcer(self, event: str) -> Callable[..., None]:
-        handlers = [getattr(item, event) for item in self.subscribers if _hears(item, event)]
+        handlers = [getattr(item, event) for item in self.subscribers if event in _heard_by(type(item))]
 
         def announce(*arguments: Any) -> None:
             for handler in handlers:

@@ -101,7 +101,7 @@ class _Routine(Listener):
         self._name, self._stacks = f"{type(optimizer).__name__}.step", StackCache()
         self._repeats: list[Repeat] = []
         self._stack: Stack = ()  # of the latest one's update
-        self._due = 0.0  # when they are announced
+        self._due = time() + MAX_DELAY_SECONDS  # when they are announced
         # What the step under way has got to.
         self._backward: Args | None = None  # the arguments of one that is running
         self._numbers: Numbers | None = None
@@ -184,8 +184,8 @@ class _Routine(Listener):
         if self._updating is None or self._numbers is None or args[0] is not self._optimizer():
             self._hand_back().after_update(args, kwargs)
             return
-        now, rates = time(), [*map(_rate_of, optimizer.param_groups)]
-        self._repeats.append((self._counter.current, now, self._numbers[0], self._norm, rates))
+        now, (loss, _, norms, _), rates = time(), self._numbers, [*map(_rate_of, optimizer.param_groups)]
+        self._repeats.append((self._counter.current, now, loss, self._norm, norms, rates))
         self._stack, self._updating, self._numbers, self._gradient = self._updating, None, None, None
         self._counter.step_repeated()
         if now >= self._due or len(self._repeats) == MAX_REPEATS:
