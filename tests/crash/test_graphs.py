@@ -191,6 +191,26 @@ def test_the_tensor_that_is_carried_over(name, step):
     assert (crash.clues[-1].label, crash.clues[-1].location.code) == ("freed by", "total.backward()")
 
 
+@pytest.mark.parametrize(
+    ("term", "name", "fix"),
+    [
+        ("0.1 * loss", "loss", "use `loss.detach()`"),
+        ("weight / loss", "loss", "use `loss.detach()`"),
+        ("[loss].pop() * 2", "an operand", "detach it"),
+    ],
+)
+def test_a_carried_tensor_whose_variable_has_been_given_another(term, name, fix):
+    script = f"""
+        model, weight, loss = mlp(nn.Tanh()), 0.1, torch.ones([])
+        for step in range(2):
+            loss = model(torch.randn(6, 4)).square().mean() + {term}
+            loss.backward()
+    """
+    crash = watched(script, raises=True, health=False).run.crash
+    assert crash.cause.startswith(f"{name} is carried over")
+    assert crash.fix.startswith(fix)
+
+
 def test_a_state_of_several_tensors_behind_another_models_backward():
     script = """
         class Net(nn.Module):

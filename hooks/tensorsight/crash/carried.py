@@ -28,6 +28,7 @@ from tensorsight.trace.records import Clue, Crash
 
 ABOUT_FREED_GRAPH = re.compile(r"backward through the graph a second time")
 MAX_NAMED = 4
+_UNNAMED = "an operand"
 
 
 class _Candidate(NamedTuple):
@@ -100,7 +101,7 @@ def _blame(crash: Crash, found: list[_Candidate], tape: Tape) -> Crash:
     if maker is not None:
         clues.insert(0, Clue("made by", maker.name, frames.innermost(maker.stack)))
     name, container = first.name, re.sub(r"(\[\d+\])+$", "", first.name)
-    detach = f"use `{name}.detach()`"
+    detach = "detach it" if name == _UNNAMED else f"use `{name}.detach()`"
     if sum(item.name.startswith(f"{container}[") for item in found) > 1:  # as an LSTM's state is
         name, detach = container, f"detach each tensor in `{container}`"
     return dataclasses.replace(
@@ -132,9 +133,9 @@ def _is_freed(tensor: Tensor) -> bool:
 def _taken_by(tape: Tape, scene: Scene, layers: Layers) -> Iterator[_Candidate]:
     """What the step's calls were given from outside it, and what its models kept in attributes."""
     for entry in tape.entries:
-        for name, value in _arguments(entry):
+        for name, value in _arguments(entry, {name for name, _ in scene.named}):
             for part, held in _held_in(name, value):
-                yield _Candidate(part or scene.name_of(held.tensor) or "an argument", held.tensor, entry)
+                yield _Candidate(part or scene.name_of(held.tensor) or _UNNAMED, held.tensor, entry)
         for module, state in (pair for model in entry.models for pair in model.modules()):
             for key, value in (*state.attributes.items(), *state.buffers.items()):
                 name = f"{layers.label_of(module)}.{key}"
@@ -143,8 +144,11 @@ def _taken_by(tape: Tape, scene: Scene, layers: Layers) -> Iterator[_Candidate]:
                         yield _Candidate(part, tensor, entry)
 
 
-def _arguments(entry: Entry) -> list[tuple[str, object]]:
-    """An entry's arguments, each with the name that its line gives it, or with an empty one."""
+def _arguments(entry: Entry, tensors: set[str]) -> list[tuple[str, object]]:
+    """An entry's arguments, each with the name that its line gives it, or with an empty one.
+
+    `tensors` are the variables that now hold one.
+    """
     args, kwargs = entry.arguments
     node = expression_at(*entry.stack[0]) if entry.stack else None
     nodes: list[ast.expr] = []
@@ -153,13 +157,14 @@ def _arguments(entry: Entry) -> list[tuple[str, object]]:
         is_method = isinstance(node.func, ast.Attribute) and len(args) == len(node.args) + 1
         nodes = [node.func.value, *node.args] if is_method else node.args  # type: ignore[attr-defined]
         keywords = {item.arg: item.value for item in node.keywords}
-    elif isinstance(node, (ast.BinOp, ast.AugAssign)) and not entry.name.startswith("__r"):
+    elif isinstance(node, (ast.BinOp, ast.AugAssign)):
         nodes = [node.left, node.right] if isinstance(node, ast.BinOp) else [node.target, node.value]
-        is_scaled = any(type(item) in (int, float) for item in args)  # `2 * x` runs as `x.mul(2)`
-        nodes = [] if is_scaled else nodes
+        if entry.name.startswith("__r") or any(type(item) in (int, float) for item in args):
+            named = [item for item in nodes if _variable(item) in tensors]  # `2 * x` runs as `x.mul(2)`
+            nodes = named * 2 if len(named) == 1 and type(args[-1]) in (int, float) else []
     names = list(map(_variable, nodes)) if len(nodes) == len(args) else [""] * len(args)
-    named = [(_variable(keywords.get(key)), value) for key, value in kwargs.items()]
-    return [*zip(names, args, strict=True), *named]
+    by_keyword = [(_variable(keywords.get(key)), value) for key, value in kwargs.items()]
+    return [*zip(names, args, strict=True), *by_keyword]
 
 
 def _variable(node: ast.expr | None) -> str:

@@ -15,7 +15,7 @@ def closing_lines(run: Run, rank: int, *, is_whole: bool) -> list[str]:
     if outline.is_interrupted:
         ending = f"interrupted {after}{at}"
     elif end and end.error:
-        ending = f"died {after}{at}, of {text.error_line(end.error, end.message)}"
+        ending = f"died {after}{at}, of {text.error_line(end.error, end.message).removesuffix('.')}"
     else:
         ending = f"finished {after}"
     codes = ", ".join(dict.fromkeys(finding.code for finding in run.findings))
