@@ -124,6 +124,21 @@ def test_a_divergence_of_a_model_that_runs_twice_for_its_loss():
     only_finding(watched(twice.replace("step < 5", "step < 0")), "divergence")
 
 
+@pytest.mark.parametrize(("steps", "code"), [(30, "divergence"), (9, "dead-relu")])
+def test_units_that_die_while_the_loss_diverges(steps, code):
+    source = f"""
+        model = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 3))
+        loss_of = lambda x, step: F.mse_loss(model(torch.rand(32, 4)), torch.ones(32, 3))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        def push(*_):
+            model[0].bias.data -= 5
+            model[2].bias.data += 5
+        optimizer.register_step_post_hook(push)
+        train(model, loss_of, {steps}, optimizer)
+    """
+    assert [finding.code for finding in watched(source).run.findings] == [code]
+
+
 def test_a_rising_weight_in_the_loss_is_no_divergence():
     quiet("""
         model = mlp()

@@ -124,7 +124,15 @@ class Activations(HealthCheck):
         self.listen(most >= LOOKS)
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
-        """The gradients that confirm a saturation have now arrived."""
+        """The gradients that confirm a saturation have now arrived. A divergence would explain it."""
+        if not self.health.is_loss_rising:
+            self._report_ripe(step)
+
+    def conclude(self, *, is_final: bool) -> None:
+        if self.listens:
+            self._report_ripe(self.lifecycle.counter.of_last_backward)
+
+    def _report_ripe(self, step: int) -> None:
         self.listen(False)
         ripe = {layer: item for layer, item in sorted(self.suspects.items()) if item.looks >= LOOKS}
         with Unobserved():  # this may be inside the step's own readback, and is rare enough to wait

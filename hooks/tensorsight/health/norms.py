@@ -112,6 +112,7 @@ class Norms(HealthCheck):
 
     def conclude(self, *, is_final: bool) -> None:
         self._report_explosion()
+        self._activations.conclude(is_final=is_final)  # a cause comes before its symptom
         self._report_stuck(STREAK_AT_END)
 
     def _check_exploding(self, step: int, check: BackwardCheck) -> None:
