@@ -38,6 +38,8 @@ from tensorsight.trace.records import (
 
 FLUSH_SECONDS = 5.0
 HEARTBEAT_SECONDS = 1.0
+# A sample comes as a step ends, when the loop logs or lists files and wants the interpreter for itself.
+LINGER_SECONDS = 0.01
 MAX_WAITING_SAMPLES = 16
 MAX_WAITING_POINTS = 10_000
 
@@ -82,7 +84,7 @@ class TraceWriter:
         self._moves: deque[tuple[Header, bool]] = deque()
         self._samples: deque[tuple[Sample, bool]] = deque()
         self._points: deque[Point | Validation | tuple[Any, ...]] = deque(maxlen=MAX_WAITING_POINTS)
-        self._wake = threading.Event()
+        self._wake, self._is_awaited = threading.Event(), threading.Event()
         # From here on, the thread's own.
         self._sample_thinner = thinning.Thinner(thinning.SAMPLES, self._encoded)
         self._point_thinner = thinning.Thinner(thinning.POINTS, self._encoded)
@@ -136,6 +138,7 @@ class TraceWriter:
         if self._is_active():
             done = threading.Event()
             self._records.append(done)
+            self._is_awaited.set()
             self._wake.set()
             done.wait(FLUSH_SECONDS)
 
@@ -147,6 +150,7 @@ class TraceWriter:
                 self.prepare(End(time.time(), steps, error, self._dropped, message, location))
             )
             self._closed = True
+            self._is_awaited.set()
             self._wake.set()
             self._thread.join(FLUSH_SECONDS)
 
@@ -157,6 +161,8 @@ class TraceWriter:
         closing = False
         while not closing:
             self._wake.wait(HEARTBEAT_SECONDS)
+            self._is_awaited.wait(LINGER_SECONDS)
+            self._is_awaited.clear()
             self._wake.clear()
             closing = self._closed
             # Records are taken first, so that the samples queued before them go out with them.
