@@ -20,6 +20,7 @@ import torch
 import tensorsight
 from tensorsight.capture.compiler import CompilerHook
 from tensorsight.sampling import budget
+from tensorsight.step import routine
 from tests.benchmarks import workloads
 
 WARM_STEPS = 4
@@ -30,6 +31,9 @@ TURN_SECONDS = 0.05
 def watching(model, **options):
     """One run, which is lifted off torch between its turns. Its time budget stands still meanwhile."""
     away, left_at = 0.0, time.perf_counter()
+
+    def clock():
+        return time.perf_counter() - away
 
     @contextlib.contextmanager
     def turn():
@@ -42,7 +46,8 @@ def watching(model, **options):
         left_at = time.perf_counter()
 
     with (
-        mock.patch.object(budget, "perf_counter", lambda: time.perf_counter() - away),
+        mock.patch.object(budget, "perf_counter", clock),
+        mock.patch.object(routine, "perf_counter", clock),
         tensorsight.watch(**options) as watch,
     ):
         patches = watch._session._patches
