@@ -132,8 +132,9 @@ def _is_freed(tensor: Tensor) -> bool:
 
 def _taken_by(tape: Tape, scene: Scene, layers: Layers) -> Iterator[_Candidate]:
     """What the step's calls were given from outside it, and what its models kept in attributes."""
+    tensors = {name for name, _ in scene.named}
     for entry in tape.entries:
-        for name, value in _arguments(entry, {name for name, _ in scene.named}):
+        for name, value in _arguments(entry, tensors):
             for part, held in _held_in(name, value):
                 yield _Candidate(part or scene.name_of(held.tensor) or _UNNAMED, held.tensor, entry)
         for module, state in (pair for model in entry.models for pair in model.modules()):

@@ -35,7 +35,7 @@ class CrashExplainer(Subscriber):
     def __init__(self, layers: Layers, lifecycle: Lifecycle, patches: Patches) -> None:
         self._layers, self._lifecycle, self._patches = layers, lifecycle, patches
         self._tape, self._publish = lifecycle.tape, lifecycle.publish
-        self._history, self._replays = RecentWrites(lifecycle.tape), True
+        self._history, self._replays = RecentWrites(lifecycle.tape, lifecycle.counter), True
         self._sampled: EarlierSample | None = None
         lifecycle.publish.set(self)
         lifecycle.publish.set(self._history)

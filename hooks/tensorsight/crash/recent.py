@@ -10,7 +10,7 @@ from torch import Tensor
 from tensorsight import torch_private
 from tensorsight.capture.frames import Stack, user_stack
 from tensorsight.capture.saved import Address, allocation_of
-from tensorsight.step.counter import built_optimizers, parameters_of
+from tensorsight.step.counter import StepCounter, built_optimizers, parameters_of
 from tensorsight.step.events import Leeway, Subscriber, Update
 from tensorsight.step.tape import Tape
 
@@ -39,9 +39,9 @@ class RecentWrites(Subscriber):
     A write can hardly do harm at any other time, and so an ordinary step does not pay for reading versions.
     """
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, counter: StepCounter) -> None:
         self._writes: deque[WeightWrite] = deque(maxlen=KEPT)
-        self._tape, self._step = tape, 0
+        self._tape, self._counter = tape, counter
         self._before: dict[int, int] = {}
 
     def write_to(self, weight: Tensor, version: int) -> WeightWrite | None:
@@ -54,10 +54,9 @@ class RecentWrites(Subscriber):
         return next((each for each in writes if any(version in each.versions.get(k, ()) for k in keys)), None)
 
     def routine_offered(self, leeway: Leeway) -> None:
-        leeway.require(self._step + 1 >= FIRST_STEPS)
+        leeway.require(self._counter.current >= FIRST_STEPS)
 
     def update_began(self, update: Update) -> None:
-        self._step = update.step
         if self._tape.entries or update.step < FIRST_STEPS:
             self._before = _versions(update)
 

@@ -41,9 +41,8 @@ _form_of = operator.attrgetter("shape", "dtype", "device")
 _PLAIN = {Tensor}
 _SUMS = frozenset({"add", "radd", "iadd"})
 
-Numbers = tuple[
-    float, torch.dtype, list[float], list[Tensor]
-]  # a loss, its dtype, gradients' norms, parameters
+# A loss, its dtype, the norms of the gradients, and their parameters.
+Numbers = tuple[float, torch.dtype, list[float], list[Tensor]]
 
 
 class _Call:

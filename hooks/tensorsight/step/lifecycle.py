@@ -97,8 +97,8 @@ class Lifecycle:
             self.recorder.before_assert(args, kwargs)
         if self._fast.expects(module):
             self.passes.begin()
-            is_routine = self.passes.sampler is None and self.recorder.is_wanted
-            if is_routine and self._fast.call_began(args, kwargs):
+            is_plain = self.passes.sampler is None and self.recorder.is_wanted
+            if is_plain and self._fast.call_began(args, kwargs):
                 return self.fast_call_ended
         self._fast.write_out()
         if self._has_idle_call(module):

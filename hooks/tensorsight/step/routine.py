@@ -201,12 +201,8 @@ class _Routine(Listener):
         if self._patches.listener is not self:
             return
         self._patches.listener, lifecycle, step = self._loop, self._lifecycle, self._counter.current
-        numbers, is_outdated, self._numbers, self._gradient = (
-            self._numbers,
-            not self._is_untouched(),
-            None,
-            None,
-        )
+        numbers, is_outdated = self._numbers, not self._is_untouched()
+        self._numbers = self._gradient = None
         self._announce()
         calls = self._fast.models_called(whole=numbers is not None)
         if self._fast.notes:
