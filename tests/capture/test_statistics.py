@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 
+from tensorsight.capture.readings import range_of
 from tensorsight.capture.subsample import stride_for, subsample
 from tests.capture.scripts import quiet
 
@@ -115,6 +116,11 @@ def test_a_subsample_spreads_over_every_axis(shape, limit):
     for size, indices in zip(shape, torch.unravel_index(places, shape), strict=True):
         assert abs(indices.double().mean() - (size - 1) / 2) < 0.06 * size
         assert len(indices.unique()) >= min(size, len(places)) / 4
+
+
+def test_a_reading_on_the_cpu_keeps_no_tensor():
+    reading = range_of(torch.tensor([3.0, -1.0, 2.0], device="cpu"))
+    assert (reading.scalars, reading.values) == ((), [-1.0, 3.0])
 
 
 def test_a_subsample_of_a_permuted_tensor_is_a_view():

@@ -28,12 +28,18 @@ _home_of = operator.attrgetter("device", "dtype")
 
 
 class Reading:
-    """A few numbers on a device. `values` has them once they are read, before any that were `known`."""
+    """A few numbers on a device. `values` has them once they are read, before any that were `known`.
+
+    The CPU's are read at once. A scalar that is kept may split a gap in the heap that a layer's output would
+    have filled, so that the heap grows for that step, and its new pages cost more than the statistics do.
+    """
 
     __slots__ = ("scalars", "values")
 
     def __init__(self, scalars: Sequence[Tensor], *known: float) -> None:
         self.scalars, self.values = scalars, [*known]
+        if all(map(_is_on_cpu, scalars)):
+            self.scalars, self.values[:0] = (), map(Tensor.item, scalars)
 
 
 class VectorReading(Reading):

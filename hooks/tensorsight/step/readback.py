@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tensorsight.capture.readings import Reading, Transfer, read
 from tensorsight.step.tape import Entry, Tape
-from tensorsight.torch_private import Unobserved, without_function_modes
+from tensorsight.torch_private import Unobserved
 
 MAX_CHECKS = 32
 MAX_BYTES = 128 << 20
@@ -33,8 +33,7 @@ class Readback:
         self._checks = self._bytes = 0
 
     def would_wait(self, readings: Iterable[Reading]) -> bool:
-        with without_function_modes():
-            return self.may_wait and not all(item.scalars[0].is_cpu for item in readings if item.scalars)
+        return self.may_wait and any(item.scalars for item in readings)
 
     def when_read(
         self,
