@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import weakref
 from pathlib import Path
 
 import torch
@@ -21,6 +20,7 @@ from tensorsight.capture.membership import Membership
 from tensorsight.capture.patches import Patches
 from tensorsight.capture.ranks import RankInRun
 from tensorsight.capture.tracebacks import describe_ending
+from tensorsight.capture.weak import WeakIdMap
 from tensorsight.console import report, say, trace_of
 from tensorsight.crash import device_errors
 from tensorsight.crash.describe import describe_crash
@@ -45,7 +45,7 @@ from tensorsight.step.routine import Routines
 from tensorsight.trace import text
 from tensorsight.trace.records import Crash
 
-_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+_sessions: WeakIdMap[None] = WeakIdMap()
 
 
 class Session(Subscriber):
@@ -55,7 +55,7 @@ class Session(Subscriber):
         self.membership = Membership(folder, place)
         self.writer = writer = self.membership.writer
         self.layers = layers = Layers(writer.write)
-        self._patches = patches = Patches(self._fault)
+        self._patches = patches = Patches(self._fault, self._interrupted)
         self._lifecycle = lifecycle = Lifecycle(layers, patches.guarded)
         self._listener = patches.listener = LoopListener(lifecycle, layers)
         self.publish = lifecycle.publish
@@ -70,7 +70,7 @@ class Session(Subscriber):
         for subscriber in self._sampling, *curves, self:
             self.publish.set(subscriber)
         self._is_up, self._ends_in_error = True, False
-        _sessions.add(self)
+        _sessions.set(self, None)
         if torch_private.missing:
             lost = "; ".join(sorted(set(torch_private.missing.values())))
             say(f"torch {torch.__version__} lacks {', '.join(torch_private.missing)}. That costs: {lost}.")
@@ -176,6 +176,11 @@ class Session(Subscriber):
             )
             self._stand_down()
 
+    def _interrupted(self) -> None:
+        """What is known of the step may be half written, and the program may go on."""
+        self._lifecycle.abandon_step()
+        self._listener.forget_calls()
+
     def _stand_down(self) -> None:
         self._is_up = False
         self._patches.mute()
@@ -189,7 +194,7 @@ class Session(Subscriber):
 
 
 def _stand_down_in_child() -> None:
-    for session in list(_sessions):
+    for session, _ in _sessions.items():
         session._stand_down()
         session._patches.remove()
 

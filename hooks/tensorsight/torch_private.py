@@ -54,6 +54,7 @@ _dispatch_mode = _probe("_C._get_dispatch_mode", _ALONGSIDE, lambda key: None)
 _mode_keys = _probe("_C._TorchDispatchModeKey", _ALONGSIDE, None)
 _TRACING_MODES = (_mode_keys.FAKE, _mode_keys.PROXY) if _mode_keys else ()
 without_function_modes = _probe("_C.DisableTorchFunction", _ALONGSIDE, _nothing)
+are_functions_on = _probe("_C._is_torch_function_enabled", _ALONGSIDE, lambda: False)
 _without_dispatch = _probe("_C._DisableTorchDispatch", _ALONGSIDE, _nothing)
 dispatch_depth = _probe("_C._len_torch_dispatch_stack", _SPEED, lambda: 1)
 is_any_autocast_on: Callable[[], bool] = _probe("_C._is_any_autocast_enabled", _SPEED, lambda: True)
@@ -101,6 +102,13 @@ class Unobserved:
         if self._dispatch is not None:
             self._dispatch.__exit__(None, None, None)
         self._functions.__exit__(None, None, None)
+
+
+def restore_switches(*, grad: bool, functions: bool) -> None:
+    """After a Ctrl-C, which may have come inside `Unobserved`'s own methods and left either one off."""
+    _set_grad_enabled(grad)
+    if functions:
+        without_function_modes().__exit__(None, None, None)  # one that was never entered goes back to on
 
 
 def in_backward() -> bool:

@@ -2,12 +2,14 @@
 
 import signal
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import tensorsight
 from tensorsight.capture import measure
+from tensorsight.step.held import MAX_COPIES, Held
 from tensorsight.step.step_check import StepCheck
 from tests.capture.scripts import finds, quiet
 
@@ -89,6 +91,12 @@ TRAINS = "net(x).sum().backward(); optimizer.step()"
 )
 def test_a_zero_copy_batch_can_be_closed_after_its_step(view, elements, use):
     quiet(ZERO_COPY.format(view=view, elements=elements, use=use, faulty=None), health=False)
+
+
+def test_a_zero_copy_data_set_is_not_copied_on_every_step():
+    table = torch.from_numpy(np.ones((8, 4), np.float32))
+    copies = [Held(table).copy is not None for _ in range(MAX_COPIES + 2)]
+    assert copies == [True] * MAX_COPIES + [False] * 2
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -21,7 +22,7 @@ from tensorsight.capture import signals, weak
 from tensorsight.capture.frames import hide_our_frames
 from tensorsight.capture.objects import ABSENT
 from tensorsight.options import STOPS
-from tensorsight.torch_private import never_compiled, set_compiler
+from tensorsight.torch_private import are_functions_on, never_compiled, set_compiler
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -107,8 +108,9 @@ def _own_code(code: types.CodeType, event: str) -> types.CodeType:
 class Patches:
     """Tells `listener` of torch's calls, from `install` until `remove`."""
 
-    def __init__(self, on_fault: Callable[[Exception], None]) -> None:
-        self.listener, self._on_fault = Listener(), on_fault
+    def __init__(self, on_fault: Callable[[Exception], None], on_interrupt: Callable[[], None]) -> None:
+        """`on_interrupt`: a signal's exception has cut the listener short, and goes on to the program."""
+        self.listener, self._on_fault, self._on_interrupt = Listener(), on_fault, on_interrupt
         self.undo = contextlib.ExitStack()
         self.meets_compiler = False  # compiled code has run, so the compiler may be on when we are called
 
@@ -151,15 +153,19 @@ class Patches:
     @never_compiled
     def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
         compiler = set_compiler(None) if self.meets_compiler else None
+        grad, functions = is_grad_enabled(), are_functions_on()
         try:
             return action(*arguments)
         except STOPS:
             raise
-        except Exception as fault:
-            if signals.raised_by_handler(fault):
-                raise
-            self._on_fault(fault)
-            return None
+        except BaseException as fault:
+            if isinstance(fault, Exception) and not signals.raised_by_handler(fault):
+                self._on_fault(fault)
+                return None
+            with contextlib.suppress(Exception):
+                self._on_interrupt()
+            torch_private.restore_switches(grad=grad, functions=functions)
+            raise
         finally:
             if compiler is not None:
                 set_compiler(compiler)

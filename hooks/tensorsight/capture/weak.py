@@ -1,7 +1,13 @@
-"""Weak references by identity: tensors and some modules redefine equality, or cannot be hashed."""
+"""Weak references by identity: tensors and some modules redefine equality, or cannot be hashed.
+
+No Python code may run as a callback. A Ctrl-C is raised in whichever frame runs next, and in a callback it
+would be printed and then ignored.
+"""
 
 from __future__ import annotations
 
+import functools
+import operator
 import weakref
 from collections.abc import Callable
 from types import ModuleType
@@ -36,6 +42,11 @@ def weak_or_none(target: T | None) -> Callable[[], T | None]:
     return (lambda: None) if target is None else Weak(target)
 
 
+def callback_for(*actions: Callable[[], None]) -> Callable[[object], object]:
+    """It runs some builtin methods once, without a Python frame. The reference becomes `next`'s default."""
+    return functools.partial(next, filter(None, map(operator.call, actions)))
+
+
 class WeakIdMap(Generic[T]):
     """A value for each of some objects, forgotten when the object dies."""
 
@@ -50,8 +61,12 @@ class WeakIdMap(Generic[T]):
         return item[1] if item is not None and item[0]() is key else None
 
     def set(self, key: object, value: T) -> None:
-        items, number = self._items, id(key)
-        items[number] = Weak(key, lambda _: items.pop(number, None)), value
+        self._items[id(key)] = Weak(key, functools.partial(self._items.pop, id(key))), value
+
+    def items(self) -> list[tuple[Any, T]]:
+        """In the order in which they were first set."""
+        pairs = list(self._items.values())
+        return [(key, value) for reference, value in pairs if (key := reference()) is not None]
 
     def remove(self, key: object) -> None:
         self._items.pop(id(key), None)

@@ -14,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -24,6 +23,7 @@ from tensorsight.capture import frames
 from tensorsight.capture.expressions import expression_at
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.variables import own_frames, passing_names, variables_of
+from tensorsight.capture.weak import WeakIdMap
 from tensorsight.step import outputs
 from tensorsight.step.events import Leeway, Subscriber
 from tensorsight.step.lifecycle import Lifecycle
@@ -68,7 +68,7 @@ class _Mean:
 class ValidationCurves(Subscriber):
     def __init__(self, writer: TraceWriter, layers: Layers, lifecycle: Lifecycle) -> None:
         self._writer, self._layers, self._passes = writer, layers, lifecycle.passes
-        self._calls: WeakKeyDictionary[Entry, _Evaluation] = WeakKeyDictionary()
+        self._calls: WeakIdMap[_Evaluation] = WeakIdMap()  # by their entry
         self._trained: set[_Recipe] = set()
         self._round: defaultdict[_Evaluation, defaultdict[_Recipe, _Mean]] = defaultdict(
             lambda: defaultdict(_Mean)
@@ -80,9 +80,8 @@ class ValidationCurves(Subscriber):
     def model_recorded(self, entry: Entry, module: nn.Module) -> None:
         if entry.models[0].parameters and not (torch.is_grad_enabled() and module.training):
             stack = tuple(site for site in entry.stack if frames.is_own(site[0].co_filename))
-            self._calls[entry] = _Evaluation(
-                self._layers.identify(module), stack, _split(), not module.training
-            )
+            layer = self._layers.identify(module)
+            self._calls.set(entry, _Evaluation(layer, stack, _split(), not module.training))
 
     def calls_dropped(self, entries: list[Entry], spoiled: list[Buffer], tape: Tape) -> None:
         self._add(entries)
@@ -125,16 +124,16 @@ class ValidationCurves(Subscriber):
         for entry in entries if self._calls else ():
             losses = [item for item in entry.probes if len(item.reading.values) == 1 and not entry.is_counted]
             calls = self._calls_behind(entry) if losses else []
-            if calls and (not entry.differentiable or all(self._calls[item].is_eval for item in calls)):
+            if calls and (not entry.differentiable or all(each.is_eval for _, each in calls)):
                 entry.is_counted = True
-                call = min(calls, key=lambda item: self._calls[item].layer)
+                call, evaluation = min(calls, key=lambda pair: pair[1].layer)
                 for probe in losses:
-                    self._add_batch(self._calls[call], entry, probe, call.batch_size)
+                    self._add_batch(evaluation, entry, probe, call.batch_size)
 
-    def _calls_behind(self, loss: Entry) -> list[Entry]:
+    def _calls_behind(self, loss: Entry) -> list[tuple[Entry, _Evaluation]]:
         """The latest first: a state that is carried on makes earlier batches ancestors of the loss too."""
         behind = ancestors([loss])
-        return [call for call in self._calls if call in behind][::-1]
+        return [pair for pair in self._calls.items() if pair[0] in behind][::-1]
 
     def _add_batch(self, call: _Evaluation, entry: Entry, probe: Probe, size: int) -> None:
         recipe, (value,) = self._recipe(Ref(entry, probe.position)), probe.reading.values

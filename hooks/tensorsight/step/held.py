@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import sys
 from typing import Any
 
@@ -12,9 +10,13 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
-from tensorsight.capture.weak import Weak
+from tensorsight.capture.weak import Weak, WeakIdMap
 
 MAX_COPY_BYTES = 64 << 20
+MAX_COPIES = 4  # of one borrowed tensor. If it comes again after that, it is a data set and will stay
+
+_LOST = torch.empty(0, device="meta")
+_copies_made: WeakIdMap[int] = WeakIdMap()
 
 
 def is_parameter(tensor: Tensor) -> bool:
@@ -53,21 +55,23 @@ class Held:
     __slots__ = ("_original", "_tensor", "batch_bytes", "copy", "is_dense", "version")
 
     def __init__(self, tensor: Tensor) -> None:
-        self._tensor, self.version = [tensor], torch_private.version(tensor)
+        self._tensor, self.version = tensor, torch_private.version(tensor)
         self._original: Weak[Tensor] | None = None
         self.copy: Tensor | None = None
         self.is_dense = measure.is_dense(tensor)
         self.batch_bytes = tensor.nbytes if self.is_dense and not is_parameter(tensor) else 0
         if self.batch_bytes and is_borrowed(tensor):
-            with torch_private.Unobserved():
-                self._tensor = [tensor.data]  # unlike a view, this does not keep the tensor alive
-            self._original = Weak(tensor, functools.partial(_give_back, self._tensor))
+            self._tensor, self._original = _LOST, Weak(tensor)
+            if (made := _copies_made.get(tensor) or 0) < MAX_COPIES and self.batch_bytes <= MAX_COPY_BYTES:
+                _copies_made.set(tensor, made + 1)
+                with torch_private.Unobserved():
+                    self._tensor = self.copy = tensor.clone()
 
     @property
     def tensor(self) -> Tensor:
-        """The tensor itself. Of a borrowed one that the user's code has let go of, a copy."""
+        """The tensor itself. Of a borrowed one that the user's code has let go of, its copy if it has one."""
         original = None if self._original is None else self._original()
-        return self._tensor[0] if original is None else original
+        return self._tensor if original is None else original
 
     @property
     def value(self) -> Tensor:
@@ -78,14 +82,3 @@ class Held:
             return False
         with torch_private.without_function_modes():  # a subclass would see the question
             return torch_private.version(self.tensor) != self.version
-
-
-def _give_back(kept: list[Tensor], _: object) -> None:
-    """Runs as a borrowed tensor dies. One that is too large to copy costs the replay."""
-    alias, kept[0] = kept[0], _LOST
-    with contextlib.suppress(Exception), torch_private.Unobserved():
-        if alias.nbytes <= MAX_COPY_BYTES:
-            kept[0] = alias.clone()
-
-
-_LOST = torch.empty(0, device="meta")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from tensorsight import torch_private
 from tensorsight.capture import measure
+from tensorsight.capture.weak import callback_for
 from tensorsight.step.randomness import copy_of_generator, generator_types
 
 MAX_BUFFER_ELEMENTS = 1 << 16  # a larger one is a table or a cache, too dear to copy and check on each step
@@ -39,11 +39,6 @@ class _Pin:
         self.root = root
 
 
-def _empty(rows: list[_Row], parameters: list[Tensor], _: object) -> None:
-    rows.clear()
-    parameters.clear()
-
-
 class ModelSnapshot:
     """A module and its descendants just before a call. Of their data, only small buffers are copied."""
 
@@ -54,7 +49,7 @@ class ModelSnapshot:
         self._rows: list[_Row] = []
         self.parameters: list[Tensor] = []
         # Unless it is pinned, `del model` frees the weights at once, as it would unwatched.
-        self._root = weakref.ref(root, functools.partial(_empty, self._rows, self.parameters))
+        self._root = weakref.ref(root, callback_for(self._rows.clear, self.parameters.clear))
         self.pinned = root if pinned else None
         self._on_graph: weakref.ref[_Pin] | None = None
         self.copies: dict[int, Any] = {}  # by the id of a buffer or a generator

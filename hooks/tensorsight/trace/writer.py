@@ -15,6 +15,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from tensorsight._version import __version__
@@ -80,11 +81,12 @@ class TraceWriter:
         self.prepare: Callable[[Record], Iterable[Record]] = lambda record: [record]  # a kernel adds cells
         self._warn, self._warned = warn, False
         self._pid, self._closed, self._dropped = os.getpid(), False, 0
-        self._records: deque[Record | threading.Event] = deque()
+        self._records: deque[Record | SimpleQueue[None]] = deque()
         self._moves: deque[tuple[Header, bool]] = deque()
         self._samples: deque[tuple[Sample, bool]] = deque()
         self._points: deque[Point | Validation | tuple[Any, ...]] = deque(maxlen=MAX_WAITING_POINTS)
-        self._wake, self._is_awaited = threading.Event(), threading.Event()
+        # For each, whether the caller waits. A Ctrl-C could leave an Event locked.
+        self._calls: SimpleQueue[bool] = SimpleQueue()
         # From here on, the thread's own.
         self._sample_thinner = thinning.Thinner(thinning.SAMPLES, self._encoded)
         self._point_thinner = thinning.Thinner(thinning.POINTS, self._encoded)
@@ -95,6 +97,7 @@ class TraceWriter:
         self._thread = threading.Thread(target=self._work, name="tensorsight-writer", daemon=True)
         vars(self._thread)["pydev_do_not_trace"] = True  # debugpy lets it go on, so a paused run stays live
         self._guarded(self._thread.start)
+        self._closed |= self._thread.ident is None
 
     @property
     def run_folder(self) -> Path:
@@ -128,7 +131,7 @@ class TraceWriter:
             self._dropped += 1
             return
         self._samples.append((sample, keep))
-        self._wake.set()
+        self._calls.put(False)
 
     def point(self, point: Point | Validation | tuple[Any, ...]) -> None:
         """Add to a loss curve. A tuple has the fields of a `Point`, which is cheaper to make in bulk."""
@@ -136,11 +139,11 @@ class TraceWriter:
 
     def flush(self) -> None:
         if self._is_active():
-            done = threading.Event()
+            done: SimpleQueue[None] = SimpleQueue()
             self._records.append(done)
-            self._is_awaited.set()
-            self._wake.set()
-            done.wait(FLUSH_SECONDS)
+            self._calls.put(True)
+            with contextlib.suppress(Empty):
+                done.get(timeout=FLUSH_SECONDS)
 
     def close(
         self, steps: int, error: str | None = None, message: str = "", location: Location | None = None
@@ -150,28 +153,31 @@ class TraceWriter:
                 self.prepare(End(time.time(), steps, error, self._dropped, message, location))
             )
             self._closed = True
-            self._is_awaited.set()
-            self._wake.set()
+            self._calls.put(True)
             self._thread.join(FLUSH_SECONDS)
 
     def _is_active(self) -> bool:
-        return not self._closed and os.getpid() == self._pid and self._thread.is_alive()
+        """It does not ask the thread: a Ctrl-C inside `is_alive` marks that as ended."""
+        return not self._closed and os.getpid() == self._pid
 
     def _work(self) -> None:
         closing = False
         while not closing:
-            self._wake.wait(HEARTBEAT_SECONDS)
-            self._is_awaited.wait(LINGER_SECONDS)
-            self._is_awaited.clear()
-            self._wake.clear()
+            self._wait()
             closing = self._closed
             # Records are taken first, so that the samples queued before them go out with them.
             taken = [self._records.popleft() for _ in range(len(self._records))]
-            self._guarded(self._write_out, [item for item in taken if not isinstance(item, threading.Event)])
+            self._guarded(self._write_out, [item for item in taken if not isinstance(item, SimpleQueue)])
             for item in taken:
-                if isinstance(item, threading.Event):
-                    item.set()
+                if isinstance(item, SimpleQueue):
+                    item.put(None)
         self._guarded(self._files.close)
+
+    def _wait(self) -> None:
+        until = time.monotonic() + HEARTBEAT_SECONDS
+        with contextlib.suppress(Empty):
+            while not self._calls.get(timeout=max(until - time.monotonic(), 0)):
+                until = min(until, time.monotonic() + LINGER_SECONDS)
 
     def _write_out(self, records: list[Record]) -> None:
         while self._moves:
