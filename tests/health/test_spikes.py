@@ -114,7 +114,7 @@ def test_a_divergence_in_the_first_update_of_weights_that_were_initialised_by_ha
         "optimizer = ", "nn.init.normal_(model.out.weight, 0, 0.02); optimizer = "
     )
     finding = watched(initialised.replace("step < 5", "step < 0")).run.findings[0]
-    assert finding.code == "divergence" and "the loss began at 2." in finding.message
+    assert finding.code == "divergence" and "it began at 2." in finding.message
 
 
 def test_a_divergence_of_a_model_that_runs_twice_for_its_loss():

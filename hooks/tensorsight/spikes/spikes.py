@@ -188,9 +188,7 @@ class Spikes(HealthCheck):
         elif growth.first_to_grow(self._first, self._rising[-1:], self.layers) is None:
             return None  # a weight in the loss may be rising, or the task getting harder
         else:
-            message = (
-                f"Training has diverged: the loss began at {size(course.first)}, and has risen to {loss}"
-            )
+            message = f"The loss is diverging: it began at {size(course.first)}, and has risen to {loss}"
         if verdict == "diverged" and self._inputs.take_blame(self._root(), step, message):
             return None
         at = growth.onset(self._calm) if verdict == "diverged" else len(self._calm) - 1
