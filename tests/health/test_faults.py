@@ -198,6 +198,22 @@ def loss_of(x, step):
     return (value - target).square().mean()
 train(model, loss_of)
 """, "x[:, 0] + 0.9 * value.detach()", "value[:, 0].detach()[:, None] - x[:, 0]"),
+    "a target of all pairs in one of torch's losses": ("loss-broadcasts", """
+model, slow = nn.Linear(4, 1), nn.Linear(4, 1)
+def loss_of(x, step):
+    with torch.no_grad():
+        target = x[:, 0] + 0.9 * slow(x + 1)  # <-
+    return F.mse_loss(model(x), target)
+train(model, loss_of)
+""", "x[:, 0]", "x[:, :1]"),
+    "such a target from the model itself": ("loss-broadcasts", """
+model = nn.Linear(4, 1)
+def loss_of(x, step):
+    with torch.no_grad():
+        target = x[:, 0] + 0.9 * model(x + 1)
+    return F.smooth_l1_loss(model(x), target)  # <-
+train(model, loss_of)
+""", "x[:, 0]", "x[:, :1]"),
     "pixels as bytes": ("unnormalised-input", """
 model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 3))
 train(model, lambda x, step: classify(model(torch.randint(256, (6, 1, 4, 4)).float()), x))  # <-
@@ -240,6 +256,19 @@ for x in torch.randn(30, 6, 4):
     fit(optimizer, loss / 2)
     history["loss"].append(loss)  # <-
 """, "append(loss)", "append(loss if not history['loss'] else loss.detach())"),
+    "losses in a list that other lines write to": ("graph-retained-across-steps", """
+model = mlp()
+optimizer = torch.optim.SGD(model.parameters())
+for epoch in range(1):
+    losses, step = [], 0
+    while (step := step + 1) < 30:
+        if step:
+            losses.append(loss := classify(model(x := torch.randn(6, 4)), x))  # <-
+        else:
+            losses.append(loss.item())
+        fit(optimizer, loss)
+    losses = sum(losses) / len(losses)
+""", "x))  # <-", "x)); losses[-1] = loss.item()"),
     "a meter that adds up tensors": ("graph-retained-across-steps", """
 class Meter:
     total = 0

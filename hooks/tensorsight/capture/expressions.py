@@ -10,7 +10,8 @@ from types import CodeType
 
 _EXPRESSIONS = (ast.Call, ast.BinOp, ast.Subscript, ast.Compare)
 _STATEMENTS = (ast.Assign, ast.AugAssign, ast.Assert, ast.Expr, ast.Return, ast.If)
-_KINDS = (*_EXPRESSIONS, *_STATEMENTS, ast.For)
+LOOPS = (ast.For, ast.While)
+_KINDS = (*_EXPRESSIONS, *_STATEMENTS, *LOOPS)
 
 
 @functools.lru_cache(maxsize=4)
@@ -33,6 +34,6 @@ def expression_at(code: CodeType, offset: int) -> ast.AST | None:
             starts = node.lineno != line or node.col_offset == column
             if starts and (node.end_lineno, node.end_col_offset) == (end_line, end_column):
                 return node
-        elif not isinstance(node, ast.For) and node.lineno <= (line or 0) <= (node.end_lineno or 0):
+        elif not isinstance(node, LOOPS) and node.lineno <= (line or 0) <= (node.end_lineno or 0):
             statement = node.test if isinstance(node, ast.If) else node
     return statement

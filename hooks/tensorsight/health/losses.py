@@ -85,7 +85,7 @@ class Losses(FirstGraphCheck):
             if entry.first_node is None or not (size := _crossed_size(entry)):
                 continue
             for node in below(graph.roots, _keeps_pairs):
-                is_square = kind(node) in _POINTWISE and node_shape(node) == (size, size)
+                is_square = kind(node) in _POINTWISE and _shape_of_terms(node) == (size, size)
                 if is_square and node_number(node) >= entry.first_node and not _is_linear(node, graph):
                     shapes = " with ".join(text.shape(shape) for shape, _ in entry.operands[:2])
                     self.findings.add(
@@ -93,7 +93,9 @@ class Losses(FirstGraphCheck):
                         self.step,
                         graph.layer_of(node),
                         f"The loss combines {shapes}, which broadcasts to {text.shape((size, size))}",
-                        "give both the same shape, as with .squeeze(1) on the one with two axes",
+                        f"find where a [{size}] meets a [{size}, 1] in making the target"
+                        if entry.operands[1][0] == (size, size)
+                        else "give both the same shape, as with .squeeze(1) on the one with two axes",
                         frames.innermost(entry.stack),
                         effect="each sample is paired with every other one, so the"
                         " model learns only the mean",
@@ -114,17 +116,29 @@ def _classes(softmax: Node) -> int:
 
 
 def _crossed_size(entry: Entry) -> int:
-    """N, if the entry is arithmetic or a loss on an [N, 1] and an [N]. Else 0."""
+    """N, if the entry is arithmetic or a loss on an [N, 1] and an [N]. Else 0.
+
+    The op that made an [N, N] target may have left the tape, so a loss with one for N predictions counts.
+    """
     if entry.is_call and ((root := entry.models[0].root) is None or not outputs.is_loss(root)):
         return 0
     if len(entry.operands) < 2 or not (entry.is_call or entry.name.strip("_").endswith(_ARITHMETIC)):
         return 0
+    is_loss = entry.is_call or entry.name.endswith("_loss")
+    match [tuple(shape) for shape, _ in entry.operands[:2]]:
+        case [(size,) | (size, 1), target] if is_loss and size > 1 and target == (size, size):
+            return size
     (row, source), (column, maker) = sorted(entry.operands[:2], key=lambda pair: len(pair[0]))
     if source and maker and (source.parents == [maker] or maker.parents == [source]):
         return 0  # a tensor against itself: the differences of all pairs
     is_crossed = len(row) == 1 and tuple(column) == (row[0], 1) and row[0] > 1
-    is_loss = entry.is_call or entry.name.endswith("_loss")
     return row[0] if is_crossed and (is_loss or not (maker and maker.name in _ADDS_AXIS)) else 0
+
+
+def _shape_of_terms(node: Node) -> tuple[int, ...]:
+    """A loss that averages its terms shows their shape only in the prediction that it has expanded."""
+    is_expanded = kind(node).endswith("Loss") and kind(operand(node)) == "Expand"
+    return node_shape(operand(node) if is_expanded else node)
 
 
 def _is_linear(node: Node, graph: Graph) -> bool:

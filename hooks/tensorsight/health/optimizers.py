@@ -184,6 +184,8 @@ class _Trials(HealthCheck):
                 "a detach() or no_grad() on the way to the loss" if called else "a layer that is never called"
             )
             fix = f"look for {cause}; if it is meant to stay fixed, set requires_grad=False"
+            if not trial.has_fed_any:
+                fix = f"check that its optimizer was given the right model. If so, {fix}"
             self.findings.add("no-gradient", trial.step, layer, message, fix)
         elif alive and not (known or trial.has_fed_any) and len(self.layers):
             message = f"None of this optimizer's parameters got a gradient in {trial.updates} steps"

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import linecache
-import re
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -16,9 +14,9 @@ from torch import Tensor
 
 from tensorsight.capture import frames
 from tensorsight.capture.backward import Backward
-from tensorsight.capture.expressions import nodes_in
 from tensorsight.capture.objects import is_module, is_tensor, own_attributes
 from tensorsight.capture.variables import own_frames, value_of, variables_of
+from tensorsight.health.accumulations import accumulations
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.graph import Graph, below, kind
 from tensorsight.torch_private import Unobserved, next_node_number, node_number, node_shape
@@ -28,7 +26,6 @@ MARKED, STEPS, TRIES = 3, 25, 3  # a first or a best loss may be kept, but not s
 MAX_MARKED, MAX_ITEMS = 64, 4096
 _KEY = "tensorsight step"
 _GATHERERS = frozenset({"Add", "Sub", "Mul", "Div", "Mean", "Sum", "Lerp", "Cat", "Stack", "CopySlices"})
-_ADDERS = re.compile(r"(append|extend|add|update|insert|setdefault|log|push|put|record|store|track).*")
 
 
 class _StepMark:
@@ -79,8 +76,8 @@ class Retention(HealthCheck):
 
     def _holders(self) -> Iterator[tuple[str, Location]]:
         """The statements that add to something that holds the oldest marked graph."""
-        for code, scope in self._scopes():
-            for line, target in _accumulations(code):
+        for code, running, scope in self._scopes():
+            for line, target in accumulations(code, running):
                 tensors = _tensors_in(value_of(target, scope), depth=4)
                 nodes = below((item.grad_fn for item in tensors), self._may_lead_back)
                 if any(node.metadata.get(_KEY) is self._marks[0]() for node in nodes):
@@ -90,14 +87,14 @@ class Retention(HealthCheck):
         """To a mark. Of the later steps' graphs, only the ops that add to a total are followed."""
         return node_number(node) < self._marked_until or kind(node) in _GATHERERS or not node_shape(node)
 
-    def _scopes(self) -> Iterator[tuple[CodeType, dict[str, Any]]]:
-        """The user's running code, and then the methods of the user's layers, each with its variables."""
+    def _scopes(self) -> Iterator[tuple[CodeType, int, dict[str, Any]]]:
+        """The user's running code, and then the methods of their layers: each with a line and variables."""
         for frame in reversed(own_frames()):
-            yield frame.f_code, {**frame.f_globals, **variables_of(frame)}
+            yield frame.f_code, frame.f_lineno, {**frame.f_globals, **variables_of(frame)}
         for module in map(self.layers.module, range(len(self.layers))):
             for method in (item for item in vars(type(module)).values() if type(item) is FunctionType):
                 if frames.is_own((code := method.__code__).co_filename) and code.co_argcount:
-                    yield code, {**method.__globals__, code.co_varnames[0]: module}
+                    yield code, code.co_firstlineno, {**method.__globals__, code.co_varnames[0]: module}
 
     def graph_seen(self, graph: Graph) -> None:
         """With `retain_graph=True`, a state that is never detached takes every step into the next."""
@@ -115,33 +112,6 @@ class Retention(HealthCheck):
                 frames.innermost(frames.user_stack(limit=1)),
                 effect=f"the graph has grown to {len(numbers):,} ops, and each step is slower than the last",
             )
-
-
-def _accumulations(code: CodeType) -> Iterator[tuple[int, ast.expr]]:
-    """The lines that add to something, by an assignment or by a method that is named for it."""
-    lines = {line for _, _, line in code.co_lines()}
-    for node in nodes_in("".join(linecache.getlines(code.co_filename))):
-        match node:
-            case _ if node.lineno not in lines:
-                pass
-            case ast.AugAssign(target=target) | ast.Assign(targets=[ast.Subscript() as target]):
-                yield node.lineno, _whole(target)
-            case ast.Assign(targets=[target], value=value) if ast.unparse(target) in map(
-                ast.unparse, _names(value)
-            ):
-                yield node.lineno, target
-            case ast.Expr(value=ast.Call(func=ast.Attribute(value=target, attr=method))) if _ADDERS.fullmatch(
-                method
-            ):
-                yield node.lineno, _whole(target)
-
-
-def _whole(target: ast.expr) -> ast.expr:
-    return _whole(target.value) if isinstance(target, ast.Subscript) else target
-
-
-def _names(expression: ast.expr) -> Iterator[ast.AST]:
-    return (node for node in ast.walk(expression) if isinstance(node, ast.Name | ast.Attribute))
 
 
 def _tensors_in(value: Any, depth: int) -> Iterator[Tensor]:
