@@ -6,7 +6,7 @@ import math
 from time import perf_counter
 
 FIRST_STEPS = 3  # always sampled
-YOUNG_SECONDS = 1.0  # for so long after them, so are steps 8, 32, 128 and so on: a short run has a history
+YOUNG_SECONDS = 0.25  # for so long after them, so are steps 8, 32, 128 and so on: a short run has a history
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
 SHARE = 0.005
 MIN_SECONDS, MAX_SECONDS = 0.25, 1.9
