@@ -13,6 +13,7 @@ import torch
 from playwright.sync_api import expect
 
 from tensorsight.trace.records import Cell, End, Layer, Location, NanSource
+from tests.diff.test_diff import run as training_run
 from tests.e2e import notebooks, traces
 from tests.e2e.pages import overlaps, row
 from tests.e2e.programs import PATIENCE_MS, environment_with_only_torch, process_group
@@ -264,6 +265,18 @@ def test_the_view_pauses_scrubs_and_picks_runs_and_ranks(window):
     expect(embed).to_contain_text("-1 … 1")
     view.get_by_label("Run", exact=True).select_option("")
     expect(embed).to_contain_text("-1 … 5")
+
+
+def test_compare_says_where_two_real_runs_part(window, monkeypatch):
+    monkeypatch.setenv("TENSORSIGHT_DIR", str(window.folder / ".tensorsight"))
+    earlier, _ = training_run(steps=30), training_run(steps=20, eps=0.5)
+    window.command("tensorsight: Show Layers")
+    card, menu = window.layers.get_by_label("Comparison"), window.layers.get_by_label("Compare", exact=True)
+    menu.select_option(json.dumps({"run": str(earlier)}, separators=(",", ":"), ensure_ascii=False))
+    expect(card).to_contain_text("The runs part at step 0 in net.1.norm, in the forward pass")
+    expect(window.layers.locator("[data-curve]")).to_have_count(2)
+    menu.select_option("")
+    expect(card).to_be_hidden()
 
 
 def test_markup_in_a_trace_stays_text_under_a_strict_policy(window):
