@@ -40,6 +40,10 @@ def test_a_short_run_has_a_history(training):
     assert list(training.run(0.1, 0.001, told=0.002)) == [0, 1, 2, 8, 32]
 
 
+def test_after_a_second_only_the_clock_picks_steps(training):
+    assert list(training.run(3, 0.004, told=0.02)) == [0, 1, 2, 8, 32, 128, 597]
+
+
 def test_slower_steps_are_picked_by_the_clock_alone(training):
     assert list(training.run(6, 0.08, told=0.02)) == [0, 1, 2, 25, 48, 71]
 

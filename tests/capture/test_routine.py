@@ -112,6 +112,7 @@ def repeated(monkeypatch, no_samples_by_time):
 
     monkeypatch.setattr(Curve, "steps_repeated", spy)
     monkeypatch.setattr(budget, "YOUNG_SECONDS", 1e9)
+    monkeypatch.setattr(budget, "QUICK_SECONDS", 1e9)
     monkeypatch.setattr(thinning, "POINTS", thinning.POINTS._replace(choose=list))
     return steps
 

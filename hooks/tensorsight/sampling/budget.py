@@ -6,7 +6,8 @@ import math
 from time import perf_counter
 
 FIRST_STEPS = 3  # always sampled
-YOUNG_SECONDS = 0.25  # for so long after them, so are steps 8, 32, 128 and so on: a short run has a history
+YOUNG_SECONDS = 1.0  # for so long after them, so are steps 8, 32, 128 and so on: a short run has a history
+QUICK_SECONDS = 0.025  # but only while steps take less than about this. Slower ones get it from the clock
 PASSES_PER_STEP = 4  # a step may be several passes: a teacher, a student, micro-batches
 SHARE = 0.005
 MIN_SECONDS, MAX_SECONDS = 0.25, 1.9
@@ -24,7 +25,7 @@ class Budget:
         self._step = -1
         self._is_urgent = False
         self._asked_at = self._paid_at = self._due_at = self._stale_at = -math.inf
-        self._young_until = math.inf
+        self._young_since = self._young_until = math.inf
         self._spent: float | None = None  # on the latest pass, if it was sampled
         self._plain_pass = math.inf  # how long the latest pass without statistics took
 
@@ -82,7 +83,8 @@ class Budget:
             self._step, self._steps, self._passes = step, self._steps + 1, 1
             self._milestone = 0 if self._steps < FIRST_STEPS else 1 << (step.bit_length() | 1)
             if self._steps == FIRST_STEPS:
-                self._young_until = now + YOUNG_SECONDS
+                self._young_since = now
+            self._young_until = self._young_since + min(YOUNG_SECONDS, self._milestone * QUICK_SECONDS)
         self._is_urgent, self._spent = False, 0.0
         self._paid_at = max(self._paid_at, now)
         self._due_at, self._stale_at = now + MIN_SECONDS, now + MAX_SECONDS
