@@ -15,6 +15,8 @@ from tests.crash.test_memory import SCRIPT as GREEDY
 from tests.diff.test_diff import run
 from tests.e2e.pages import overlaps
 
+OPACITY_AT = "(map, share) => map.getContext('2d').getImageData(map.width * share, 1, 1, 1).data[3]"
+
 
 def test_compare_is_chosen_from_a_menu_and_overlays_the_curves(browser, tmp_path):
     earlier, _ = run(steps=30), run(steps=20, eps=0.5)
@@ -33,6 +35,8 @@ def test_compare_is_chosen_from_a_menu_and_overlays_the_curves(browser, tmp_path
     menu.select_option(json.dumps({"run": str(earlier)}, separators=(",", ":")))
     expect(card).to_contain_text("The runs part at step 0 in net.1.norm, in the forward pass")
     expect(page.locator("[data-curve]")).to_have_count(2)
+    heat = page.get_by_role("img", name="layers by step")
+    assert [heat.evaluate(OPACITY_AT, share) for share in (0.5, 0.9)] == [255, 0]  # the shorter run has ended
     card.locator("summary").click()
     expect(card.get_by_text("eps of net.1.norm: 0.5 → 1e-05")).to_be_visible()
     assert overlaps(page) == []

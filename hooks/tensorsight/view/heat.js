@@ -92,7 +92,7 @@ const pooled = new WeakMap();
  * @param {number} rows
  * @param {number} columns
  */
-function pool({ sampled: steps, span }, { columns: history, limits }, layers, rows, columns) {
+function pool({ sampled: steps, span, lastStep }, { columns: history, limits }, layers, rows, columns) {
   const columnOf = steps.map((step) => Math.min(Math.floor(columns * fraction(step, span)), columns - 1));
   const sampled = new Set(columnOf);
   /** @type {(number | null)[][]} */
@@ -111,7 +111,8 @@ function pool({ sampled: steps, span }, { columns: history, limits }, layers, ro
       cells[row][columnOf[at]] = worse(cells[row][columnOf[at]], norm, limits);
     });
   });
-  for (let column = 1; column < columns; column++) {
+  const end = Math.min(Math.floor(columns * fraction(lastStep, span)) + 1, columns);
+  for (let column = 1; column < end; column++) {
     if (!sampled.has(column)) for (const row of cells) row[column] = row[column - 1];
   }
   return cells;

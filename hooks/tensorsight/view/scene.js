@@ -77,6 +77,8 @@ export function buildScene(summary, sample) {
     span:
       extent([...ends, ...sampled, ...nans.map(({ step }) => step)]) ??
       /** @type {[number, number]} */ ([0, 0]),
+    /** This run's. The span goes on if the one that it is compared with is longer. */
+    lastStep: Math.max(...[sampled, ...curves.map(({ steps }) => steps)].map((steps) => steps.at(-1) ?? 0)),
     curves,
     compared,
     memory: summary.memory ?? null,
