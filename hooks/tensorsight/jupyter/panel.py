@@ -94,10 +94,11 @@ class Panel:
             if (kind := _widget_class()) is None:
                 self._displays.show(self._display, static_view(self._summarizer).bundle())
                 return
+            is_due = self._is_due()  # first: news that came after the summary would count as shown
             summary = self._summary()
             self._widget = self._widget or kind(summary=summary)
             self._widget.summary = summary
-            if self._is_due() or is_first:
+            if is_due or is_first:
                 self._show_busy(summary, self._widget)
             elif self._displays.is_cleared_often:
                 self._display.brief = static_view(self._summarizer).bundle()
