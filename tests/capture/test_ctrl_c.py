@@ -4,6 +4,7 @@ import _thread
 import inspect
 import itertools
 import operator
+import signal
 import sys
 import threading
 
@@ -22,6 +23,15 @@ pytestmark = pytest.mark.usefixtures("no_samples_by_time")
 STRIDE = 17  # between the places that are tried. At 1 it takes minutes
 
 
+@pytest.fixture
+def usual_handler():
+    """A shell starts a background job with SIGINT ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("usual_handler")
 @pytest.mark.parametrize("name", ["model", "optimizer", "batch", "output"])
 @pytest.mark.parametrize("trains", [True, False])
 def test_ctrl_c_is_not_lost_when_something_is_freed_just_then(name, trains):
