@@ -25,7 +25,7 @@ class Budget:
         self._step = -1
         self._is_urgent = False
         self._asked_at = self._paid_at = self._due_at = self._stale_at = -math.inf
-        self._young_since = self._young_until = math.inf
+        self._young_since = math.inf
         self._spent: float | None = None  # on the latest pass, if it was sampled
         self._plain_pass = math.inf  # how long the latest pass without statistics took
 
@@ -54,7 +54,7 @@ class Budget:
         if step == self._step and self._passes < PASSES_PER_STEP:
             self._passes, self._spent = self._passes + 1, 0.0
             return True
-        is_early = step >= self._milestone and now <= self._young_until and step != self._step
+        is_early = step >= self._milestone and self._is_young(now) and step != self._step
         is_due = now >= self._due_at or (not is_slow and now + last_pass > self._stale_at)
         is_measuring = is_slow and self._plain_pass == math.inf  # one plain pass shows what a sample costs
         if is_early or self._is_urgent or (is_due and not is_measuring):
@@ -68,11 +68,14 @@ class Budget:
             return step + -step % self.interval
         if self._is_urgent or self._spent is not None:
             return step
-        return self._milestone if perf_counter() <= self._young_until else math.inf
+        return self._milestone if self._is_young(perf_counter()) else math.inf
 
     def next_time(self) -> float:
         """The earliest at which a pass like the latest may be admitted for the time that has gone by."""
         return math.inf if self.interval else min(self._due_at, self._stale_at - self._plain_pass)
+
+    def _is_young(self, now: float) -> bool:
+        return now <= self._young_since + min(YOUNG_SECONDS, self._milestone * QUICK_SECONDS)
 
     def _charge(self, seconds: float, limit: float) -> None:
         self._paid_at = min(self._paid_at + seconds / SHARE, limit)
@@ -84,7 +87,6 @@ class Budget:
             self._milestone = 0 if self._steps < FIRST_STEPS else 1 << (step.bit_length() | 1)
             if self._steps == FIRST_STEPS:
                 self._young_since = now
-            self._young_until = self._young_since + min(YOUNG_SECONDS, self._milestone * QUICK_SECONDS)
         self._is_urgent, self._spent = False, 0.0
         self._paid_at = max(self._paid_at, now)
         self._due_at, self._stale_at = now + MIN_SECONDS, now + MAX_SECONDS
