@@ -73,3 +73,30 @@ def test_an_ignored_label_is_not_blamed():
 
 def test_another_error_of_the_same_call_gets_no_such_cause():
     assert watched("F.nll_loss(torch.ones(3, 2), torch.tensor([9]))", raises=True).run.crash.cause == ""
+
+
+@pytest.mark.parametrize(
+    ("loss", "cause", "fix"),
+    [
+        ("nn.BCELoss()(p, labels - 1)", "target[0] is -1, but the target", "map the labels"),
+        ("F.binary_cross_entropy(scores, labels)", "scores[1] is 2.5, but the input", "BCEWithLogitsLoss"),
+        ("nn.BCELoss()(p + 2e-7, labels)", "input[2] is 1.00000024, but", "clamp"),
+    ],
+)
+def test_a_number_that_is_no_probability(loss, cause, fix):
+    data = "p, scores, labels = torch.tensor([[0.5, 0.5, 1], [0.5, 2.5, -3], [0, 1, 1]])"
+    crash = watched(f"{data}\n{loss}", raises=True).run.crash
+    assert crash.cause.startswith(cause) and fix in crash.fix
+
+
+@pytest.mark.parametrize(
+    ("script", "steps"),
+    [
+        ("for at in range(5): model(torch.tensor([at]))", 3),
+        ("optimizer = torch.optim.SGD(model.parameters()); model(torch.tensor([3]))", 0),
+        ("optimizer = torch.optim.SGD(model.parameters()); out = model(torch.tensor([0])); out[3]", 0),
+    ],
+)
+def test_the_step_that_fails_is_not_counted(script, steps):
+    result = watched(f"model = nn.Embedding(3, 2)\n{script}", raises=True)
+    assert result.run.crash.step == steps and f"died after {steps} steps" in result.summary[-1]

@@ -10,6 +10,7 @@ from tensorsight.crash import indices, out_of_memory
 from tensorsight.crash.calls import FailedCall, failed_call
 from tensorsight.crash.carried import ABOUT_FREED_GRAPH
 from tensorsight.crash.in_place import ABOUT_IN_PLACE, StaleTensor
+from tensorsight.crash.probabilities import ABOUT_PROBABILITY, bad_probability
 from tensorsight.crash.scene import Scene
 from tensorsight.torch_private import Unobserved
 from tensorsight.trace.records import Crash
@@ -20,7 +21,7 @@ _ABOUT_TENSORS = re.compile(
     r"|as indices|scalar outputs",
     re.IGNORECASE,
 )
-_KNOWN = (_ABOUT_TENSORS, indices.ABOUT_RANGE, ABOUT_IN_PLACE, ABOUT_FREED_GRAPH)
+_KNOWN = (_ABOUT_TENSORS, indices.ABOUT_RANGE, ABOUT_PROBABILITY, ABOUT_IN_PLACE, ABOUT_FREED_GRAPH)
 
 
 def scene_of(error: BaseException | None) -> Scene | None:
@@ -50,7 +51,8 @@ def describe_crash(error: BaseException | None, step: int, layers: Layers) -> Cr
 
 
 def with_call(crash: Crash, call: FailedCall) -> Crash:
-    """Add the op, its operands and any bad index to a report. Call it inside `Unobserved`."""
-    bad = indices.bad_index(call) if indices.ABOUT_RANGE.search(crash.message) else None
+    """Add the op, its operands and any bad value to a report. Call it inside `Unobserved`."""
+    is_about_index = indices.ABOUT_RANGE.search(crash.message)
+    bad = indices.bad_index(call) if is_about_index else bad_probability(call, crash.message)
     crash = call.described(crash)
     return dataclasses.replace(crash, cause=bad.cause, fix=bad.fix) if bad else crash

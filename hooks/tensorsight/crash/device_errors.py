@@ -77,7 +77,7 @@ def describe(
     )
 
 
-def _bad_on_host(allowed: indices.IndexRange, on_host: list[Named]) -> indices.BadIndex | None:
+def _bad_on_host(allowed: indices.IndexRange, on_host: list[Named]) -> indices.BadValue | None:
     for name, tensor in on_host:
         is_alike = indices.is_index(tensor) and tensor.shape == allowed.indices.shape
         if is_alike and (bad := indices.check(allowed._replace(indices=tensor), name)):

@@ -31,12 +31,12 @@ class IndexRange(NamedTuple):
     kind: str = "axis"  # or "table", or "classes"
 
 
-class BadIndex(NamedTuple):
+class BadValue(NamedTuple):
     cause: str
     fix: str
 
 
-def bad_index(call: FailedCall) -> BadIndex | None:
+def bad_index(call: FailedCall) -> BadValue | None:
     """The first index of a call that is out of range.
 
     Call it inside `Unobserved`. It reads the indices, so their device must still answer.
@@ -60,24 +60,36 @@ def class_range(labels: Any, classes: int, ignored: int | None) -> IndexRange:
     return IndexRange(labels, classes, owner, ignored=ignored, kind="classes")
 
 
-def check(allowed: IndexRange, name: str) -> BadIndex | None:
+def check(allowed: IndexRange, name: str) -> BadValue | None:
     values = allowed.indices.cpu()
     is_bad = (values < allowed.low) | (values >= allowed.size)
     if allowed.ignored is not None:
         is_bad &= values != allowed.ignored
-    if not (count := int(is_bad.sum())):
+    if not (cause := first_among(values, is_bad, name or "the index", allowed.owner)):
         return None
+    return BadValue(cause, _fix(allowed, int(values[is_bad][0]), int(values.min()), int(values.max())))
+
+
+def first_among(values: torch.Tensor, is_bad: torch.Tensor, name: str, limit: str) -> str:
+    """Says which is the first bad one, and how many there are. Empty if there is none."""
+    if not len(bad := values[is_bad]):
+        return ""
     first = torch.unravel_index(is_bad.flatten().byte().argmax(), values.shape) if values.dim() else ()
-    position = tuple(map(int, first))
-    value, greatest = int(values[position]), int(values.max())
-    name = name or "the index"
     name = name if re.fullmatch(r"[\w.]+(\(.*\)|\[.*\])?", name) else f"({name})"
-    cause = f"{name}{text.shape(position) if position else ''} is {value}, but {allowed.owner}"
-    if count > 1:
-        cause += f"; {count:,} of its {values.numel():,} values are out of range"
-        low, high = int(values[is_bad].min()), int(values[is_bad].max())
+    position = text.shape(tuple(map(int, first))) if first else ""
+    value, low, high = (_number(item.item()) for item in (bad[0], bad.min(), bad.max()))
+    cause = f"{name}{position} is {value}, but {limit}"
+    if len(bad) > 1:
+        cause += f"; {len(bad):,} of its {values.numel():,} values are out of range"
         cause += f", from {low} to {high}" * (low != high)
-    return BadIndex(cause, _fix(allowed, value, int(values.min()), greatest))
+    return cause
+
+
+def _number(value: float) -> str:
+    """One that rounding has pushed just past 1 must not read as 1."""
+    if type(value) is int:
+        return str(value)
+    return f"{value:.9g}" if f"{value:.4g}" == "1" else f"{value:.4g}"
 
 
 def _fix(allowed: IndexRange, value: int, least: int, greatest: int) -> str:

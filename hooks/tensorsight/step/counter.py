@@ -19,6 +19,7 @@ class StepCounter:
 
     def __init__(self) -> None:
         self.has_optimizer = self.trains = False
+        self.is_call_unfinished = False  # the latest model call raised
         self.current = 0
         self.of_last_backward = 0  # what the user's own code then does to the weights belongs to that step
         self._updates = self._calls = self._searches = 0
@@ -28,7 +29,12 @@ class StepCounter:
 
     @property
     def completed(self) -> int:
-        return self.current if self.has_optimizer or self.trains else self._calls
+        if self.has_optimizer or self.trains:
+            return self.current
+        models = self._calls_of.items() if self._calls == 1 else []  # a second call would have looked
+        if any(optimizer_of(list(model.parameters())) is not None for model, _ in models):
+            return 0
+        return self._calls - self.is_call_unfinished
 
     def expects_training(self) -> bool:
         return self.trains or self.has_optimizer or bool(optimizers())

@@ -121,7 +121,7 @@ class Lifecycle:
     def _call_ended(self, entry: Entry, module: nn.Module, result: Any, error: BaseException | None) -> None:
         self.publish.model_returned(entry)
         model, found = entry.models[0], tensors_in(result)
-        entry.failed = error is not None
+        entry.failed = self.counter.is_call_unfinished = error is not None
         with without_function_modes():
             self.tape.append(entry, found)
             trains = entry.differentiable and self.counter.trains and module.training
