@@ -30,6 +30,7 @@ EXPLOSION_WAIT = 30  # steps, for a divergence to show. A loss that has blown up
 GROWTH = 1.5
 CLEARLY_ABOVE = 100
 FITTED = 1e-3
+FADED = 1e-2  # of the greatest norm that a look has seen
 
 
 @dataclass(slots=True)
@@ -57,6 +58,7 @@ class Norms(HealthCheck):
         self._explosion_due = 0  # once the loss has not risen for a while
         self._losses: list[float] = []  # at the first look, and at the latest ones
         self._loss_dtype: torch.dtype | None = None
+        self._peak = 0.0
         self._streaks: dict[int, _Streak] = {}
         self._explored: set[int] = set()  # a norm that hovers at the limit begins streak after streak
         self._looked_at, self._next_look, self._looks = -1, 0, 0
@@ -143,12 +145,12 @@ class Norms(HealthCheck):
         self._looked_at, self._looks = step, self._looks + 1
         self._losses = [*self._losses[:1], *self._losses[1:][-1:], loss]
         is_alive = norm > CLEARLY_ABOVE * self.limits.low
-        self._was_alive |= is_alive
+        self._was_alive, self._peak = self._was_alive or is_alive, max(self._peak, norm)
         return is_alive
 
     def _check_vanishing(self, step: int, check: BackwardCheck) -> None:
         low, is_alive = self.limits.low, self._count_look(step, check.loss or 0.0, check.total_norm)
-        has_converged = not is_alive and self._has_converged(check)
+        has_converged = self._has_converged(check, is_alive=is_alive)
         is_sharded = torch_private.local_part(check.graded[-1]) is not None  # a shard may well be all zeros
         is_clear = has_converged or is_sharded or min(check.gradient_norms) >= low
         norms = {} if is_clear else self._by_layer(check)
@@ -179,8 +181,13 @@ class Norms(HealthCheck):
                 yield row.layer
             is_bypassed |= norms[row.layer] >= self.limits.low
 
-    def _has_converged(self, check: BackwardCheck) -> bool:
-        """Gradients that have all died leave a loss that is not small, and varies with the batch."""
+    def _has_converged(self, check: BackwardCheck, *, is_alive: bool) -> bool:
+        """Gradients that have all died leave a loss that is not small, and varies with the batch.
+
+        As a loss converges they all fade together, and the least passes the limit long before the rest.
+        """
+        if is_alive and check.total_norm > FADED * self._peak:
+            return False
         first, loss = abs(self._losses[0]), abs(check.loss or 0.0)
         if loss <= FITTED * (first if self._was_alive else 1.0):
             return True
