@@ -57,6 +57,16 @@ def test_a_bad_label_is_named(loss, no_samples_by_time):
     assert "did not cause this" in finding.evidence["rate"]
 
 
+def test_a_loss_is_said_to_be_a_part_of_an_update_only_if_it_is():
+    whole = BAD_LABEL % "criterion(model(x), y) / 2"
+    parted = whole.replace(
+        "optimizer.zero_grad(); loss.backward();", "loss.backward()\n    if len(weights) % 2:"
+    )
+    parted = parted.replace("optimizer.step()", "optimizer.step(); optimizer.zero_grad()")
+    assert "adds up 2" in only_finding(watched(parted), "loss-spike").evidence["losses"]
+    assert "losses" not in only_finding(watched(whole), "loss-spike").evidence
+
+
 def test_a_bad_input_names_the_first_layer_that_grew():
     finding = only_finding(
         watched("""

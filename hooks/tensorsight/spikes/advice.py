@@ -25,6 +25,11 @@ def fix_for(verdict: Verdict, *, is_data: bool, has_large_input: bool) -> str:
     return f"normalise the model's input. Else {fix}" if has_large_input else fix
 
 
+def share_of_loss(parts: int) -> str:
+    """The curve and most logs have the sum over an update's backward passes."""
+    return f"these are of single backward passes, and an update adds up {parts:,}" if parts > 1 else ""
+
+
 def part_of_rate(
     verdict: Verdict,
     check: BackwardCheck,

@@ -47,6 +47,7 @@ class Spikes(HealthCheck):
         )
         self._may_have_moved = False  # its targets
         self._stepped = self._usually_stepped = 0  # the optimizers since then, as a sum of their ids
+        self._parts = 1  # the backward passes that fed the latest update
         self._optimizer: Callable[[], Optimizer | None] = weak_or_none(None)
         self._sampled: Peaks | None = None  # the latest training pass, until its loss is known
         self._first = Peaks(0, [])
@@ -66,6 +67,7 @@ class Spikes(HealthCheck):
 
     def update_began(self, update: Update) -> None:
         self._stepped += id(update.optimizer)
+        self._parts = self.lifecycle.updates.backwards or self._parts
         if update.optimizer is not None and self._optimizer() is None:
             self._optimizer = weak_or_none(update.optimizer)
             self._calm[0] = self._calm[0]._replace(rate=self._rate())
@@ -209,6 +211,7 @@ class Spikes(HealthCheck):
             if is_saved and check.tape
             else None,
             is_local=verdict == "sudden",
+            losses=advice.share_of_loss(self._parts),
             **samples,
             **growth.describe(calm, later, self.layers),
             input=self._inputs.remark(layer),
