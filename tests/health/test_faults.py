@@ -112,6 +112,57 @@ class Net(nn.Linear):
 model = Net()
 train(model, lambda x, step: classify(model(x), x))
 """, "[nn.Parameter(torch.ones(3))]", "[self.bias]"),
+    "a tensor that is no parameter": ("unregistered-submodules", """
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 3)
+        self.gain = torch.ones(3, requires_grad=True)  # <-
+    def forward(self, x):
+        return super().forward(x) * self.gain
+model = Net()
+train(model, lambda x, step: classify(model(x), x))
+""", "torch.ones(3, requires_grad=True)", "nn.Parameter(torch.ones(3))"),
+    "a parameter that is cast after it is made": ("unregistered-submodules", """
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 3)
+        self.gain = nn.Parameter(torch.ones(3).half()).float()  # <-
+    def forward(self, x):
+        return super().forward(x) * self.gain
+model = Net()
+train(model, lambda x, step: classify(model(x), x))
+""", ".half())", ")"),
+    "probabilities into nll_loss": ("softmax-before-cross-entropy", """
+model = mlp()
+train(model, lambda x, step: F.nll_loss(model(x).softmax(1), x[:, :3].argmax(1)) / 2)  # <-
+""", ") / 2", ", reduction='none').neg().log().mean().neg()"),
+    "a softmax across the nodes of a graph": ("samples-mix-across-batch", """
+model, known = mlp(), torch.tensor([0, 2, 5])
+def loss_of(x, step):
+    scores = model(x).log_softmax(0)  # <-
+    return F.nll_loss(scores[known], x[known, :3].argmax(1))
+train(model, loss_of)
+""", "log_softmax(0)", "log_softmax(1)"),
+    "time first into a layer that takes the batch first": ("samples-mix-across-batch", """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = nn.MultiheadAttention(4, 1, batch_first=True)
+    def forward(self, x):
+        x = x.transpose(0, 1)
+        return self.mix(x, x, x)[0].mean(0)  # <-
+model = Net()
+optimizer = torch.optim.SGD(model.parameters())
+for x in DataLoader(torch.randn(24, 5, 4), 6):
+    fit(optimizer, classify(model(x), x[:, 0]))
+""", "True", "False"),
+    "a new iterator beside another loader": ("same-batch-every-step", """
+model, loader = mlp(), DataLoader(torch.randn(24, 4), 6)
+optimizer = torch.optim.SGD(model.parameters())
+for unlabelled in DataLoader(torch.randn(72, 4), 6):
+    x = next(iter(loader))  # <-
+    fit(optimizer, classify(model(x), x) + model(unlabelled).square().mean())
+""", "24, 4), 6)", "24, 4), 24)"),
     "step without its parentheses": ("optimizer-never-stepped", """
 model = mlp()
 optimizer = torch.optim.SGD(model.parameters())

@@ -124,6 +124,33 @@ def test_training_that_converges():
     """)
 
 
+@pytest.mark.parametrize("floor", [0, 1])
+def test_a_weak_layer_that_fades_with_the_rest(floor):
+    quiet(f"""
+        model, data = nn.ModuleList([nn.Linear(4, 1), nn.Linear(4, 1)]).double(), torch.randn(32, 4).double()
+        def loss_of(x, step):
+            return (model[0](data) + 1e-4 * model[1](data) - data[:, :1]).square().mean() + {floor}
+        train(model, loss_of, 330, torch.optim.SGD(model.parameters(), lr=0.04))
+        assert model[1].weight.grad.norm() < 1e-7
+    """)
+
+
+@pytest.mark.parametrize(
+    "use", ["torch.autograd.grad(self.net(self.x).sum(), self.x, create_graph=True)[0]", "self.net(x)"]
+)
+def test_data_that_requires_a_gradient(use):
+    quiet(f"""
+        class Solver(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.net, self.x = mlp(nn.Tanh()), torch.randn(6, 4, requires_grad=True)
+            def forward(self, x):
+                return {use}.square().mean() + self.net(x).square().mean()
+        model = Solver()
+        train(model, lambda x, step: model({"x" if "grad" in use else "model.x"}))
+    """)
+
+
 def test_frozen_layers_and_heads_that_take_turns():
     quiet("""
         model = nn.ModuleDict({name: nn.Linear(4, 4) for name in ("frozen", "first", "second", "left_out")})

@@ -6,7 +6,7 @@ import math
 
 from tensorsight.capture import frames
 from tensorsight.health.base import FirstGraphCheck
-from tensorsight.health.graph import VIEWS, Graph, Node, below, kind, operand, sources
+from tensorsight.health.graph import VIEWS, Graph, Node, below, kind, operand, past, sources
 from tensorsight.step import outputs
 from tensorsight.step.tape import Entry
 from tensorsight.torch_private import node_number, node_setting, node_shape
@@ -36,6 +36,8 @@ class Losses(FirstGraphCheck):
         for node in graph.of_kind("BinaryCrossEntropy"):
             if (second := _made_by(node, "Sigmoid")) is not None:
                 self._check_sigmoid(graph, second)
+        for node in graph.roots:
+            self._check_likelihood(graph, past(node, ("Div", "Mul")))
         self._check_broadcast(graph)
 
     def _check_softmax(self, graph: Graph, node: Node) -> None:
@@ -51,6 +53,18 @@ class Losses(FirstGraphCheck):
             f"with {classes:,} classes, a sample's cross-entropy cannot fall below"
             f" {math.log(classes - 1 + math.e) - 1:.3g}, and the gradients are small",
         )
+
+    def _check_likelihood(self, graph: Graph, node: Node) -> None:
+        """Only as the whole loss: as a part of one, it is a way to pick each label's probability."""
+        if kind(node).startswith("NllLoss") and _made_by(node, "Softmax") is not None:
+            self._add(
+                graph,
+                node,
+                "softmax-before-cross-entropy",
+                "nll_loss expects log-probabilities, and gets probabilities",
+                "use log_softmax in place of the softmax",
+                "the loss is negative, and a sample that is badly wrong gets almost no gradient",
+            )
 
     def _check_sigmoid(self, graph: Graph, node: Node) -> None:
         if _made_by(node, "Sigmoid") is not None:

@@ -37,30 +37,27 @@ class BatchMixing(FirstGraphCheck):
         for row in (row for row in rows if row.layer not in self._met):
             module, model = self.layers.module(row.layer), models.get(self.layers.root_of(row.layer))
             is_recurrent = isinstance(module, nn.RNNBase | nn.MultiheadAttention)
-            if (
-                is_recurrent
-                and model
-                and not vars(module)["batch_first"]
-                and self._check_layer(step, row, model)
-            ):
+            if is_recurrent and model and self._check_layer(step, row, model, vars(module)["batch_first"]):
                 break
         self._met.update(row.layer for row in rows)
 
     def _loader_size(self) -> int | None:
         return next((len(batch.indices) for batch in self.lifecycle.tape.batches.latest), None)
 
-    def _check_layer(self, step: int, row: LayerSample, model: LayerSample) -> bool:
-        """Reports a layer that takes time first, if the first axis of its input counts the samples."""
+    def _check_layer(self, step: int, row: LayerSample, model: LayerSample, batch_first: bool) -> bool:
+        """Reports a layer if the axis that it takes for time counts the samples."""
         shapes = [item[0].shape for item in (row.inputs, model.inputs, model.outputs) if item]
-        if len(shapes) < 3 or len(shapes[0]) != 3 or None in shapes[0] or shapes[1][:1] != shapes[0][:1]:
+        if len(shapes) < 3 or len(shapes[0]) != 3 or None in shapes[0]:
             return False
-        first, second, result, size = shapes[0][0] or 0, shapes[0][1] or 0, shapes[2], self._loader_size()
-        if min(first, second) < 2 or second % first == 0:
+        given, result, size = shapes[1][:2], shapes[2], self._loader_size()
+        steps, rows = shapes[0][batch_first] or 0, shapes[0][not batch_first] or 0
+        is_given = set(given) == {steps, rows} if batch_first else given[:1] == (steps,)
+        if not is_given or min(steps, rows) < 2 or rows % steps == 0:
             return False
-        if size == first:
-            why = f"the DataLoader's batches have {first} samples"
-        elif size is None and result[:1] == (first,) and len(result) <= 2 and second not in result:
-            why = f"the model's output is {text.shape(result)}, one row for each of {first} samples"
+        if size == steps and not (batch_first and size % rows == 0):  # that may be a part of the batch
+            why = f"the DataLoader's batches have {steps} samples"
+        elif size is None and result[:1] == given[:1] == (steps,) and len(result) <= 2 and rows not in result:
+            why = f"the model's output is {text.shape(result)}, one row for each of {steps} samples"
         else:
             return False
         self.findings.add(
@@ -68,9 +65,9 @@ class BatchMixing(FirstGraphCheck):
             step,
             row.layer,
             f"{self.findings.name_of(row.layer)} runs across the samples of the batch, not across time",
-            "build it with batch_first=True, or transpose its input and its output",
-            input=f"{text.shape(shapes[0])}, which with batch_first=False means"
-            f" {second} sequences of {first} steps",
+            f"build it with batch_first={not batch_first}, or transpose its input and its output",
+            input=f"{text.shape(shapes[0])}, which with batch_first={batch_first} means"
+            f" {rows} sequences of {steps} steps",
             batch=why,
         )
         return True
@@ -155,8 +152,10 @@ def _spans(shape: Shape) -> Iterator[tuple[int, int]]:
 
 def _is_across_labels(graph: Graph, softmax: Node) -> bool:
     """Whether it goes straight into a classification loss, and runs along the axis of that loss's labels."""
-    users = graph.users.get(softmax, [])
-    users = [*users, *(last for user in users if kind(user) == "Log" for last in graph.users.get(user, ()))]
+    users = list(graph.users.get(softmax, ()))
+    for user in users:  # a graph's loss takes only some of the rows
+        if kind(user) in ("Log", "Index", "Slice") and node_shape(user)[1:] == node_shape(softmax)[1:]:
+            users += graph.users.get(user, ())
     is_first_axis = len(node_shape(softmax)) == 2 and node_setting(softmax, "dim") in (0, -2)
     return is_first_axis and "NllLoss" in map(kind, users)
 

@@ -6,10 +6,7 @@ sign of an accident: a plain list, an optimizer that holds discarded weights, in
 
 from __future__ import annotations
 
-import dis
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -18,6 +15,7 @@ from tensorsight import torch_private
 from tensorsight.capture import frames
 from tensorsight.capture.variables import variable_for
 from tensorsight.capture.weak import Weak, WeakIdMap
+from tensorsight.health import unregistered
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
 from tensorsight.health.graph import Graph
@@ -25,18 +23,11 @@ from tensorsight.health.weights import WeightsNow, fingerprint
 from tensorsight.step.counter import built_optimizers, parameters_of
 from tensorsight.step.events import Update
 from tensorsight.torch_private import without_function_modes
-from tensorsight.trace.records import Location
 
 UPDATES = 4  # between the graph that shows the parameters and the verdict
-MAX_ITEMS = 1024
 INITIALISED = 1  # the version of a weight that has been filled once, and neither loaded nor trained
 
 Owners = dict[int, tuple[int, str]]
-
-
-class _Unregistered(NamedTuple):
-    holder: nn.Module
-    attribute: str
 
 
 class Parameters(HealthCheck):
@@ -52,13 +43,17 @@ class Parameters(HealthCheck):
         self._passing: tuple[list[Weak[Tensor]], list[float]] = [], []  # that no layer has, and their norms
 
     def graph_seen(self, graph: Graph) -> None:
-        leaves = (node.variable for node in graph.of_kind("AccumulateGrad"))
-        new = [leaf for leaf in leaves if isinstance(leaf, nn.Parameter) and self._met.get(leaf) is not False]
+        leaves = [node.variable for node in graph.of_kind("AccumulateGrad")]
+        unmet = [leaf for leaf in leaves if self._met.get(leaf) is not False]
+        new: list[Tensor] = [leaf for leaf in unmet if isinstance(leaf, nn.Parameter)]
         if graph.is_new:
             self._check_passing([item for item in new if id(item) not in graph.owners])
             models = filter(None, (state.root for entry in graph.entries for state in entry.models))
             for frozen in (item for model in models for item in model.parameters() if not item.requires_grad):
                 self._met.set(frozen, True)
+            if plain := {id(leaf) for leaf in unmet if not isinstance(leaf, nn.Parameter)}:
+                plain -= {id(held.tensor) for entry in graph.entries if entry.is_call for held in entry.held}
+                new += [item for _, item in unregistered.weights(self.health) if id(item) in plain]
         if new := [item for item in new if id(item) not in self._reached]:
             self._reached |= {id(item): Weak(item) for item in new}
             self._last = id(new[0]) if graph.is_new else 0
@@ -107,6 +102,14 @@ class Parameters(HealthCheck):
         held = {id(item) for other in built_optimizers() for item in parameters_of(other)}
         owners, own = self.layers.parameter_owners(), parameters_of(optimizer)
         left = [item for item in left if id(item) not in held and item.requires_grad]
+        hidden = {
+            id(item): place for place, item in unregistered.weights(self.health) if place.holder.training
+        }
+        left = [
+            item
+            for item in left
+            if isinstance(item, nn.Parameter) or (id(item) in hidden and item.grad is not None)
+        ]
         trained = [item for item in own if id(item) in owners]
         if self._before is None or not (left and self._before.are_unchanged()):
             return
@@ -118,9 +121,8 @@ class Parameters(HealthCheck):
                     left, owners, update, fix, "it holds those of another model like this one"
                 )
             return
-        hidden = {id(item): place for place, item in self._unregistered() if place.holder.training}
         if strays := [item for item in left if id(item) in hidden]:
-            self._report_unregistered(hidden[id(strays[0])], len(strays), update.step)
+            unregistered.report(self.health, hidden[id(strays[0])], len(strays), update.step)
             return
         by_model: dict[int | None, list[Tensor]] = defaultdict(list)
         for item in left:
@@ -176,57 +178,3 @@ class Parameters(HealthCheck):
                 effect=f"they get gradients, and have not changed in {UPDATES} updates",
                 cause=cause,
             )
-
-    def _unregistered(self) -> Iterator[tuple[_Unregistered, Tensor]]:
-        """The parameters in plain containers that their model does not have in any other way."""
-        for layer in range(len(self.layers)):
-            holder, model = self.layers.module(layer), self.layers.module(self.layers.root_of(layer))
-            if holder is None or model is None:
-                continue
-            for name, value in vars(holder).items():
-                found = [] if name[0] == "_" else list(_parameters_in(value, depth=2))
-                registered = set(map(id, model.parameters())) if found else set()
-                yield from (
-                    (_Unregistered(holder, name), item) for item in found if id(item) not in registered
-                )
-
-    def _report_unregistered(self, place: _Unregistered, count: int, step: int) -> None:
-        holder, attribute = place
-        value, layer = vars(holder)[attribute], self.layers.identify(holder)
-        container = "Dict" if isinstance(value, dict) else "List"
-        is_bare = any(isinstance(item, Tensor) for item in _items(value))
-        self.findings.add(
-            "unregistered-submodules",
-            step,
-            layer,
-            f"{type(holder).__name__}.{attribute} is a plain"
-            f" {type(value).__name__}, so what it holds is never trained",
-            f"wrap it in nn.{'Parameter' if is_bare else 'Module'}{container}",
-            _assignment(type(holder), attribute) or self.layers[layer].defined,
-            effect=f"parameters(), state_dict() and to() miss {count} parameters that get gradients",
-        )
-
-
-def _items(value: Any) -> list[Any]:
-    if type(value) not in (list, tuple, dict) or len(value) > MAX_ITEMS:
-        return []
-    return list(value.values() if type(value) is dict else value)
-
-
-def _parameters_in(container: Any, depth: int) -> Iterator[Tensor]:
-    for item in _items(container):
-        if issubclass(type(item), nn.Parameter):
-            yield item
-        elif issubclass(type(item), nn.Module):
-            yield from item.parameters() if item.training else ()
-        elif depth > 1:
-            yield from _parameters_in(item, depth - 1)
-
-
-def _assignment(cls: type, attribute: str) -> Location | None:
-    """Where a constructor sets the attribute."""
-    for code in (getattr(vars(base).get("__init__"), "__code__", None) for base in cls.__mro__):
-        for instruction in dis.get_instructions(code) if code else ():
-            if code and instruction.opname == "STORE_ATTR" and instruction.argval == attribute:
-                return frames.locate((code, instruction.offset))
-    return None

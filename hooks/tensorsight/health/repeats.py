@@ -6,6 +6,7 @@ import contextlib
 import dis
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from tensorsight.capture.weak import Weak
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.step.events import Leeway, RestPoint
 from tensorsight.torch_private import Unobserved
+from tensorsight.trace.records import Location
 
 REPEATS, MAX_BATCHES = 8, 64
 _SEEDERS = (
@@ -27,46 +29,57 @@ _SEEDERS = (
 )
 
 
+@dataclass
+class _Series:
+    """The latest batches that were taken at one line, all with the same indices."""
+
+    line: Location
+    indices: list[int]
+    sums: list[float] = field(default_factory=list)  # of the model's inputs
+    repeats: int = 0
+
+
 class SameBatch(HealthCheck):
-    """A loader that is begun anew for each step."""
+    """A loader that is begun anew for each step, perhaps beside other loaders."""
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)
-        self._batches = self._repeats = 0
-        self._indices: list[int] = []
-        self._taken: tuple[frames.Stack, int] | None = None  # where a repeat was, and its data set's size
-        self._sums: list[float] = []  # of the model's inputs
+        self._batches = 0
+        self._series: dict[Location, _Series] = {}
+        self._taken: tuple[_Series, int] | None = None  # a repeat, and its data set's size
 
     def batch_taken(self, batch: Batch) -> None:
-        self._batches, self._taken = self._batches + 1, None
-        earlier, self._indices = self._indices, [item for item in batch.indices if type(item) is int]
-        if self._indices and self._indices == earlier:
-            stack, dataset = frames.user_stack(limit=1), batch.dataset and batch.dataset()
-            if stack and _calls_next(stack[0]) and hasattr(type(dataset), "__len__"):
-                self._taken = stack, len(dataset)  # type: ignore[arg-type]
-                self.lifecycle.end_routine()
-        else:
-            self._repeats = 0
+        self._batches += 1
+        self.listen(self._batches <= MAX_BATCHES)
+        stack, dataset = frames.user_stack(limit=1), batch.dataset and batch.dataset()
+        indices = [item for item in batch.indices if type(item) is int]
+        if not indices or (line := frames.innermost(stack)) is None:
+            return
+        if (series := self._series.get(line)) is None or series.indices != indices:
+            self._series[line] = _Series(line, indices)
+        elif _calls_next(stack[0]) and hasattr(type(dataset), "__len__"):
+            self._taken = self._taken or (series, len(dataset))  # type: ignore[arg-type]
+            self.lifecycle.end_routine()
 
     def routine_offered(self, leeway: Leeway) -> None:
         leeway.require(self._taken is None)
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if max(self._batches, self.step) > MAX_BATCHES:
+        if self.step > MAX_BATCHES:
             self.listen(False)
         if self._taken is None or not (torch.is_grad_enabled() and module.training):
             return
-        (stack, samples), self._taken, size = self._taken, None, len(self._indices)
-        sums = _sums(args, kwargs, size) if samples >= 2 * size else []
-        self._repeats, self._sums = (self._repeats + 1 if sums and sums == self._sums else 1), sums
-        if self._repeats == REPEATS:
+        (series, samples), self._taken = self._taken, None
+        sums = _sums(args, kwargs, size) if samples >= 2 * (size := len(series.indices)) else []
+        series.repeats, series.sums = (series.repeats + 1 if sums and sums == series.sums else 1), sums
+        if series.repeats == REPEATS:
             self.findings.add(
                 "same-batch-every-step",
                 self.step,
                 None,
                 f"Every step trains on the same {size:,} of the data set's {samples:,} samples",
                 "loop over the loader, or make its iterator once, outside the loop",
-                frames.innermost(stack),
+                series.line,
                 cause=f"the last {REPEATS} batches were each the first of a new iterator",
             )
 

@@ -45,6 +45,7 @@ class Backwards:
     ) -> None:
         self.scaling = Scaling()
         self.loss_limit = math.inf  # the check of a greater loss comes with the step's tape
+        self.takes_derivatives = False  # `autograd.grad` has been called, inside a model too
         # Each with the number of the next autograd node, the user's stack, and whether it kept its graph.
         self.recent: deque[tuple[int, Stack, bool]] = deque(maxlen=RECENT)
         self._stacks = StackCache()

@@ -97,6 +97,7 @@ class LoopListener(Listener):
         return self._backwards.began(Backward.of_backward(args, kwargs))
 
     def grad_called(self, args: Args, kwargs: Kwargs) -> Finish | None:
+        self._backwards.takes_derivatives = True
         if self._is_in_grad or not self._is_in_loop():
             return None
         counter = self._lifecycle.counter
