@@ -609,6 +609,14 @@ def test_its_twin_is_quiet(name):
     quiet(SETUP + source.replace(fault, mended), same=False)
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name][0] == "same-batch-every-step"])
+def test_a_repeated_batch_is_found_behind_transforms(name):
+    code, source, _, _ = CASES[name]
+    transforms = "transform = nn.Tanh()\nfor sample in torch.randn(100, 4): transform(sample)\n"
+    source = source.replace("model(x", "(transform(torch.ones(4)), model)[1](x")
+    assert [item.code for item in watched(SETUP + transforms + source).run.findings] == [code]
+
+
 def test_a_code_can_be_switched_off_by_an_option_or_a_comment():
     code, source, _, _ = CASES["a sigmoid and a squeeze"]
     assert watched(source, ignore=[code], same=False).run.findings == []

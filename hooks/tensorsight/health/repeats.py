@@ -65,9 +65,9 @@ class SameBatch(HealthCheck):
         leeway.require(self._taken is None)
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if self.step > MAX_BATCHES:
+        if self.lifecycle.counter.trains and self.step > MAX_BATCHES:
             self.listen(False)
-        if self._taken is None or not (torch.is_grad_enabled() and module.training):
+        if self._taken is None or not (module.training and _is_trained(module)):
             return
         (series, samples), self._taken = self._taken, None
         sums = _sums(args, kwargs, size) if samples >= 2 * (size := len(series.indices)) else []
@@ -82,6 +82,11 @@ class SameBatch(HealthCheck):
                 series.line,
                 cause=f"the last {REPEATS} batches were each the first of a new iterator",
             )
+
+
+def _is_trained(module: nn.Module) -> bool:
+    """Unlike a data set's transforms and a frozen encoder, which may be called before the model."""
+    return torch.is_grad_enabled() and any(item.requires_grad for item in module.parameters())
 
 
 def _calls_next(site: frames.Instruction) -> bool:
@@ -136,7 +141,7 @@ class Reseeding(HealthCheck):
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         is_called_again = self._first is not None and self._first[0] + self._repeats == self.step
-        if is_called_again or not (torch.is_grad_enabled() and (inputs := tensors_among(args, kwargs))):
+        if is_called_again or not (_is_trained(module) and (inputs := tensors_among(args, kwargs))):
             return
         if self._first is None:
             self._first = self.step, Weak(inputs[0]), _sums(args, kwargs)
