@@ -617,6 +617,66 @@ def test_a_repeated_batch_is_found_behind_transforms(name):
     assert [item.code for item in watched(SETUP + transforms + source).run.findings] == [code]
 
 
+OTHER_MODEL = """
+other = mlp()
+others_optimizer = torch.optim.Adam(other.parameters())
+def train_other():
+    others_optimizer.zero_grad(); other(torch.randn(6, 4)).square().mean().backward(); others_optimizer.step()
+"""
+SURROUNDINGS = {
+    "after another training": OTHER_MODEL + "for _ in range(70): train_other()\n",
+    "in turns with another model": OTHER_MODEL + """
+plain_train, plain_fit = train, fit
+def train(model, loss_of, *rest):
+    plain_train(model, lambda x, step: train_other() or loss_of(x, step), *rest)
+def fit(optimizer, loss):
+    plain_fit(optimizer, loss); train_other()
+""",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("name", "surroundings"),
+    [
+        ("clipping scaled gradients", "after another training"),
+        ("step without its parentheses", "after another training"),
+        ("losses in a list", "after another training"),
+        ("a seed in the loop", "after another training"),
+        ("a new iterator for each step", "after another training"),
+        ("a validation before training", "after another training"),
+        ("losses in a list", "in turns with another model"),
+        ("attention without a mask", "in turns with another model"),
+        ("a reshape in place of a transpose", "in turns with another model"),
+        ("a layer that forward builds", "in turns with another model"),
+    ],
+)
+def test_a_fault_is_found_among_other_models(name, surroundings):
+    code, source, fault, mended = CASES[name]
+    before = SETUP + SURROUNDINGS[surroundings]
+    result = watched(before + source)
+    assert [(item.code, item.location.line) for item in result.run.findings] == [
+        (code, result.line_of("# <-"))
+    ]
+    quiet(before + source.replace(fault, mended), same=False)
+
+
+def test_an_optimizer_that_has_stepped_may_later_only_zero():
+    later = "for _ in range(120): others_optimizer.zero_grad(); other(torch.randn(6, 4)).sum().backward()"
+    quiet(SURROUNDINGS["after another training"] + later)
+
+
+@pytest.mark.parametrize("name", ["a hidden ReLU that has died", "a bidirectional language model"])
+def test_a_fault_is_found_beside_a_penalty_on_the_weights(name):
+    penalised = """
+plain_train = train
+def train(model, loss_of, *rest):
+    penalty = lambda: 1e-9 * sum(item.square().sum() for item in model.parameters())
+    plain_train(model, lambda x, step: loss_of(x, step) + penalty(), *rest)
+"""
+    code, source, _, _ = CASES[name]
+    assert [item.code for item in watched(SETUP + penalised + source).run.findings] == [code]
+
+
 def test_a_code_can_be_switched_off_by_an_option_or_a_comment():
     code, source, _, _ = CASES["a sigmoid and a squeeze"]
     assert watched(source, ignore=[code], same=False).run.findings == []

@@ -7,15 +7,18 @@ from collections.abc import Callable, Iterable
 from tensorsight.capture import signals
 from tensorsight.capture.layers import Layers
 from tensorsight.capture.readings import Reading
+from tensorsight.capture.weak import WeakIdMap
 from tensorsight.console import say, trace_of
 from tensorsight.health.findings import Findings
 from tensorsight.health.graph import Graph, Node
+from tensorsight.health.sites import Site, Sites
 from tensorsight.options import STOPS, Options
 from tensorsight.sampling.sampling import Sampling
 from tensorsight.step.events import Subscriber
 from tensorsight.step.lifecycle import Lifecycle
 
 MAX_HURRIES = 100
+PATIENCE = 16  # passes of other sites, for which a wish for one site's graph stands
 
 
 class Health:
@@ -25,7 +28,9 @@ class Health:
         self.layers, self.lifecycle, self.findings = layers, lifecycle, findings
         self.options = Options()
         self.checks: list[HealthCheck] = []
-        self.wants_look = self.wants_lines = False  # of the next graph: see `looks.py`
+        self._sites = Sites()
+        self.wanted: dict[Site, int] = {}  # whose next graph is asked for, and for how many more passes
+        self.has_stepped: WeakIdMap[bool] = WeakIdMap()  # the optimizers that have
         self.is_loss_rising = False  # its cause is being looked for, and may explain other findings
         self.sampling, self._hurries, self._has_stopped = sampling, 0, False
 
@@ -37,6 +42,12 @@ class Health:
     @property
     def is_on(self) -> bool:
         return self.options.health and not self._has_stopped
+
+    @property
+    def site(self) -> Site:
+        """That of the latest backward."""
+        recent = self.lifecycle.backwards.recent
+        return self._sites.at(recent[-1][1] if recent else ())
 
     def stop(self) -> None:
         self._has_stopped = True
@@ -50,19 +61,28 @@ class Health:
         return self._hurries <= MAX_HURRIES
 
     def look_again(self, *, with_lines: bool = False) -> None:
-        """Have the next graph looked at. `with_lines`: each of its nodes is to know its line."""
+        """Have the latest site's next graph looked at. `with_lines`: each node is to know its line."""
         if self.hurry():
-            self.wants_look, self.wants_lines = True, self.wants_lines or with_lines
+            self.wanted[self.site] = PATIENCE
+            self.site.wants_lines |= with_lines
+
+    def begin_again(self) -> None:
+        """Another model or another loop is training, so the checks of the first steps run once more."""
+        for check in [check for check in self.checks if check.is_for_first_steps and not check.listens]:
+            self.checks.remove(check)
+            type(check)(self).listen(True)
 
 
 class HealthCheck(Subscriber):
     """Hears the step's events while it `listens`, and is shown some of its autograd graphs in any case."""
 
     listens = True
+    is_for_first_steps = False  # from `began` on. Once it has stopped listening, a new one may replace it
 
     def __init__(self, health: Health) -> None:
         self.health, self.layers, self.findings = health, health.layers, health.findings
         self.lifecycle = health.lifecycle
+        self.began = self.step
         health.checks.append(self)
 
     @property
@@ -101,20 +121,24 @@ class HealthCheck(Subscriber):
 class FirstGraphCheck(HealthCheck):
     """Judges the first graphs of each model, and one more if it needs the line of an op inside a model."""
 
-    _awaits_line = _is_last_try = False
+    def __init__(self, health: Health) -> None:
+        super().__init__(health)
+        self._awaiting_line: set[Site] = set()
+        self._is_last_try = False
 
     def check(self, graph: Graph) -> None:
         raise NotImplementedError
 
     def graph_seen(self, graph: Graph) -> None:
-        self._is_last_try, self._awaits_line = self._awaits_line, False
+        self._is_last_try = self.health.site in self._awaiting_line
+        self._awaiting_line.discard(self.health.site)
         if graph.is_new or self._is_last_try:
             self.check(graph)
 
     def has_line(self, graph: Graph, node: Node) -> bool:
-        """If not, the next graph is checked too, and knows its lines if they can be had."""
+        """If not, its site's next graph is checked too, and knows its lines if they can be had."""
         if self._is_last_try or graph.knows_line(node):
             return True
-        self._awaits_line = True
+        self._awaiting_line.add(self.health.site)
         self.health.look_again(with_lines=True)
         return False

@@ -47,7 +47,7 @@ class EvalMode(HealthCheck):
             return
         layer = self.layers.identify(module)
         trains = torch.is_grad_enabled()
-        if not (module.training or self.lifecycle.counter.trains) and layer not in self._met:
+        if not module.training and layer not in self._met:
             self._met.add(layer)
             if (not trains and is_validation(entry.stack)) or _lacks_statistics(module):
                 self._should_train.add(layer)

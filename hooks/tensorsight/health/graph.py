@@ -97,6 +97,12 @@ def weight_of(node: Node) -> Tensor | None:
     return next((leaf for leaf in leaves if isinstance(leaf, nn.Parameter)), None)
 
 
+def is_penalty(node: Node) -> bool:
+    """Whether it takes the size of weights, as the L1 or L2 term of a loss does."""
+    is_size = kind(node) in ("Pow", "Abs", "Norm", "LinalgVectorNorm")
+    return is_size and all(hasattr(item, "variable") for item in sources(operand(node), VIEWS | {"Cat"}))
+
+
 class Graph:
     """`is_new`: it is one of the first of a model, whose numbers may be read at once."""
 
@@ -135,8 +141,8 @@ class Graph:
         return next((self.owners[id(item)][0] for item in weights if id(item) in self.owners), None)
 
     def is_only_way(self, nodes: Collection[Node]) -> bool:
-        """Whether the loss depends on what comes before these nodes through them alone."""
-        around = set(below(self.roots, lambda node: node not in nodes))
+        """Whether the loss depends on what comes before these nodes through them alone, or by a penalty."""
+        around = set(below(self.roots, lambda node: node not in nodes and not is_penalty(node)))
         return not any(hasattr(node, "variable") and node in around for node in below(nodes))
 
     def knows_line(self, node: Node) -> bool:

@@ -8,7 +8,18 @@ from torch import Tensor, nn
 
 from tensorsight.capture import measure
 from tensorsight.health.base import FirstGraphCheck
-from tensorsight.health.graph import VIEWS, Graph, Node, below, kind, operand, past, saved, weight_of
+from tensorsight.health.graph import (
+    VIEWS,
+    Graph,
+    Node,
+    below,
+    is_penalty,
+    kind,
+    operand,
+    past,
+    saved,
+    weight_of,
+)
 from tensorsight.torch_private import node_setting, node_shape
 
 MIN_LABELS = 16
@@ -82,7 +93,7 @@ class FutureTokens(FirstGraphCheck):
         reverse = (node for node in layers if graph.owners[id(node.variable)][1].endswith("ih_l0_reverse"))
         node = next(reverse, None)
         while node is not None and (kind(node) in VIEWS or hasattr(node, "variable")):
-            node = graph.users[node][0]
+            node = next((user for user in graph.users[node] if not is_penalty(user)), None)
         return node
 
     def _check_unshifted(self, graph: Graph, loss: Node, embedding: Node, attentions: list[Node]) -> None:

@@ -1,7 +1,7 @@
 """Picks the autograd graphs that the checks are shown, and has their nodes' lines recorded when asked.
 
-They are the first few of each new model, and then ever further apart, on sampled steps if there are any.
-Freezing or thawing layers gets a look too.
+They are the first few of each new model and of each place that runs a backward, and then ever further
+apart, on sampled steps if there are any. Freezing or thawing layers gets a look too.
 """
 
 from __future__ import annotations
@@ -17,22 +17,21 @@ from tensorsight.capture.backward import Backward
 from tensorsight.capture.patches import replaced
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.graph import MAX_NODES, Graph, NodeStack
+from tensorsight.health.sites import Site
 from tensorsight.step.events import Leeway, RestPoint
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.step.tape import Entry
 from tensorsight.torch_private import Unobserved
 
-FIRST_GRAPHS, MAX_FIRST_GRAPHS = 2, 32  # of each new model, and of all
+FIRST_GRAPHS, MAX_FIRST_GRAPHS = 2, 64  # of each new model or site, and of all
 MAX_PHASES = 8
-FIRST_STEP, MAX_STEPS_APART = 4, 1000
+FEWEST_STEPS_APART, MAX_STEPS_APART = 2, 1000
 
 
 class Looks(HealthCheck):
     def __init__(self, health: Health) -> None:
         super().__init__(health)
-        self._due = self._overdue = FIRST_STEP
-        self._began = 0  # the step at which the latest model did
-        self._new, self._new_left = FIRST_GRAPHS, MAX_FIRST_GRAPHS
+        self._has_new_model, self._new_left = False, MAX_FIRST_GRAPHS
         self._models: set[int] = set()
         self._phases: set[int] = set()  # for each, the number of parameters that get gradients
         self._is_opaque = False  # the latest graph was compiled in part, or too large
@@ -43,10 +42,9 @@ class Looks(HealthCheck):
             model = self.layers.root_of(self.layers.identify(module))
             if model not in self._models and len(self._models) < MAX_FIRST_GRAPHS:
                 self._models.add(model)
-                self._new, self._began = FIRST_GRAPHS, self.step
-                self._due = self._overdue = self.step + FIRST_STEP
+                self._has_new_model = True
         is_plain = torch.is_grad_enabled() and not (self._is_opaque or torch.is_anomaly_enabled())
-        if self.health.wants_lines and is_plain:
+        if is_plain and any(site.wants_lines for site in self.health.wanted):
             self._record_lines()
 
     def _record_lines(self) -> None:
@@ -69,12 +67,24 @@ class Looks(HealthCheck):
 
     def backward_began(self, backward: Backward) -> None:
         step, health = self.lifecycle.counter.current, self.health
-        if step < self._due and not (self._new or health.wants_look):
-            return
+        site = health.site
+        if (self._has_new_model or not site.is_met) and self._new_left > 0:
+            site.new, site.began = FIRST_GRAPHS, step
+            health.begin_again()
+        site.is_met, self._has_new_model = True, False
+        is_wanted = bool(health.wanted) and self._takes_turn(site)
         is_handy = self.lifecycle.passes.sampler is not None  # the fast path is interrupted anyway
-        if self._new or health.wants_look or is_handy or step >= self._overdue:
+        if site.new or is_wanted or step >= (site.due if is_handy else site.overdue):
             self._lines.close()  # a `forward` may hold the whole step
-            self._look(backward, step)
+            self._look(backward, site, step)
+
+    def _takes_turn(self, site: Site) -> bool:
+        """Whether this site's graph is wanted. The others that are wait for a further pass."""
+        wanted = self.health.wanted
+        self.health.wanted = {other: left - 1 for other, left in wanted.items() if left and other is not site}
+        if self.health.wanted:
+            self.health.sampling.hurry()
+        return site in wanted
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
         if (
@@ -87,17 +97,17 @@ class Looks(HealthCheck):
                 self.health.look_again()
 
     def routine_offered(self, leeway: Leeway) -> None:
-        leeway.require(not (self._new or self.health.wants_look))
-        leeway.limit(step=max(self._due, self._overdue))
+        site = self.health.site
+        leeway.require(not (site.new or self._has_new_model or self.health.wanted))
+        leeway.limit(step=site.overdue)
 
-    def _look(self, backward: Backward, step: int) -> None:
-        is_new, health = self._new > 0 and self._new_left > 0, self.health
-        self._new, self._new_left = max(self._new - 1, 0), self._new_left - is_new
-        health.wants_look = health.wants_lines = False
-        apart = min(max(step - self._began, FIRST_STEP // 2), MAX_STEPS_APART)
-        self._due, self._overdue = step + apart // 2 + 1, step + apart
+    def _look(self, backward: Backward, site: Site, step: int) -> None:
+        is_new = site.new > 0 and self._new_left > 0
+        site.new, self._new_left, site.wants_lines = max(site.new - 1, 0), self._new_left - is_new, False
+        apart = min(max(step - site.began, FEWEST_STEPS_APART), MAX_STEPS_APART)
+        site.due, site.overdue = step + apart // 2 + 1, step + apart
         with Unobserved():
             graph = Graph(backward.losses, self.lifecycle.tape.entries, self.layers, is_new=is_new)
             self._is_opaque = len(graph.nodes) >= MAX_NODES or bool(graph.like("CompiledFunction.*"))
-            for check in health.checks:
+            for check in self.health.checks:
                 check.graph_seen(graph)

@@ -14,7 +14,7 @@ from torch import nn
 from tensorsight.capture import frames, measure
 from tensorsight.capture.backward import Backward
 from tensorsight.capture.gradient_version import GradientVersion
-from tensorsight.capture.weak import Weak, WeakIdMap
+from tensorsight.capture.weak import Weak
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.findings import and_more
 from tensorsight.health.weights import fingerprint
@@ -53,11 +53,10 @@ class Optimizers(HealthCheck):
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self._trials = _Trials(health)
-        self._met: WeakIdMap[bool] = WeakIdMap()
 
     def update_ended(self, update: Update) -> None:
-        if (optimizer := update.optimizer) is not None and not self._met.get(optimizer):
-            self._met.set(optimizer, True)
+        if (optimizer := update.optimizer) is not None and not self.health.has_stepped.get(optimizer):
+            self.health.has_stepped.set(optimizer, True)
             with without_function_modes():
                 self._trials.trials.append(_Trial(optimizer))
             self._trials.update_ended(update)

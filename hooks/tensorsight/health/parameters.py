@@ -66,9 +66,11 @@ class Parameters(HealthCheck):
         inner = [layer for layer in gone if self.layers[layer].parameters and self.layers[layer].called]
         inner = [layer for layer in inner if self.layers.module(self.layers.root_of(layer)) is not None]
         fresh = [item for item in ownerless if inner and torch_private.version(item) == INITIALISED]
+        if not fresh:
+            return
         (earlier, norms), self._passing = self._passing, (list(map(Weak, fresh)), fingerprint(fresh))
         are_others = {id(reference()) for reference in earlier}.isdisjoint(map(id, fresh))
-        if fresh and len(earlier) == len(fresh) and are_others and norms != self._passing[1]:
+        if len(earlier) == len(fresh) and are_others and norms != self._passing[1]:
             self.findings.add(
                 "unregistered-submodules",
                 self.step,

@@ -42,6 +42,8 @@ class _Series:
 class SameBatch(HealthCheck):
     """A loader that is begun anew for each step, perhaps beside other loaders."""
 
+    is_for_first_steps = True
+
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self._batches = 0
@@ -65,7 +67,7 @@ class SameBatch(HealthCheck):
         leeway.require(self._taken is None)
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if self.lifecycle.counter.trains and self.step > MAX_BATCHES:
+        if self.lifecycle.counter.trains and self.step > self.began + MAX_BATCHES:
             self.listen(False)
         if self._taken is None or not (module.training and _is_trained(module)):
             return
@@ -97,6 +99,8 @@ def _calls_next(site: frames.Instruction) -> bool:
 
 class SameSample(HealthCheck):
     """A data set that gives one sample for every index. It is cleared by the first batch that shows two."""
+
+    is_for_first_steps = True
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)
@@ -131,6 +135,8 @@ def _are_all_alike(batch: list[torch.Tensor], size: int) -> bool:
 
 class Reseeding(HealthCheck):
     """A generator that is seeded anew for each step. Seeding is looked for only once new tensors repeat."""
+
+    is_for_first_steps = True
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)

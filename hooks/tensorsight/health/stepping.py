@@ -33,10 +33,12 @@ class _Idle:
 class Stepping(HealthCheck):
     """One of several optimizers may be waiting for its turn, so it gets far longer."""
 
+    is_for_first_steps = True
+
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self._idle: dict[int, _Idle] = {}  # by the id of an optimizer that has been zeroed
-        self._stepped: set[int] = set()
+        self._stepped = False  # any optimizer, since this check began
         self._unused = 0  # backward passes before the first update
         self._stack = frames.Stack()
 
@@ -58,7 +60,9 @@ class Stepping(HealthCheck):
         if not self.lifecycle.counter.has_optimizer:
             self.listen(self._unused < SUSPECT)
         elif self._unused == AT_END and not self._idle and (optimizer := optimizer_of(check.graded)):
-            self._count(self._idle.setdefault(id(optimizer), _Idle(Weak(optimizer), SUSPECT - 1)), optimizer)
+            if not self.health.has_stepped.get(optimizer):
+                self._idle[id(optimizer)] = idle = _Idle(Weak(optimizer), SUSPECT - 1)
+                self._count(idle, optimizer)
         elif self._unused == 2 * AT_END:
             for weights in filter(None, (idle.weights for idle in self._idle.values())):
                 weights.are_unchanged()  # for the end of the run, when a function has let go of them
@@ -66,7 +70,7 @@ class Stepping(HealthCheck):
             self.conclude(is_final=True)
 
     def gradients_zeroed(self, owner: nn.Module | Optimizer) -> None:
-        if isinstance(owner, Optimizer) and id(owner) not in self._stepped:
+        if isinstance(owner, Optimizer) and not self.health.has_stepped.get(owner):
             idle = self._idle.setdefault(id(owner), _Idle(Weak(owner)))
             if idle.is_fed:
                 self._count(idle, owner)
@@ -82,9 +86,9 @@ class Stepping(HealthCheck):
             idle.weights.are_unchanged()
 
     def update_ended(self, update: Update) -> None:
-        self._stepped.add(id(update.optimizer))
+        self._stepped = True
         self._idle.pop(id(update.optimizer), None)
-        if update.step > (2 * PILED_UP if self._idle else SUSPECT):
+        if update.step - self.began > (2 * PILED_UP if self._idle else SUSPECT):
             self.listen(False)
 
     def conclude(self, *, is_final: bool) -> None:

@@ -212,6 +212,8 @@ def _schedule_of(optimizer: Optimizer) -> str:
 class Clipping(HealthCheck):
     """Under a GradScaler, clipping too early gives each update the same norm, and a tiny one."""
 
+    is_for_first_steps = True
+
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self._latest: tuple[float, float] | None = None  # a backward's norm and scale
@@ -219,7 +221,7 @@ class Clipping(HealthCheck):
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
         self._latest = (check.total_norm, check.scale) if check.scale else None
-        self.listen(check.scale is not None and step <= 2 * CLIPPED_UPDATES)
+        self.listen(check.scale is not None and step <= self.began + 2 * CLIPPED_UPDATES)
 
     def update_began(self, update: Update) -> None:
         if self._latest is None or (optimizer := update.optimizer) is None:

@@ -14,6 +14,7 @@ from tensorsight.capture.weak import WeakIdMap, weak_or_none
 from tensorsight.console import say
 from tensorsight.health.base import Health, HealthCheck
 from tensorsight.health.inputs import InputScale
+from tensorsight.health.sites import Site
 from tensorsight.health.updates import rate_of
 from tensorsight.nan.replay.debugger import Debugger
 from tensorsight.options import SpikeError
@@ -47,6 +48,7 @@ class Spikes(HealthCheck):
         )
         self._may_have_moved = False  # its targets
         self._stepped = self._usually_stepped = 0  # the optimizers since then, as a sum of their ids
+        self._sites: set[Site] = set()  # a backward at a new one may be of another loss
         self._parts = 1  # the backward passes that fed the latest update
         self._optimizer: Callable[[], Optimizer | None] = weak_or_none(None)
         self._sampled: Peaks | None = None  # the latest training pass, until its loss is known
@@ -91,7 +93,8 @@ class Spikes(HealthCheck):
         is_same = id(check.graded[0]) == self._model or (  # their order depends on what is on the tape
             len(check.graded) == self._graded and self._model in check.norms
         )
-        if course is None or is_other or not is_same:
+        if course is None or is_other or not is_same or self.health.site not in self._sites:
+            self._sites.add(self.health.site)
             self._begin(step, loss, check)
             return
         self._may_have_moved = runs_again and not self._trains_all
