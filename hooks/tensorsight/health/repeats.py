@@ -30,7 +30,7 @@ _SEEDERS = (
 
 
 @dataclass
-class _Series:
+class _Repeats:
     """The latest batches that were taken at one line, all with the same indices."""
 
     line: Location
@@ -47,8 +47,8 @@ class SameBatch(HealthCheck):
     def __init__(self, health: Health) -> None:
         super().__init__(health)
         self._batches = 0
-        self._series: dict[Location, _Series] = {}
-        self._taken: tuple[_Series, int] | None = None  # a repeat, and its data set's size
+        self._series: dict[Location, _Repeats] = {}
+        self._taken: tuple[_Repeats, int] | None = None  # a repeat, and its data set's size
 
     def batch_taken(self, batch: Batch) -> None:
         self._batches += 1
@@ -58,7 +58,7 @@ class SameBatch(HealthCheck):
         if not indices or (line := frames.innermost(stack)) is None:
             return
         if (series := self._series.get(line)) is None or series.indices != indices:
-            self._series[line] = _Series(line, indices)
+            self._series[line] = _Repeats(line, indices)
         elif _calls_next(stack[0]) and hasattr(type(dataset), "__len__"):
             self._taken = self._taken or (series, len(dataset))  # type: ignore[arg-type]
             self.lifecycle.end_routine()

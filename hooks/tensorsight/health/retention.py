@@ -36,7 +36,7 @@ class _StepMark:
 
 
 @dataclass
-class _Trial:
+class _MarkedGraphs:
     """Of one site's graphs."""
 
     marks: list[weakref.ref[_StepMark]] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Retention(HealthCheck):
 
     def __init__(self, health: Health) -> None:
         super().__init__(health)
-        self._trials: dict[Site, _Trial] = defaultdict(_Trial)
+        self._trials: dict[Site, _MarkedGraphs] = defaultdict(_MarkedGraphs)
         self._starts: dict[Site, list[int]] = {}  # the number of the loss's node, at each look
 
     def backward_began(self, backward: Backward) -> None:
@@ -88,7 +88,7 @@ class Retention(HealthCheck):
         is_open = any(each.tries < TRIES for each in self._trials.values())
         self.listen(is_open and step < self.began + MAX_STEPS)
 
-    def _report(self, trial: _Trial, step: int) -> None:
+    def _report(self, trial: _MarkedGraphs, step: int) -> None:
         with Unobserved():
             name, place = next(self._holders(trial), ("", None))
         self.findings.add(
@@ -98,10 +98,10 @@ class Retention(HealthCheck):
             f"{name or 'Something'} keeps the autograd graph of every step alive",
             "store loss.item() or loss.detach(), not the loss itself",
             place or frames.innermost(frames.user_stack(limit=1)),
-            effect=f"the graphs from step {trial.marked_at:,} and before are still in memory, which keeps growing",
+            effect=f"the graphs from step {trial.marked_at:,} and before are still in memory, which grows",
         )
 
-    def _holders(self, trial: _Trial) -> Iterator[tuple[str, Location]]:
+    def _holders(self, trial: _MarkedGraphs) -> Iterator[tuple[str, Location]]:
         """The statements that add to something that holds the oldest marked graph."""
         for code, running, scope in self._scopes():
             for line, target in accumulations(code, running):

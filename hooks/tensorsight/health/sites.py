@@ -1,14 +1,12 @@
-"""The places in the user's code that run a backward. A GAN's loop has several, and so has a notebook."""
+"""The lines of the user's own code that run a backward. A GAN's loop has several, and so has a notebook."""
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 
 from tensorsight.capture import frames
 
 MAX_SITES = 64
-CALLERS = 2  # a helper may run the backward for several loops
 
 
 @dataclass(eq=False)
@@ -26,15 +24,15 @@ class Site:
 
 class Sites:
     def __init__(self) -> None:
-        self._known: dict[tuple[tuple[int, int], ...], Site] = {}
+        self._known: dict[tuple[int, int] | None, Site] = {}
         self._stack: frames.Stack = ()
-        self._latest = self._known[()] = Site()  # also for all beyond MAX_SITES
+        self._latest = self._known[None] = Site()  # also for all beyond MAX_SITES
 
     def at(self, stack: frames.Stack) -> Site:
         if stack is not self._stack:
             own = ((id(code), offset) for code, offset in stack if frames.is_own(code.co_filename))
-            self._stack, key = stack, tuple(itertools.islice(own, CALLERS))
+            self._stack, key = stack, next(own, None)
             if key not in self._known and len(self._known) < MAX_SITES:
                 self._known[key] = Site(stack)
-            self._latest = self._known.get(key) or self._known[()]
+            self._latest = self._known.get(key) or self._known[None]
         return self._latest

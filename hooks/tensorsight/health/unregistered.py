@@ -17,12 +17,12 @@ from tensorsight.trace.records import Location
 MAX_ITEMS = 1024
 
 
-class Place(NamedTuple):
+class Attribute(NamedTuple):
     holder: nn.Module
     attribute: str
 
 
-def weights(health: Health) -> Iterator[tuple[Place, Tensor]]:
+def weights(health: Health) -> Iterator[tuple[Attribute, Tensor]]:
     """Those that their model does not have in any other way."""
     layers = health.layers
     for layer in range(len(layers)):
@@ -34,10 +34,10 @@ def weights(health: Health) -> Iterator[tuple[Place, Tensor]]:
             if (leaf := _weight_behind(value, layer, health)) is not None and _assignment(type(holder), name):
                 found.append(leaf)
             registered = set(map(id, model.parameters())) if found else set()
-            yield from ((Place(holder, name), item) for item in found if id(item) not in registered)
+            yield from ((Attribute(holder, name), item) for item in found if id(item) not in registered)
 
 
-def report(health: Health, place: Place, count: int, step: int) -> None:
+def report(health: Health, place: Attribute, count: int, step: int) -> None:
     holder, attribute = place
     value, layer = vars(holder)[attribute], health.layers.identify(holder)
     if isinstance(value, Tensor):
