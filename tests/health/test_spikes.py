@@ -67,6 +67,23 @@ def test_a_loss_is_said_to_be_a_part_of_an_update_only_if_it_is():
     assert "losses" not in only_finding(watched(whole), "loss-spike").evidence
 
 
+def test_the_trial_points_of_a_line_search_are_no_spike():
+    quiet("""
+        class Search(torch.optim.Optimizer):
+            def step(self, closure):
+                weight, losses = self.param_groups[0]["params"][0].data, []
+                for factor in *[1] * 20, 2.0**12:
+                    weight *= factor; losses.append(closure().item()); weight /= factor
+                assert losses[-1] > 1000 * losses[0]
+        model, data = mlp(), torch.randn(16, 4)
+        def closure():
+            model.zero_grad()
+            (loss := F.mse_loss(model(data), data[:, :3])).backward()
+            return loss
+        Search(model.parameters(), {}).step(closure)
+    """)
+
+
 def test_a_bad_input_names_the_first_layer_that_grew():
     finding = only_finding(
         watched("""

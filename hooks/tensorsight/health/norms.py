@@ -84,7 +84,7 @@ class Norms(HealthCheck):
             self._explosion_due = step + EXPLOSION_WAIT
         elif self._explosion and step >= self._explosion_due:
             self._report_explosion()
-        if not math.isfinite(check.total_norm) or not check.graded:
+        if not math.isfinite(check.total_norm) or not check.graded or self.lifecycle.updates.is_probing:
             return
         if check.total_norm > self.limits.high and not self._has_exploded:
             self._check_exploding(step, check)

@@ -81,7 +81,7 @@ class Spikes(HealthCheck):
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
         called, self._called, course, loss = self._called, [], self._course, check.loss
         stepped, self._stepped = self._stepped, 0
-        if loss is None or not (check.graded and math.isfinite(loss)):
+        if loss is None or not (check.graded and math.isfinite(loss)) or self.lifecycle.updates.is_probing:
             return
         is_other = bool(stepped) and stepped != (self._usually_stepped or stepped)
         self._usually_stepped = stepped or self._usually_stepped

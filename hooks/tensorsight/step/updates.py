@@ -29,6 +29,11 @@ class Updates:
         self.references: list[Weak[Tensor]] = []  # to `trained`
         self._awaited: tuple[Weak[Tensor], int | None] | None = None  # a weight, and its version
 
+    @property
+    def is_probing(self) -> bool:
+        """Whether the latest backward was a closure's further one, as at a line search's trial weights."""
+        return self.current is not None and self.current.backwards > 1
+
     def trained(self) -> list[Tensor]:
         """The parameters that the latest backward could reach."""
         return [parameter for ref in self.references if (parameter := ref()) is not None]
