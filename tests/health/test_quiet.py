@@ -151,6 +151,17 @@ def test_data_that_requires_a_gradient(use):
     """)
 
 
+def test_optimizers_that_share_weights_for_different_losses():
+    quiet("""
+        model = nn.ModuleList([nn.Linear(4, 4), nn.Linear(4, 1), nn.Linear(4, 1)])
+        optimizers = [torch.optim.Adam(model.parameters()) for _ in range(2)]
+        for x in torch.randn(8, 6, 4):
+            for at, optimizer in enumerate(optimizers):
+                outputs = [head(model[0](x)) for head in model[1:]]
+                optimizer.zero_grad(); outputs[at].square().mean().backward(); optimizer.step()
+    """)
+
+
 def test_frozen_layers_and_heads_that_take_turns():
     quiet("""
         model = nn.ModuleDict({name: nn.Linear(4, 4) for name in ("frozen", "first", "second", "left_out")})

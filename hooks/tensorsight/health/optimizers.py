@@ -130,6 +130,10 @@ class _Trials(HealthCheck):
                 with without_function_modes():
                     self._check_zeroing(trial, optimizer)
                     self._check_starved(trial)
+            elif trial.starved and trial.optimizer() is not optimizer:
+                with without_function_modes():  # optimizers may share weights, each for a loss of its own
+                    fed = {id(item) for item in parameters_of(optimizer) if item.grad is not None}
+                trial.starved = [reference for reference in trial.starved if id(reference()) not in fed]
         self.trials = [item for item in self.trials if item.is_open()]
         self.listen(bool(self.trials))
 
