@@ -94,6 +94,7 @@ def test_a_number_that_is_no_probability(loss, cause, fix):
     [
         ("for at in range(5): model(torch.tensor([at]))", 3),
         ("optimizer = torch.optim.SGD(model.parameters()); model(torch.tensor([3]))", 0),
+        ("*_, x = torch.utils.data.DataLoader(torch.eye(4), None, collate_fn=nn.ReLU()); x[5]", 0),
         ("optimizer = torch.optim.SGD(model.parameters()); out = model(torch.tensor([0])); out[3]", 0),
     ],
 )

@@ -73,6 +73,11 @@ def torch_home(stop: CodeType | None = None) -> str:
     return next((part for part in parts if part.startswith(("optim/", "distributions/"))), "")
 
 
+def is_in_data_loader() -> bool:
+    parts = (torch_part(frame.f_code.co_filename) for frame in outward(sys._getframe(1)))
+    return any(part is not None and part.startswith("utils/data/") for part in parts)
+
+
 class StackCache:
     """Gives the user's stack at a place that most steps reach in the same way.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from tensorsight.capture import frames
 from tensorsight.capture.weak import Weak, WeakIdMap, weak_or_none
 from tensorsight.torch_private import Unobserved
 
@@ -46,6 +47,8 @@ class StepCounter:
 
     def model_called(self, model: torch.nn.Module) -> None:
         if self.has_optimizer or self.trains:
+            return
+        if self._calls_of.get(model) is None and frames.is_in_data_loader():  # a transform
             return
         calls = (self._calls_of.get(model) or 0) + 1
         self._calls_of.set(model, calls)

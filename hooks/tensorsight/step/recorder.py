@@ -265,7 +265,7 @@ class Recorder(TorchFunctionMode):
             return None
         if any(map(self._is_weight_or_gradient, inputs)):
             return self.edits
-        if traits.is_risky and inputs[0].dim() and not _is_in_data_loader():
+        if traits.is_risky and inputs[0].dim() and not frames.is_in_data_loader():
             self._busy_gaps.add(self.stage)
             return self.tape
         return self.tape if any(map(self.tape.ref_of, inputs)) else None
@@ -324,11 +324,6 @@ class Recorder(TorchFunctionMode):
 
 def _is_among(held: Held, written: list[Tensor]) -> bool:
     return bool(written and held.batch_bytes) and any(held.tensor is other for other in written)
-
-
-def _is_in_data_loader() -> bool:
-    parts = (frames.torch_part(frame.f_code.co_filename) for frame in frames.outward(sys._getframe(1)))
-    return any(part is not None and part.startswith("utils/data/") for part in parts)
 
 
 def _is_called_by_torch() -> bool:
