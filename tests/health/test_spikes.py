@@ -63,7 +63,7 @@ def test_a_loss_is_said_to_be_a_part_of_an_update_only_if_it_is():
         "optimizer.zero_grad(); loss.backward();", "loss.backward()\n    if len(weights) % 2:"
     )
     parted = parted.replace("optimizer.step()", "optimizer.step(); optimizer.zero_grad()")
-    assert "adds up 2" in only_finding(watched(parted), "loss-spike").evidence["losses"]
+    assert "an update has 2" in only_finding(watched(parted), "loss-spike").evidence["losses"]
     assert "losses" not in only_finding(watched(whole), "loss-spike").evidence
 
 

@@ -51,12 +51,12 @@ class BatchMixing(FirstGraphCheck):
             return False
         given, result, size = shapes[1][:2], shapes[2], self._loader_size()
         steps, rows = shapes[0][batch_first] or 0, shapes[0][not batch_first] or 0
-        is_given = set(given) == {steps, rows} if batch_first else given[:1] == (steps,)
+        is_given = given == (steps, rows) if batch_first else given[:1] == (steps,)
         if not is_given or min(steps, rows) < 2 or rows % steps == 0:
             return False
-        if size == steps and not (batch_first and size % rows == 0):  # that may be a part of the batch
+        if size == steps:
             why = f"the DataLoader's batches have {steps} samples"
-        elif size is None and result[:1] == given[:1] == (steps,) and len(result) <= 2 and rows not in result:
+        elif size is None and result[:1] == (steps,) and len(result) <= 2 and rows not in result:
             why = f"the model's output is {text.shape(result)}, one row for each of {steps} samples"
         else:
             return False

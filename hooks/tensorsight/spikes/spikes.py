@@ -69,7 +69,7 @@ class Spikes(HealthCheck):
 
     def update_began(self, update: Update) -> None:
         self._stepped += id(update.optimizer)
-        self._parts = self.lifecycle.updates.backwards or self._parts
+        self._parts = self.lifecycle.updates.backwards + update.has_closure
         if update.optimizer is not None and self._optimizer() is None:
             self._optimizer = weak_or_none(update.optimizer)
             self._calm[0] = self._calm[0]._replace(rate=self._rate())
