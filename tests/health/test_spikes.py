@@ -67,6 +67,22 @@ def test_a_loss_is_said_to_be_a_part_of_an_update_only_if_it_is():
     assert "losses" not in only_finding(watched(whole), "loss-spike").evidence
 
 
+def test_a_divergence_under_accumulation():
+    accumulating = """
+def train(model, loss_of, steps, optimizer):
+    for step in range(steps):
+        for part in range(3):
+            (loss_of(None, step) / 3).backward()
+        optimizer.step(); optimizer.zero_grad()
+"""
+    assert (
+        "an update has 3"
+        in only_finding(
+            watched(accumulating + DIVERGING.replace("step < 5", "step < 2")), "divergence"
+        ).evidence["losses"]
+    )
+
+
 def test_the_trial_points_of_a_line_search_are_no_spike():
     quiet("""
         class Search(torch.optim.Optimizer):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable
 
 from torch import nn
 from torch.optim import Optimizer
 
 from tensorsight.capture import frames
+from tensorsight.capture.backward import Backward
 from tensorsight.capture.patches import Args, Kwargs, Patches
 from tensorsight.capture.weak import WeakIdMap, weak_or_none
 from tensorsight.console import say
@@ -22,6 +24,7 @@ from tensorsight.spikes import advice, culprits, growth
 from tensorsight.spikes.course import DIVERGED, LASTING, LossCourse, Verdict
 from tensorsight.spikes.growth import Peaks, size
 from tensorsight.step.events import MAX_REPEATS, Leeway, Repeat, Update
+from tensorsight.step.readback import MAX_CHECKS
 from tensorsight.step.saving import save_batch
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.step.tape import Entry, ancestors
@@ -42,6 +45,8 @@ class Spikes(HealthCheck):
         self._model, self._graded = 0, 0  # the id of one of its parameters with a gradient, and their number
         self._kinds: WeakIdMap[int] = WeakIdMap()  # the same for a model and its copies; 0 without weights
         self._called: list[int] = []  # the kinds, since the latest backward
+        # Those of each backward whose loss is still on an accelerator, and its site.
+        self._unread: deque[tuple[list[int], Site]] = deque(maxlen=MAX_CHECKS)
         self._calls = 0  # how many there were for the latest backward
         self._trains_all: bool | None = (
             None  # whether it goes through them all, once that number has repeated
@@ -78,8 +83,20 @@ class Spikes(HealthCheck):
         if trains:
             self._sampled = Peaks(step, rows, self._rate())
 
+    def update_ended(self, update: Update) -> None:
+        self._unread.clear()  # of a backward that raised
+
+    def backward_began(self, backward: Backward) -> None:
+        self._end_pass()
+
+    def _end_pass(self) -> None:
+        self._unread.append((self._called, self.health.site))
+        self._called = []
+
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
-        called, self._called, course, loss = self._called, [], self._course, check.loss
+        if not self._unread:  # its beginning was not announced
+            self._end_pass()
+        (called, site), course, loss = self._unread.popleft(), self._course, check.loss
         stepped, self._stepped = self._stepped, 0
         if loss is None or not (check.graded and math.isfinite(loss)) or self.lifecycle.updates.is_probing:
             return
@@ -93,8 +110,8 @@ class Spikes(HealthCheck):
         is_same = id(check.graded[0]) == self._model or (  # their order depends on what is on the tape
             len(check.graded) == self._graded and self._model in check.norms
         )
-        if course is None or is_other or not is_same or self.health.site not in self._sites:
-            self._sites.add(self.health.site)
+        if course is None or is_other or not is_same or site not in self._sites:
+            self._sites.add(site)
             self._begin(step, loss, check)
             return
         self._may_have_moved = runs_again and not self._trains_all
