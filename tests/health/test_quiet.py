@@ -162,6 +162,25 @@ def test_optimizers_that_share_weights_for_different_losses():
     """)
 
 
+@pytest.mark.usefixtures("no_samples_by_time")
+def test_a_frozen_model_is_not_searched_on_every_step():
+    result = quiet(
+        """
+        searches = []
+        class Frozen(nn.Linear):
+            def parameters(self, *args):
+                searches.append(step)
+                return super().parameters(*args)
+        step, prompt = 0, nn.Parameter(torch.ones(4))
+        model, optimizer = Frozen(4, 3).requires_grad_(False), torch.optim.SGD([prompt])
+        for step, x in enumerate(torch.randn(100, 6, 4)):
+            optimizer.zero_grad(); model(x + prompt).square().mean().backward(); optimizer.step()
+        """,
+        same=False,
+    )
+    assert max(result.names["searches"]) < 70
+
+
 def test_frozen_layers_and_heads_that_take_turns():
     quiet("""
         model = nn.ModuleDict({name: nn.Linear(4, 4) for name in ("frozen", "first", "second", "left_out")})

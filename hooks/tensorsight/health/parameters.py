@@ -103,7 +103,8 @@ class Parameters(HealthCheck):
     def _judge(self, left: list[Tensor], optimizer: Optimizer, update: Update) -> None:
         held = {id(item) for other in built_optimizers() for item in parameters_of(other)}
         owners, own = self.layers.parameter_owners(), parameters_of(optimizer)
-        left = [item for item in left if id(item) not in held and item.requires_grad]
+        if not (left := [item for item in left if id(item) not in held and item.requires_grad]):
+            return
         hidden = {
             id(item): place for place, item in unregistered.weights(self.health) if place.holder.training
         }
