@@ -49,6 +49,16 @@ def loss_of(x, step):
     return %s
 train(model, loss_of, 4)
 """
+GAIN = """
+class Net(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 3)
+        self.gain = %s  # <-
+    def forward(self, x):
+        return super().forward(x) * self.gain%s
+model = Net()
+train(model, lambda x, step: classify(model(x), x))
+"""
 ONE_LABEL = "F.cross_entropy(model(text[:, :6]), text[:, 0])"
 NEXT_TOKEN = "F.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())"
 
@@ -102,36 +112,15 @@ class Net(nn.Module):
 model = Net()
 train(model, lambda x, step: classify(model(x), x))
 """, "dict(a=nn.Linear(4, 3))", "nn.ModuleDict(dict(a=nn.Linear(4, 3)))"),
-    "parameters in a list": ("unregistered-submodules", """
-class Net(nn.Linear):
-    def __init__(self):
-        super().__init__(4, 3)
-        self.gains = [nn.Parameter(torch.ones(3))]  # <-
-    def forward(self, x):
-        return super().forward(x) * self.gains[0]
-model = Net()
-train(model, lambda x, step: classify(model(x), x))
-""", "[nn.Parameter(torch.ones(3))]", "[self.bias]"),
-    "a tensor that is no parameter": ("unregistered-submodules", """
-class Net(nn.Linear):
-    def __init__(self):
-        super().__init__(4, 3)
-        self.gain = torch.ones(3, requires_grad=True)  # <-
-    def forward(self, x):
-        return super().forward(x) * self.gain
-model = Net()
-train(model, lambda x, step: classify(model(x), x))
-""", "torch.ones(3, requires_grad=True)", "nn.Parameter(torch.ones(3))"),
-    "a parameter that is cast after it is made": ("unregistered-submodules", """
-class Net(nn.Linear):
-    def __init__(self):
-        super().__init__(4, 3)
-        self.gain = nn.Parameter(torch.ones(3).half()).float()  # <-
-    def forward(self, x):
-        return super().forward(x) * self.gain
-model = Net()
-train(model, lambda x, step: classify(model(x), x))
-""", ".half())", ")"),
+    "parameters in a list": ("unregistered-submodules", GAIN % (
+        "[nn.Parameter(torch.ones(3))]", "[0]"),
+        "[nn.Parameter(torch.ones(3))]", "[self.bias]"),
+    "a tensor that is no parameter": ("unregistered-submodules", GAIN % (
+        "torch.ones(3, requires_grad=True)", ""),
+        "torch.ones(3, requires_grad=True)", "nn.Parameter(torch.ones(3))"),
+    "a parameter that is cast after it is made": ("unregistered-submodules", GAIN % (
+        "nn.Parameter(torch.ones(3).half()).float()", ""),
+        ".half())", ")"),
     "probabilities into nll_loss": ("softmax-before-cross-entropy", """
 model = mlp()
 train(model, lambda x, step: F.nll_loss(model(x).softmax(1), x[:, :3].argmax(1)) / 2)  # <-
