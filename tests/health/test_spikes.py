@@ -63,8 +63,8 @@ def test_a_loss_is_said_to_be_a_part_of_an_update_only_if_it_is():
         "optimizer.zero_grad(); loss.backward();", "loss.backward()\n    if len(weights) % 2:"
     )
     parted = parted.replace("optimizer.step()", "optimizer.step(); optimizer.zero_grad()")
-    assert "an update has 2" in only_finding(watched(parted), "loss-spike").evidence["losses"]
-    assert "losses" not in only_finding(watched(whole), "loss-spike").evidence
+    assert "one of an update's 2 backward passes" in only_finding(watched(parted), "loss-spike").message
+    assert "backward" not in only_finding(watched(whole), "loss-spike").message
 
 
 def test_a_divergence_under_accumulation():
@@ -75,12 +75,8 @@ def train(model, loss_of, steps, optimizer):
             (loss_of(None, step) / 3).backward()
         optimizer.step(); optimizer.zero_grad()
 """
-    assert (
-        "an update has 3"
-        in only_finding(
-            watched(accumulating + DIVERGING.replace("step < 5", "step < 2")), "divergence"
-        ).evidence["losses"]
-    )
+    result = watched(accumulating + DIVERGING.replace("step < 5", "step < 2"))
+    assert "one of an update's 3 backward passes" in only_finding(result, "divergence").message
 
 
 def test_the_trial_points_of_a_line_search_are_no_spike():

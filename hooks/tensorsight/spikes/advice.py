@@ -27,7 +27,7 @@ def fix_for(verdict: Verdict, *, is_data: bool, has_large_input: bool) -> str:
 
 def share_of_loss(parts: int) -> str:
     """The curve and most logs have the sum over an update's backward passes."""
-    return f"each is that of one backward pass, of which an update has {parts:,}" if parts > 1 else ""
+    return f", in one of an update's {parts:,} backward passes" if parts > 1 else ""
 
 
 def part_of_rate(

@@ -211,6 +211,7 @@ class Spikes(HealthCheck):
             return None  # a weight in the loss may be rising, or the task getting harder
         else:
             message = f"The loss is diverging: it began at {size(course.first)}, and has risen to {loss}"
+        message += advice.share_of_loss(self._parts)
         if verdict == "diverged" and self._inputs.take_blame(self._root(), step, message):
             return None
         at = growth.onset(self._calm) if verdict == "diverged" else len(self._calm) - 1
@@ -231,7 +232,6 @@ class Spikes(HealthCheck):
             if is_saved and check.tape
             else None,
             is_local=verdict == "sudden",
-            losses=advice.share_of_loss(self._parts),
             **samples,
             **growth.describe(calm, later, self.layers),
             input=self._inputs.remark(layer),
