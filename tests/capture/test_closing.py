@@ -77,3 +77,15 @@ def test_a_script_that_ran_no_model_is_not_the_latest_run(ending):
     other = watched(f"table = torch.ones(3).cumsum(0); {ending}", raises=ending != "pass")
     assert "no model ran" in other.summary[1]
     assert (open_run().name, list_runs()[-1].name) == (trained.name, other.run.name)
+
+
+def test_an_ending_in_generated_code_is_placed_at_its_caller():
+    source = """
+        import collections
+        Pair = collections.namedtuple("Pair", "a b")
+        Pair.__new__.__globals__["_tuple_new"] = None
+        mlp()(torch.ones(4))
+        Pair(1, 2)  # <-
+    """
+    result = watched(source, raises=True, same=False)
+    assert f"at {result.path}:{result.line_of('# <-')}, of TypeError" in result.summary[1]

@@ -28,7 +28,9 @@ def describe_ending(error: BaseException | None) -> tuple[str | None, str, Locat
     sites = [(entry.tb_frame.f_code, entry.tb_lineno) for entry in frames.traceback_entries(error)]
     users = [site for site in sites if frames.is_users(site[0].co_filename)]
     own = [site for site in users if frames.is_own(site[0].co_filename)] or users
-    return name, message, frames.location(*own[-1]) if own else None
+    places = [frames.location(*site) for site in reversed(own)]
+    written = (place for place in places if place.code)  # unlike the methods that `namedtuple` generates
+    return name, message, next(written, places[0]) if places else None
 
 
 def tensors_in_frames(error: BaseException) -> list[Tensor]:
