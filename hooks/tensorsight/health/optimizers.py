@@ -11,7 +11,7 @@ from types import FunctionType
 import torch
 from torch import nn
 
-from tensorsight.capture import frames, measure
+from tensorsight.capture import frames
 from tensorsight.capture.backward import Backward
 from tensorsight.capture.gradient_version import GradientVersion
 from tensorsight.capture.weak import Weak
@@ -106,7 +106,7 @@ class _Trials(HealthCheck):
     def backward_began(self, backward: Backward) -> None:
         for trial in self.trials:
             trial.saw_backward = True
-            if trial.gradient and not (trial.gradient.is_untouched() and _is_nonzero(trial.gradient)):
+            if trial.gradient and not (trial.gradient.is_untouched() and _has_gradients(trial.optimizer())):
                 trial.zeroes, trial.gradient = True, None
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
@@ -212,9 +212,11 @@ class _Trials(HealthCheck):
         return any(name in code.co_names for code in codes if frames.is_users(code.co_filename))
 
 
-def _is_nonzero(gradient: GradientVersion) -> bool:
-    """`grad.data.zero_()` leaves no other sign. This waits for the device, a few times in a run at most."""
+def _has_gradients(optimizer: torch.optim.Optimizer | None) -> bool:
+    """`grad.data.zero_()` leaves no other sign. This waits for the device, a few times in a run at most.
+
+    All are read, since behind a layer that starts at 0 most are 0 anyway.
+    """
     with Unobserved():
-        parameter = gradient.parameter
-        values = None if parameter is None or parameter.grad is None else measure.floats_of(parameter.grad)
-        return values is not None and bool(values.any())
+        own = [] if optimizer is None else parameters_of(optimizer)
+        return any(fingerprint([item.grad for item in own if item.grad is not None], len(own)))
