@@ -87,7 +87,7 @@ class HealthCheck(Subscriber):
 
     @property
     def step(self) -> int:
-        return self.lifecycle.counter.current
+        return self.lifecycle.counter.of_training
 
     def listen(self, listens: bool) -> None:
         self.listens = listens

@@ -66,7 +66,7 @@ class Looks(HealthCheck):
         super().listen(listens)
 
     def backward_began(self, backward: Backward) -> None:
-        step, health = self.lifecycle.counter.current, self.health
+        step, health = self.step, self.health
         site = health.site
         if (self._has_new_model or not site.is_met) and self._new_left > 0:
             site.new, site.began = FIRST_GRAPHS, step

@@ -73,7 +73,7 @@ class TrainingMode(HealthCheck):
                 return
             stack = frames.user_stack()
             suspect = self.suspects[layer] = _Suspect(
-                layer, self.step, stack, parts, [], is_validation(stack)
+                layer, self.lifecycle.counter.current, stack, parts, [], is_validation(stack)
             )
         earlier = [(id(reference()), version) for reference, version in suspect.inputs]
         is_same = bool(inputs) and earlier == [(id(item), version) for item, version in inputs]

@@ -67,7 +67,7 @@ class SameBatch(HealthCheck):
         leeway.require(self._taken is None)
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if _is_overdue(self):
+        if self.step > self.began + MAX_BATCHES:
             self.listen(False)
         if self._taken is None or not (module.training and _is_trained(module)):
             return
@@ -84,11 +84,6 @@ class SameBatch(HealthCheck):
                 series.line,
                 cause=f"the last {REPEATS} batches were each the first of a new iterator",
             )
-
-
-def _is_overdue(check: HealthCheck) -> bool:
-    """Until training begins, the step may only count calls."""
-    return check.lifecycle.counter.trains and check.step > check.began + MAX_BATCHES
 
 
 def _is_trained(module: nn.Module) -> bool:
@@ -151,7 +146,7 @@ class Reseeding(HealthCheck):
         self._patches = contextlib.ExitStack()
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
-        if self._first is None and _is_overdue(self):  # every model is frozen
+        if self._first is None and self.step > self.began + MAX_BATCHES:  # every model is frozen
             self.listen(False)
             return
         is_called_again = self._first is not None and self._first[0] + self._repeats == self.step

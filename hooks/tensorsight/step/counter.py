@@ -37,6 +37,11 @@ class StepCounter:
             return 0
         return self._calls - self.is_call_unfinished
 
+    @property
+    def of_training(self) -> int:
+        """The step under way, or before the first backward the one that it will belong to."""
+        return self.current if self.trains else self._updates
+
     def expects_training(self) -> bool:
         return self.trains or self.has_optimizer or bool(optimizers())
 
