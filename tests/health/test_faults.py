@@ -573,6 +573,48 @@ def loss_of(x, step):
     return classify(head(features), x)
 train(head, loss_of, 10)
 """, "    return", "    backbone[0].weight.data.mul_(0.99)\n    return"),
+    "a ReLU on a classifier's scores": ("dead-relu", """
+class Net(nn.Linear):
+    def forward(self, x):
+        scores = super().forward(x)
+        scores = scores.relu()  # <-
+        return scores
+model = Net(4, 3)
+model.bias.data[1] = -20
+def loss_of(x, step):
+    x = torch.randn(32, 4)
+    return F.cross_entropy(model(x), x[:, :3].argmax(1).masked_fill(x[:, 3] > 1, -100))
+train(model, loss_of, 420)
+""", "= -20", "= 3; model.bias.data[::2] = 3"),
+    "a rounding on the way to the loss": ("vanishing-gradient", """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encode, self.decode = nn.Linear(4, 4), nn.Linear(4, 3)
+    def forward(self, x):
+        code = self.encode(x).tanh() * 4
+        code = code.round()  # <-
+        return self.decode(code).tanh()
+model = Net()
+train(model, lambda x, step: classify(model(x), x), 12)
+""", "code.round()", "code + (code.round() - code).detach()"),
+    "a density that is cut off at 0": ("vanishing-gradient", """
+model = mlp(nn.Tanh())
+model[2].bias.data[2] = -9
+def render(raw):
+    density = raw[:, 2:].relu()  # <-
+    return (1 - (-density).exp()) * raw[:, :2].sigmoid()
+train(model, lambda x, step: F.mse_loss(render(model(x)), x[:, :2].sigmoid()), 12)
+""", "= -9", "= 2"),
+    "no zeroing behind a layer that starts at 0": ("gradients-not-zeroed", """
+model = nn.ModuleDict({"head": nn.Linear(8, 3), "body": nn.Linear(4, 8)})
+nn.init.zeros_(model.head.weight)
+optimizer = torch.optim.Adam(model.parameters())
+for x in torch.randn(6, 6, 4):
+    classify(model.head(model.body(x)), x).backward()
+    optimizer.step()  # <-
+    pass
+""", "    pass", "    for item in model.parameters(): item.grad.data.zero_()"),
     "gradients that have all died": ("vanishing-gradient", """
 model = mlp()
 def loss_of(x, step):
@@ -604,6 +646,21 @@ def test_a_repeated_batch_is_found_behind_transforms(name):
     transforms = "transform = nn.Tanh()\nfor sample in torch.randn(100, 4): transform(sample)\n"
     source = source.replace("model(x", "(transform(torch.ones(4)), model)[1](x")
     assert [item.code for item in watched(SETUP + transforms + source).run.findings] == [code]
+
+
+def test_the_op_that_stops_a_gradient_is_named_with_what_it_gets():
+    (finding,) = watched(SETUP + CASES["a rounding on the way to the loss"][1]).run.findings
+    assert re.fullmatch(
+        r"the round here gets a gradient of norm 0\.\d+, and passes on 0", finding.evidence["cause"]
+    )
+    assert "straight through" in finding.fix
+
+
+@pytest.mark.parametrize("name", ["a sigmoid and a squeeze", "a ReLU on a classifier's scores"])
+def test_calls_before_training_do_not_count_as_its_steps(name):
+    acting = "actor = mlp()\nwith torch.no_grad():\n    for x in torch.randn(600, 4): actor(x)\n"
+    (finding,) = watched(SETUP + acting + CASES[name][1]).run.findings
+    assert finding.code == CASES[name][0] and finding.step < 420
 
 
 OTHER_MODEL = """

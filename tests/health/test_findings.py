@@ -46,7 +46,10 @@ def test_vanishing_that_sets_in_late():
             return model(x).sub(torch.randn(6, 3)).square().mean()  # <-
         train(model, loss_of, 140)
     """
-    assert "is 0," in found(source, "vanishing-gradient", "Sequential.0").message
+    finding = found(source, "vanishing-gradient", "Sequential.0")
+    assert "is 0," in finding.message and re.match(
+        r"the hardtanh after \w+\.0 \(Linear\)", finding.evidence["cause"]
+    )
 
 
 def test_the_limits_can_be_moved():

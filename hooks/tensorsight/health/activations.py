@@ -17,7 +17,7 @@ from torch import Tensor
 from tensorsight.capture import measure
 from tensorsight.capture.readings import Reading, read
 from tensorsight.health.base import Health, HealthCheck
-from tensorsight.health.graph import RESHAPES, Graph, Node, kind, operand, past, saved, weight_of
+from tensorsight.health.graph import RESHAPES, Graph, Node, kind, operand, past, saved
 from tensorsight.health.inputs import InputScale
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved, never_compiled
@@ -55,8 +55,8 @@ class Activations(HealthCheck):
             return
         by_layer: dict[int, list[Node]] = defaultdict(list)
         for node in graph.of_kind("Tanh", "Sigmoid", "Relu"):
-            if len(by_layer) < MAX_LAYERS and id(weight := weight_of(_before(node))) in graph.owners:
-                by_layer[graph.owners[id(weight)][0]].append(node)
+            if len(by_layer) < MAX_LAYERS and (layer := graph.layer_before(node)) is not None:
+                by_layer[layer].append(node)
         readings = {}
         for layer, nodes in by_layer.items():
             is_wanted = layer in self.suspects or not self.suspects
@@ -164,7 +164,7 @@ class Activations(HealthCheck):
                     "no gradient passes a dead unit, so it stays dead, and the layers before it stop learning"
                 )
             elif pushed >= PUSHED_BACK:
-                fix = "lower the learning rate, or start that layer with smaller weights"
+                fix = "lower the learning rate, start that layer with smaller weights, or rescale the targets"
                 effect = f"the loss would move {pushed:.0%} of them back, but almost no gradient gets through"
             elif suspect.out_of_reach and (share := suspect.out_of_reach.values[0]) >= PUSHED_BACK:
                 fix = "scale the targets into its range, or remove it"

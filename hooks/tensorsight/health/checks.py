@@ -21,6 +21,7 @@ from tensorsight.health.parameters import Parameters
 from tensorsight.health.repeats import Reseeding, SameBatch, SameSample
 from tensorsight.health.replicas import LateThaw, Replicas
 from tensorsight.health.retention import Retention
+from tensorsight.health.scores import RectifiedScores
 from tensorsight.health.stepping import Stepping
 from tensorsight.health.updates import Clipping, EmptyUpdates
 from tensorsight.health.values import Values
@@ -33,10 +34,10 @@ class AllChecks(HealthCheck):
         super().__init__(health)
         self._has_nan = False
         self.inputs = InputScale(health)
-        Norms(health, Activations(health, self.inputs, guarded), self.inputs)
+        Norms(health, Activations(health, self.inputs, guarded), self.inputs, guarded)
         for check in (
             *(Looks, Losses, BatchMixing, FutureTokens, SameBatch, SameSample, Reseeding),
-            *(Retention, Collapse, Values),
+            *(Retention, Collapse, RectifiedScores, Values),
             *(TrainingMode, EvalMode, FrozenBatchNorm),
             *(Optimizers, Parameters, Stepping, EmptyUpdates, Clipping, Replicas, LateThaw),
         ):

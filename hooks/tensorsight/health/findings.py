@@ -13,25 +13,25 @@ from tensorsight.trace.writer import TraceWriter
 
 MAX_PER_CODE = 5
 
-_STALLED = {"vanishing-gradient", "dead-relu", "saturated-activation", "representation-collapse"}
+STALLED = {"vanishing-gradient", "dead-relu", "saturated-activation", "representation-collapse"}
 _UNSTABLE = {"exploding-gradient", "loss-spike", "divergence", "near-float16-limit"}
 # For each cause, what it can go on to do to its model.
 SYMPTOMS = {
-    "unnormalised-input": _STALLED | _UNSTABLE,
-    "divergence": _STALLED | _UNSTABLE,
-    "loss-spike": _STALLED | {"exploding-gradient", "divergence"},
-    "gradients-not-zeroed": _STALLED | _UNSTABLE,
+    "unnormalised-input": STALLED | _UNSTABLE,
+    "divergence": STALLED | _UNSTABLE,
+    "loss-spike": STALLED | {"exploding-gradient", "divergence"},
+    "gradients-not-zeroed": STALLED | _UNSTABLE,
     "parameters-not-in-optimizer": {"parameters-not-in-optimizer"},
     "optimizer-never-stepped": {"exploding-gradient", "no-gradient"},
     "gradients-zeroed-before-step": {"no-gradient", "parameters-not-in-optimizer", "updates-round-away"},
     "learning-rate-zero": {"updates-round-away"},
     "clip-before-unscale": {"updates-round-away"},
-    "softmax-before-cross-entropy": _STALLED,
-    "sigmoid-before-bce-with-logits": _STALLED,
-    "loss-broadcasts": _STALLED,
-    "dead-relu": _STALLED | {"no-gradient"},
-    "saturated-activation": _STALLED,
-    "representation-collapse": _STALLED,
+    "softmax-before-cross-entropy": STALLED,
+    "sigmoid-before-bce-with-logits": STALLED,
+    "loss-broadcasts": STALLED,
+    "dead-relu": STALLED | {"no-gradient"},
+    "saturated-activation": STALLED,
+    "representation-collapse": STALLED,
 }
 
 
@@ -68,8 +68,7 @@ class Findings:
         """
         place, is_open = place or self.place_of(layer), self.is_open(code, layer)
         self._told.setdefault(code, set()).add(layer)
-        for symptom in SYMPTOMS.get(code, ()):
-            self._explained.setdefault(symptom, set()).add(self._model_of(layer))
+        self.explain(SYMPTOMS.get(code, ()), layer)
         if not is_open or (place is not None and is_ignored_on(place.code, code)):
             return None
         name, label = self._layers.name_and_label(None if layer is None else self._layers.label(layer))
@@ -79,6 +78,11 @@ class Findings:
         if is_local or self.writer.header.rank == 0:
             report(finding, text.finding_report(finding))
         return finding
+
+    def explain(self, symptoms: Collection[str], layer: int | None) -> None:
+        """Their cause in this layer's model is known, so they are not told."""
+        for symptom in symptoms:
+            self._explained.setdefault(symptom, set()).add(self._model_of(layer))
 
     def name_of(self, layer: int) -> str:
         return f"{self._layers.label(layer)} ({self._layers[layer].cls})"

@@ -140,6 +140,11 @@ class Graph:
         weights = (weight_of(node),) if weight_of(node) is not None else leaves
         return next((self.owners[id(item)][0] for item in weights if id(item) in self.owners), None)
 
+    def layer_before(self, node: Node) -> int | None:
+        """The layer whose output the node takes, with at most a reshape in between."""
+        owner = self.owners.get(id(weight_of(past(operand(node), RESHAPES))))
+        return None if owner is None else owner[0]
+
     def is_only_way(self, nodes: Collection[Node]) -> bool:
         """Whether the loss depends on what comes before these nodes through them alone, or by a penalty."""
         around = set(below(self.roots, lambda node: node not in nodes and not is_penalty(node)))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,7 +14,8 @@ from torch import nn
 from tensorsight import torch_private
 from tensorsight.health.activations import Activations
 from tensorsight.health.base import Health, HealthCheck
-from tensorsight.health.findings import and_more
+from tensorsight.health.blockers import Blocker, watch_blockers, worst_of
+from tensorsight.health.findings import STALLED, and_more
 from tensorsight.health.graph import Graph
 from tensorsight.health.inputs import InputScale
 from tensorsight.health.losses import summed_terms
@@ -49,9 +51,13 @@ class _Streak:
 class Norms(HealthCheck):
     """Both are mostly symptoms, so each waits a little for another check to find its cause."""
 
-    def __init__(self, health: Health, activations: Activations, inputs: InputScale) -> None:
+    def __init__(
+        self, health: Health, activations: Activations, inputs: InputScale, guarded: Callable[..., Any]
+    ) -> None:
         super().__init__(health)
         self.limits, self._activations, self._inputs = Limits(), activations, inputs
+        self._guarded = guarded
+        self._blockers: list[Blocker] | None = []  # None until the graph that was asked for is seen
         self._rows: list[LayerSample] = []  # of the latest sample, in the order of the calls
         self._terms = 1  # that the loss sums
         self._explosion: tuple[int, int, str] | None = None  # its step, layer and message, until it is told
@@ -62,7 +68,7 @@ class Norms(HealthCheck):
         self._streaks: dict[int, _Streak] = {}
         self._explored: set[int] = set()  # a norm that hovers at the limit begins streak after streak
         self._looked_at, self._next_look, self._looks = -1, 0, 0
-        self._has_exploded = self._has_vanished = self._was_alive = False
+        self._has_exploded = self._has_vanished = False
 
     def configured(self, options: Options, model: nn.Module | None) -> None:
         if (limits := Limits(*options.grad_limits)) != self.limits:
@@ -75,6 +81,8 @@ class Norms(HealthCheck):
     def graph_seen(self, graph: Graph) -> None:
         if graph.is_new:
             self._terms = max(self._terms, summed_terms(graph))
+        if self._blockers is None:
+            self._blockers = watch_blockers(graph, self._streaks, self._guarded)
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
         if check.loss_dtype is not self._loss_dtype:  # some layer's has changed too
@@ -140,17 +148,14 @@ class Norms(HealthCheck):
                 "exploding-gradient", step, layer, message, fix, input=self._inputs.remark(layer)
             )
 
-    def _count_look(self, step: int, loss: float, norm: float) -> bool:
-        """Returns whether the gradients as a whole are alive."""
+    def _count_look(self, step: int, loss: float, norm: float) -> None:
         self._looked_at, self._looks = step, self._looks + 1
         self._losses = [*self._losses[:1], *self._losses[1:][-1:], loss]
-        is_alive = norm > CLEARLY_ABOVE * self.limits.low
-        self._was_alive, self._peak = self._was_alive or is_alive, max(self._peak, norm)
-        return is_alive
+        self._peak = max(self._peak, norm)
 
     def _check_vanishing(self, step: int, check: BackwardCheck) -> None:
-        low, is_alive = self.limits.low, self._count_look(step, check.loss or 0.0, check.total_norm)
-        has_converged = self._has_converged(check, is_alive=is_alive)
+        self._count_look(step, check.loss or 0.0, check.total_norm)
+        low, has_converged = self.limits.low, self._has_converged(check)
         is_sharded = torch_private.local_part(check.graded[-1]) is not None  # a shard may well be all zeros
         is_clear = has_converged or is_sharded or min(check.gradient_norms) >= low
         norms = {} if is_clear else self._by_layer(check)
@@ -162,12 +167,13 @@ class Norms(HealthCheck):
             layer: self._streaks.get(layer) or _Streak(norm, is_branch or not norm)
             for layer, norm in small.items()
         }
+        self._blockers = self._blockers if small else []
         for layer, streak in self._streaks.items():
             streak.first, streak.latest = streak.first or small[layer], small[layer]
             streak.steps += 1
         if new := {layer for layer, streak in self._streaks.items() if streak.steps == 2} - self._explored:
-            self._explored |= new
-            self.health.look_again()  # for a dead or saturated activation
+            self._explored, self._blockers = self._explored | new, None
+            self.health.look_again(with_lines=True)  # also for a dead or saturated activation
         if not self._activations.suspects:
             self._report_stuck(STREAK)
         is_open = any(streak.steps < STREAK_IF_DORMANT for streak in self._streaks.values())
@@ -181,18 +187,20 @@ class Norms(HealthCheck):
                 yield row.layer
             is_bypassed |= norms[row.layer] >= self.limits.low
 
-    def _has_converged(self, check: BackwardCheck, *, is_alive: bool) -> bool:
+    def _has_converged(self, check: BackwardCheck) -> bool:
         """Gradients that have all died leave a loss that is not small, and varies with the batch.
 
         As a loss converges they all fade together, and the least passes the limit long before the rest.
         """
-        if is_alive and check.total_norm > FADED * self._peak:
+        alive = CLEARLY_ABOVE * self.limits.low
+        if check.total_norm > max(alive, FADED * self._peak):
             return False
+        was_alive = self._peak > alive
         first, loss = abs(self._losses[0]), abs(check.loss or 0.0)
-        if loss <= FITTED * (first if self._was_alive else 1.0):
+        if loss <= FITTED * (first if was_alive else 1.0):
             return True
         is_steady = math.isclose(self._losses[-1], self._losses[-2:][0], rel_tol=FITTED)
-        return self._was_alive and check.total_norm > 0 and is_steady
+        return was_alive and check.total_norm > 0 and is_steady
 
     def _report_stuck(self, steps: int) -> None:
         stuck = {layer: streak for layer, streak in self._streaks.items() if streak.is_stuck(steps)}
@@ -204,7 +212,14 @@ class Norms(HealthCheck):
                 f" below {self.limits.low:g} for {streak.steps} steps"
             )
             fix = "look between it and the loss for saturated or dead activations, or tiny weights"
-            self.findings.add("vanishing-gradient", self._looked_at, layer, message, fix)
+            place, cause = None, ""
+            if blocker := worst_of(self._blockers or (), CLEARLY_ABOVE * self.limits.low):
+                place, cause, fix = blocker.place, blocker.cause(self.findings.name_of), blocker.fix
+            told = self.findings.add(
+                "vanishing-gradient", self._looked_at, layer, message, fix, place, cause=cause
+            )
+            if told and blocker:
+                self.findings.explain(STALLED, layer)
 
     def _by_layer(self, check: BackwardCheck) -> dict[int, float]:
         owners, norms = self.layers.parameter_owners(), defaultdict(list)
