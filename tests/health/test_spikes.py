@@ -79,6 +79,29 @@ def train(model, loss_of, steps, optimizer):
     assert "one of an update's 3 backward passes" in only_finding(result, "divergence").message
 
 
+@pytest.mark.parametrize("ahead", [0, 1])
+def test_a_new_task_is_no_spike_but_a_bad_label_within_it_is(ahead):
+    source = f"""
+        from torch.utils.data import DataLoader, TensorDataset
+        model = mlp(nn.Tanh())
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        def batches():
+            for shift in 0, 20:
+                inputs = torch.randn(40 * 16, 4); targets = inputs[:, :3] + shift
+                targets[25 * 16] -= shift * %d
+                yield from DataLoader(TensorDataset(inputs, targets), 16)
+        waiting = []
+        for batch in batches():
+            waiting.append(batch)
+            if len(waiting) > {ahead}:
+                x, y = waiting.pop(0)
+                loss = F.mse_loss(model(x), y)  # <-
+                optimizer.zero_grad(); loss.backward(); optimizer.step()
+    """
+    quiet(source % 0, same=False)
+    assert only_finding(watched(source % 50, same=False), "loss-spike").step == 65
+
+
 def test_the_trial_points_of_a_line_search_are_no_spike():
     quiet("""
         class Search(torch.optim.Optimizer):

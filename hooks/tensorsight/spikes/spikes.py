@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from tensorsight.capture import frames
 from tensorsight.capture.backward import Backward
+from tensorsight.capture.batches import Batch
 from tensorsight.capture.patches import Args, Kwargs, Patches
 from tensorsight.capture.weak import WeakIdMap, weak_or_none
 from tensorsight.console import say
@@ -21,7 +22,7 @@ from tensorsight.health.updates import rate_of
 from tensorsight.nan.replay.debugger import Debugger
 from tensorsight.options import SpikeError
 from tensorsight.spikes import advice, culprits, growth
-from tensorsight.spikes.course import DIVERGED, LASTING, LossCourse, Verdict
+from tensorsight.spikes.course import DIVERGED, JUMP, LASTING, LossCourse, Verdict
 from tensorsight.spikes.growth import Peaks, size
 from tensorsight.step.events import MAX_REPEATS, Leeway, Repeat, Update
 from tensorsight.step.readback import MAX_CHECKS
@@ -52,6 +53,8 @@ class Spikes(HealthCheck):
             None  # whether it goes through them all, once that number has repeated
         )
         self._may_have_moved = False  # its targets
+        self._datasets: WeakIdMap[bool] = WeakIdMap()
+        self._new_data_until = -1  # the last step that may be the first on a new data set
         self._stepped = self._usually_stepped = 0  # the optimizers since then, as a sum of their ids
         self._sites: set[Site] = set()  # a backward at a new one may be of another loss
         self._parts = 1  # the backward passes that fed the latest update
@@ -60,6 +63,13 @@ class Spikes(HealthCheck):
         self._first = Peaks(0, [])
         self._calm = [self._first]  # the latest samples from before the loss rose
         self._rising: list[Peaks] = []
+
+    def batch_taken(self, batch: Batch) -> None:
+        """A new data set may be another task, as in continual learning. A trainer fetches one batch ahead."""
+        if (dataset := batch.dataset and batch.dataset()) is not None and not self._datasets.get(dataset):
+            self._datasets.set(dataset, True)
+            if self._course is not None and self.step > self._course.began + 1:
+                self._new_data_until = self.step + 1
 
     def model_called(self, module: nn.Module, args: Args, kwargs: Kwargs) -> None:
         if (kind := self._kinds.get(module)) is None and (layer := self.layers.id_of(module)) is not None:
@@ -115,7 +125,8 @@ class Spikes(HealthCheck):
             self._begin(step, loss, check)
             return
         self._may_have_moved = runs_again and not self._trains_all
-        verdict = course.add(step, loss, may_have_moved=self._may_have_moved)
+        is_new_task = step <= self._new_data_until and loss > JUMP * course.recent[-1]
+        verdict = course.add(step, loss, may_have_moved=self._may_have_moved or is_new_task)
         self._backwards.loss_limit = course.limit
         if course.rise or course.above or self._sampled or self.health.is_loss_rising:
             self._follow(course, check)
