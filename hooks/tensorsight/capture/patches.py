@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import types
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from tensorsight import torch_private
-from tensorsight.capture import signals, weak
+from tensorsight.capture import signals, warning_places, weak
 from tensorsight.capture.frames import hide_our_frames
 from tensorsight.capture.objects import ABSENT
 from tensorsight.options import STOPS
@@ -116,6 +117,10 @@ class Patches:
 
     def install(self) -> None:
         weak.hide_from(torch.utils)
+        if show := vars(warnings).get(warning_places.SHOW):
+            self.undo.enter_context(
+                replaced(warnings, warning_places.SHOW, warning_places.at_callers_line(show))
+            )
         self._patch(torch.nn.Module, "__call__", "module_called")
         self._patch(torch.autograd.Function, "apply", "function_applied")
         self._patch(torch.autograd, "backward", "backward_called")

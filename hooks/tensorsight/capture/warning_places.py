@@ -1,0 +1,48 @@
+"""Gives a warning the line that it has unwatched.
+
+One that names its caller would name our frame in between, and so would be filtered and remembered as ours.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import warnings
+from collections.abc import Callable
+from types import FrameType
+
+from tensorsight.capture import frames
+
+SHOW = "_showwarnmsg"  # which `warnings` calls for all that its filters let through, however they are shown
+_PASSING = ("__torch_function__", "watched")  # our functions that only pass the user's call on
+
+Show = Callable[[warnings.WarningMessage], None]
+
+
+def at_callers_line(show: Show) -> Show:
+    def show_or_reissue(warning: warnings.WarningMessage) -> None:
+        callers = frames.outward(sys._getframe(1)) if frames.is_ours(warning.filename) else ()
+        named = next((frame for frame in callers if frame.f_code.co_filename == warning.filename), None)
+        if named is None or named.f_code.co_name not in _PASSING or (caller := _caller_of(named)) is None:
+            show(warning)
+            return
+        named.f_globals.get("__warningregistry__", {}).clear()  # the same may yet come from another line
+        warnings.warn_explicit(
+            warning.message,
+            warning.category,
+            caller.f_code.co_filename,
+            caller.f_lineno,
+            caller.f_globals.get("__name__", "<string>"),
+            caller.f_globals.setdefault("__warningregistry__", {}),
+        )
+
+    return show_or_reissue
+
+
+def _caller_of(frame: FrameType) -> FrameType | None:
+    """A function mode makes torch's Python functions call themselves again, by way of a helper."""
+    callers = itertools.dropwhile(lambda item: frames.is_ours(item.f_code.co_filename), frames.outward(frame))
+    caller = next(callers, None)
+    if caller is not None and caller.f_code.co_name == "handle_torch_function":
+        return next(itertools.islice(callers, 1, None), None)
+    return caller
