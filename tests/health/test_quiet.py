@@ -215,6 +215,15 @@ def test_scaled_gradients_and_masks_in_float16():
     """)
 
 
+def test_a_likelihood_with_a_tiny_variance():
+    quiet("""
+        model = mlp()
+        loss_of = lambda x, step: (model(x) - x[:, :3]).square().mean() / (2 * 5e-6)
+        train(model, loss_of, 8, torch.optim.Adam(model.parameters()))
+        assert model[1].weight.grad.norm() > 1e4
+    """)
+
+
 def test_a_summed_loss():
     quiet("""
         model = mlp()

@@ -31,6 +31,7 @@ STREAK_IF_DORMANT, STREAK_IF_DEAD, DEAD = 20, 8, 1e-12
 EXPLOSION_WAIT = 30  # steps, for a divergence to show. A loss that has blown up swings widely
 GROWTH = 1.5
 CLEARLY_ABOVE = 100
+MODERATE = 30  # for a layer's output
 FITTED = 1e-3
 FADED = 1e-2  # of the greatest norm that a look has seen
 
@@ -59,7 +60,8 @@ class Norms(HealthCheck):
         self._guarded = guarded
         self._blockers: list[Blocker] | None = []  # None until the graph that was asked for is seen
         self._rows: list[LayerSample] = []  # of the latest sample, in the order of the calls
-        self._terms = 1  # that the loss sums
+        self._scale = 1.0  # of the loss: the terms that it sums, or its first value
+        self._is_first_loss = False  # of a model or a site
         self._explosion: tuple[int, int, str] | None = None  # its step, layer and message, until it is told
         self._explosion_due = 0  # once the loss has not risen for a while
         self._losses: list[float] = []  # at the first look, and at the latest ones
@@ -80,7 +82,7 @@ class Norms(HealthCheck):
 
     def graph_seen(self, graph: Graph) -> None:
         if graph.is_new:
-            self._terms = max(self._terms, summed_terms(graph))
+            self._scale, self._is_first_loss = max(self._scale, summed_terms(graph)), True
         if self._blockers is None:
             self._blockers = watch_blockers(graph, self._streaks, self._guarded)
 
@@ -94,6 +96,9 @@ class Norms(HealthCheck):
             self._report_explosion()
         if not math.isfinite(check.total_norm) or not check.graded or self.lifecycle.updates.is_probing:
             return
+        if self._is_first_loss and _are_moderate(self._rows):  # so the loss is large only by its own formula
+            self._scale = max(self._scale, abs(check.loss or 0))
+        self._is_first_loss = False
         if check.total_norm > self.limits.high and not self._has_exploded:
             self._check_exploding(step, check)
         if step >= self._next_look and not self._has_vanished:
@@ -126,7 +131,7 @@ class Norms(HealthCheck):
         self._report_stuck(STREAK_AT_END)
 
     def _check_exploding(self, step: int, check: BackwardCheck) -> None:
-        high = self.limits.high * (self._terms if self.limits.high == Limits().high else 1)
+        high = self.limits.high * (self._scale if self.limits.high == Limits().high else 1)
         if max(check.gradient_norms) * 2 <= high:  # cheaper than finding the layers on every step
             return
         above = {layer: norm for layer, norm in self._by_layer(check).items() if norm > high}
@@ -227,3 +232,9 @@ class Norms(HealthCheck):
             if key in owners:
                 norms[owners[key][0]].append(norm)
         return {layer: math.hypot(*found) for layer, found in norms.items()}
+
+
+def _are_moderate(rows: list[LayerSample]) -> bool:
+    """Their outputs, apart from losses."""
+    outputs = [item for row in rows for item in row.outputs if item.shape and item.requires_grad]
+    return bool(outputs) and all(max(-(item.min or 0), item.max or 0) <= MODERATE for item in outputs)

@@ -184,7 +184,9 @@ class _Trials(HealthCheck):
                 f"{name}{and_more(len(blamed) - 1, 'parameter')} got no gradient in {trial.updates} steps"
             )
             cause = (
-                "a detach() or no_grad() on the way to the loss" if called else "a layer that is never called"
+                "a detach() or no_grad() on the way to the loss, or a forward that does not use it"
+                if called
+                else "a layer that is never called"
             )
             fix = f"look for {cause}; if it is meant to stay fixed, set requires_grad=False"
             if not trial.has_fed_any:
