@@ -124,3 +124,18 @@ def test_training_that_outlives_the_main_thread_is_watched(tmp_path, trace_folde
     assert python(tmp_path, "-m", "tensorsight", "train.py")[0] == 0
     run = only_run(trace_folder)
     assert (run.nan_source.op, run.status) == ("div", "finished")
+
+
+def test_a_warning_is_shown_as_often_and_at_the_same_line(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import torch\n"
+        "model = torch.nn.Linear(4, 1)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), 0.01)\n"
+        "def later(x):\n"
+        "    return model(x).sum()\n"
+        "for step in range(6):\n"
+        "    loss = torch.nn.functional.softmax(model(torch.randn(6, 4))).sum()\n"
+        "    loss = loss + later(torch.ones(4))\n"
+        "    optimizer.zero_grad(); loss.backward(); optimizer.step()\n"
+    )
+    assert "finished after 6 steps" in both(tmp_path, "train.py")[2]

@@ -17,7 +17,6 @@ def loss_of(x, step):
     first = F.mse_loss(result, result[:, 0].detach())
     return first + F.mse_loss(result, result[:, 0].detach())
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
-train(model, lambda x, step: nn.functional.linear(x, model.weight).sum(), 4, optimizer)
 with warnings.catch_warnings(record=True) as shown:
     warnings.simplefilter("%s")
     %s

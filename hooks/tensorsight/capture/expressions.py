@@ -8,6 +8,8 @@ import itertools
 import linecache
 from types import CodeType
 
+from tensorsight.capture.users_warnings import silenced
+
 _EXPRESSIONS = (ast.Call, ast.BinOp, ast.Subscript, ast.Compare)
 _STATEMENTS = (ast.Assign, ast.AugAssign, ast.Assert, ast.Expr, ast.Return, ast.If)
 LOOPS = (ast.For, ast.While)
@@ -18,7 +20,8 @@ _KINDS = (*_EXPRESSIONS, *_STATEMENTS, *LOOPS)
 def nodes_in(source: str) -> list[ast.expr | ast.stmt]:
     """The loops, and the expressions and statements that can raise an error. Outer nodes come first."""
     try:
-        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, _KINDS)]
+        with silenced():  # Python has already given its own
+            return [node for node in ast.walk(ast.parse(source)) if isinstance(node, _KINDS)]
     except (SyntaxError, ValueError):
         return []
 

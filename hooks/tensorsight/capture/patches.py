@@ -19,7 +19,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from tensorsight import torch_private
-from tensorsight.capture import signals, warning_places, weak
+from tensorsight.capture import signals, users_warnings, weak
 from tensorsight.capture.frames import hide_our_frames
 from tensorsight.capture.objects import ABSENT
 from tensorsight.options import STOPS
@@ -117,9 +117,9 @@ class Patches:
 
     def install(self) -> None:
         weak.hide_from(torch.utils)
-        if show := vars(warnings).get(warning_places.SHOW):
+        if show := vars(warnings).get(users_warnings.SHOW):
             self.undo.enter_context(
-                replaced(warnings, warning_places.SHOW, warning_places.at_callers_line(show))
+                replaced(warnings, users_warnings.SHOW, users_warnings.at_callers_line(show))
             )
         self._patch(torch.nn.Module, "__call__", "module_called")
         self._patch(torch.autograd.Function, "apply", "function_applied")

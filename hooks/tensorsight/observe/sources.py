@@ -5,10 +5,10 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-import warnings
 from types import CodeType, ModuleType
 
 from tensorsight.capture.frames import all_code, is_installed
+from tensorsight.capture.users_warnings import silenced
 from tensorsight.observe.eligible import is_own
 from tensorsight.observe.sites import Plan
 
@@ -33,7 +33,7 @@ class Sources:
     def plan(self, code: CodeType) -> Plan | None:
         """None if the source is missing, or was edited after it was imported."""
         try:
-            with warnings.catch_warnings(action="ignore"):  # Python has already given its own
+            with silenced():  # Python has already given its own
                 return Plan(code, self.lines(code.co_filename)) if self._is_running(code) else None
         except (SyntaxError, LookupError, ValueError, RecursionError, SystemError):
             return None

@@ -6,9 +6,9 @@ import contextlib
 import copy
 import io
 import threading
-import warnings
 from typing import Any
 
+from tensorsight.capture.users_warnings import silenced
 from tensorsight.nan.replay.errors import Abandoned
 
 _WRITES = frozenset({"write", "writelines", "put", "put_nowait"})
@@ -31,7 +31,7 @@ class Outlet:
         self._real, self._thread = real, threading.get_ident()
         self._twin: Any = None
         if type(real).__name__ in ("count", "list_iterator", "range_iterator", "tuple_iterator"):
-            with contextlib.suppress(TypeError), warnings.catch_warnings(action="ignore"):
+            with contextlib.suppress(TypeError), silenced():
                 self._twin = copy.copy(real)
 
     def __getattr__(self, name: str) -> Any:

@@ -1,15 +1,14 @@
-"""Gives a warning the line that it has unwatched.
-
-One that names its caller would name our frame in between, and so would be filtered and remembered as ours.
-"""
+"""Keeps Python's warnings as they are unwatched: at the same lines, and shown as often."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any
 
 from tensorsight.capture import frames
 
@@ -19,7 +18,20 @@ _PASSING = ("__torch_function__", "watched")  # our functions that only pass the
 Show = Callable[[warnings.WarningMessage], None]
 
 
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Unlike `catch_warnings`, it does not make Python forget which warnings it has already shown."""
+    filters: Any = warnings.filters
+    filters.insert(0, ignoring := ("ignore", None, Warning, None, 0))
+    try:
+        yield
+    finally:
+        filters[:] = [item for item in filters if item is not ignoring]
+
+
 def at_callers_line(show: Show) -> Show:
+    """A warning that names its caller would name our frame in between, and be filtered as ours."""
+
     def show_or_reissue(warning: warnings.WarningMessage) -> None:
         callers = frames.outward(sys._getframe(1)) if frames.is_ours(warning.filename) else ()
         named = next((frame for frame in callers if frame.f_code.co_filename == warning.filename), None)
