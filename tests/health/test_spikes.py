@@ -63,7 +63,7 @@ def test_a_loss_is_said_to_be_a_part_of_an_update_only_if_it_is():
         "optimizer.zero_grad(); loss.backward();", "loss.backward()\n    if len(weights) % 2:"
     )
     parted = parted.replace("optimizer.step()", "optimizer.step(); optimizer.zero_grad()")
-    assert "one of an update's 2 backward passes" in only_finding(watched(parted), "loss-spike").message
+    assert "per backward pass (2 to an update)" in only_finding(watched(parted), "loss-spike").message
     assert "backward" not in only_finding(watched(whole), "loss-spike").message
 
 
@@ -76,7 +76,7 @@ def train(model, loss_of, steps, optimizer):
         optimizer.step(); optimizer.zero_grad()
 """
     result = watched(accumulating + DIVERGING.replace("step < 5", "step < 2"))
-    assert "one of an update's 3 backward passes" in only_finding(result, "divergence").message
+    assert "per backward pass (3 to an update)" in only_finding(result, "divergence").message
 
 
 @pytest.mark.parametrize("ahead", [0, 1])

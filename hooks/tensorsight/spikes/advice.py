@@ -25,9 +25,9 @@ def fix_for(verdict: Verdict, *, is_data: bool, has_large_input: bool) -> str:
     return f"normalise the model's input. Else {fix}" if has_large_input else fix
 
 
-def share_of_loss(parts: int) -> str:
+def name_of_loss(parts: int) -> str:
     """The curve and most logs have the sum over an update's backward passes."""
-    return f", in one of an update's {parts:,} backward passes" if parts > 1 else ""
+    return f"The loss per backward pass ({parts:,} to an update)" if parts > 1 else "The loss"
 
 
 def part_of_rate(

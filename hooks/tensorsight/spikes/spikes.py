@@ -204,6 +204,7 @@ class Spikes(HealthCheck):
         self, code: str, verdict: Verdict, course: LossCourse, step: int, check: BackwardCheck
     ) -> Finding | None:
         loss, samples, is_data = size(check.loss or 0), {}, False
+        subject = advice.name_of_loss(self._parts)
         if verdict == "sudden":
             if (replayed := culprits.replay_step(self.health, self._patches, check)) and check.tape:
                 rows = culprits.rows_to_blame(replayed.losses)
@@ -212,17 +213,16 @@ class Spikes(HealthCheck):
                     self._rising.append(Peaks(step, replayed.rows))
                     self.health.sampling.write(step, replayed.rows, keep=True)
             self._rising = [peaks for peaks in self._rising if peaks.step >= course.rise[0][0]]
-            message = f"The loss has jumped to {loss}, from about {size(course.usual)}"
+            message = f"{subject} has jumped to {loss}, from about {size(course.usual)}"
         elif verdict == "lasting":
             message = (
-                f"The loss jumped from about {size(course.usual)} to {size(course.rise[0][1])} at"
+                f"{subject} jumped from about {size(course.usual)} to {size(course.rise[0][1])} at"
                 f" step {course.rise[0][0]:,}, and is still {loss}"
             )
         elif growth.first_to_grow(self._first, self._rising[-1:], self.layers) is None:
             return None  # a weight in the loss may be rising, or the task getting harder
         else:
-            message = f"The loss is diverging: it began at {size(course.first)}, and has risen to {loss}"
-        message += advice.share_of_loss(self._parts)
+            message = f"{subject} is diverging: it began at {size(course.first)}, and has risen to {loss}"
         if verdict == "diverged" and self._inputs.take_blame(self._root(), step, message):
             return None
         at = growth.onset(self._calm) if verdict == "diverged" else len(self._calm) - 1
