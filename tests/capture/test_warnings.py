@@ -2,7 +2,12 @@
 
 import pytest
 
+from tests.accelerator.device import DEVICE
 from tests.capture.scripts import watched
+
+pytestmark = pytest.mark.skipif(
+    DEVICE != "cpu", reason="a default device's own mode is named, watched or not"
+)
 
 SCRIPT = """
 import warnings
