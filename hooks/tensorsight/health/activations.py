@@ -17,7 +17,7 @@ from torch import Tensor
 from tensorsight.capture import measure
 from tensorsight.capture.readings import Reading, read
 from tensorsight.health.base import Health, HealthCheck
-from tensorsight.health.graph import RESHAPES, Graph, Node, kind, operand, past, saved
+from tensorsight.health.graph import Graph, Node, kind, maker_of_input, operand, saved
 from tensorsight.health.inputs import InputScale
 from tensorsight.step.step_check import BackwardCheck
 from tensorsight.torch_private import Unobserved, never_compiled
@@ -84,7 +84,7 @@ class Activations(HealthCheck):
                 suspect.out_of_reach = _out_of_reach(graph, node)
             return Reading([(_centred(node, _part(result)).abs() > BOUND).float().mean()])
         results = [item for other in nodes[:MAX_CALLS] if (item := saved(other, "result")) is not None]
-        alive = [_peaks(_before(node), item if suspect else _part(item)) > 0 for item in results]
+        alive = [_peaks(maker_of_input(node), item if suspect else _part(item)) > 0 for item in results]
         alive = [item for item in alive if item.shape == alive[0].shape]
         if result.numel() < MIN_ROWS * len(alive[0]):
             return None
@@ -188,16 +188,16 @@ def _code_of(activation: str) -> str:
     return "dead-relu" if activation == "Relu" else "saturated-activation"
 
 
-def _before(activation: Node) -> Node:
-    return past(operand(activation), RESHAPES)
-
-
 def _out_of_reach(graph: Graph, activation: Node) -> Reading | None:
     for loss in graph.of_kind("MseLoss", "SmoothL1Loss", "HuberLoss"):
-        if _before(loss) is activation and (targets := saved(loss, "target")) is not None and targets.dim():
+        if (
+            maker_of_input(loss) is activation
+            and (targets := saved(loss, "target")) is not None
+            and targets.dim()
+        ):
             return Reading([(_centred(activation, _part(targets)).abs() > FAR).float().mean()])
     for loss in graph.of_kind("Abs", "Pow"):  # these keep only the difference
-        is_error = kind(operand(loss)) == "Sub" and _before(operand(loss)) is activation
+        is_error = kind(operand(loss)) == "Sub" and maker_of_input(operand(loss)) is activation
         if is_error and (errors := saved(loss, "self")) is not None and errors.dim():
             return Reading([(_part(errors).abs() > 1 + FAR).float().mean()])
     return None

@@ -65,6 +65,11 @@ def past(node: Node, kinds: Collection[str]) -> Node:
     return node
 
 
+def maker_of_input(node: Node) -> Node:
+    """The op that made its first argument, with at most a reshape in between."""
+    return past(operand(node), RESHAPES)
+
+
 def below(nodes: Iterable[Node], enters: Callable[[Node], bool] = lambda node: True) -> Iterator[Node]:
     """These and all that they were computed from, each once, not going on past those that it `enters` not."""
     pending = list(dict.fromkeys(node for node in nodes if node is not None))
@@ -142,7 +147,7 @@ class Graph:
 
     def layer_before(self, node: Node) -> int | None:
         """The layer whose output the node takes, with at most a reshape in between."""
-        owner = self.owners.get(id(weight_of(past(operand(node), RESHAPES))))
+        owner = self.owners.get(id(weight_of(maker_of_input(node))))
         return None if owner is None else owner[0]
 
     def is_only_way(self, nodes: Collection[Node]) -> bool:

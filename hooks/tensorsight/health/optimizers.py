@@ -40,6 +40,12 @@ class _Trial:
         self.has_fed_any = self.has_had_gradients = self.zeroes = False
         self.gradient: GradientVersion | None = None
 
+    def holds_gradients(self) -> bool:
+        """Those of its latest update. `grad.data.zero_()` shows only in their values."""
+        if self.gradient is None or (optimizer := self.optimizer()) is None:
+            return False
+        return self.gradient.is_untouched() and _have_gradients(parameters_of(optimizer))
+
     def is_open(self) -> bool:
         has_questions = (
             self.starved or not self.zeroes or self.updates < 2 or 0 < self.emptied < EMPTY_UPDATES
@@ -89,9 +95,7 @@ class _Trials(HealthCheck):
             if trial.has_had_gradients or update.has_closure or not own:
                 trial.emptied = 0
                 continue
-            with Unobserved():
-                gradients = [item.grad for item in own if item.grad is not None]
-            trial.has_had_gradients = any(fingerprint(gradients, len(own)))
+            trial.has_had_gradients = _have_gradients(own)
             trial.emptied = 0 if trial.has_had_gradients else trial.emptied + 1
             if trial.emptied == EMPTY_UPDATES:
                 self.findings.add(
@@ -106,7 +110,7 @@ class _Trials(HealthCheck):
     def backward_began(self, backward: Backward) -> None:
         for trial in self.trials:
             trial.saw_backward = True
-            if trial.gradient and not (trial.gradient.is_untouched() and _has_gradients(trial.optimizer())):
+            if trial.gradient and not trial.holds_gradients():
                 trial.zeroes, trial.gradient = True, None
 
     def backward_ended(self, step: int, check: BackwardCheck) -> None:
@@ -214,11 +218,10 @@ class _Trials(HealthCheck):
         return any(name in code.co_names for code in codes if frames.is_users(code.co_filename))
 
 
-def _has_gradients(optimizer: torch.optim.Optimizer | None) -> bool:
-    """`grad.data.zero_()` leaves no other sign. This waits for the device, a few times in a run at most.
+def _have_gradients(parameters: list[torch.Tensor]) -> bool:
+    """Whether any is not 0. This waits for the device, a few times in a run at most.
 
     All are read, since behind a layer that starts at 0 most are 0 anyway.
     """
     with Unobserved():
-        own = [] if optimizer is None else parameters_of(optimizer)
-        return any(fingerprint([item.grad for item in own if item.grad is not None], len(own)))
+        return any(fingerprint([item.grad for item in parameters if item.grad is not None], len(parameters)))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tensorsight.capture.readings import Reading
 from tensorsight.health.base import Health, HealthCheck
-from tensorsight.health.graph import RESHAPES, Graph, Node, kind, operand, past, saved
+from tensorsight.health.graph import Graph, Node, kind, maker_of_input, operand, saved
 from tensorsight.health.sites import Site
 from tensorsight.torch_private import node_setting, node_shape
 from tensorsight.trace.records import Location
@@ -29,7 +29,7 @@ class RectifiedScores(HealthCheck):
     def graph_seen(self, graph: Graph) -> None:
         site = self.health.site
         for loss in graph.of_kind("NllLoss") if self.step >= site.began + FIRST_STEP else ():
-            relu = past(operand(operand(loss)), RESHAPES)
+            relu = maker_of_input(operand(loss))
             if kind(operand(loss)) != "LogSoftmax" or kind(relu) != "Relu":
                 continue
             layer = graph.layer_before(relu)
