@@ -6,11 +6,11 @@ import ast
 import dataclasses
 import re
 import sys
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 
+from tensorsight.capture.users_warnings import silenced
 from tensorsight.jupyter import markup
 from tensorsight.jupyter.cells import Cells, leading_blank_lines
 from tensorsight.jupyter.markup import Output, escape, styled
@@ -36,7 +36,7 @@ def show_shapes(shell: InteractiveShell, cells: Cells, body: str) -> Output:
 def _syntax_errors(shell: InteractiveShell, body: str) -> list[CellProblem]:
     """The first, if any. Inference passes over a broken statement without a word."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with silenced():
             ast.parse(shell.input_transformer_manager.transform_cell(body))
     except SyntaxError as error:
         line = min(leading_blank_lines(body) + (error.lineno or 1), body.rstrip().count("\n") + 1)
