@@ -33,16 +33,20 @@ class Blocker:
     layer: int | None  # the one just before it
     norms: list[Reading] = field(default_factory=list)  # of the gradient that it gets, and that it passes on
 
+    @property
+    def name(self) -> str:
+        return "ReLU" if self.kind == "Relu" else self.kind.lower()
+
     def cause(self, name_of: Callable[[int], str]) -> str:
-        name, (given, passed) = "ReLU" if self.kind == "Relu" else self.kind.lower(), self.norms[0].values
+        given, passed = self.norms[0].values
         where = "here" if self.layer is None else f"after {name_of(self.layer)}"
-        return f"the {name} {where} gets a gradient of norm {given:.3g}, and passes on {passed:.3g}"
+        return f"the {self.name} {where} gets a gradient of norm {given:.3g}, and passes on {passed:.3g}"
 
     @property
     def fix(self) -> str:
         if self.kind in _STEPS:
-            return "it has no slope anywhere: use a smooth function, or pass the gradient straight through"
-        return "its inputs lie where it is flat: shift or scale them, or use a function with a slope there"
+            return f"{self.name} has no slope: use a smooth function, or pass the gradient straight through"
+        return f"the {self.name} is flat at its inputs: shift or scale them, or use one with a slope there"
 
 
 def watch_blockers(graph: Graph, layers: Collection[int], guarded: Callable[..., Any]) -> list[Blocker]:
